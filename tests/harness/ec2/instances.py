@@ -1,0 +1,188 @@
+"""Instances. They are kept here because moto is slow with hundreds of them and forgets their templates."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from tests.harness.ec2.catalog import architectures, vcpus
+from tests.harness.ec2.listing import check_tags, select, tag_dict, tag_list
+from tests.harness.ec2.wire import ACCOUNT, ZONE_IDS, AwsError, new_id
+
+STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+
+
+@dataclass(frozen=True)
+class Instance:
+    id: str
+    index: int  # in order of launch, from 0
+    type: str
+    zone: str
+    capacity_type: str
+    price: float
+    tags: dict
+    image: str
+    user_data: str = field(repr=False)
+    subnet: str
+    launch_time: float  # seconds since the epoch
+    visible_at: float
+    state: str = "running"
+    client_token: str | None = None  # that of the CreateFleet call
+    template: dict = field(default_factory=dict, repr=False)  # LaunchTemplateData, with the override applied
+    security_groups: tuple = ()
+    impaired_since: float | None = None
+
+    @property
+    def provider_id(self):
+        return f"aws:///{self.zone}/{self.id}"
+
+    @property
+    def private_ip(self):
+        return f"10.0.{self.index // 250}.{self.index % 250 + 4}"
+
+    @property
+    def private_dns_name(self):
+        return f"ip-{self.private_ip.replace('.', '-')}.ec2.internal"
+
+
+FIELDS = {
+    "instance-id": lambda i: i.id,
+    "instance-state-name": lambda i: i.state,
+    "instance-type": lambda i: i.type,
+    "instance-lifecycle": lambda i: "spot" if i.capacity_type == "spot" else None,
+    "availability-zone": lambda i: i.zone,
+    "image-id": lambda i: i.image,
+    "subnet-id": lambda i: i.subnet,
+    "private-dns-name": lambda i: i.private_dns_name,
+    "client-token": lambda i: _own_token(i),
+}
+
+
+class Instances:
+    def __init__(self, pager):
+        self._pager = pager
+        self.by_id = {}
+        self.vcpus_used = Counter()  # by capacity type
+        self.addresses_used = Counter()  # by subnet
+
+    def launch(self, hidden_for=0, age=0, **details):
+        now = time.time()
+        instance = Instance(new_id("i"), len(self.by_id), launch_time=now - age, visible_at=now + hidden_for, **details)
+        self.by_id[instance.id] = instance
+        self._count(instance, 1)
+        return instance
+
+    def update(self, instance_id, **changes):
+        self._count(self.by_id[instance_id], -1)
+        self.by_id[instance_id] = replace(self.by_id[instance_id], **changes)
+        self._count(self.by_id[instance_id], 1)
+
+    def _count(self, instance, sign):
+        if instance.state != "terminated":
+            self.vcpus_used[instance.capacity_type] += sign * vcpus(instance.type)
+            self.addresses_used[instance.subnet] += sign
+
+    def visible(self, ids=None):
+        """The listed instances, or all. One bad id fails the lot."""
+        now = time.time()
+        if not ids:
+            return [instance for instance in self.by_id.values() if instance.visible_at <= now]
+        if malformed := [i for i in ids if not i.startswith("i-")]:
+            raise AwsError("InvalidInstanceID.Malformed", f'Invalid id: "{malformed[0]}"')
+        if missing := [i for i in ids if i not in self.by_id or self.by_id[i].visible_at > now]:
+            wording = "ID '{}' does" if len(missing) == 1 else "IDs '{}' do"
+            raise AwsError("InvalidInstanceID.NotFound", f"The instance {wording.format(', '.join(missing))} not exist")
+        return [self.by_id[i] for i in dict.fromkeys(ids)]
+
+    def _listed(self, params):
+        if params.get("InstanceIds") and "MaxResults" in params:
+            raise AwsError("InvalidParameterCombination", "InstanceIds cannot be used with MaxResults")
+        return self.visible(params.get("InstanceIds"))
+
+    def describe_instances(self, params):
+        found = select(self._listed(params), params, FIELDS, lambda instance: instance.tags)
+        if params.get("InstanceIds"):
+            return {"Reservations": [_reservation(instance) for instance in found]}
+        return self._pager.page("Reservations", found, params, FIELDS["instance-id"], _reservation)
+
+    def describe_instance_status(self, params):
+        fields = {
+            "instance-state-name": FIELDS["instance-state-name"],
+            "instance-status.status": _health,
+            "system-status.status": _health,
+            "event.code": lambda instance: None,
+        }
+        found = [i for i in self._listed(params) if i.state == "running" or params.get("IncludeAllInstances")]
+        return self._pager.page("InstanceStatuses", select(found, params, fields), params, lambda i: i.id, _status)
+
+    def terminate_instances(self, params):
+        if not 1 <= len(params.get("InstanceIds", [])) <= 1000:
+            raise AwsError("InvalidParameterCombination", "Give from 1 to 1000 instances")
+        changes = []
+        for instance in self.visible(params["InstanceIds"]):
+            self.update(instance.id, state="terminated")
+            current = _state("terminated" if instance.state == "terminated" else "shutting-down")
+            changes.append(
+                {"InstanceId": instance.id, "PreviousState": _state(instance.state), "CurrentState": current}
+            )
+        return {"TerminatingInstances": changes}
+
+    def create_tags(self, params):
+        instances = self.visible(params["Resources"])
+        for instance in instances:
+            check_tags(params["Tags"], instance.tags)
+        for instance in instances:
+            self.update(instance.id, tags=instance.tags | tag_dict(params["Tags"]))
+        return {}
+
+
+def _own_token(instance):
+    # A fleet makes its own launch calls, so nothing promises that an instance shows the fleet's ClientToken.
+    return f"launch-{instance.id[2:]}"
+
+
+def _state(name):
+    return {"Name": name, "Code": STATE_CODES[name]}
+
+
+def _health(instance):
+    return "impaired" if instance.impaired_since else "ok"
+
+
+def _status(instance):
+    detail = {"Name": "reachability", "Status": "passed"}
+    if instance.impaired_since:
+        detail |= {"Status": "failed", "ImpairedSince": datetime.fromtimestamp(instance.impaired_since, UTC)}
+    summary = {"Status": _health(instance), "Details": [detail]}
+    return {
+        "InstanceId": instance.id,
+        "AvailabilityZone": instance.zone,
+        "InstanceState": _state(instance.state),
+        "InstanceStatus": summary,
+        "SystemStatus": summary,
+    }
+
+
+def _reservation(instance):
+    described = {
+        "InstanceId": instance.id,
+        "InstanceType": instance.type,
+        "ImageId": instance.image,
+        "Architecture": architectures(instance.type)[-1],
+        "State": _state(instance.state),
+        "LaunchTime": datetime.fromtimestamp(int(instance.launch_time), UTC),
+        "Placement": {"AvailabilityZone": instance.zone, "AvailabilityZoneId": ZONE_IDS[instance.zone]},
+        "InstanceLifecycle": FIELDS["instance-lifecycle"](instance),
+        "ClientToken": _own_token(instance),
+        "PrivateDnsName": "",
+        "Tags": tag_list(instance.tags) or None,
+    }
+    # A terminated instance has lost its network interface.
+    if instance.state != "terminated":
+        described |= {
+            "SubnetId": instance.subnet,
+            "PrivateDnsName": instance.private_dns_name,
+            "PrivateIpAddress": instance.private_ip,
+            "SecurityGroups": [{"GroupId": group} for group in instance.security_groups],
+        }
+    return {"ReservationId": f"r-{instance.id[2:]}", "OwnerId": ACCOUNT, "Instances": [described]}
