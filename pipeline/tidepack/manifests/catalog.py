@@ -1,0 +1,167 @@
+"""The catalog's CSV format, and price files."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+
+from msgspec.structs import replace
+
+from tidepack.manifests.common import at
+from tidepack.manifests.documents import read_text
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError, digest
+from tidepack.model.catalog import Catalog, InstanceType
+
+COLUMNS = [
+    *("name", "arch", "vcpus", "threads_per_core", "memory_mib", "enis", "ips_per_eni"),
+    *("gpus", "gpu_manufacturer", "gpu_name", "gpu_memory_mib", "cpu_manufacturer", "hypervisor"),
+    *("local_nvme_gb", "ebs_attachments", "zones", "on_demand_price", "spot_price"),
+]
+MAX_ROWS = 20_000
+_REQUIRED = ("name", "arch", "vcpus", "memory_mib", "enis", "ips_per_eni", "zones")
+_ARCHES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
+_WHOLE = re.compile(r"(\d{1,3}(?:[,. '\u00a0\u202f]\d{3})+|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
+_DECIMAL = re.compile(r"(?:\d{1,6}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
+_BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none")
+
+Row = dict[str, str]
+Prices = dict[str, tuple[float | None, float | None]]  # on demand and spot, by type
+
+
+def read_catalog(path: str | None) -> Catalog:
+    """Without a path, the built-in sample."""
+    with at(path or "the built-in catalog"):
+        text = read_text(path) if path else files("tidepack").joinpath("data/sample-catalog.csv").read_text()
+        types: dict[str, InstanceType] = {}
+        for line, row in _rows(text, _REQUIRED):
+            with at(f"line {line}"):
+                kind = _instance_type(row)
+                if types.setdefault(kind.name, kind) != kind:
+                    raise InputError(f"{kind.name} is listed twice, with different values")
+        if not types:
+            raise InputError("it lists no instance type")
+    return make_catalog(list(types.values()))
+
+
+def make_catalog(types: list[InstanceType], fetched: float = 0) -> Catalog:
+    ordered = tuple(sorted(types, key=lambda kind: kind.name))
+    return Catalog(ordered, digest(ordered), fetched)
+
+
+def read_prices(path: str) -> Prices:
+    """A price file has a `name` column and `on_demand_price`, `spot_price` or both."""
+    prices = {}
+    with at(path):
+        for line, row in _rows(read_text(path), ("name",)):
+            with at(f"line {line}"):
+                prices[row["name"].lower()] = _price(row, "on_demand_price"), _price(row, "spot_price")
+    return prices
+
+
+def with_prices(kind: InstanceType, prices: Prices) -> InstanceType:
+    on_demand, spot = prices.get(kind.name, (None, None))
+    return replace(
+        kind,
+        on_demand_price=on_demand or kind.on_demand_price,
+        spot_prices=dict.fromkeys(kind.zones, spot) if spot else kind.spot_prices,
+    )
+
+
+def write_catalog(catalog: Catalog) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for kind in catalog.types:
+        # One column serves all zones, so it takes the dearest: a plan never looks cheaper than it is.
+        cells = {"zones": " ".join(kind.zones), "spot_price": max(kind.spot_prices.values(), default="")}
+        cells["gpus"] = kind.gpus
+        writer.writerow(cells[column] if column in cells else getattr(kind, column) or "" for column in COLUMNS)
+    return output.getvalue()
+
+
+def _rows(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, Row]]:
+    """Finds the header under any title lines, whichever separator the spreadsheet chose."""
+    missing = list(required)
+    try:
+        for delimiter in ",;\t|":
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
+                missing = min(missing, [name for name in required if name not in header], key=len)
+                if not missing and {"on_demand_price", "spot_price"} & set(header):
+                    yield from _body(reader, header, cells)
+                    return
+                if reader.line_num > 20:
+                    break
+    except csv.Error as error:
+        raise InputError(f"not CSV: {error}") from None
+    raise InputError(f"no header line with the column {', '.join(missing) or 'on_demand_price or spot_price'}")
+
+
+def _body(reader: "csv.Reader", header: list[str], header_cells: list[str]) -> Iterator[tuple[int, Row]]:
+    if twice := [name for name in COLUMNS if header.count(name) > 1]:
+        raise InputError(f"the column {twice[0]} appears twice")
+    for cells in reader:
+        if reader.line_num > MAX_ROWS:
+            raise InputError(f"more than the limit of {MAX_ROWS:,} lines")
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise InputError(f"line {reader.line_num}: more cells than the header has columns")
+        row = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
+        if any(row.values()) and cells != header_cells and not cells[0].startswith("#"):
+            yield reader.line_num, {name: "" if cell.lower() in _BLANKS else cell for name, cell in row.items()}
+
+
+def _instance_type(row: Row) -> InstanceType:
+    if empty := [column for column in _REQUIRED if not row.get(column) and column != "zones"]:
+        raise InputError(f"{empty[0]} is empty")
+    if row["arch"].lower() not in _ARCHES:
+        raise InputError(f"arch: {row['arch']!r} is neither amd64 nor arm64")
+    zones = tuple(sorted(set(row.get("zones", "").lower().replace(",", " ").replace(";", " ").split())))
+    for zone in zones:
+        _label({"zones": zone}, "zones")
+    spot = _price(row, "spot_price")
+    return InstanceType(
+        name=_label(row, "name"),
+        arch=_ARCHES[row["arch"].lower()],
+        vcpus=_whole(row, "vcpus"),
+        memory_mib=_whole(row, "memory_mib"),
+        enis=_whole(row, "enis"),
+        ips_per_eni=_whole(row, "ips_per_eni"),
+        zones=zones,
+        threads_per_core=_whole(row, "threads_per_core") or 2,
+        gpus=_whole(row, "gpus"),
+        gpu_manufacturer=_label(row, "gpu_manufacturer"),
+        gpu_name=_label(row, "gpu_name"),
+        gpu_memory_mib=_whole(row, "gpu_memory_mib"),
+        cpu_manufacturer=_label(row, "cpu_manufacturer"),
+        hypervisor=_label(row, "hypervisor"),
+        local_nvme_gb=_whole(row, "local_nvme_gb"),
+        ebs_attachments=_whole(row, "ebs_attachments"),
+        on_demand_price=_price(row, "on_demand_price"),
+        spot_prices=dict.fromkeys(zones, spot) if spot else {},
+    )
+
+
+def _label(row: Row, column: str) -> str:
+    value = row.get(column, "").lower().replace(" ", "-")
+    if not keys.is_value(value):
+        raise InputError(f"{column}: {row[column][:40]!r} cannot be a label value")
+    return value
+
+
+def _whole(row: Row, column: str) -> int:
+    """These columns hold whole numbers, so a mark before three digits can only group thousands."""
+    match = _WHOLE.fullmatch(row.get(column) or "0")
+    if not match or len(match[1]) > 11:
+        raise InputError(f"{column}: {row[column][:40]!r} is not a whole number")
+    return int(re.sub(r"\D", "", match[1]))
+
+
+def _price(row: Row, column: str) -> float | None:
+    """No instance costs a thousand dollars an hour, so a comma can only be a decimal mark."""
+    text = row.get(column, "").removeprefix("USD").removesuffix("USD").strip("$ \u00a0")
+    if text and not _DECIMAL.fullmatch(text):
+        raise InputError(f"{column}: {row[column][:40]!r} is not a price in dollars an hour")
+    return float(text.replace(",", ".") or 0) or None

@@ -1,0 +1,66 @@
+"""The kinds of object that tidepack reads, where the API serves them, and their readers."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tidepack.manifests.claims import read_claim
+from tidepack.manifests.common import Metadata, Object, Source, decode
+from tidepack.manifests.nodeclasses import read_node_class
+from tidepack.manifests.nodes import read_namespace, read_node, read_volume_limits
+from tidepack.manifests.pods import read_daemon_set, read_disruption_budget, read_pod
+from tidepack.manifests.pools import read_pool
+from tidepack.manifests.storage import read_storage_class, read_volume, read_volume_claim
+from tidepack.model.records import Brakes, Kind
+
+OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
+BRAKES_NAME = "tidepack-brakes"
+
+
+class Resource(NamedTuple):
+    name: str
+    api_version: str
+    plural: str
+    read: Callable[[Source], object]  # None for an object that does not count
+    namespaced: bool = False
+
+    def key(self, meta: Metadata) -> str:
+        if self.name == "Pod" and meta.uid:
+            return meta.uid
+        return f"{meta.namespace}/{meta.name}" if self.namespaced else meta.name
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        return api_path(self.api_version, self.plural, namespace, name)
+
+
+def api_path(api_version: str, plural: str, namespace: str = "", name: str = "") -> str:
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    return f"{root}{f'/namespaces/{namespace}' if namespace else ''}/{plural}{f'/{name}' if name else ''}"
+
+
+class _ConfigMap(Object):
+    data: dict[str, str] = {}
+
+
+def read_brakes(source: Source) -> Brakes:
+    data = decode(source, _ConfigMap).data
+    return Brakes(data.get("launches") == "paused", data.get("disruption") == "paused")
+
+
+RESOURCES = {
+    Kind.POOL: Resource("NodePool", OURS, "nodepools", read_pool),
+    Kind.NODE_CLASS: Resource("EC2NodeClass", OURS, "ec2nodeclasses", read_node_class),
+    Kind.CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_claim),
+    Kind.NODE: Resource("Node", "v1", "nodes", read_node),
+    Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
+    Kind.DAEMON_SET: Resource("DaemonSet", "apps/v1", "daemonsets", read_daemon_set, namespaced=True),
+    Kind.NAMESPACE: Resource("Namespace", "v1", "namespaces", read_namespace),
+    Kind.VOLUME_CLAIM: Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", read_volume_claim, True),
+    Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
+    Kind.STORAGE_CLASS: Resource("StorageClass", "storage.k8s.io/v1", "storageclasses", read_storage_class),
+    Kind.VOLUME_LIMITS: Resource("CSINode", "storage.k8s.io/v1", "csinodes", read_volume_limits),
+    Kind.DISRUPTION_BUDGET: Resource(
+        "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", read_disruption_budget, namespaced=True
+    ),
+    Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
+    Kind.BRAKES: Resource("ConfigMap", "v1", "configmaps", read_brakes, namespaced=True),
+}

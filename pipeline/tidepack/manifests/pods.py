@@ -1,0 +1,229 @@
+"""Pods and pod templates."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tidepack.manifests.common import (
+    Expression,
+    LabelSelector,
+    Object,
+    Source,
+    Wire,
+    at,
+    decode,
+    duration,
+    label_selector,
+    node_clause,
+    node_term,
+    timestamp,
+)
+from tidepack.manifests.podspec import PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
+from tidepack.manifests.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError
+from tidepack.model.pods import AffinityTerm, DisruptionBudget, HostPort, Pod, PodSelector, PodShape, Spread
+from tidepack.model.requirements import NOTHING, Clause, Requirement, Term, term
+from tidepack.model.resources import parse_resources
+from tidepack.model.taints import DAEMON_TOLERATIONS
+
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+def read_pod(source: Source) -> Pod | None:
+    return to_pod(decode(source, PodObject))
+
+
+def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | None:
+    """None for a pod that has finished."""
+    if pod.status.phase in ("Succeeded", "Failed"):
+        return None
+    meta, spec = pod.metadata, pod.spec
+    conditions = {condition.type: condition for condition in pod.status.conditions}
+    scheduled, ready = conditions.get("PodScheduled"), conditions.get("Ready")
+    return Pod(
+        uid=meta.uid or f"{meta.namespace}/{meta.name}",
+        name=meta.name,
+        shape=to_shape(pod, meta.namespace, meta.controller, defaults),
+        node=spec.node_name,
+        nominated="" if spec.node_name else pod.status.nominated_node_name,
+        volume_claims=volume_claims(spec, meta.name),
+        created=timestamp(meta.creation_timestamp),
+        scheduled=timestamp(scheduled.last_transition_time) if scheduled and spec.node_name else 0,
+        deleted=timestamp(meta.deletion_timestamp),
+        grace=spec.termination_grace_period_seconds,
+        unschedulable=scheduled is not None and scheduled.reason == "Unschedulable" and not spec.node_name,
+        gated=bool(spec.scheduling_gates),
+        running=pod.status.phase == "Running",
+        ready=ready is not None and ready.status == "True",
+        bound_by_us=keys.BOUND_BY in meta.annotations,
+        protected_until=_protected_until(pod),
+        deletion_cost=_deletion_cost(pod),
+    )
+
+
+def to_shape(pod: PodObject, namespace: str, owner: str, defaults: ContainerDefaults = NO_DEFAULTS) -> PodShape:
+    spec, labels = pod.spec, pod.metadata.labels
+    nodes = spec.affinity.node_affinity
+    # A DaemonSet's pod names its own node, which would give each of them a shape of its own.
+    pinned_daemon = owner.startswith("DaemonSet/") and pod.metadata.controller
+    with at("affinity.nodeAffinity"):
+        node_affinity = () if pinned_daemon else tuple(_node_affinity(spec))
+        preferred = sorted(nodes.preferred, key=lambda preference: -preference.weight) if nodes else []
+        preferred_nodes = tuple(node_term(p.preference.match_expressions + p.preference.match_fields) for p in preferred)
+    with at("affinity or topologySpreadConstraints"):
+        spreads = tuple(_spread(constraint, namespace, labels) for constraint in spec.topology_spread_constraints)
+        affinity = _affinity(spec.affinity.pod_affinity, namespace, labels)
+        anti_affinity = _affinity(spec.affinity.pod_anti_affinity, namespace, labels)
+    return PodShape(
+        namespace=namespace,
+        requests=pod_requests(pod, defaults),
+        owner=owner,
+        labels=labels,
+        node_affinity=node_affinity,
+        preferred_nodes=preferred_nodes,
+        tolerations=tuple(spec.tolerations),
+        host_ports=tuple(_host_ports(spec)),
+        spreads=spreads,
+        affinity=affinity,
+        anti_affinity=anti_affinity,
+        priority=_SYSTEM_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
+        other_scheduler=spec.scheduler_name not in ("", "default-scheduler"),
+        device_claims=bool(spec.resource_claims),
+    ).changed()
+
+
+def volume_claims(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
+    names = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
+    names += [f"{pod_name}-{volume.name}" for volume in spec.volumes if volume.ephemeral]
+    return tuple(dict.fromkeys(names))
+
+
+def _node_affinity(spec: PodSpec) -> Iterator[Clause]:
+    if spec.node_selector:
+        yield (node_term(Expression(key, values=[value]) for key, value in spec.node_selector.items()),)
+    if spec.affinity.node_affinity and spec.affinity.node_affinity.required:
+        yield node_clause(spec.affinity.node_affinity.required)
+
+
+def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
+    for container in spec.containers + [init for init in spec.init_containers if init.restart_policy == "Always"]:
+        for port in container.ports:
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                yield HostPort(number, port.protocol or "TCP", "" if port.host_ip == "0.0.0.0" else port.host_ip)
+
+
+def _own_values(names: list[str], operator: str, labels: dict[str, str]) -> Term:
+    return tuple(Requirement.of(key, operator, [labels[key]]) for key in names if key in labels)
+
+
+def _spread(constraint: SpreadConstraint, namespace: str, labels: dict[str, str]) -> Spread:
+    selector = term(label_selector(constraint.label_selector) + _own_values(constraint.match_label_keys, "In", labels))
+    return Spread(
+        keys.canonical(constraint.topology_key),
+        PodSelector(selector or NOTHING, frozenset((namespace,))),  # the scheduler counts no pod for an empty selector
+        constraint.max_skew,
+        constraint.min_domains,
+        soft=constraint.when_unsatisfiable == "ScheduleAnyway",
+        honor_affinity=constraint.node_affinity_policy == "Honor",
+        honor_taints=constraint.node_taints_policy == "Honor",
+    )
+
+
+def _affinity(affinity: PodAffinity | None, namespace: str, labels: dict[str, str]) -> tuple[AffinityTerm, ...]:
+    def read(rule: PodTerm, weight: int) -> AffinityTerm:
+        own = _own_values(rule.match_label_keys, "In", labels) + _own_values(rule.mismatch_label_keys, "NotIn", labels)
+        by_label = None if rule.namespace_selector is None else label_selector(rule.namespace_selector)
+        by_name = frozenset(rule.namespaces or ([namespace] if by_label is None else []))
+        selector = PodSelector(term(label_selector(rule.label_selector) + own), by_name, by_label)
+        return AffinityTerm(keys.canonical(rule.topology_key), selector, weight)
+
+    if affinity is None:
+        return ()
+    required = [read(rule, 0) for rule in affinity.required]
+    return (*required, *(read(preference.pod_affinity_term, preference.weight) for preference in affinity.preferred))
+
+
+def _protected_until(pod: PodObject) -> float:
+    for key in keys.DO_NOT_DISRUPT:
+        value = pod.metadata.annotations.get(key)
+        if value == "true":
+            return math.inf
+        if value:
+            with suppress(InputError):  # "false", like anything else that is no duration
+                return timestamp(pod.status.start_time or pod.metadata.creation_timestamp) + (duration(value) or 0)
+    return 0
+
+
+def _deletion_cost(pod: PodObject) -> int:
+    cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
+    return int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0
+
+
+class _DaemonSetSpec(Wire):
+    template: PodObject
+
+
+class _DaemonSet(Object, kw_only=True):
+    spec: _DaemonSetSpec
+
+
+def read_daemon_set(source: Source, defaults: ContainerDefaults = NO_DEFAULTS) -> PodShape:
+    daemon = decode(source, _DaemonSet)
+    shape = to_shape(daemon.spec.template, daemon.metadata.namespace, f"DaemonSet/{daemon.metadata.name}", defaults)
+    return shape.changed(tolerations=shape.tolerations + DAEMON_TOLERATIONS)
+
+
+class _LimitRangeItem(Wire):
+    type: str = ""
+    default: dict[str, str | int | float] = {}
+    default_request: dict[str, str | int | float] = {}
+    max: dict[str, str | int | float] = {}
+    min: dict[str, str | int | float] = {}
+
+
+class _LimitRangeSpec(Wire):
+    limits: list[_LimitRangeItem] = []
+
+
+class _LimitRange(Object, kw_only=True):
+    spec: _LimitRangeSpec
+
+
+def read_limit_range(source: Source) -> ContainerDefaults:
+    for item in decode(source, _LimitRange).spec.limits:
+        if item.type == "Container":
+            limits = parse_resources(item.max | item.default, "spec.limits.default")
+            asked = parse_resources(item.default_request, "spec.limits.defaultRequest")
+            return ContainerDefaults(parse_resources(item.min, "spec.limits.min") | limits | asked, limits)
+    return NO_DEFAULTS
+
+
+class _BudgetSpec(Wire):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+    max_unavailable: str | int | None = None
+    min_available: str | int | None = None
+
+
+class _BudgetStatus(Wire):
+    disruptions_allowed: int = 0
+
+
+class _Budget(Object, kw_only=True):
+    spec: _BudgetSpec
+    status: _BudgetStatus | None = None
+
+
+def read_disruption_budget(source: Source) -> DisruptionBudget:
+    budget = decode(source, _Budget)
+    spec = budget.spec
+    # A manifest has no status: there, only a budget that can never allow an eviction blocks.
+    never = spec.max_unavailable in (0, "0", "0%") or spec.min_available == "100%"
+    return DisruptionBudget(
+        budget.metadata.namespace,
+        budget.metadata.name,
+        label_selector(spec.selector),
+        budget.status.disruptions_allowed if budget.status else int(not never),
+        evicts_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )

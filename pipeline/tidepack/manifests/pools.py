@@ -1,0 +1,178 @@
+"""NodePools."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from cronsim import CronSim, CronSimError
+from msgspec import Meta
+
+from tidepack.manifests.common import Object, Source, at, decode, duration
+from tidepack.manifests.strict import as_document, read_spec
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError, Strict, digest
+from tidepack.model.pools import Budget, Pool
+from tidepack.model.requirements import Requirement, equal_to, term
+from tidepack.model.resources import Quantity, parse_resources
+from tidepack.model.taints import Taint
+
+_CRON_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_SET_BY_US = (keys.HOSTNAME, keys.POOL, keys.NODE_CLASS, keys.REGISTERED, keys.INITIALIZED, keys.CLAIM)
+
+
+class RequirementSpec(Strict, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte"]
+    values: tuple[str, ...] = ()
+    min_values: Annotated[int, Meta(ge=1, le=50)] | None = None
+
+
+class TaintSpec(Strict, frozen=True):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+
+
+class NodeClassRef(Strict, frozen=True):
+    name: str
+    group: Literal["tidepack.dev", "karpenter.k8s.aws"] | None = None
+    kind: Literal["EC2NodeClass"] | None = None
+
+
+class TemplateSpec(Strict, frozen=True):
+    node_class_ref: NodeClassRef
+    requirements: Annotated[tuple[RequirementSpec, ...], Meta(max_length=100)] = ()
+    taints: tuple[TaintSpec, ...] = ()
+    startup_taints: tuple[TaintSpec, ...] = ()
+    expire_after: str = "720h"
+    termination_grace_period: str | None = None
+
+
+class TemplateMetadata(Strict, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Template(Strict, frozen=True):
+    spec: TemplateSpec
+    metadata: TemplateMetadata = TemplateMetadata()
+
+
+class BudgetSpec(Strict, frozen=True):
+    nodes: str | int
+    reasons: tuple[Literal["Empty", "Underutilized", "Drifted"], ...] = ()
+    schedule: str = ""
+    duration: str = ""
+
+
+class DisruptionSpec(Strict, frozen=True):
+    consolidation_policy: Literal["WhenEmpty", "WhenEmptyOrUnderutilized", "Balanced"] = "WhenEmptyOrUnderutilized"
+    consolidate_after: str = "0s"
+    budgets: Annotated[tuple[BudgetSpec, ...], Meta(max_length=50)] = (BudgetSpec("10%"),)
+
+
+class PoolSpec(Strict, frozen=True):
+    template: Template
+    weight: Annotated[int, Meta(ge=0, le=100)] = 0
+    limits: dict[str, Quantity] = {}
+    disruption: DisruptionSpec = DisruptionSpec()
+
+
+def read_pool(source: Source, dropped: list[str] | None = None) -> Pool:
+    document = as_document(source)
+    meta, spec = decode(document, Object).metadata, read_spec(document, PoolSpec, dropped)
+    node, node_meta = spec.template.spec, spec.template.metadata
+    if not meta.name or not keys.is_value(meta.name):
+        raise InputError("metadata.name: it becomes a label, so it must be at most 63 letters, digits, '-' and '.'")
+    labels = {keys.canonical(key): value for key, value in node_meta.labels.items()}
+    with at("spec.template.metadata.labels"):
+        for key, value in labels.items():
+            _check_label(key, [value])
+    requirements = list(equal_to({key: value for key, value in labels.items() if keys.is_well_known(key)}))
+    for index, rule in enumerate(node.requirements):
+        with at(f"spec.template.spec.requirements[{index}]"):
+            requirements.append(_requirement(rule, labels))
+    with at("spec.template.spec.expireAfter"):
+        expire_after = duration(node.expire_after)
+    with at("spec.template.spec.terminationGracePeriod"):
+        grace = duration(node.termination_grace_period or "Never")
+    with at("spec.disruption.consolidateAfter"):
+        consolidate_after = duration(spec.disruption.consolidate_after)
+    taints, startup_taints = _taints(node.taints, "taints"), _taints(node.startup_taints, "startupTaints")
+    # Plain values only, so that a release which adds a field does not drift every node.
+    stamped = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
+    return Pool(
+        name=meta.name,
+        node_class=node.node_class_ref.name,
+        uid=meta.uid,
+        weight=spec.weight,
+        requirements=term(requirements),
+        min_values={keys.canonical(rule.key): rule.min_values for rule in node.requirements if rule.min_values},
+        labels={key: value for key, value in labels.items() if not keys.is_well_known(key)},
+        annotations=node_meta.annotations,
+        taints=taints,
+        startup_taints=startup_taints,
+        limits=parse_resources(spec.limits, "spec.limits"),
+        expire_after=expire_after,
+        termination_grace=grace,
+        consolidation_policy=spec.disruption.consolidation_policy,
+        consolidate_after=consolidate_after,
+        budgets=tuple(_budget(budget, index) for index, budget in enumerate(spec.disruption.budgets)),
+        template_hash=digest([*stamped, node.node_class_ref.name, grace]),
+        deleting=meta.deletion_timestamp is not None,
+    )
+
+
+def _check_label(key: str, values: list[str]) -> None:
+    if not keys.is_key(key):
+        raise InputError(f"{key[:80]!r} is not a label key")
+    if key in _SET_BY_US:
+        raise InputError(f"{key} is set by tidepack")
+    for value in values:
+        if not keys.is_value(value):
+            raise InputError(f"{value[:80]!r} is not a valid value for {key}")
+
+
+def _requirement(rule: RequirementSpec, labels: dict[str, str]) -> Requirement:
+    key = keys.canonical(rule.key)
+    _check_label(key, list(rule.values) if rule.operator in ("In", "NotIn") else [])
+    if rule.operator == "In" and len(set(rule.values)) < (rule.min_values or 1):
+        raise InputError(f"In on {key} needs at least {rule.min_values or 1} value(s)")
+    requirement = Requirement.of(key, rule.operator, rule.values)
+    if key in labels and not requirement.allows(labels[key]):
+        raise InputError(f"{requirement} contradicts the template's label {key}={labels[key]}")
+    return requirement
+
+
+def _taints(taints: tuple[TaintSpec, ...], field: str) -> tuple[Taint, ...]:
+    for index, taint in enumerate(taints):
+        with at(f"spec.template.spec.{field}[{index}]"):
+            _check_label(taint.key, [taint.value])
+    return tuple(Taint(taint.key, taint.effect, taint.value) for taint in taints)
+
+
+def _budget(budget: BudgetSpec, index: int) -> Budget:
+    with at(f"spec.disruption.budgets[{index}]"):
+        nodes, percent = str(budget.nodes).removesuffix("%"), str(budget.nodes).endswith("%")
+        if not nodes.isdecimal() or len(nodes) > 9 or (percent and int(nodes) > 100):
+            raise InputError(f"nodes: {budget.nodes!r} is neither a count nor a percentage")
+        if bool(budget.schedule) != bool(budget.duration):
+            raise InputError("schedule and duration go together")
+        if not budget.schedule:
+            return Budget(int(nodes), percent, budget.reasons)
+        schedule = _CRON_MACROS.get(budget.schedule, budget.schedule)
+        try:
+            CronSim(schedule, datetime.fromtimestamp(0, UTC))
+        except CronSimError as error:
+            raise InputError(f"schedule: {budget.schedule!r} is not a cron expression ({error})") from None
+        seconds = duration(budget.duration)
+        if not seconds or seconds > 1e9:
+            raise InputError(f"duration: {budget.duration!r} is not a length of time above zero and below 30 years")
+        return Budget(int(nodes), percent, budget.reasons, schedule, seconds)

@@ -1,0 +1,72 @@
+"""Volume claims, volumes and storage classes."""
+
+from msgspec import field
+
+from tidepack.manifests.common import Expression, NodeSelector, Object, Source, Wire, decode, node_clause, node_term
+from tidepack.manifests.podspec import VolumeClaimObject
+from tidepack.model import labels as keys
+from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+
+_EBS = "ebs.csi.aws.com"
+
+
+def read_volume_claim(source: Source) -> VolumeClaim:
+    return to_volume_claim(decode(source, VolumeClaimObject))
+
+
+def to_volume_claim(claim: VolumeClaimObject) -> VolumeClaim:
+    return VolumeClaim(
+        claim.spec.volume_name,
+        claim.spec.storage_class_name,
+        single_pod="ReadWriteOncePod" in claim.spec.access_modes,
+        deleting=claim.metadata.deletion_timestamp is not None,
+    )
+
+
+class _Driver(Wire):
+    driver: str = ""
+
+
+class _VolumeAffinity(Wire):
+    required: NodeSelector | None = None
+
+
+class _VolumeSpec(Wire):
+    csi: _Driver | None = None
+    aws_elastic_block_store: _Driver | None = None
+    node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
+
+
+class _Volume(Object):
+    spec: _VolumeSpec = field(default_factory=_VolumeSpec)
+
+
+def read_volume(source: Source) -> Volume:
+    volume = decode(source, _Volume)
+    spec = volume.spec
+    topology = [node_clause(spec.node_affinity.required)] if spec.node_affinity.required else []
+    for key, value in volume.metadata.labels.items():
+        if keys.canonical(key) in (keys.ZONE, keys.REGION):
+            topology.append((node_term([Expression(key, values=value.split("__"))]),))
+    return Volume(spec.csi.driver if spec.csi else _EBS if spec.aws_elastic_block_store else "", tuple(topology))
+
+
+class _TopologyTerm(Wire):
+    match_label_expressions: list[Expression] = []
+
+
+class _StorageClass(Object):
+    provisioner: str = ""
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: list[_TopologyTerm] = []
+
+
+def read_storage_class(source: Source) -> StorageClass:
+    storage = decode(source, _StorageClass)
+    allowed = tuple(node_term(option.match_label_expressions) for option in storage.allowed_topologies)
+    return StorageClass(
+        _EBS if storage.provisioner == "kubernetes.io/aws-ebs" else storage.provisioner,
+        storage.volume_binding_mode == "WaitForFirstConsumer",
+        (allowed,) if allowed else (),
+        default=storage.metadata.annotations.get("storageclass.kubernetes.io/is-default-class") == "true",
+    )

@@ -1,0 +1,54 @@
+"""Label, annotation and taint keys. Node labels are Karpenter's, since workloads select on them."""
+
+import re
+
+ARCH, OS, HOSTNAME = "kubernetes.io/arch", "kubernetes.io/os", "kubernetes.io/hostname"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ZONE, REGION, ZONE_ID = "topology.kubernetes.io/zone", "topology.kubernetes.io/region", "topology.k8s.aws/zone-id"
+POOL, CAPACITY_TYPE = "karpenter.sh/nodepool", "karpenter.sh/capacity-type"
+REGISTERED, INITIALIZED = "karpenter.sh/registered", "karpenter.sh/initialized"
+NODE_CLASS = "karpenter.k8s.aws/ec2nodeclass"
+INSTANCE = "karpenter.k8s.aws/instance-"
+NODE_NAME = "metadata.name"  # stands for a matchFields term among label requirements
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+
+SPOT, ON_DEMAND = "spot", "on-demand"
+
+GROUP = "tidepack.dev"
+CLAIM = f"{GROUP}/nodeclaim"
+HOLD = f"{GROUP}/hold"
+BOUND_BY = f"{GROUP}/bound-by"
+FINALIZER = f"{GROUP}/termination"
+DO_NOT_DISRUPT = ("karpenter.sh/do-not-disrupt", f"{GROUP}/do-not-disrupt")
+
+ALIASES = {
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+    "topology.ebs.csi.aws.com/zone": ZONE,
+}
+_FROM_OFFERING = {ARCH, OS, INSTANCE_TYPE, ZONE, REGION, ZONE_ID, POOL, CAPACITY_TYPE, NODE_CLASS}
+_FROM_LIFECYCLE = {HOSTNAME, NODE_NAME, REGISTERED, INITIALIZED}
+
+_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
+_VALUE = re.compile(f"(?:{_NAME})?")
+
+
+def canonical(key: str) -> str:
+    return ALIASES.get(key, key)
+
+
+def is_well_known(key: str) -> bool:
+    """Whether the machine decides this label's value. A pool decides every other."""
+    return key in _FROM_OFFERING or key in _FROM_LIFECYCLE or key.startswith(INSTANCE)
+
+
+def is_key(text: str) -> bool:
+    return _KEY.fullmatch(text) is not None
+
+
+def is_value(text: str) -> bool:
+    return _VALUE.fullmatch(text) is not None

@@ -1,0 +1,157 @@
+"""EC2 node classes. The spec keeps its manifest's form, since most of it goes to EC2 as written."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from tidepack.model.base import Strict, Value, digest
+from tidepack.model.resources import Quantity
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Percent = Annotated[int, Meta(ge=0, le=100)]
+Switch = Literal["enabled", "disabled"]
+
+AL2023, BOTTLEROCKET = "AL2023", "Bottlerocket"
+
+
+class Kubelet(Strict, frozen=True):
+    max_pods: Count | None = None
+    pods_per_core: Count | None = None
+    kube_reserved: dict[str, Quantity] = {}
+    system_reserved: dict[str, Quantity] = {}
+    eviction_hard: dict[str, Quantity] = {}
+    eviction_soft: dict[str, Quantity] = {}
+    eviction_soft_grace_period: dict[str, str] = {}
+    eviction_max_pod_grace_period: Count | None = None
+    cluster_dns: tuple[str, ...] = field(default=(), name="clusterDNS")
+    cpu_cfs_quota: bool | None = field(default=None, name="cpuCFSQuota")
+    image_gc_high: Percent | None = field(default=None, name="imageGCHighThresholdPercent")
+    image_gc_low: Percent | None = field(default=None, name="imageGCLowThresholdPercent")
+    cpu_manager_policy: Literal["none", "static"] = "none"
+    cpu_manager_policy_options: dict[str, str] = {}
+    reserved_system_cpus: str | int | None = field(default=None, name="reservedSystemCPUs")
+
+
+class SubnetTerm(Strict, frozen=True):
+    id: str = ""
+    tags: dict[str, str] = {}
+
+
+class SecurityGroupTerm(SubnetTerm, frozen=True):
+    name: str = ""
+
+
+class ImageTerm(SecurityGroupTerm, frozen=True):
+    alias: str = ""
+    owner: str = ""
+    ssm_parameter: str = ""
+
+
+class Ebs(Strict, frozen=True):
+    volume_size: Quantity | None = None
+    volume_type: Literal["standard", "io1", "io2", "gp2", "sc1", "st1", "gp3"] | None = None
+    iops: Count | None = None
+    throughput: Count | None = None
+    encrypted: bool | None = None
+    delete_on_termination: bool | None = None
+    kms_key_id: str = field(default="", name="kmsKeyID")
+    snapshot_id: str = field(default="", name="snapshotID")
+
+
+class BlockDevice(Strict, frozen=True):
+    device_name: str
+    ebs: Ebs = Ebs()
+    root_volume: bool = False
+
+
+class MetadataOptions(Strict, frozen=True):
+    http_endpoint: Switch = "enabled"
+    http_protocol_ipv6: Switch = field(default="disabled", name="httpProtocolIPv6")
+    http_put_response_hop_limit: Annotated[int, Meta(ge=1, le=64)] = 1
+    http_tokens: Literal["required", "optional"] = "required"
+
+
+class NodeClassSpec(Strict, frozen=True):
+    ami_selector_terms: Annotated[tuple[ImageTerm, ...], Meta(min_length=1, max_length=30)]
+    subnet_selector_terms: Annotated[tuple[SubnetTerm, ...], Meta(min_length=1, max_length=30)]
+    security_group_selector_terms: Annotated[tuple[SecurityGroupTerm, ...], Meta(min_length=1, max_length=30)]
+    ami_family: Literal["AL2023", "Bottlerocket"] | None = None
+    role: str = ""
+    instance_profile: str = ""
+    user_data: str = ""
+    tags: dict[str, str] = {}
+    kubelet: Kubelet = Kubelet()
+    block_device_mappings: tuple[BlockDevice, ...] = ()
+    instance_store_policy: Literal["RAID0"] | None = None
+    metadata_options: MetadataOptions = MetadataOptions()
+    detailed_monitoring: bool = False
+    associate_public_ip_address: bool | None = field(default=None, name="associatePublicIPAddress")
+
+    @property
+    def family(self) -> str:
+        aliased = any(term.alias.startswith("bottlerocket@") for term in self.ami_selector_terms)
+        return self.ami_family or (BOTTLEROCKET if aliased else AL2023)
+
+    @property
+    def block_devices(self) -> tuple[BlockDevice, ...]:
+        def disk(device: str, size: str) -> BlockDevice:
+            return BlockDevice(device, Ebs(size, "gp3", encrypted=True))
+
+        if self.block_device_mappings:
+            return self.block_device_mappings
+        if self.family == BOTTLEROCKET:
+            return disk("/dev/xvda", "4Gi"), disk("/dev/xvdb", "20Gi")
+        return (disk("/dev/xvda", "20Gi"),)
+
+
+class Subnet(Value, frozen=True):
+    id: str
+    zone: str
+    zone_id: str = field(default="", name="zoneID")
+    free_addresses: int = field(default=0, name="freeAddresses")
+
+
+class Image(Value, frozen=True):
+    id: str
+    arch: str
+    variant: str = ""  # standard, nvidia or neuron; empty when unknown, and then it serves every type
+    name: str = ""
+
+
+class Observation(Value, frozen=True):
+    """The least memory that a machine of one type and image has reported."""
+
+    memory: int
+    time: float
+
+
+class Resolved(Value, frozen=True):
+    """What a class's selectors found in the cloud."""
+
+    spec_hash: str
+    problem: str = ""
+    subnets: tuple[Subnet, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()  # newest first
+    instance_profile: str = ""
+
+    def image_for(self, arch: str, variant: str) -> Image | None:
+        return next((i for i in self.images if i.arch == arch and i.variant in ("", variant)), None)
+
+
+class NodeClass(Value, frozen=True):
+    name: str
+    spec: NodeClassSpec
+    spec_hash: str = ""
+    launch_hash: str = ""  # leaves the selectors out: drift compares what they find
+    observed: dict[str, Observation] = {}  # by `observation_key`
+
+
+def observation_key(instance_type: str, image: str) -> str:
+    return f"{instance_type}/{image}" if image else instance_type
+
+
+def default_node_class(name: str) -> NodeClass:
+    """Stands in where files name a class that they do not hold."""
+    spec = NodeClassSpec((ImageTerm(alias="al2023@latest"),), (), ())
+    return NodeClass(name, spec, digest(spec))

@@ -1,0 +1,140 @@
+"""Pods, reduced to what scheduling and eviction need."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tidepack.model.base import Value, digest
+from tidepack.model.requirements import Clause, Term, matches
+from tidepack.model.resources import Resources
+from tidepack.model.taints import Toleration
+
+NamespaceLabels = Mapping[str, Mapping[str, str]]
+
+
+class PodSelector(Value, frozen=True):
+    labels: Term
+    namespaces: frozenset[str] = frozenset()
+    namespace_labels: Term | None = None
+
+    def selects(self, shape: "PodShape", namespaces: NamespaceLabels) -> bool:
+        if not matches(self.labels, shape.labels):
+            return False
+        if shape.namespace in self.namespaces:
+            return True
+        return self.namespace_labels is not None and matches(
+            self.namespace_labels, namespace_labels(shape.namespace, namespaces)
+        )
+
+
+def namespace_labels(name: str, namespaces: NamespaceLabels) -> dict[str, str]:
+    return {"kubernetes.io/metadata.name": name, **namespaces.get(name, {})}
+
+
+class AffinityTerm(Value, frozen=True):
+    key: str
+    selector: PodSelector
+    weight: int = 0  # 0 is required
+
+
+class Spread(Value, frozen=True):
+    key: str
+    selector: PodSelector
+    max_skew: int = 1
+    min_domains: int = 1
+    soft: bool = False
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty is every address
+
+    def clashes(self, other: "HostPort") -> bool:
+        same_address = not self.address or not other.address or self.address == other.address
+        return same_address and (self.port, self.protocol) == (other.port, other.protocol)
+
+
+class PodShape(Value, frozen=True):
+    """What an owner's replicas share. Pods of one shape are interchangeable to the planner."""
+
+    namespace: str
+    requests: Resources
+    id: str = ""
+    owner: str = ""  # Kind/name of the controller
+    labels: dict[str, str] = {}
+    node_affinity: tuple[Clause, ...] = ()
+    preferred_nodes: tuple[Term, ...] = ()  # heaviest first
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    priority: int = 0
+    other_scheduler: bool = False
+    device_claims: bool = False
+
+    def changed(self, **fields: Any) -> "PodShape":
+        """A copy, named by its content."""
+        unnamed = replace(self, id="", **fields)
+        return replace(unnamed, id=digest(unnamed))
+
+    @property
+    def topology_keys(self) -> frozenset[str]:
+        return frozenset([rule.key for rule in self.spreads] + [term.key for term in self.affinity + self.anti_affinity])
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.owner.startswith("DaemonSet/")
+
+    @property
+    def is_static(self) -> bool:
+        return self.owner.startswith("Node/")
+
+
+class Pod(Value, frozen=True):
+    """A pod that has not finished. Finished ones take no room, so they are never read in."""
+
+    uid: str
+    name: str
+    shape: PodShape
+    node: str = ""
+    nominated: str = ""
+    volume_claims: tuple[str, ...] = ()
+    created: float = 0
+    scheduled: float = 0
+    deleted: float = 0  # when its grace period ends
+    grace: int = 30
+    unschedulable: bool = False
+    gated: bool = False
+    running: bool = False
+    ready: bool = False
+    bound_by_us: bool = False
+    protected_until: float = 0  # do-not-disrupt
+    deletion_cost: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.shape.namespace}/{self.name}"
+
+    @property
+    def movable(self) -> bool:
+        """Whether it needs another node when its own goes."""
+        return not (self.shape.is_daemon or self.shape.is_static or self.deleted)
+
+    @property
+    def pending(self) -> bool:
+        return not (self.node or self.nominated or self.gated) and self.movable
+
+
+class DisruptionBudget(Value, frozen=True):
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Term
+    allowed: int
+    evicts_unhealthy: bool = False

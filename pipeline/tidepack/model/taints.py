@@ -1,0 +1,56 @@
+"""Taints and tolerations."""
+
+from collections.abc import Iterable, Sequence
+
+from tidepack.model.base import Value
+from tidepack.model.labels import GROUP
+
+NO_SCHEDULE, NO_EXECUTE, PREFER_NO_SCHEDULE = "NoSchedule", "NoExecute", "PreferNoSchedule"
+
+
+class Taint(Value, frozen=True, rename="camel"):
+    key: str
+    effect: str
+    value: str = ""
+    time_added: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' + self.value if self.value else ''}:{self.effect}"
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+UNREGISTERED = Taint(f"{GROUP}/unregistered", NO_SCHEDULE)
+DISRUPTED = Taint(f"{GROUP}/disrupted", NO_SCHEDULE)
+CORDON = Taint("node.kubernetes.io/unschedulable", NO_SCHEDULE)
+
+# A booting node loses these by itself.
+TRANSIENT = frozenset(
+    ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable", "node.cloudprovider.kubernetes.io/uninitialized")
+)
+DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{name}", "Exists", effect=effect)
+    for effect, names in (
+        (NO_EXECUTE, ("not-ready", "unreachable")),
+        (NO_SCHEDULE, ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")),
+    )
+    for name in names
+)
+
+
+def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration], *, soft: bool = False) -> Taint | None:
+    """The first taint that keeps the pod off. PreferNoSchedule counts only with `soft`."""
+    for taint in taints:
+        if (soft or taint.effect != PREFER_NO_SCHEDULE) and not any(t.tolerates(taint) for t in tolerations):
+            return taint
+    return None

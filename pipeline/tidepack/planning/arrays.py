@@ -1,0 +1,39 @@
+"""Array types, and the one array routine that several steps share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bits = NDArray[np.bool_]
+
+
+def covers(room: Floats, size: Floats) -> Bits:
+    """[i, k] says whether room[k] holds size[i]. A loop over the few resources beats reducing a short last axis."""
+    holds = np.ones((len(size), len(room)), bool)
+    for resource in range(size.shape[1]):
+        holds &= size[:, resource, None] <= room[:, resource]
+    return holds
+
+
+def frontier(room: Floats, price: Floats) -> Ints:
+    """The rows that no row as cheap contains, cheapest first. Of equal rows, the first is kept."""
+    order = np.lexsort((*(-room.T[::-1]), price))
+    kept = order[:0]
+    for start in range(0, len(order), 128):
+        block = order[start : start + 128]
+        block = block[~covers(room[kept], room[block]).any(axis=1)]
+        block = block[~np.tril(covers(room[block], room[block]), -1).any(axis=1)]
+        kept = np.concatenate((kept, block))
+    return kept
+
+
+def group_rows(table: Floats | Ints | Bits) -> tuple[Ints, Ints]:
+    """The first of each distinct row, and each row's number among those. Far quicker than `np.unique` on an axis."""
+    if not table.size:
+        return np.zeros(min(len(table), 1), np.int64), np.zeros(len(table), np.int64)
+    order = np.lexsort(table.T[::-1])
+    starts = np.concatenate(([True], (table[order[1:]] != table[order[:-1]]).any(axis=1)))
+    number = np.empty(len(table), np.int64)
+    number[order] = np.cumsum(starts) - 1
+    return order[starts], number

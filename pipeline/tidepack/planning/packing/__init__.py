@@ -1,0 +1,1 @@
+"""Variable-sized vector bin packing on arrays. It knows nothing of Kubernetes."""

@@ -1,0 +1,103 @@
+"""Fills one node with as much worth as it can: a first draft, then exchanges."""
+
+import numpy as np
+
+from tidepack.planning.arrays import Floats, Ints, covers, group_rows
+from tidepack.planning.packing.problem import NO_CAP, Problem
+
+# Bounds on one exchange step, so that its cost does not grow with the number of items.
+_MAX_OUT, _MAX_IN, _MAX_PAIRED = 24, 256, 14
+
+
+class Filler:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        padded = problem.with_nothing()
+        self._nothing, self._size, self._rules = len(problem.count), padded.size, padded.rules
+        self._sizes: list[list[float]] = problem.size.tolist()
+        self._shape = group_rows(self._size)[1]
+        self._turn = 0
+
+    def draft(self, kind: int, order: Ints, wanted: Ints) -> Ints:
+        """Takes up to `wanted` of each item, in that order, while they fit."""
+        content = np.zeros(self._nothing, np.int64)
+        free = self._problem.room[kind].tolist()
+        totals: dict[int, int] = {}
+        caps: dict[int, int] = {}
+        shares = self._problem.rules.listed
+        order = order[(wanted[order] > 0) & self._problem.eligible[order, kind]]
+        for item, count in zip(order.tolist(), wanted[order].tolist(), strict=True):
+            size = self._sizes[item]
+            for room, need in zip(free, size, strict=True):
+                if need * count > room:
+                    count = int(room // need)
+            for group, uses, cap in shares[item]:
+                slack = min(cap, caps.get(group, NO_CAP)) - totals.get(group, 0)
+                count = 0 if slack < 0 else min(count, slack // uses) if uses else count
+            if count:
+                content[item] = count
+                free = [room - need * count for room, need in zip(free, size, strict=True)]
+                for group, uses, cap in shares[item]:
+                    totals[group] = totals.get(group, 0) + uses * count
+                    caps[group] = min(cap, caps.get(group, NO_CAP))
+        return content
+
+    def improve(self, kind: int, content: Ints, left: Ints, worth: Floats, enough: float = np.inf) -> Ints:
+        """Exchanges up to two pods for up to two while that adds worth, or until `enough` is reached."""
+        content, worth = np.append(content, 0), np.append(worth, 0)
+        supply = np.append(np.where(self._problem.eligible[:, kind], left, 0), 0)
+        paired = False
+        while content @ worth < enough:
+            if self._exchange(kind, content, supply, worth, paired):
+                continue
+            if paired:
+                break
+            paired = True  # pairs cost more, so they wait until single exchanges are used up
+        return content[:-1]
+
+    def _exchange(self, kind: int, content: Ints, supply: Ints, worth: Floats, paired: bool) -> bool:
+        size, spare = self._size, supply - content
+        present, offered = np.flatnonzero(content), np.flatnonzero(spare)
+        if not len(offered):
+            return False
+        free = self._problem.room[kind] - content[present] @ size[present]
+        out_a, out_b = self._options(np.append(self._sample(present, _MAX_OUT), self._nothing), content, worth, paired)
+        in_a, in_b = self._options(self._sample(offered, _MAX_IN), spare, worth, paired)
+        fits = covers(free + size[out_a] + size[out_b], size[in_a] + size[in_b]).T
+        rules = self._rules
+        if rules.group.shape[1]:
+            total, cap = rules.state(content)
+            for slot in range(rules.group.shape[1]):
+                group = rules.group[in_a, slot]
+                slack = np.minimum(cap[group], rules.cap[in_a, slot]) - total[group] - rules.uses[in_a, slot]
+                if len(tight := np.flatnonzero(slack < 0)):
+                    fits[:, tight] &= rules.relief(out_a, in_a[tight], slot) + slack[tight] >= 0
+        gain = np.where(fits, worth[in_a] + worth[in_b] - (worth[out_a] + worth[out_b])[:, None], 0)
+        leaving, arriving = divmod(int(gain.argmax()), len(in_a))
+        if gain[leaving, arriving] <= 1e-6 * self._problem.price[kind]:
+            return False
+        changes = ((out_a[leaving], -1), (out_b[leaving], -1), (in_a[arriving], 1), (in_b[arriving], 1))
+        for item, step in changes:
+            content[item] += step
+        content[-1] = 0
+        return True
+
+    def _sample(self, items: Ints, most: int) -> Ints:
+        """Evenly spaced, from a start that moves on with each call."""
+        if len(items) <= most:
+            return items
+        self._turn += 1
+        stride = -(-len(items) // most)
+        return items[self._turn % stride :: stride]
+
+    def _options(self, items: Ints, stock: Ints, worth: Floats, paired: bool) -> tuple[Ints, Ints]:
+        """Single items, and pairs of the smaller ones that no rule covers."""
+        alone = np.full(len(items), self._nothing)
+        if not paired:
+            return items, alone
+        small = items[~self._rules.ruled[items] & (items != self._nothing)]
+        small = small[np.argsort(-stock[small], kind="stable")]
+        small = small[np.unique(self._shape[small], return_index=True)[1]]
+        small = small[np.argsort(worth[small], kind="stable")[:_MAX_PAIRED]]
+        first, second = np.nonzero(np.tri(len(small), k=-1, dtype=bool) | np.diag(stock[small] > 1))
+        return np.concatenate((items, small[first])), np.concatenate((alone, small[second]))

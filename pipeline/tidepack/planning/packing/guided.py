@@ -1,0 +1,100 @@
+"""Builds whole nodes toward the linear programme's mix, and greedily where no whole node is left in it."""
+
+import numpy as np
+
+from tidepack.planning.arrays import Floats, Ints
+from tidepack.planning.packing.filling import Filler
+from tidepack.planning.packing.mix import Mix, MixProgramme, nodes_needed
+from tidepack.planning.packing.problem import Bin, Problem
+
+_GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), which makes rounding fair without randomness
+_FULL_ENOUGH = 0.999
+
+
+def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods: int = 0) -> list[Bin]:
+    """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
+    filler, bins = Filler(problem), list[Bin]()
+    while left.sum() > tail_pods:
+        mix, built = programme.solve(left), len(bins)
+        values = _biased(problem, mix, left)
+        before = left.copy()
+        for number in np.flatnonzero(mix.nodes > 0.999):
+            kinds = np.flatnonzero(programme.type_of == number)
+            wanted = mix.share[:, number] * before
+            bins += _build_type(problem, filler, kinds, wanted, float(mix.nodes[number]), values, mix.worth, left)
+        if len(bins) == built:
+            break
+    return bins
+
+
+def _build_type(
+    problem: Problem, filler: Filler, kinds: Ints, wanted: Floats, nodes: float, values: Floats, worth: Floats, left: Ints
+) -> list[Bin]:
+    eligible = problem.eligible[:, kinds].astype(float)
+    spread = eligible / np.maximum(eligible.sum(axis=1, keepdims=True), 1)
+    by_rule = np.lexsort((-worth, problem.rules.group[:, :1].sum(axis=1), problem.mask))
+    by_need = np.lexsort((-worth, ~problem.rules.ruled))
+    bins: list[Bin] = []
+    stop = nodes - max(1, int(nodes / 2)) + 1e-6
+    while nodes > stop and left.any():
+        wanted = np.clip(wanted, 0, left)
+        pull = (wanted * worth) @ spread
+        if not pull.any():
+            break
+        kind = int(kinds[pull.argmax()])
+        # An item that only some of these kinds can take must do with fewer nodes.
+        per_node = wanted / np.maximum(nodes * (eligible @ pull) / pull.sum(), 1) * problem.eligible[:, kind]
+        rounded = np.zeros_like(left)
+        rounded[by_rule] = np.diff(np.floor(np.cumsum(per_node[by_rule]) + nodes * _GOLDEN % 1), prepend=0)
+        content = filler.draft(kind, by_need, np.minimum(rounded, left))
+        enough = _FULL_ENOUGH * problem.price[kind] * (content @ values) / max(content @ worth, 1e-12)
+        content = filler.improve(kind, content, left, values, enough)
+        present = np.flatnonzero(content)
+        if not len(present):
+            break
+        copies = max(1, int(min((wanted[present] / content[present]).min() / 2, nodes - stop + 0.01)))
+        bins.append(Bin(problem.cheapest(content), content, copies))
+        left -= content * copies
+        wanted = wanted - content * copies
+        nodes -= copies
+    return bins
+
+
+def _biased(problem: Problem, mix: Mix, left: Ints) -> Floats:
+    """Worth, tilted so that awkward items go early and small, free ones remain to fill the last nodes."""
+    rank = np.argsort(np.argsort(mix.worth, kind="stable"), kind="stable") / len(left)
+    reach = problem.eligible.mean(axis=1)
+    nodes = max(float(mix.nodes.sum()), 1)
+    urgency = np.minimum(nodes_needed(problem, left)[0] / nodes, 1)[problem.rules.group].max(axis=1, initial=0)
+    node_price = float(mix.worth @ left) / nodes
+    return np.asarray(mix.worth * (1 + 0.002 * rank - 0.002 * reach) + 0.002 * urgency**2 * node_price)
+
+
+def build_greedily(problem: Problem, worth: Floats, left: Ints, appetite: float = 0.15) -> list[Bin]:
+    """Seats the dearest item left on the kind that looks best filled, until none is left.
+
+    Of the kinds within `appetite` of the best, it takes the one that holds most, which makes for fewer nodes.
+    """
+    filler, bins, left = Filler(problem), list[Bin](), left.copy()
+    order = np.lexsort((-worth, ~problem.rules.ruled, problem.allowed.sum(axis=1)[problem.mask]))
+    eligible = problem.eligible.T.astype(float)
+    while left.any():
+        first = order[(left[order] > 0).argmax()]
+        takes = _per_node(problem, left)
+        load = eligible @ (problem.size * takes[:, None])
+        held = np.minimum((problem.room / np.maximum(load, 1e-9)).min(axis=1), 1) * (eligible @ (worth * takes))
+        yields = np.where(problem.eligible[first], held / problem.price, -1)
+        kind = int(np.where(yields >= (1 - appetite) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
+        content = filler.draft(kind, order, left)
+        content = filler.improve(kind, content, left, worth * np.where(np.arange(len(left)) == first, 1.05, 1))
+        present = np.flatnonzero(content)
+        copies = max(1, int((left[present] // content[present]).min()) - 1)
+        bins.append(Bin(problem.cheapest(content), content, copies))
+        left -= content * copies
+    return bins
+
+
+def _per_node(problem: Problem, left: Ints) -> Floats:
+    """How much of what is left one node could take, by the per-node rules alone."""
+    needed = nodes_needed(problem, left)[0]
+    return np.asarray(left / needed[problem.rules.group].max(axis=1, initial=1))

@@ -1,0 +1,110 @@
+"""The linear programme with fractional nodes. It gives the mix of types, each item's worth and a lower bound."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.planning.arrays import Floats, Ints, covers, group_rows
+from tidepack.planning.packing.problem import NO_CAP, Problem
+from tidepack.planning.packing.solver import LinearProgramme
+
+_MAX_SIZES = 48  # more are bucketed, since solving time grows faster than the gain
+_MAX_RULES = 8  # the per-node rules that need the most nodes get rows of their own
+
+
+class Mix(NamedTuple):
+    nodes: Floats  # of each type
+    share: Floats  # [item, type]: the part of the item that goes there
+    worth: Floats  # of one pod of each item; no node holds more worth than its price
+
+
+class MixProgramme:
+    """A type is a set of kinds with one price and room; they differ in who may use them, as zones do."""
+
+    def __init__(self, problem: Problem) -> None:
+        first, self.type_of = group_rows(np.column_stack((problem.price, problem.room)))
+        self._price = problem.price[first]
+        allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[self.type_of]) > 0
+        self._eligible = allowed[problem.mask] & covers(problem.room[first], problem.size)
+        rule_use, rule_cap = _binding_rules(problem)
+        room = np.column_stack((problem.room[first], np.tile(rule_cap, (len(first), 1))))
+        unit = np.maximum(np.column_stack((problem.size, rule_use)).max(axis=0), 1)
+        self._size, self._room = np.column_stack((problem.size, rule_use)) / unit, room / unit
+        mask = group_rows(allowed)[1][problem.mask]
+        self._bucket = group_rows(np.column_stack((mask, rule_use, _size_buckets(problem.size))))[1]
+        self._build(problem.count)
+
+    def _build(self, count: Ints) -> None:
+        buckets, (types, resources) = int(self._bucket.max()) + 1, self._room.shape
+        pods = np.bincount(self._bucket, count)
+        mean = np.column_stack([np.bincount(self._bucket, count * column) for column in self._size.T]) / pods[:, None]
+        order = np.argsort(self._bucket, kind="stable")
+        starts = np.searchsorted(self._bucket[order], np.arange(buckets))
+        self._flows = np.nonzero(np.logical_or.reduceat(self._eligible[order], starts))
+        bucket, kind = self._flows
+        room_rows = buckets + np.arange(types * resources).reshape(types, resources)
+        self._programme = LinearProgramme(np.zeros(buckets + types * resources))
+        self._programme.add_columns(self._price, room_rows, self._room)
+        self._programme.add_columns(
+            np.zeros(len(bucket)),
+            np.column_stack((bucket, room_rows[kind])),
+            np.column_stack((np.ones(len(bucket)), -mean[bucket])),
+        )
+
+    def solve(self, count: Ints) -> Mix:
+        demand = np.bincount(self._bucket, count)
+        self._programme.set_floors(demand)
+        values, duals = self._programme.solve()
+        types = len(self._price)
+        flow = np.zeros((len(demand), types))
+        flow[self._flows] = values[types:]
+        share = flow / np.maximum(flow.sum(axis=1, keepdims=True), 1e-9)
+        # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
+        # whatever the buckets and the solver's tolerances did.
+        rates = duals[len(demand) :].reshape(self._room.shape) + 1e-12
+        rates *= (self._price / (rates * self._room).sum(axis=1))[:, None]
+        worth = np.where(self._eligible, self._size @ rates.T, np.inf).min(axis=1)
+        return Mix(values[:types], share[self._bucket], worth)
+
+
+def rough_worth(problem: Problem) -> Floats:
+    """Worth without the solver: each type's price is split evenly over its resources. Also a true bound."""
+    part = problem.size @ (1 / np.maximum(problem.room, 1)).T / problem.size.shape[1]
+    return np.asarray(np.where(problem.eligible, part * problem.price, np.inf).min(axis=1))
+
+
+def nodes_needed(problem: Problem, count: Ints) -> tuple[Floats, Floats]:
+    """For each per-node rule: how many nodes its owners need, and its loosest cap."""
+    rules = problem.rules
+    owned = rules.cap < NO_CAP
+    cap = np.ones(rules.groups)
+    np.maximum.at(cap, rules.group[owned], rules.cap[owned])
+    total = np.bincount(rules.group[owned], (rules.uses * count[:, None])[owned], rules.groups)
+    return total / cap, cap
+
+
+def _binding_rules(problem: Problem) -> tuple[Floats, Floats]:
+    """Those rules as resources: each item's use of them, and a node's supply."""
+    needed, cap = nodes_needed(problem, problem.count)
+    fewest_nodes = (problem.count @ problem.size / np.maximum(problem.room.max(axis=0), 1)).max()
+    chosen = np.argsort(-needed, kind="stable")[:_MAX_RULES]
+    chosen = chosen[needed[chosen] > max(0.7 * fewest_nodes, 0.5 * needed.max(), 1)]
+    rules = problem.rules
+    owned_uses = np.where(rules.cap < NO_CAP, rules.uses, 0)
+    use = (owned_uses[:, :, None] * (rules.group[:, :, None] == chosen)).sum(axis=1)
+    return use.astype(float), cap[chosen]
+
+
+def _size_buckets(size: Floats) -> Ints:
+    """Proportions decide which type suits an item, so they are kept finer than its overall size."""
+    first, bucket = group_rows(size)
+    varied = size[:, size.min(axis=0) < size.max(axis=0)]
+    if len(first) <= _MAX_SIZES:
+        return bucket
+    scale = np.log2(np.maximum(varied / varied.max(axis=0), 1e-9))
+    overall = scale.max(axis=1, keepdims=True)
+    features, step = np.column_stack((overall / 4, np.maximum(scale - overall, -12))), 0.125
+    while len(first) > _MAX_SIZES and step < 32:
+        first, bucket = group_rows(np.round(features / step))
+        step *= 1.4
+    return bucket

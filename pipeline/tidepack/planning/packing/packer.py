@@ -1,0 +1,109 @@
+"""Chooses among the packing methods and runs them in order. docs/algorithm.md tells the whole."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.planning.arrays import Floats, Ints
+from tidepack.planning.packing.columns import generate_columns
+from tidepack.planning.packing.exact import solve_exactly
+from tidepack.planning.packing.guided import build_bulk, build_greedily
+from tidepack.planning.packing.mix import MixProgramme, rough_worth
+from tidepack.planning.packing.problem import Bin, Problem
+from tidepack.planning.packing.solver import SolverError
+from tidepack.planning.packing.tightening import tighten
+
+_SHARD_ITEMS = 800  # a node's cost grows with the items to choose from; shards keep the whole linear
+_CLOSE_ENOUGH = 1.002
+_EFFORT = 1_500_000
+_PATTERN_ITEMS, _PATTERN_PODS_A_NODE = 200, 20
+
+
+class Packed(NamedTuple):
+    """Equal nodes."""
+
+    kind: int
+    items: tuple[tuple[int, int], ...]  # item and count
+    copies: int
+
+
+class Packing(NamedTuple):
+    nodes: list[Packed]
+    solver_failed: bool
+
+
+def pack(problem: Problem, *, thorough: bool = True) -> Packing:
+    """Every item must have an eligible kind. Without `thorough`, the searches that gain a few percent are skipped."""
+    nodes, failed = [], False
+    carried = np.zeros_like(problem.count)
+    shards = list(_shards(problem))
+    for number, shard in enumerate(shards, 1):
+        count = carried.copy()
+        count[shard] += problem.count[shard]
+        items = np.flatnonzero(count)
+        part, carried = problem.take(items, count[items]), np.zeros_like(count)
+        try:
+            if number == len(shards):
+                bins = _pack_whole(part, thorough)
+            else:  # only the last shard has a tail; the others hand theirs on
+                left = part.count.copy()
+                bins = build_bulk(part, MixProgramme(part), left, tail_pods=int(left.sum()) // 8)
+                carried[items] = left
+        except SolverError:
+            bins, failed = build_greedily(part, rough_worth(part), part.count), True
+        for bin in bins:
+            present = np.flatnonzero(bin.content)
+            listed = zip(items[present].tolist(), bin.content[present].tolist(), strict=True)
+            nodes.append(Packed(bin.kind, tuple(listed), bin.copies))
+    return Packing(nodes, failed)
+
+
+def lower_bound(problem: Problem) -> float:
+    if (bins := solve_exactly(problem)) is not None:
+        return problem.cost(bins)
+    try:
+        worth = MixProgramme(problem).solve(problem.count).worth
+    except SolverError:
+        worth = rough_worth(problem)
+    return float(worth @ problem.count)
+
+
+def _shards(problem: Problem) -> Iterator[Ints]:
+    """Alike in their mix of sizes. The items of one per-node rule stay together, so that they share nodes."""
+    shards = -(-len(problem.count) // _SHARD_ITEMS)
+    shard = np.empty(len(problem.count), np.int64)
+    shard[np.lexsort((*problem.size.T, problem.mask))] = np.arange(len(shard)) % shards
+    if shards > 1:
+        shard = np.where(problem.rules.ruled, problem.rules.group[:, :1].sum(axis=1) % shards, shard)
+    return (items for number in range(shards) if len(items := np.flatnonzero(shard == number)))
+
+
+def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
+    if (optimum := solve_exactly(problem)) is not None:
+        return optimum
+    programme = MixProgramme(problem)
+    worth = programme.solve(problem.count).worth
+    good = _CLOSE_ENOUGH * float(worth @ problem.count)
+    left = problem.count.copy()
+    bins = build_bulk(problem, programme, left) + _pack_tail(problem, worth, left)
+    if not thorough or problem.cost(bins) <= good:
+        return bins
+    pods, nodes = int(problem.count.sum()), sum(bin.copies for bin in bins)
+    if len(problem.count) <= _PATTERN_ITEMS and pods <= _PATTERN_PODS_A_NODE * nodes and nodes >= 8:
+        left = problem.count.copy()
+        patterned = generate_columns(problem, bins, left, rounds=min(4 + nodes // 10, 40))
+        patterned += build_bulk(problem, programme, left) + _pack_tail(problem, worth, left)
+        bins = min(bins, patterned, key=problem.cost)
+    return tighten(problem, bins, worth, _EFFORT) if problem.cost(bins) > good else bins
+
+
+def _pack_tail(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
+    items = np.flatnonzero(left)
+    if not len(items):
+        return []
+    tail = problem.take(items, left[items])
+    bins = solve_exactly(tail) or min(
+        (build_greedily(tail, worth[items], tail.count, appetite) for appetite in (0.15, 0.03)), key=tail.cost
+    )
+    return problem.widen(items, bins)

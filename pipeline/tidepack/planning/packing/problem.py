@@ -1,0 +1,127 @@
+"""The packing problem: items (classes of pods) go into bins (nodes), each of some kind (an offering)."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tidepack.planning.arrays import Bits, Floats, Ints, covers
+
+NO_CAP = 1 << 30
+
+
+class Share(NamedTuple):
+    """An item's part in one per-node rule: it counts `uses` times, and wants the node's total at or under `cap`."""
+
+    uses: int
+    cap: int = NO_CAP
+
+
+@dataclass(frozen=True)
+class NodeRules:
+    """Anti-affinity, host spread and host ports in one form. A row an item, padded with group 0, which is no rule."""
+
+    group: Ints
+    uses: Ints
+    cap: Ints
+
+    @classmethod
+    def of(cls, shares: Sequence[Mapping[Hashable, Share]]) -> "NodeRules":
+        width = max(map(len, shares), default=0)
+        group, uses = np.zeros((2, len(shares), width), np.int64)
+        cap = np.full((len(shares), width), NO_CAP)
+        numbers: dict[Hashable, int] = {}
+        for item, own in enumerate(shares):
+            for slot, (key, share) in enumerate(own.items()):
+                group[item, slot] = numbers.setdefault(key, len(numbers) + 1)
+                uses[item, slot], cap[item, slot] = share
+        return cls(group, uses, cap)
+
+    @cached_property
+    def groups(self) -> int:
+        return int(self.group.max(initial=0)) + 1
+
+    @cached_property
+    def ruled(self) -> Bits:
+        return np.asarray(self.group.any(axis=1))
+
+    @cached_property
+    def listed(self) -> list[list[tuple[int, int, int]]]:
+        """Each item's (group, uses, cap), for loops in plain Python."""
+        rows = zip(self.group.tolist(), self.uses.tolist(), self.cap.tolist(), strict=True)
+        return [[share for share in zip(*row, strict=True) if share[0]] for row in rows]
+
+    def take(self, items: Ints) -> "NodeRules":
+        group = self.group[items]
+        width = int(group.any(axis=0).sum())
+        renumbered = np.searchsorted(np.union1d(group, [0]), group)
+        return NodeRules(renumbered[:, :width], self.uses[items, :width], self.cap[items, :width])
+
+    def state(self, content: Ints) -> tuple[Ints, Ints]:
+        """One node's total and cap for each group."""
+        total, cap = np.zeros(self.groups, np.int64), np.full(self.groups, NO_CAP)
+        present = np.flatnonzero((content > 0) & self.ruled)
+        if len(present):
+            np.add.at(total, self.group[present], self.uses[present] * content[present, None])
+            np.minimum.at(cap, self.group[present], self.cap[present])
+        return total, cap
+
+    def relief(self, leaving: Ints, arriving: Ints, slot: int) -> Ints:
+        """[l, a] is what `leaving[l]` frees of the group in that slot of `arriving[a]`."""
+        freed = np.zeros((len(leaving), len(arriving)), np.int64)
+        for own in range(self.group.shape[1]):
+            freed += (self.group[leaving, own, None] == self.group[arriving, slot]) * self.uses[leaving, own, None]
+        return freed
+
+
+class Bin(NamedTuple):
+    kind: int
+    content: Ints  # a count for each item
+    copies: int = 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    size: Floats  # [item, resource], whole numbers
+    count: Ints
+    mask: Ints  # each item's row of `allowed`
+    rules: NodeRules
+    allowed: Bits  # [mask, kind]
+    room: Floats  # [kind, resource]
+    price: Floats  # rising
+
+    @cached_property
+    def eligible(self) -> Bits:
+        """[item, kind]: allowed there, and fits alone."""
+        return self.allowed[self.mask] & covers(self.room, self.size)
+
+    def take(self, items: Ints, count: Ints) -> "Problem":
+        return replace(self, size=self.size[items], count=count, mask=self.mask[items], rules=self.rules.take(items))
+
+    def with_nothing(self) -> "Problem":
+        """With a last item of no size, allowed everywhere. It stands for "no pod" in an exchange."""
+
+        def pad(table: Any, value: object = 0) -> Any:
+            return np.concatenate((table, np.full((1, *table.shape[1:]), value, table.dtype)))
+
+        rules = NodeRules(pad(self.rules.group), pad(self.rules.uses), pad(self.rules.cap, NO_CAP))
+        mask, allowed = pad(self.mask, len(self.allowed)), pad(self.allowed, True)
+        return replace(self, size=pad(self.size), count=pad(self.count), mask=mask, rules=rules, allowed=allowed)
+
+    def cheapest(self, content: Ints) -> int:
+        """The cheapest kind that holds this; some kind must."""
+        present = np.flatnonzero(content)
+        holds = (content[present] @ self.size[present] <= self.room).all(axis=1)
+        return int((holds & self.allowed[np.unique(self.mask[present])].all(axis=0)).argmax())
+
+    def cost(self, bins: Sequence[Bin]) -> float:
+        return float(sum(self.price[bin.kind] * bin.copies for bin in bins))
+
+    def widen(self, items: Ints, bins: Sequence[Bin]) -> list[Bin]:
+        """Bins of `self.take(items, ...)` as bins of this problem."""
+        wide = np.zeros((len(bins), len(self.count)), np.int64)
+        for row, bin in zip(wide, bins, strict=True):
+            row[items] = bin.content
+        return [bin._replace(content=row) for bin, row in zip(bins, wide, strict=True)]

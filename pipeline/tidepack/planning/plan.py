@@ -1,0 +1,73 @@
+"""What the planner returns."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.resources import Resources, largest
+from tidepack.planning.hosts import Host
+from tidepack.planning.offerings import Offerings
+from tidepack.planning.sites import Site
+
+
+@dataclass(slots=True)
+class NewNode:
+    offerings: Offerings
+    options: tuple[int, ...]  # offerings of one site that hold its pods: the chosen one, then others, cheapest first
+    essential: int  # how many of them minValues and the spot minimum need
+    pods: list[Pod]
+    requests: Resources
+    name: str = ""
+
+    @property
+    def site(self) -> Site:
+        return self.offerings.site_of(self.options[0])
+
+    @property
+    def price(self) -> float:
+        return float(self.offerings.price[self.options[0]])
+
+    @property
+    def types(self) -> list[str]:
+        return [self.offerings.type_of(option).name for option in self.options]
+
+    def as_host(self, options: int) -> Host:
+        """The empty node, while it may still come as any of its first options: it counts against limits as the
+        largest and dearest of them, and offers the room of the smallest."""
+        offerings, listed = self.offerings, self.options[:options]
+        machines, labels = [offerings.machine_of(o) for o in listed], [offerings.labels_of(o) for o in listed]
+        daemons = offerings.overhead_of(listed[0])
+        resources = {resource for machine in machines for resource in machine.allocatable}
+        return Host(
+            name=self.name,
+            labels=labels[0],
+            taints=self.site.pool.taints,
+            capacity=largest(machine.capacity for machine in machines),
+            allocatable={r: int(offerings.room(r)[list(listed)].min()) + daemons.get(r, 0) for r in sorted(resources)},
+            used=daemons,
+            daemons=daemons,
+            pool=self.site.pool.name,
+            price=float(offerings.price[list(listed)].max()),
+            unsettled=tuple(sorted({key for other in labels for key, _ in other.items() ^ labels[0].items()})),
+        )
+
+
+class Refusal(NamedTuple):
+    pod: Pod
+    reason: str
+    can_relax: bool = False
+
+
+@dataclass
+class Plan:
+    nodes: list[NewNode] = field(default_factory=list)
+    existing: dict[str, list[Pod]] = field(default_factory=dict)  # by host
+    refused: list[Refusal] = field(default_factory=list)
+    relaxed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # placed pods' dropped preferences, by UID
+    shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, where a pod was planned as another shape
+    lower_bound: float = 0
+    solver_failed: bool = False
+
+    @property
+    def cost(self) -> float:
+        return sum(node.price for node in self.nodes)

@@ -1,0 +1,136 @@
+"""The planner's entry points. Pack workers, `tidepack plan` and consolidation all come through here."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tidepack.model import labels as keys
+from tidepack.model.base import digest
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.policy import Policy
+from tidepack.model.resources import summed
+from tidepack.planning.assembly import trim_options
+from tidepack.planning.demand import Request, collapse
+from tidepack.planning.hosts import Census, Host
+from tidepack.planning.limits import limits
+from tidepack.planning.offerings import CompiledCatalog, Offerings
+from tidepack.planning.plan import NewNode, Plan
+from tidepack.planning.purchasing import cost_bound
+from tidepack.planning.rounds import plan_round
+from tidepack.planning.setup import Setup
+from tidepack.planning.sites import variants
+from tidepack.planning.snapshot import Snapshot
+
+_MAX_CACHED_CHOICES = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
+
+
+class Planner:
+    """Keeps the compiled catalog from one snapshot to the next."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._compiled: CompiledCatalog | None = None
+        self._offerings: tuple[str, Offerings] | None = None
+
+    def prepare(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Setup:
+        """The set-up for planning any of these pods on that snapshot."""
+        if self._compiled is None or self._compiled.id != snapshot.catalog.id:
+            self._compiled = CompiledCatalog(snapshot.catalog)
+        shapes = {pod.shape.id: pod.shape for pod in pods}.values()
+        chosen = {pool.name: variants(pool, shapes) for pool in snapshot.pools}
+        resolved = snapshot.resolved and {
+            name: (r.spec_hash, r.problem, r.images, sorted({(s.zone, s.zone_id) for s in r.subnets}))
+            for name, r in snapshot.resolved.items()
+        }
+        key = digest((snapshot.catalog.id, snapshot.pools, snapshot.node_classes, resolved, snapshot.daemons, chosen))
+        if self._offerings is None or self._offerings[0] != key or len(self._offerings[1].choices) > _MAX_CACHED_CHOICES:
+            self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
+        return Setup(snapshot, self._offerings[1], self.policy)
+
+
+def plan(setup: Setup, request: Request, *, relax: bool = False) -> Plan:
+    """Plans the pods at their present levels. With `relax` it also loops as the pipeline's follow-up tasks do."""
+    total, current, rounds = Plan(), setup, 0
+    step = request = replace(request, pods=list(request.pods))
+    named: Counter[str] = Counter()
+    while True:
+        part, deferred = plan_round(current, step)
+        rounds += bool(part.nodes)
+        for node in part.nodes:
+            while not node.name or node.name in setup.table.index:
+                named[node.site.pool.name] += 1
+                node.name = f"{node.site.pool.name}-{named[node.site.pool.name]}"
+        relaxing = [refusal.pod for refusal in part.refused if relax and refusal.can_relax]
+        # Pods placed later may be the company, or even out the spread, that a refused pod was waiting for.
+        waiting = [r.pod for r in part.refused if not (relax and r.can_relax) and r.pod.shape.topology_keys]
+        again = deferred + relaxing + (waiting if deferred or relaxing else [])
+        retried = {pod.uid for pod in again}
+        part.refused = [refusal for refusal in part.refused if refusal.pod.uid not in retried]
+        _merge(total, part)
+        if not again:
+            break
+        levels = {**step.levels, **{pod.uid: step.levels.get(pod.uid, 0) + 1 for pod in relaxing}}
+        step = replace(step, pods=again, levels=levels)
+        if part.nodes or part.existing:
+            current = Setup(_after(current.snapshot, part), setup.offerings, setup.policy)
+    if total.nodes:
+        trim_options(total.nodes, list(limits(setup, request.without if request.replacing else ())))
+    if rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
+        bought = [pod for node in total.nodes for pod in node.pods]
+        demands = collapse(setup, replace(step, pods=bought))[0]
+        total.lower_bound = cost_bound(setup.offerings, {demand: len(demand.pods) for demand in demands})
+    return total
+
+
+def _merge(total: Plan, part: Plan) -> None:
+    planned = {node.name: node for node in total.nodes}
+    for name, pods in part.existing.items():
+        if node := planned.get(name):
+            node.pods = node.pods + pods
+            node.requests = summed((node.requests, *(_shape(part, pod).requests for pod in pods)))
+            _keep_valid_options(node, [_shape(part, pod) for pod in pods])
+        else:
+            total.existing.setdefault(name, []).extend(pods)
+    total.nodes += part.nodes
+    total.refused += part.refused
+    total.relaxed |= part.relaxed
+    total.shapes |= part.shapes
+    total.lower_bound = max(total.lower_bound, part.lower_bound)
+    total.solver_failed |= part.solver_failed
+
+
+def _shape(plan: Plan, pod: Pod) -> PodShape:
+    return plan.shapes.get(pod.uid, pod.shape)
+
+
+def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
+    """The essential options hold the newcomers, as `as_host` offered no more; the others may not."""
+    offerings = node.offerings
+    valid = offerings.holding(node.requests)
+    for shape in {shape.id: shape for shape in newcomers}.values():
+        valid &= offerings.labels.satisfying((*shape.node_affinity, *((option,) for option in shape.preferred_nodes)))
+        for key in shape.topology_keys:
+            codes = offerings.labels.column(key).codes
+            valid &= codes == codes[node.options[0]]
+    for _, runs in offerings.daemons:
+        valid &= runs <= runs[node.options[0]]
+    node.options = node.options[: node.essential] + tuple(o for o in node.options[node.essential :] if valid[o])
+
+
+def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    """The snapshot with the plan carried out."""
+    census, hosts = Census(), {host.name: host for host in snapshot.hosts}
+    for node in plan.nodes:
+        host = node.as_host(node.essential)
+        hosts[node.name] = replace(host, labels={**host.labels, **_SETTLED, keys.HOSTNAME: node.name})
+        for daemon in node.offerings.daemons_of(node.options[0]):
+            census.add(node.name, daemon)
+    for name, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
+        shapes = [_shape(plan, pod) for pod in pods]
+        hosts[name] = replace(hosts[name], used=summed((hosts[name].used, *(shape.requests for shape in shapes))))
+        for pod in pods:
+            census.add(name, pod.shape)
+    return replace(snapshot, hosts=list[Host](hosts.values()), censuses=(*snapshot.censuses, census))
+
+
+_SETTLED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}

@@ -1,0 +1,147 @@
+"""One round of planning: place, pack, and keep within the limits."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tidepack.model.pods import Pod
+from tidepack.planning.arrays import Floats
+from tidepack.planning.assembly import Draft, deal_pods, draft_nodes, excess
+from tidepack.planning.demand import Demand, Request, collapse
+from tidepack.planning.groups import NOWHERE, Partition
+from tidepack.planning.limits import Limit, affordable, limits
+from tidepack.planning.market import Market
+from tidepack.planning.placement import Placement
+from tidepack.planning.plan import Plan, Refusal
+from tidepack.planning.purchasing import Order, cost_bound, order_nodes
+from tidepack.planning.reasons import reason
+from tidepack.planning.setup import Setup
+from tidepack.planning.similarity import Balancer
+
+NODE_RELUCTANCE = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    deferred: list[Pod]  # a limit kept them out of this round; another pool or a smaller node may still take them
+
+
+class _Attempt(NamedTuple):
+    placement: Placement
+    order: Order
+    drafts: list[Draft]
+    passed: list[Limit]
+
+
+def plan_round(setup: Setup, request: Request) -> Outcome:
+    demands, hopeless = collapse(setup, request)
+    wanted = {demand: len(demand.pods) for demand in demands}
+    plan = Plan(refused=[Refusal(pod, hopeless[pod.uid]) for pod in request.pods if pod.uid in hopeless])
+    if not request.launch:
+        placement = Placement(setup, None, request, wanted, {})
+        left = _hand_out(setup, plan, _Attempt(placement, Order([], [], False), [], []), demands)
+        plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
+        return Outcome(plan, [])
+    in_force = list(limits(setup, request.without if request.replacing else ()))
+    market = Market(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
+    buyer = _Buyer(setup, market, request, in_force)
+    attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
+    rationed = bool(attempt.passed)
+    if rationed:
+        attempt = buyer.ration(wanted, attempt)
+    left = _hand_out(setup, plan, attempt, demands)
+    if request.thorough:
+        bought: Counter[Demand] = Counter()
+        for parcel in attempt.placement.parcels.filled() if attempt.placement.parcels else ():
+            for demand, count in parcel.members:
+                bought[demand] += count * parcel.count
+        plan.lower_bound = cost_bound(setup.offerings, bought)
+    if rationed and (plan.nodes or plan.existing):
+        return Outcome(plan, [pod for pods in left.values() for pod in pods])
+    for demand, pods in left.items():
+        why = reason(setup, market, in_force, demand, attempt.placement.obstacles.get(demand))
+        plan.refused += [Refusal(pod, why, demand.can_relax) for pod in pods]
+    return Outcome(plan, [])
+
+
+def _hand_out(setup: Setup, plan: Plan, attempt: _Attempt, demands: Sequence[Demand]) -> dict[Demand, list[Pod]]:
+    """Writes the attempt into the plan, and returns the pods that it did not place."""
+    pods = {demand: iter(demand.pods) for demand in demands}
+    for (demand, host), count in attempt.placement.on_hosts.items():
+        plan.existing.setdefault(setup.table.hosts[host].name, []).extend(next(pods[demand]) for _ in range(count))
+    deal_pods(attempt.order.items, attempt.drafts, pods)
+    plan.nodes, plan.solver_failed = [draft.node for draft in attempt.drafts], attempt.order.solver_failed
+    left = {demand: rest for demand in demands if (rest := list(pods[demand]))}
+    for demand in demands:
+        if demand.shape is not demand.pods[0].shape:
+            placed = [pod.uid for pod in demand.pods[: len(demand.pods) - len(left.get(demand, ()))]]
+            plan.shapes.update(dict.fromkeys(placed, demand.shape))
+            plan.relaxed.update(dict.fromkeys(placed if demand.dropped else (), demand.dropped))
+    return left
+
+
+@dataclass
+class _Buyer:
+    setup: Setup
+    market: Market
+    request: Request
+    limits: list[Limit]
+
+    def price(self, scarce: Sequence[Limit] = ()) -> Floats:
+        """A scarce resource outweighs money: under a limit, placing more pods comes first."""
+        offerings = self.setup.offerings
+        price = offerings.price + self.setup.policy.node_overhead_price + NODE_RELUCTANCE
+        for limit in scarce:
+            counted = limit.cost > 0
+            price = price + 20 * limit.cost * (offerings.price[counted].mean() / limit.cost[counted].mean())
+        return price
+
+    def attempt(self, wanted: Mapping[Demand, int], price: Floats, *, thorough: bool) -> _Attempt:
+        setup, more = self.setup, dict[Partition, set[int]]()
+        while True:
+            placement = Placement(setup, self.market, self.request, wanted, more)
+            parcels = placement.parcels.filled() if placement.parcels else []
+            order = order_nodes(setup.offerings, parcels, price, thorough=thorough)
+            drafts = draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
+            if not _note_new_domains(placement, drafts, more):
+                return _Attempt(placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits))
+
+    def ration(self, wanted: Mapping[Demand, int], first: _Attempt) -> _Attempt:
+        """The most pods, by priority, that the limits allow. Any first part of that order can be scheduled."""
+        price = self.price(first.passed)
+        if not (best := self.attempt(wanted, price, thorough=self.request.thorough)).passed:
+            return best
+        charged = self.setup.offerings.choice(sum(limit.cost for limit in self.limits) > 0).bits
+        parcels = first.placement.parcels.filled() if first.placement.parcels else []
+        limited = {d for p in parcels if (p.purchase.choice.bits & charged).any() for d, _ in p.members}
+        low, high, fits = 0, sum(wanted[demand] for demand in limited), None
+        while high - low > 1 + low // 100:  # the next round takes up the last percent
+            middle = (low + high) // 2
+            attempt = self.attempt(_first(wanted, limited, middle), price, thorough=False)
+            low, high, fits = (low, middle, fits) if attempt.passed else (middle, high, attempt)
+        if fits is None:  # the first pod's essential options alone pass a limit; it must not hold the others up
+            blocked = next(demand for demand in wanted if demand in limited)
+            rest = {demand: count for demand, count in wanted.items() if demand is not blocked}
+            attempt = self.attempt(rest, self.price(), thorough=False)
+            return self.ration(rest, attempt) if attempt.passed else attempt
+        return fits
+
+
+def _first(wanted: Mapping[Demand, int], limited: set[Demand], pods: int) -> dict[Demand, int]:
+    cut = {}
+    for demand, count in wanted.items():
+        cut[demand] = min(count, pods) if demand in limited else count
+        pods -= cut[demand] if demand in limited else 0
+    return {demand: count for demand, count in cut.items() if count}
+
+
+def _note_new_domains(placement: Placement, drafts: Sequence[Draft], more: dict[Partition, set[int]]) -> bool:
+    """A node bought for other pods can open a domain that a spread did not reckon with. Then we must plan again."""
+    chosen, found = list({draft.node.options[0] for draft in drafts}), False
+    spreads = {(r.group.partition, r.launchable): r for demand in placement.left for r in demand.rules.spreads}
+    for (partition, _), rule in spreads.items():
+        opened = set(partition.of_offering[chosen].tolist()) - {NOWHERE, *placement.topology.domains(rule)}
+        more.setdefault(partition, set()).update(opened)
+        found |= bool(opened)
+    return found

@@ -1,0 +1,79 @@
+"""Turns a pod's volumes into rules that the planner already knows: node affinity and attach slots."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from tidepack.model.labels import GROUP, ZONE
+from tidepack.model.pods import AffinityTerm, Pod, PodSelector, PodShape
+from tidepack.model.requirements import Clause, equal_to
+from tidepack.model.resources import VOLUMES, Resources, summed
+from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+
+
+class VolumeError(Exception):
+    """No node would help this pod."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    claims: Mapping[str, VolumeClaim]  # by namespace/name
+    volumes: Mapping[str, Volume]
+    classes: Mapping[str, StorageClass]
+    mounted: Collection[str]  # claims that a bound or placed pod uses
+
+    def source(self, key: str) -> Volume | StorageClass:
+        claim = self.claims.get(key)
+        if claim is None or claim.deleting:
+            raise VolumeError(f"its volume claim {key} {'is being deleted' if claim else 'does not exist'}")
+        if claim.volume:
+            if claim.volume not in self.volumes:
+                raise VolumeError(f"the volume {claim.volume} of its claim {key} does not exist")
+            return self.volumes[claim.volume]
+        default = min((name for name, found in self.classes.items() if found.default), default="")
+        name = default if claim.storage_class is None else claim.storage_class
+        if name not in self.classes:
+            raise VolumeError(f"its volume claim {key} is unbound, and there is no storage class {name or '(default)'}")
+        if not self.classes[name].waits_for_consumer:
+            raise VolumeError(f"its volume claim {key} is unbound, and the storage class {name} binds without a node")
+        return self.classes[name]
+
+    def attachments(self, keys: Iterable[str]) -> Resources:
+        counts: Counter[str] = Counter()
+        for key in set(keys):
+            try:
+                driver = self.source(key).driver
+            except VolumeError:
+                continue
+            if driver:
+                counts[VOLUMES + driver] += 1
+        return dict(counts)
+
+    def all_bound(self, keys: Iterable[str]) -> bool:
+        return all(key in self.claims and self.claims[key].volume for key in keys)
+
+    def shape_of(self, pod: Pod, batch_users: Mapping[str, list[str]]) -> PodShape:
+        """`batch_users` lists the pods of this batch that use each claim."""
+        shape, keys = pod.shape, claim_keys(pod.shape, pod.volume_claims)
+        topology: list[Clause] = []
+        labels, affinity = dict(shape.labels), list(shape.affinity)
+        for key in keys:
+            topology += self.source(key).topology
+            users = batch_users.get(key, [pod.uid])
+            if self.claims[key].single_pod and ((key in self.mounted and not pod.node) or users[0] != pod.uid):
+                raise VolumeError(f"its volume claim {key} is ReadWriteOncePod, and another pod has it")
+            if len(users) > 1 and not self.claims[key].volume:
+                # The volume will be made in the first pod's zone, so all of its pods must go there.
+                sharing = {f"{GROUP}/volume/{key}": ""}
+                labels |= sharing
+                affinity.append(AffinityTerm(ZONE, PodSelector(equal_to(sharing), frozenset((shape.namespace,)))))
+        return shape.changed(
+            requests=summed((shape.requests, self.attachments(keys))),
+            node_affinity=tuple(dict.fromkeys((*shape.node_affinity, *topology))),
+            labels=labels,
+            affinity=tuple(affinity),
+        )
+
+
+def claim_keys(shape: PodShape, names: Iterable[str]) -> list[str]:
+    return [f"{shape.namespace}/{name}" for name in names]
