@@ -201,7 +201,9 @@ def claim_status(claim: Claim) -> Document:
         capacity=format_resources(claim.capacity) if claim.instance_id else {},
         allocatable=format_resources(claim.allocatable) if claim.instance_id else {},
         conditions=tuple(
-            ClaimCondition(name, "True", name, format_time(time, "milliseconds")) for name, time in times.items() if time
+            ClaimCondition(name, "True", name, format_time(time, "milliseconds"))
+            for name, time in times.items()
+            if time
         ),
         removal_reason=claim.removal,
         drain_deadline=format_time(claim.drain_deadline) if claim.drain_deadline else None,

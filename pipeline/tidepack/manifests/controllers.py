@@ -117,6 +117,8 @@ def missing_pods(
         name, index = f"{controller.name}-{index}", index + 1
         made = {f"{c.metadata.name}-{name}": c for c in spec.volume_claim_templates if stateful}
         made |= {f"{name}-{v.name}": v.ephemeral.volume_claim_template for v in template.spec.volumes if v.ephemeral}
-        claims = tuple(dict.fromkeys((*volume_claims(template.spec, name), *made))) if made or template.spec.volumes else ()
+        claims = (
+            tuple(dict.fromkeys((*volume_claims(template.spec, name), *made))) if made or template.spec.volumes else ()
+        )
         pod = Pod(f"{namespace}/{name}", name, shape, template.spec.node_name, volume_claims=claims, gated=gated)
         yield pod, {f"{namespace}/{claim}": to_volume_claim(source) for claim, source in made.items()}

@@ -1,6 +1,5 @@
 """A set of manifests as the cluster that they would make: admission, controllers and stated defaults."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tidepack.manifests import controllers
-from tidepack.manifests.common import Document, Metadata, NodeSelector, Object, Wire, at, decode
+from tidepack.manifests.common import Document, Metadata, Object, Wire, at, decode
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.manifests.nodeclasses import read_node_class
 from tidepack.manifests.pods import read_daemon_set, read_limit_range, to_pod
@@ -24,8 +23,8 @@ from tidepack.model.pods import Pod
 from tidepack.model.pools import Pool
 from tidepack.model.records import Kind
 from tidepack.model.requirements import Requirement, term
-from tidepack.model.resources import EBS_VOLUMES, MEMORY, MIB, VOLUMES, Quantity
-from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+from tidepack.model.resources import EBS_VOLUMES, MEMORY, VOLUMES, Quantity
+from tidepack.model.storage import StorageClass, VolumeClaim
 from tidepack.model.taints import Toleration
 
 DEFAULT_POOL = Pool(
@@ -40,7 +39,9 @@ DEFAULT_POOL = Pool(
         )
     ),
 )
-_DEFAULT_POOL_NOTE = "No NodePool given; planning on a default one: amd64, on demand, families c, m, r, g and p from generation 3."
+_DEFAULT_POOL_NOTE = (
+    "No NodePool given; planning on a default one: amd64, on demand, families c, m, r, g and p from generation 3."
+)
 _SIMPLE = {r.name: kind for kind, r in RESOURCES.items() if kind not in (Kind.CLAIM, Kind.KARPENTER_POOL, Kind.BRAKES)}
 _ADMISSION = ("LimitRange", "PriorityClass", "RuntimeClass")
 _KNOWN = [*_SIMPLE, *_ADMISSION, *controllers.KINDS]
@@ -112,7 +113,9 @@ class _Reader:
                 raise
             self._warnings.append(f"{error} (left out)")
 
-    def _identify(self, objects: Iterable[tuple[str, Document]]) -> dict[tuple[str, str], tuple[str, Metadata, Document]]:
+    def _identify(
+        self, objects: Iterable[tuple[str, Document]]
+    ) -> dict[tuple[str, str], tuple[str, Metadata, Document]]:
         found: dict[tuple[str, str], tuple[str, Metadata, Document]] = {}
         for file, document in objects:
             kind, group = document["kind"], str(document.get("apiVersion", "")).rpartition("/")[0]
@@ -126,7 +129,9 @@ class _Reader:
                     if not isinstance(prefix, str):
                         raise InputError("metadata.name is missing")
                     meta.name = document["metadata"]["name"] = f"{prefix}{len(found)}"
-                namespaced = kind in ("LimitRange", *controllers.KINDS) or (kind in _SIMPLE and RESOURCES[_SIMPLE[kind]].namespaced)
+                namespaced = kind in ("LimitRange", *controllers.KINDS) or (
+                    kind in _SIMPLE and RESOURCES[_SIMPLE[kind]].namespaced
+                )
                 name = f"{meta.namespace}/{meta.name}" if namespaced else meta.name
                 if (kind, name) in found and found[kind, name][2] != document:
                     self._warnings.append(f"{file}: {kind} {name} is given twice; the later one counts.")
@@ -141,7 +146,11 @@ class _Reader:
             self._warnings.append(f"{file}: a document without a kind was skipped.")
         elif kind in ("Provisioner", "AWSNodeTemplate"):
             raise InputError(f"{file}: {kind} is Karpenter's alpha API; use a v1 NodePool and EC2NodeClass")
-        elif group in _GROUPS and kind not in ("NodeClaim", "PodTemplate", "NodeOverlay") and (hint := suggestion(kind, _KNOWN, 0.86)):
+        elif (
+            group in _GROUPS
+            and kind not in ("NodeClaim", "PodTemplate", "NodeOverlay")
+            and (hint := suggestion(kind, _KNOWN, 0.86))
+        ):
             raise InputError(f"{file}: unknown kind {kind}{hint}")
         elif isinstance(spec := document.get("spec"), dict) and "template" in spec:
             self._warnings.append(f"{file}: {kind} is not a controller that tidepack knows; its pods are not planned.")
@@ -172,7 +181,9 @@ class _Reader:
         elif kind == "RuntimeClass":
             self._runtimes[meta.name] = decode(document, _RuntimeClass)
         else:
-            self._records[_SIMPLE[kind]][RESOURCES[_SIMPLE[kind]].key(meta)] = self._value(kind, place, document, defaults)
+            self._records[_SIMPLE[kind]][RESOURCES[_SIMPLE[kind]].key(meta)] = self._value(
+                kind, place, document, defaults
+            )
 
     def _value(self, kind: str, place: str, document: Document, defaults: ContainerDefaults) -> object:
         if kind == "DaemonSet":
@@ -201,7 +212,9 @@ class _Reader:
         for container in spec.containers + spec.init_containers:
             for amounts in (container.resources.requests, container.resources.limits):
                 if (memory := str(amounts.get(MEMORY, ""))).endswith("m"):
-                    self._warnings.append(f"{place}: memory: {memory} is in thousandths of a byte; did you mean {memory[:-1]}Mi?")
+                    self._warnings.append(
+                        f"{place}: memory: {memory} is in thousandths of a byte; did you mean {memory[:-1]}Mi?"
+                    )
 
     def _expand_controllers(self) -> None:
         pods: dict[str, Pod] = self._records[Kind.POD]
@@ -244,7 +257,9 @@ class _Reader:
             self._warnings.append(f"EC2NodeClass {name} is not given; assuming AL2023 with default kubelet settings.")
         if not records[Kind.STORAGE_CLASS] and any(not claim.volume for claim in records[Kind.VOLUME_CLAIM].values()):
             driver = EBS_VOLUMES.removeprefix(VOLUMES)
-            for name in {claim.storage_class or "default" for claim in records[Kind.VOLUME_CLAIM].values()} | {"default"}:
+            for name in {claim.storage_class or "default" for claim in records[Kind.VOLUME_CLAIM].values()} | {
+                "default"
+            }:
                 records[Kind.STORAGE_CLASS][name] = StorageClass(driver, True, default=name == "default")
             self._warnings.append("No StorageClass given; assuming EBS volumes that wait for their first pod.")
         self._observe_nodes()

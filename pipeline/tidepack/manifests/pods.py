@@ -70,7 +70,9 @@ def to_shape(pod: PodObject, namespace: str, owner: str, defaults: ContainerDefa
     with at("affinity.nodeAffinity"):
         node_affinity = () if pinned_daemon else tuple(_node_affinity(spec))
         preferred = sorted(nodes.preferred, key=lambda preference: -preference.weight) if nodes else []
-        preferred_nodes = tuple(node_term(p.preference.match_expressions + p.preference.match_fields) for p in preferred)
+        preferred_nodes = tuple(
+            node_term(p.preference.match_expressions + p.preference.match_fields) for p in preferred
+        )
     with at("affinity or topologySpreadConstraints"):
         spreads = tuple(_spread(constraint, namespace, labels) for constraint in spec.topology_spread_constraints)
         affinity = _affinity(spec.affinity.pod_affinity, namespace, labels)

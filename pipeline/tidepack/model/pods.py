@@ -84,7 +84,9 @@ class PodShape(Value, frozen=True):
 
     @property
     def topology_keys(self) -> frozenset[str]:
-        return frozenset([rule.key for rule in self.spreads] + [term.key for term in self.affinity + self.anti_affinity])
+        return frozenset(
+            [rule.key for rule in self.spreads] + [term.key for term in self.affinity + self.anti_affinity]
+        )
 
     @property
     def is_daemon(self) -> bool:

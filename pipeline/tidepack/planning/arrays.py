@@ -1,6 +1,7 @@
 """Array types, and the one array routine that several steps share."""
 
 import numpy as np
+import numpy.ma  # `np.unique` would import it in the middle of the first plan
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]

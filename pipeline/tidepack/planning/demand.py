@@ -61,7 +61,9 @@ def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, st
         else:
             classes[key] = shape, [pod]
     replicas = _replicas(setup, pods) if setup.policy.max_owner_share_per_node < 1 else {}
-    demands = [_demand(setup, shape, own, level, hosts, replicas) for (_, level, hosts), (shape, own) in classes.items()]
+    demands = [
+        _demand(setup, shape, own, level, hosts, replicas) for (_, level, hosts), (shape, own) in classes.items()
+    ]
     return sorted(demands, key=_turn), hopeless
 
 

@@ -63,7 +63,9 @@ class Partition:
         self.key, self._scope = scope.key, scope
         self._table, self._offerings = table, offerings
         self.by_host = scope.key == keys.HOSTNAME  # then a domain is a host's number, and each new node is its own
-        found = () if self.by_host else (*table.labels.column(self.key).values, *offerings.labels.column(self.key).values)
+        found = (
+            () if self.by_host else (*table.labels.column(self.key).values, *offerings.labels.column(self.key).values)
+        )
         self.names = sorted({value for value in found if value is not None})
 
     def _domains(self, labels: LabelTable, tolerated: Bits | bool) -> Ints:

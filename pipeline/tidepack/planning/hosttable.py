@@ -37,7 +37,9 @@ class HostTable:
         return self._free[resource]
 
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
-        return np.array([not untolerated(taints, tolerations, soft=soft) for taints in self.taint_sets], bool)[self._taints]
+        return np.array([not untolerated(taints, tolerations, soft=soft) for taints in self.taint_sets], bool)[
+            self._taints
+        ]
 
     def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
         found = self.usable & self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)

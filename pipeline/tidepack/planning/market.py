@@ -75,7 +75,10 @@ class Market:
         enough = np.zeros_like(fitting)
         for number in np.unique(self.offerings.site[fitting]).tolist():
             here = fitting & (self.offerings.site == number)
-            if all(distinct(self.offerings, key, here) >= n for key, n in least_values(self.offerings.sites[number]).items()):
+            if all(
+                distinct(self.offerings, key, here) >= n
+                for key, n in least_values(self.offerings.sites[number]).items()
+            ):
                 enough |= here
         return enough
 

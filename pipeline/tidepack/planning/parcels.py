@@ -52,7 +52,11 @@ class Parcels:
         return False
 
     def _parcel(
-        self, members: tuple[tuple[Demand, int], ...], requests: Resources, allowed: Choice, shares: Mapping[Group, Share]
+        self,
+        members: tuple[tuple[Demand, int], ...],
+        requests: Resources,
+        allowed: Choice,
+        shares: Mapping[Group, Share],
     ) -> Parcel | None:
         parcel = self._parcels.get((members, allowed))
         if parcel is None and (purchase := self._market.purchase(allowed, requests)):

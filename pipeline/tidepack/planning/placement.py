@@ -48,7 +48,7 @@ class Placement:
         self._open = np.ones(len(table.hosts), bool)
         self._open[gone + [table.index[name] for name in request.closed if name in table.index]] = False
         self._free: dict[str, Floats] = {}
-        self._zones_in_use: set[str] = set()
+        self._bought_in: Counter[str] = Counter()
         self.topology = Topology(setup, list(wanted), gone, more_domains)
         self.parcels = Parcels(market) if market else None
         self.on_hosts: Counter[tuple[Demand, int]] = Counter()
@@ -163,7 +163,7 @@ class Placement:
         # In a zone that this plan uses anyway, the pod can share a node.
         crowding = self.topology.crowding(demand, ties, cell.domain)
         hosts = sum(partition.hosts_in[domain] for partition, domain in cell.domain.items() if domain >= 0)
-        return cell.rank[0], crowding, cell.rank[1], cell.zone not in self._zones_in_use, hosts
+        return cell.rank[0], crowding, cell.rank[1], not self._bought_in[cell.zone], hosts, self._bought_in[cell.zone]
 
     def _seat(self, demand: Demand, ties: Ties, cell: _Cell, most: int, *, first: bool, at_least: int = 1) -> bool:
         """Puts up to `most` on the cell's next host that can take `at_least`."""
@@ -186,7 +186,7 @@ class Placement:
 
     def _buy(self, demand: Demand, ties: Ties, cell: _Cell, parcel: Parcel, count: int) -> None:
         parcel.count += count
-        self._zones_in_use.add(cell.zone)
+        self._bought_in[cell.zone] += count
         self._record(demand, ties, cell, ON_NEW_NODES, count)
 
     def _record(self, demand: Demand, ties: Ties, cell: _Cell, host: int, count: int) -> None:

@@ -43,7 +43,11 @@ class Planner:
             for name, r in snapshot.resolved.items()
         }
         key = digest((snapshot.catalog.id, snapshot.pools, snapshot.node_classes, resolved, snapshot.daemons, chosen))
-        if self._offerings is None or self._offerings[0] != key or len(self._offerings[1].choices) > _MAX_CACHED_CHOICES:
+        if (
+            self._offerings is None
+            or self._offerings[0] != key
+            or len(self._offerings[1].choices) > _MAX_CACHED_CHOICES
+        ):
             self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
         return Setup(snapshot, self._offerings[1], self.policy)
 

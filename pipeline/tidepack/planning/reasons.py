@@ -65,10 +65,16 @@ def verdict(
     if market.purchase(offerings.choice(stocked), shape.requests) is None:
         key, least = min(pool.min_values.items(), key=lambda pair: distinct(offerings, pair[0], stocked) - pair[1])
         found = distinct(offerings, key, stocked)
-        return 6, f"minValues asks for {least} values of {key} in one launch, and the types that fit have {found} in all"
+        return (
+            6,
+            f"minValues asks for {least} values of {key} in one launch, and the types that fit have {found} in all",
+        )
     if obstacle:
         return 9, _topology_miss(demand, obstacle)
-    return 8, f"{next((x for x in limits if x.cost[stocked].any()), 'a limit')}, too little for the types it must keep open"
+    return (
+        8,
+        f"{next((x for x in limits if x.cost[stocked].any()), 'a limit')}, too little for the types it must keep open",
+    )
 
 
 def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
@@ -111,5 +117,7 @@ def _topology_miss(demand: Demand, group: Group) -> str:
         where = "node" if key == keys.HOSTNAME else key
         return f"the pod's affinity needs a {where} with a pod matching {whom}, and none of those can take it"
     if members.living:
-        return f"a node in any {key} open to the pod would break its spread over pods matching {whom}, or lack that label"
+        return (
+            f"a node in any {key} open to the pod would break its spread over pods matching {whom}, or lack that label"
+        )
     return f"the pod's anti-affinity rules out every {key} that it can launch in, as each has a pod matching {whom}"

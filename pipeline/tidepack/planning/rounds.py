@@ -103,9 +103,13 @@ class _Buyer:
             placement = Placement(setup, self.market, self.request, wanted, more)
             parcels = placement.parcels.filled() if placement.parcels else []
             order = order_nodes(setup.offerings, parcels, price, thorough=thorough)
-            drafts = draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
+            drafts = (
+                draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
+            )
             if not _note_new_domains(placement, drafts, more):
-                return _Attempt(placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits))
+                return _Attempt(
+                    placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits)
+                )
 
     def ration(self, wanted: Mapping[Demand, int], first: _Attempt) -> _Attempt:
         """The most pods, by priority, that the limits allow. Any first part of that order can be scheduled."""

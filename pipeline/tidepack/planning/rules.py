@@ -63,4 +63,6 @@ class TagIndex(Generic[T]):
     def candidates(self, shape: PodShape) -> list[T]:
         if not self._anchored:
             return self._loose
-        return list(dict.fromkeys(self._loose + [e for tag in sorted(tags(shape)) for e in self._anchored.get(tag, ())]))
+        return list(
+            dict.fromkeys(self._loose + [e for tag in sorted(tags(shape)) for e in self._anchored.get(tag, ())])
+        )

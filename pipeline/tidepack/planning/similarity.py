@@ -41,7 +41,9 @@ def similar(a: Template, b: Template, policy: Policy) -> bool:
 
     def telling(labels: Mapping[str, str]) -> dict[str, str]:
         ignored = IGNORED_LABELS.union(policy.similar_ignored_labels)
-        return {keys.canonical(k): v for k, v in labels.items() if k not in ignored and keys.canonical(k) not in ignored}
+        return {
+            keys.canonical(k): v for k, v in labels.items() if k not in ignored and keys.canonical(k) not in ignored
+        }
 
     ratios = (0, policy.similar_allocatable_ratio, policy.similar_free_ratio)
     for part, (mine, theirs, ratio) in enumerate(zip(amounts(a), amounts(b), ratios, strict=True)):
@@ -94,4 +96,6 @@ class Balancer:
 
     def _estimate(self, offering: int) -> Template:
         offerings, machine = self._offerings, self._offerings.machine_of(offering)
-        return Template(offerings.labels_of(offering), machine.capacity, machine.allocatable, offerings.overhead_of(offering))
+        return Template(
+            offerings.labels_of(offering), machine.capacity, machine.allocatable, offerings.overhead_of(offering)
+        )

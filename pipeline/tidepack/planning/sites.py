@@ -44,7 +44,9 @@ def sites(pool: Pool, variant: Variant, snapshot: Snapshot, catalog_zones: list[
     if unusable(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
-    zones = {subnet.zone: subnet.zone_id for subnet in resolved.subnets} if resolved else dict.fromkeys(catalog_zones, "")
+    zones = (
+        {subnet.zone: subnet.zone_id for subnet in resolved.subnets} if resolved else dict.fromkeys(catalog_zones, "")
+    )
     # The pool's requirements on instance types are left to the caller.
     own = tuple(r for r in pool.requirements if r.key in _SITE_KEYS or not keys.is_well_known(r.key))
     for (zone, zone_id), capacity_type in product(sorted(zones.items()), (keys.SPOT, keys.ON_DEMAND)):
@@ -74,7 +76,9 @@ def variants(pool: Pool, shapes: Iterable[PodShape]) -> tuple[Variant, ...]:
             for requirement in (r for option in terms for r in option if r.key in open_keys):
                 narrowed[requirement.key] &= requirement
             asked.add(_choose(narrowed.values()))
-    domains = [[(key, v) for v in sorted(open_keys[key].values)] for key in sorted(spread_over) if not open_keys[key].excludes]
+    domains = [
+        [(key, v) for v in sorted(open_keys[key].values)] for key in sorted(spread_over) if not open_keys[key].excludes
+    ]
     for variant, values in islice(product(sorted(asked), product(*domains)), _MAX_VARIANTS):
         asked.add(tuple(sorted((dict(variant) | dict(values)).items())))
     return (default, *sorted(asked - {default}))

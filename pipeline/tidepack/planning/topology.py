@@ -94,7 +94,9 @@ class Topology:
             ceilings.append(lowest + rule.max_skew - rule.counts_itself)
         return ceilings
 
-    def obstacle(self, demand: Demand, ties: Ties, domain: Mapping[Partition, int], ceilings: list[int]) -> Group | None:
+    def obstacle(
+        self, demand: Demand, ties: Ties, domain: Mapping[Partition, int], ceilings: list[int]
+    ) -> Group | None:
         """The spread or anti-affinity that bars these domains, hosts aside."""
         for rule, ceiling in zip(demand.rules.spreads, ceilings, strict=True):
             here = domain[rule.group.partition]

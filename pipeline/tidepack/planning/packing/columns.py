@@ -65,7 +65,9 @@ def _fresh_drafts(problem: Problem, filler: Filler, worth: Floats, skip: int) ->
     taken = (problem.size[:, None] / np.maximum(problem.room, 1)).max(axis=2)
     density = np.where(problem.eligible, worth[:, None] / np.maximum(taken, 1e-9), 0)
     kinds = np.argsort(-density.max(axis=0) / problem.price, kind="stable")[: 4 * _KINDS_A_ROUND].tolist()
-    drafts = [(kind, filler.draft(kind, np.argsort(-density[:, kind], kind="stable")[:24], problem.count)) for kind in kinds]
+    drafts = [
+        (kind, filler.draft(kind, np.argsort(-density[:, kind], kind="stable")[:24], problem.count)) for kind in kinds
+    ]
     drafts.sort(key=lambda draft: -float(draft[1] @ worth) / problem.price[draft[0]])
     return drafts[skip * _KINDS_A_ROUND :][:_KINDS_A_ROUND]
 

@@ -7,6 +7,7 @@ from tidepack.planning.packing.problem import NO_CAP, Problem
 
 # Bounds on one exchange step, so that its cost does not grow with the number of items.
 _MAX_OUT, _MAX_IN, _MAX_PAIRED = 24, 256, 14
+_LEAST_GAIN = 2e-4  # of the node's price
 
 
 class Filler:
@@ -74,7 +75,7 @@ class Filler:
                     fits[:, tight] &= rules.relief(out_a, in_a[tight], slot) + slack[tight] >= 0
         gain = np.where(fits, worth[in_a] + worth[in_b] - (worth[out_a] + worth[out_b])[:, None], 0)
         leaving, arriving = divmod(int(gain.argmax()), len(in_a))
-        if gain[leaving, arriving] <= 1e-6 * self._problem.price[kind]:
+        if gain[leaving, arriving] <= _LEAST_GAIN * self._problem.price[kind]:
             return False
         changes = ((out_a[leaving], -1), (out_b[leaving], -1), (in_a[arriving], 1), (in_b[arriving], 1))
         for item, step in changes:

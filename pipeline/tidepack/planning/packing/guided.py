@@ -11,25 +11,27 @@ _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), which makes r
 _FULL_ENOUGH = 0.999
 
 
-def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods: int = 0) -> list[Bin]:
+def build_bulk(problem: Problem, programme: MixProgramme, wariness: float, left: Ints, tail_pods: int = 0) -> list[Bin]:
     """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
-    filler, bins = Filler(problem), list[Bin]()
+    filler, bins, starved = Filler(problem), list[Bin](), list[int]()
     while left.sum() > tail_pods:
-        mix, built = programme.solve(left), len(bins)
-        values = _biased(problem, mix, left)
-        before = left.copy()
-        for number in np.flatnonzero(mix.nodes > 0.999):
-            kinds = np.flatnonzero(programme.type_of == number)
-            wanted = mix.share[:, number] * before
-            bins += _build_type(problem, filler, kinds, wanted, float(mix.nodes[number]), values, mix.worth, left)
-        if len(bins) == built:
+        programme.set_wariness(wariness, starved)
+        mix, progress = programme.solve(left), len(bins) + len(starved)
+        values, before = _biased(problem, mix, left), left.copy()
+        for number in np.flatnonzero(mix.nodes > 0.999).tolist():
+            built = _build_type(problem, filler, programme.kinds[number], mix, number, before, values, left)
+            bins += built
+            if not built and number not in starved:
+                starved.append(number)
+        if len(bins) + len(starved) == progress:
             break
     return bins
 
 
 def _build_type(
-    problem: Problem, filler: Filler, kinds: Ints, wanted: Floats, nodes: float, values: Floats, worth: Floats, left: Ints
+    problem: Problem, filler: Filler, kinds: Ints, mix: Mix, number: int, before: Ints, values: Floats, left: Ints
 ) -> list[Bin]:
+    wanted, nodes, worth = mix.share[:, number] * before, float(mix.nodes[number]), mix.worth
     eligible = problem.eligible[:, kinds].astype(float)
     spread = eligible / np.maximum(eligible.sum(axis=1, keepdims=True), 1)
     by_rule = np.lexsort((-worth, problem.rules.group[:, :1].sum(axis=1), problem.mask))
@@ -47,10 +49,12 @@ def _build_type(
         rounded = np.zeros_like(left)
         rounded[by_rule] = np.diff(np.floor(np.cumsum(per_node[by_rule]) + nodes * _GOLDEN % 1), prepend=0)
         content = filler.draft(kind, by_need, np.minimum(rounded, left))
-        enough = _FULL_ENOUGH * problem.price[kind] * (content @ values) / max(content @ worth, 1e-12)
+        enough = _FULL_ENOUGH * mix.full[number] * (content @ values) / max(content @ worth, 1e-12)
         content = filler.improve(kind, content, left, values, enough)
         present = np.flatnonzero(content)
-        if not len(present):
+        # The programme is blind to zones, and may ask for a node that no one zone has the pods to fill.
+        starved = (content == left * problem.eligible[:, kind]).mean() > 0.9 and len(present) > 4
+        if not len(present) or (starved and content @ worth < 0.98 * mix.full[number]):
             break
         copies = max(1, int(min((wanted[present] / content[present]).min() / 2, nodes - stop + 0.01)))
         bins.append(Bin(problem.cheapest(content), content, copies))

@@ -1,10 +1,11 @@
 """The linear programme with fractional nodes. It gives the mix of types, each item's worth and a lower bound."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tidepack.planning.arrays import Floats, Ints, covers, group_rows
+from tidepack.planning.arrays import Floats, Ints, covers, frontier, group_rows
 from tidepack.planning.packing.problem import NO_CAP, Problem
 from tidepack.planning.packing.solver import LinearProgramme
 
@@ -15,24 +16,44 @@ _MAX_RULES = 8  # the per-node rules that need the most nodes get rows of their 
 class Mix(NamedTuple):
     nodes: Floats  # of each type
     share: Floats  # [item, type]: the part of the item that goes there
-    worth: Floats  # of one pod of each item; no node holds more worth than its price
+    worth: Floats  # of one pod of each item
+    full: Floats  # the worth that a node of each type holds at best
 
 
 class MixProgramme:
     """A type is a set of kinds with one price and room; they differ in who may use them, as zones do."""
 
-    def __init__(self, problem: Problem) -> None:
-        first, self.type_of = group_rows(np.column_stack((problem.price, problem.room)))
-        self._price = problem.price[first]
-        allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[self.type_of]) > 0
+    def __init__(self, problem: Problem, wariness: float = 0) -> None:
+        """Fractional nodes never strand room, but real small ones do; `wariness` charges them for it.
+
+        Without it, the items' worth adds up to a true lower bound.
+        """
+        first, type_of = group_rows(np.column_stack((problem.price, problem.room)))
+        mean_pod = np.maximum(problem.count @ problem.size / problem.count.sum(), 1e-9)
+        self._price, self._loss = problem.price[first], (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2
+        allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[type_of]) > 0
         self._eligible = allowed[problem.mask] & covers(problem.room[first], problem.size)
         rule_use, rule_cap = _binding_rules(problem)
         room = np.column_stack((problem.room[first], np.tile(rule_cap, (len(first), 1))))
         unit = np.maximum(np.column_stack((problem.size, rule_use)).max(axis=0), 1)
         self._size, self._room = np.column_stack((problem.size, rule_use)) / unit, room / unit
-        mask = group_rows(allowed)[1][problem.mask]
+        # With fractional nodes, a type is useless beside one that gives more of everything for a dollar.
+        audiences = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64))[0]]
+        per_dollar = room / (self._price * (1 + wariness * self._loss))[:, None]
+        useful = frontier(np.column_stack((per_dollar, audiences.T)), np.zeros(len(first)))
+        self.kinds = [np.flatnonzero(type_of == number) for number in useful]
+        self._price, self._loss = self._price[useful], self._loss[useful]
+        self._room, self._eligible = self._room[useful], self._eligible[:, useful]
+        mask = group_rows(allowed[:, useful])[1][problem.mask]
         self._bucket = group_rows(np.column_stack((mask, rule_use, _size_buckets(problem.size))))[1]
         self._build(problem.count)
+        self.set_wariness(wariness)
+
+    def set_wariness(self, wariness: float, shunned: Sequence[int] = ()) -> None:
+        """`shunned` types have failed to fill, and are charged as if a tenth of them were lost."""
+        self._cost = self._price * (1 + wariness * self._loss)
+        self._cost[list(shunned)] *= 1.1
+        self._programme.set_costs(self._cost)
 
     def _build(self, count: Ints) -> None:
         buckets, (types, resources) = int(self._bucket.max()) + 1, self._room.shape
@@ -62,9 +83,10 @@ class MixProgramme:
         # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
         # whatever the buckets and the solver's tolerances did.
         rates = duals[len(demand) :].reshape(self._room.shape) + 1e-12
-        rates *= (self._price / (rates * self._room).sum(axis=1))[:, None]
+        full = self._cost * (values[:types] @ self._price) / (values[:types] @ self._cost)
+        rates *= (full / (rates * self._room).sum(axis=1))[:, None]
         worth = np.where(self._eligible, self._size @ rates.T, np.inf).min(axis=1)
-        return Mix(values[:types], share[self._bucket], worth)
+        return Mix(values[:types], share[self._bucket], worth, full)
 
 
 def rough_worth(problem: Problem) -> Floats:

@@ -15,9 +15,18 @@ from tidepack.planning.packing.solver import SolverError
 from tidepack.planning.packing.tightening import tighten
 
 _SHARD_ITEMS = 800  # a node's cost grows with the items to choose from; shards keep the whole linear
-_CLOSE_ENOUGH = 1.002
-_EFFORT = 1_500_000
-_PATTERN_ITEMS, _PATTERN_PODS_A_NODE = 200, 20
+_CLOSE_ENOUGH = 0.003
+_RESTART_PODS = 600  # in a small batch one poor node weighs, and another start costs little
+_EFFORT = 1_000_000
+_PATTERN_ITEMS, _PATTERN_PODS_A_NODE = 200, 12
+
+
+class _Start(NamedTuple):
+    wariness: float
+    appetite: float
+
+
+_STARTS = (_Start(1, 0.05), _Start(5, 0.25), _Start(0.2, 0))
 
 
 class Packed(NamedTuple):
@@ -48,7 +57,8 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
                 bins = _pack_whole(part, thorough)
             else:  # only the last shard has a tail; the others hand theirs on
                 left = part.count.copy()
-                bins = build_bulk(part, MixProgramme(part), left, tail_pods=int(left.sum()) // 8)
+                wariness = _STARTS[0].wariness
+                bins = build_bulk(part, MixProgramme(part, wariness), wariness, left, tail_pods=int(left.sum()) // 8)
                 carried[items] = left
         except SolverError:
             bins, failed = build_greedily(part, rough_worth(part), part.count), True
@@ -82,28 +92,37 @@ def _shards(problem: Problem) -> Iterator[Ints]:
 def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
     if (optimum := solve_exactly(problem)) is not None:
         return optimum
-    programme = MixProgramme(problem)
+    programme = MixProgramme(problem, _STARTS[0].wariness)
     worth = programme.solve(problem.count).worth
-    good = _CLOSE_ENOUGH * float(worth @ problem.count)
-    left = problem.count.copy()
-    bins = build_bulk(problem, programme, left) + _pack_tail(problem, worth, left)
-    if not thorough or problem.cost(bins) <= good:
-        return bins
-    pods, nodes = int(problem.count.sum()), sum(bin.copies for bin in bins)
-    if len(problem.count) <= _PATTERN_ITEMS and pods <= _PATTERN_PODS_A_NODE * nodes and nodes >= 8:
+    ideal, pods = float(worth @ problem.count), int(problem.count.sum())
+
+    def complete(start: _Start, bins: list[Bin], left: Ints) -> list[Bin]:
+        return bins + build_bulk(problem, programme, start.wariness, left) + _pack_tail(problem, worth, left, start)
+
+    def tightened(bins: list[Bin], effort: int) -> list[Bin]:
+        gap = problem.cost(bins) / ideal - 1
+        return tighten(problem, bins, worth, int(effort * min(gap / 0.015, 1))) if gap > _CLOSE_ENOUGH else bins
+
+    best = complete(_STARTS[0], [], problem.count.copy())
+    if not thorough:
+        return best
+    nodes = sum(bin.copies for bin in best)
+    large_pods = len(problem.count) <= _PATTERN_ITEMS and pods <= _PATTERN_PODS_A_NODE * nodes and nodes >= 8
+    if large_pods and problem.cost(best) > (1 + _CLOSE_ENOUGH) * ideal:
         left = problem.count.copy()
-        patterned = generate_columns(problem, bins, left, rounds=min(4 + nodes // 10, 40))
-        patterned += build_bulk(problem, programme, left) + _pack_tail(problem, worth, left)
-        bins = min(bins, patterned, key=problem.cost)
-    return tighten(problem, bins, worth, _EFFORT) if problem.cost(bins) > good else bins
+        patterned = generate_columns(problem, best, left, rounds=min(3 + nodes // 40, 40))
+        best = min(best, complete(_STARTS[0], patterned, left), key=problem.cost)
+    best = tightened(best, _EFFORT)
+    for start in _STARTS[1:] if pods <= _RESTART_PODS else ():
+        if problem.cost(best) > 1.01 * ideal:
+            other = complete(start, [], problem.count.copy())
+            best = min(best, tightened(other, _EFFORT // 2), key=problem.cost)
+    return best
 
 
-def _pack_tail(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
+def _pack_tail(problem: Problem, worth: Floats, left: Ints, start: _Start) -> list[Bin]:
     items = np.flatnonzero(left)
     if not len(items):
         return []
     tail = problem.take(items, left[items])
-    bins = solve_exactly(tail) or min(
-        (build_greedily(tail, worth[items], tail.count, appetite) for appetite in (0.15, 0.03)), key=tail.cost
-    )
-    return problem.widen(items, bins)
+    return problem.widen(items, solve_exactly(tail) or build_greedily(tail, worth[items], tail.count, start.appetite))

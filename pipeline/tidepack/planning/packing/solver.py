@@ -25,7 +25,13 @@ class LinearProgramme:
         used = values != 0
         starts = np.concatenate(([0], np.cumsum(used.sum(axis=1))[:-1])).astype(np.int32)
         bounds = np.zeros(len(cost)), np.full(len(cost), np.inf)
-        self._highs.addCols(len(cost), cost, *bounds, int(used.sum()), starts, rows[used].astype(np.int32), values[used])
+        self._highs.addCols(
+            len(cost), cost, *bounds, int(used.sum()), starts, rows[used].astype(np.int32), values[used]
+        )
+
+    def set_costs(self, cost: Floats) -> None:
+        """Of the first columns."""
+        self._highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
 
     def set_floors(self, floors: Floats) -> None:
         """Of the first rows."""

@@ -73,7 +73,9 @@ class _Search:
         kinds = np.flatnonzero((problem.price < dearest) & problem.eligible[:-1].any(axis=0))
         if len(kinds) > _MAX_KINDS:
             rate = self._worth @ problem.count * self._weight
-            kinds = kinds[np.argsort(-(problem.room * rate).min(axis=1)[kinds] / price[kinds], kind="stable")[:_MAX_KINDS]]
+            kinds = kinds[
+                np.argsort(-(problem.room * rate).min(axis=1)[kinds] / price[kinds], kind="stable")[:_MAX_KINDS]
+            ]
         kinds = np.append(kinds, -1)
         pairs = kinds[np.column_stack(np.triu_indices(len(kinds)))]
         total = price[pairs].sum(axis=1)

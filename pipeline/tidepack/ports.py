@@ -1,0 +1,235 @@
+"""What the stages need from the outside. Errors are named for what the caller must do next."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple, Protocol
+
+from tidepack.manifests.common import Document
+from tidepack.model.base import Value
+from tidepack.model.catalog import Catalog, InstanceType, Shun
+from tidepack.model.claims import Claim
+from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.pods import DisruptionBudget, Pod
+from tidepack.model.records import Confirmation, Kind
+
+
+class OutageError(Exception):
+    """Redis, the API server or the cloud did not answer, or refused. The sweep will send the work again."""
+
+
+class ConflictError(Exception):
+    """Someone else changed the object first: look again."""
+
+
+class BusyError(OutageError):
+    """The outcome is unknown, or the call was throttled: repeat the very same call, later."""
+
+    def __init__(self, message: str, wait: float = 1) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class RefusedError(OutageError):
+    """A definite no, for want of a permission or a right configuration: tell the operator."""
+
+
+class Change(NamedTuple):
+    """Compare-and-set on one record. None is "absent"."""
+
+    kind: Kind
+    key: str
+    old: object
+    new: object
+    confirmation: Confirmation | None = None  # published if, and only if, the change is made
+
+
+class Grant(NamedTuple):
+    """A plan's use of one limit."""
+
+    key: str
+    amount: int
+    ceiling: int  # for the running total of all grants under that key
+
+
+class Guards(NamedTuple):
+    """What must be unchanged since a plan's snapshot for the plan to hold."""
+
+    since: int = 0
+    reads: Sequence[str] = ()
+    writes: Sequence[str] = ()
+    grants: Sequence[Grant] = ()
+
+
+class Feed(NamedTuple):
+    epoch: str  # empty while the mirror is missing, stale or being rebuilt
+    position: int
+    complete: bool  # these are all the records, not the changes
+    records: Iterable[tuple[Kind, str, object]]
+
+
+class Store(Protocol):
+    def read(self, epoch: str, position: int) -> Feed:
+        """What has changed after `position`, or everything if that is no longer known."""
+
+    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+        """All or nothing. Returns what stood in the way, or an empty string."""
+
+    def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
+        """Each change on its own."""
+
+    def granted(self) -> dict[str, int]: ...
+    def lease(self, name: str, seconds: float) -> AbstractContextManager[bool]: ...
+    def leased(self, names: Sequence[str]) -> list[bool]: ...
+    def first(self, names: Sequence[str], seconds: float) -> list[bool]:
+        """For each name, whether nobody asked for it in that time."""
+
+    def take(self, bucket: str, burst: float, refill: float, amount: float = 1) -> float:
+        """From a token bucket that all workers share. Returns 0, or the seconds until there is enough."""
+
+    def next_number(self, counter: str) -> int: ...
+    def add_metrics(self, increments: Mapping[str, float]) -> None: ...
+    def set_gauges(self, group: str, values: Mapping[str, float]) -> None: ...
+
+
+class Task(StrEnum):
+    """The values are part of the stored format."""
+
+    BATCH = "tidepack.batch"
+    PACK = "tidepack.pack"
+    RELAX = "tidepack.relax"
+    LAUNCH = "tidepack.launch"
+    BIND = "tidepack.bind"
+    DRAIN = "tidepack.drain"
+    ANNOUNCE = "tidepack.announce"
+    MOVE = "tidepack.move"
+    DISRUPT = "tidepack.disrupt"
+    SWEEP = "tidepack.sweep"
+    REAP = "tidepack.reap"
+    REFRESH = "tidepack.refresh"
+    INTERRUPTIONS = "tidepack.interruptions"
+
+
+class Queue(Protocol):
+    def send(self, task: Task, *ids: str, delay: float = 0) -> None: ...
+
+
+class Clock(Protocol):
+    def time(self) -> float: ...
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class Eviction(Enum):
+    DONE = auto()
+    BLOCKED = auto()
+
+
+class Subject(NamedTuple):
+    """What an Event is about."""
+
+    kind: Kind
+    name: str
+    namespace: str = ""
+    uid: str = ""
+
+
+class Cluster(Protocol):
+    """Reads here go to the API server, never to the mirror."""
+
+    def node(self, name: str) -> Node | None: ...
+    def pods_on(self, node: str) -> list[Pod]: ...
+    def budgets(self) -> list[DisruptionBudget]: ...
+    def attached_volumes(self, node: str) -> int: ...
+    def exists(self, kind: Kind, name: str) -> bool:
+        """False also for an object that is being deleted."""
+
+    def claim(self, name: str) -> Claim | None: ...
+    def claims(self) -> list[Claim]: ...
+    def create_claim(self, claim: Claim) -> Claim:
+        """Returns the stored one, which is another's if it was there first."""
+
+    def update_claim(self, claim: Claim) -> Claim: ...
+    def delete_claim(self, name: str) -> None: ...
+    def finish_claim(self, claim: Claim) -> None:
+        """Deletes it and lifts the finalizer."""
+
+    def patch_node(self, node: Node, patch: NodePatch) -> Node: ...
+    def delete_node(self, node: Node) -> None: ...
+    def bind(self, pod: Pod, node: str) -> bool:
+        """False if the pod is gone or was bound already."""
+
+    def evict(self, pod: Pod) -> Eviction: ...
+    def delete_pod(self, pod: Pod, grace: int) -> None: ...
+    def patch_status(self, kind: Kind, name: str, status: Document) -> None: ...
+    def event(self, subject: Subject, reason: str, message: str, *, warning: bool = False) -> None: ...
+
+
+class Fleet(NamedTuple):
+    """What to launch: as many equal nodes as there are claims."""
+
+    claim: Claim
+    node_class: NodeClass
+    resolved: Resolved
+    types: Sequence[InstanceType]
+
+
+class Instance(Value, frozen=True):
+    id: str
+    instance_type: str
+    zone: str
+    provider_id: str
+    alive: bool = True
+    token: str = ""
+    claim: str = ""
+    launched: float = 0
+    image: str = ""
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+
+
+class Failure(Value, frozen=True):
+    code: str
+    message: str
+    shun: Shun | None = None
+    report: bool = False  # the operator must act: a quota, a permission, the configuration
+
+
+class Launched(Value, frozen=True):
+    """A definite answer."""
+
+    instances: tuple[Instance, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+
+class Notice(Value, frozen=True):
+    receipt: str
+    instances: tuple[str, ...] = ()  # none for a message that is foreign or malformed
+    cause: str = ""
+    drain: bool = False
+    shun: bool = False
+    deadline: float = 0
+
+
+class Cloud(Protocol):
+    def catalog(self, last: Catalog) -> Catalog:
+        """Keeps the values of `last` for whatever cannot be had now."""
+
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved: ...
+    def prepare(self, fleet: Fleet) -> str:
+        """Returns the request that `launch` will send. It launches nothing."""
+
+    def launch(self, request: str) -> Launched:
+        """The same request never launches twice."""
+
+    def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
+        """This cluster's, by our tags. A new one may be missing for minutes."""
+
+    def name_instance(self, instance: Instance, claim: Claim) -> None: ...
+    def terminate(self, instance_id: str) -> bool:
+        """False if the cloud does not know the instance."""
+
+    def notices(self) -> list[Notice]: ...
+    def acknowledge(self, notice: Notice) -> None: ...
+    def tidy(self, classes: Iterable[str]) -> None:
+        """Deletes launch templates that are no longer used, and what deleted classes left behind."""

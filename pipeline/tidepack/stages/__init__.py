@@ -1,0 +1,1 @@
+"""One pipeline step a module, written against the ports. Each can run twice, and none waits."""

@@ -1,0 +1,3 @@
+from tidepack_workers.cli import main
+
+main()

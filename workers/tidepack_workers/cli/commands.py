@@ -1,0 +1,247 @@
+"""Every command and flag. Each imports its own code when it runs, so that `--help` stays quick."""
+
+import os
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tidepack import __version__
+
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+class Brake(StrEnum):
+    ALL = "all"
+    LAUNCHES = "launches"
+    DISRUPTION = "disruption"
+
+
+Files = Annotated[list[str] | None, Option("--filename", "-f", help="A manifest, a folder, or - for standard input.")]
+MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files, as a shell glob gives them.")]
+CatalogFile = Annotated[str | None, Option("--catalog", help="Instance types and prices, from `tidepack catalog`.")]
+Output = Annotated[Format, Option("--output", "-o", help="For people, or for programs.")]
+Kubeconfig = Annotated[str | None, Option(help="A kubeconfig file, instead of the usual ones.")]
+Namespace = Annotated[str | None, Option("--namespace", "-n", help="The namespace that tidepack runs in.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"tidepack {__version__}")
+        raise typer.Exit
+
+
+def _override(**settings: str | None) -> None:
+    """Flags beat the environment, and reach child processes through it."""
+    os.environ.update({f"TIDEPACK_{name.upper()}": value for name, value in settings.items() if value})
+
+
+def _files(files: list[str] | None, more: list[str] | None) -> list[str]:
+    return [*(files or ()), *(more or ())]
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def root(
+    config: Annotated[str | None, Option(help="A YAML file of settings.")] = None,
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """A Kubernetes node autoscaler for AWS that packs pods by price."""
+    _override(config=config)
+
+
+@app.command()
+def plan(
+    files: Files = None, more: MoreFiles = None, catalog: CatalogFile = None, output: Output = Format.TABLE
+) -> None:
+    """Plan nodes for manifests, offline.
+
+    Exits with 0 when every pod is placed, 1 when some cannot be, and 2 on bad input.
+    """
+    from tidepack_workers.cli.plan import run
+
+    raise typer.Exit(run(_files(files, more), catalog, output is Format.JSON))
+
+
+@app.command()
+def audit(
+    files: Files = None,
+    more: MoreFiles = None,
+    kubeconfig: Kubeconfig = None,
+    catalog: CatalogFile = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show what a cluster costs, and what it could. Read-only."""
+    from tidepack_workers.cli.audit import run
+
+    _override(kubeconfig=kubeconfig)
+    run(_files(files, more), catalog, output is Format.JSON)
+
+
+@app.command()
+def demo(
+    files: Files = None,
+    catalog: CatalogFile = None,
+    workers: Annotated[int, Option(min=1, max=32, help="Pack workers.")] = 2,
+    output: Output = Format.TABLE,
+    keep: Annotated[bool, Option("--keep", help="Stay up until Ctrl-C, for a look at Flower.")] = False,
+    chaos: Annotated[int | None, Option(metavar="SEED", help="Break things on the way.")] = None,
+) -> None:
+    """Run the whole pipeline on a simulated cluster and cloud."""
+    from tidepack_workers.demo.run import run
+
+    raise typer.Exit(run(files or [], catalog, workers, output is Format.JSON, keep, chaos))
+
+
+@app.command()
+def convert(files: Files = None, more: MoreFiles = None) -> None:
+    """Turn Karpenter's manifests into tidepack's.
+
+    What cannot be carried over is listed on standard error, and the exit code is then 1.
+    """
+    from tidepack_workers.cli.convert import run
+
+    raise typer.Exit(run(_files(files, more)))
+
+
+@app.command()
+def catalog(region: Annotated[str | None, Option(help="The AWS region.")] = None) -> None:
+    """Print a region's instance types and prices as CSV."""
+    from tidepack_workers.cli.setup import print_catalog
+
+    _override(region=region)
+    print_catalog()
+
+
+@app.command()
+def crds(
+    apply: Annotated[bool, Option("--apply", help="Install or upgrade them instead.")] = False,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print the CustomResourceDefinitions."""
+    from tidepack_workers.cli.setup import crds
+
+    _override(kubeconfig=kubeconfig)
+    crds(apply)
+
+
+@app.command()
+def doctor(kubeconfig: Kubeconfig = None, output: Output = Format.TABLE) -> None:
+    """Check Redis, RBAC, CRDs, AWS permissions and node classes."""
+    from tidepack_workers.cli.doctor import run
+
+    _override(kubeconfig=kubeconfig)
+    raise typer.Exit(run(output is Format.JSON))
+
+
+@app.command()
+def status(output: Output = Format.TABLE) -> None:
+    """Show pools, windows, queues, workers, claims and cost."""
+    from tidepack_workers.cli.status import run
+
+    run(output is Format.JSON)
+
+
+@app.command()
+def explain(
+    subject: Annotated[list[str], Argument(metavar="pod NAMESPACE/NAME | node NAME")],
+    namespace: Annotated[str, Option("--namespace", "-n", help="The pod's namespace.")] = "default",
+    output: Output = Format.TABLE,
+) -> None:
+    """Tell the story of one pod or node."""
+    from tidepack_workers.cli.explain import run
+
+    run(subject, namespace, output is Format.JSON)
+
+
+@app.command()
+def events(
+    since_start: Annotated[bool, Option("--all", help="Begin with the oldest one kept.")] = False,
+    follow: Annotated[bool, Option(help="Wait for more.")] = True,
+    output: Output = Format.TABLE,
+) -> None:
+    """Follow the stream of bind confirmations."""
+    from tidepack_workers.cli.events import run
+
+    run(since_start or not follow, follow, output is Format.JSON)
+
+
+@app.command()
+def pause(
+    what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
+) -> None:
+    """Stop launches, voluntary disruption or both."""
+    from tidepack_workers.cli.brakes import set_brakes
+
+    _override(kubeconfig=kubeconfig, namespace=namespace)
+    set_brakes(what, "paused")
+
+
+@app.command()
+def resume(
+    what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
+) -> None:
+    """Undo a pause."""
+    from tidepack_workers.cli.brakes import set_brakes
+
+    _override(kubeconfig=kubeconfig, namespace=namespace)
+    set_brakes(what, "running")
+
+
+@app.command()
+def release(kubeconfig: Kubeconfig = None) -> None:
+    """Lift tidepack's holds, taints and finalizers, once it is down."""
+    from tidepack_workers.cli.brakes import release
+
+    _override(kubeconfig=kubeconfig)
+    release()
+
+
+@app.command()
+def watcher() -> None:
+    """Mirror the cluster into Redis."""
+    from tidepack_workers.watcher import run
+
+    run()
+
+
+@app.command()
+def worker(
+    queues: Annotated[str, Option("--queues", "-Q", help="Separated by commas.")] = "control,pack,launch,disrupt",
+    concurrency: Annotated[int | None, Option("--concurrency", "-c", min=1, help="Tasks at a time.")] = None,
+) -> None:
+    """Run a Celery worker."""
+    from tidepack_workers.services import run_worker
+
+    run_worker(queues.split(","), concurrency)
+
+
+@app.command()
+def beat() -> None:
+    """Send the periodic tasks."""
+    from tidepack_workers.services import run_beat
+
+    run_beat()
+
+
+@app.command()
+def flower() -> None:
+    """Serve Flower, behind a login."""
+    from tidepack_workers.services import run_flower
+
+    run_flower()
+
+
+@app.command()
+def simulator(
+    files: Files = None, catalog: CatalogFile = None, port: Annotated[int, Option(min=1, max=65535)] = 8700
+) -> None:
+    """Serve a simulated cluster and cloud, with a workload."""
+    from tidepack_workers.demo.simulator import run
+
+    run(files or [], catalog, port)

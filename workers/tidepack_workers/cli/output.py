@@ -1,0 +1,43 @@
+"""Printing. Users' text goes out as text: never as markup, never as control codes."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tidepack.model.base import printable
+
+HOURS_A_MONTH = 730
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value))
+
+
+def say(text: str = "", style: str = "", *, error: bool = False) -> None:
+    Console(stderr=error, soft_wrap=True).print(Text(printable(text), style))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in dict.fromkeys(warnings):
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that ends in a space is set to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading.strip(), justify="right" if heading.endswith(" ") else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    if table.row_count:
+        Console(width=None if sys.stdout.isatty() else 160).print(table)
+        print()
+
+
+def money(hourly: float) -> str:
+    return f"${hourly:,.{2 if hourly >= 1 else 4}f}/h (${hourly * HOURS_A_MONTH:,.0f}/month)"

@@ -1,0 +1,85 @@
+"""`tidepack plan`."""
+
+import gc
+import time
+from collections import defaultdict
+from statistics import fmean
+
+from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.documents import read_objects
+from tidepack.manifests.inventory import read_inventory
+from tidepack.model.base import InputError, counted
+from tidepack.model.records import ONLY, Kind
+from tidepack.planning.demand import Request
+from tidepack.planning.planner import Planner, plan
+from tidepack.planning.report import Json, over_bound, plan_report
+from tidepack.planning.state import ClusterState
+from tidepack_workers.cli.output import HOURS_A_MONTH, money, print_json, print_table, say, warn
+from tidepack_workers.settings import load_settings
+
+SAMPLE_NOTE = (
+    "Prices are from the built-in sample catalog (130 types, us-east-1, on demand, July 2026). "
+    "For your own, pass --catalog with the output of `tidepack catalog`."
+)
+
+
+def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
+    if not files:
+        raise InputError("name the manifests with -f FILE, -f FOLDER or -f -")
+    gc.disable()  # a short process that frees little: collecting would only cost time
+    settings = load_settings()
+    catalog, inventory = read_catalog(catalog_file), read_inventory(read_objects(files))
+    started = time.perf_counter()
+    state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
+    pods = [pod for same in state.pending.values() for pod in same.values()]
+    result = plan(Planner(settings).prepare(state.snapshot(), pods), Request(pods), relax=True)
+    seconds = time.perf_counter() - started
+
+    report = plan_report(result)
+    if gated := sum(pod.gated for pod in state.pods.values()):
+        inventory.warnings.append(f"Scheduling gates hold back {counted(gated, 'pod')}, which got no node.")
+    report["warnings"] = list(
+        dict.fromkeys([SAMPLE_NOTE] * (not catalog_file) + inventory.warnings + report["warnings"])
+    )
+    report |= {"planSeconds": round(seconds, 4), "sampleCatalog": not catalog_file}
+    if as_json:
+        print_json(report)
+    else:
+        _print(report)
+    warn(report["warnings"])
+    return int(bool(result.refused))
+
+
+def print_nodes(nodes: list[Json]) -> None:
+    groups: dict[tuple[str, str, str], list[Json]] = defaultdict(list)
+    for node in nodes:
+        groups[node["nodePool"], node["instanceType"], node["capacityType"]].append(node)
+    rows = []
+    for key, same in sorted(groups.items(), key=lambda group: -sum(node["hourlyPrice"] for node in group[1])):
+        cost, pods = sum(node["hourlyPrice"] for node in same), sum(len(node["pods"]) for node in same)
+        full = (f"{fmean(node['utilization'][resource] for node in same):.0%}" for resource in ("cpu", "memory"))
+        rows.append((*key, len(same), pods, *full, f"{cost:,.3f}", f"{cost * HOURS_A_MONTH:,.0f}"))
+    print_table(("pool", "type", "capacity", "nodes ", "pods ", "cpu ", "memory ", "$/h ", "$/month "), rows)
+
+
+def _print(report: Json) -> None:
+    print_nodes(report["nodes"])
+    bought, seated = (sum(len(node["pods"]) for node in report[part]) for part in ("nodes", "existing"))
+    cost, bound = report["hourlyCost"], report["lowerBound"]
+    summary = f"{counted(bought, 'pod')} on {counted(len(report['nodes']), 'new node')}: {money(cost)}"
+    say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if bought else "."), "bold")
+    if seated:
+        say(f"{counted(seated, 'pod')} on {counted(len(report['existing']), 'existing node')}.")
+    _print_grouped("Relaxed", [(entry["pod"], "dropped " + "; ".join(entry["dropped"])) for entry in report["relaxed"]])
+    _print_grouped("Unschedulable", [(entry["pod"], entry["reason"]) for entry in report["unschedulable"]])
+
+
+def _print_grouped(title: str, entries: list[tuple[str, str]]) -> None:
+    by_text: dict[str, list[str]] = defaultdict(list)
+    for pod, text in entries:
+        by_text[text].append(pod)
+    if entries:
+        say()
+        say(f"{title}: {counted(len(entries), 'pod')}", "bold")
+    for text, pods in by_text.items():
+        say(f"  {pods[0]}{f' and {len(pods) - 1:,} more' if len(pods) > 1 else ''}: {text}")
