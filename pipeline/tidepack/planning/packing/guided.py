@@ -9,13 +9,14 @@ from tidepack.planning.packing.problem import Bin, Problem
 
 _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), which makes rounding fair without randomness
 _FULL_ENOUGH = 0.999
+_APPETITE = 0.05  # of the kinds this near the best filled, greed takes the largest, which makes for fewer nodes
 
 
-def build_bulk(problem: Problem, programme: MixProgramme, wariness: float, left: Ints, tail_pods: int = 0) -> list[Bin]:
+def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods: int = 0) -> list[Bin]:
     """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
     filler, bins, starved = Filler(problem), list[Bin](), list[int]()
     while left.sum() > tail_pods:
-        programme.set_wariness(wariness, starved)
+        programme.shun(starved)
         mix, progress = programme.solve(left), len(bins) + len(starved)
         values, before = _biased(problem, mix, left), left.copy()
         for number in np.flatnonzero(mix.nodes > 0.999).tolist():
@@ -74,11 +75,8 @@ def _biased(problem: Problem, mix: Mix, left: Ints) -> Floats:
     return np.asarray(mix.worth * (1 + 0.002 * rank - 0.002 * reach) + 0.002 * urgency**2 * node_price)
 
 
-def build_greedily(problem: Problem, worth: Floats, left: Ints, appetite: float = 0.15) -> list[Bin]:
-    """Seats the dearest item left on the kind that looks best filled, until none is left.
-
-    Of the kinds within `appetite` of the best, it takes the one that holds most, which makes for fewer nodes.
-    """
+def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
+    """Seats the dearest item left on the kind that looks best filled, until none is left."""
     filler, bins, left = Filler(problem), list[Bin](), left.copy()
     order = np.lexsort((-worth, ~problem.rules.ruled, problem.allowed.sum(axis=1)[problem.mask]))
     eligible = problem.eligible.T.astype(float)
@@ -88,7 +86,7 @@ def build_greedily(problem: Problem, worth: Floats, left: Ints, appetite: float 
         load = eligible @ (problem.size * takes[:, None])
         held = np.minimum((problem.room / np.maximum(load, 1e-9)).min(axis=1), 1) * (eligible @ (worth * takes))
         yields = np.where(problem.eligible[first], held / problem.price, -1)
-        kind = int(np.where(yields >= (1 - appetite) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
+        kind = int(np.where(yields >= (1 - _APPETITE) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
         content = filler.draft(kind, order, left)
         content = filler.improve(kind, content, left, worth * np.where(np.arange(len(left)) == first, 1.05, 1))
         present = np.flatnonzero(content)

@@ -5,14 +5,15 @@ import numpy as np
 from tidepack.planning.arrays import Bits, Floats, Ints
 from tidepack.planning.packing.problem import NO_CAP, Bin, Problem
 
-_STEP_OVERHEAD = 3000  # NumPy's fixed cost for one step, in the unit of effort: one candidate swap
+_PATIENCE = 6  # steps without a new best
 
 
 class Layout:
-    """The problem comes from `with_nothing`: a swap with its last item is a plain move."""
-
-    def __init__(self, problem: Problem, weight: Floats, kinds: Ints, content: Ints) -> None:
-        self._problem, self._kinds, self._content = problem, kinds, content
+    def __init__(self, problem: Problem, kinds: Ints, content: Ints) -> None:
+        """`content` is [node, item]. It may break no rule but that of room."""
+        weight = 1 / np.maximum(problem.count @ problem.size, 1)
+        self._problem = problem = problem.with_nothing()  # a swap with the last item is a plain move
+        self._content = content = np.column_stack((content, np.zeros(len(kinds), np.int64)))
         self._size = problem.size * weight
         self._weight = weight
         self._excess = content @ problem.size - problem.room[kinds]  # whole numbers, so that "fits" is exact
@@ -22,36 +23,6 @@ class Layout:
         if problem.rules.groups > 1:
             for node in range(len(kinds)):
                 self._total[node], self._cap[node] = problem.rules.state(content[node])
-        self.effort = _STEP_OVERHEAD
-
-    def bins(self) -> list[Bin]:
-        return [Bin(self._problem.cheapest(row), row) for row in self._content if row.any()]
-
-    def insert(self, pods: Ints) -> bool:
-        """Seats the pods where they overflow least. False if the rules leave one of them no node."""
-        present = np.flatnonzero(pods)
-        reach = self._eligible[present].sum(axis=1)
-        for item in present[np.lexsort((-self._size[present].sum(axis=1), reach))].tolist():
-            size, left = self._problem.size[item], int(pods[item])
-            while left:
-                self.effort += _STEP_OVERHEAD // 5
-                allows = self._allowance(item)
-                added = (np.maximum(self._excess + size, 0) - np.maximum(self._excess, 0)) @ self._weight
-                fit = np.floor((-self._excess / np.maximum(size, 1e-9))[:, size > 0].min(axis=1, initial=left))
-                node = int(np.where(allows > 0, added - 1e-9 * fit, np.inf).argmin())
-                if allows[node] <= 0:
-                    return False
-                count = int(min(max(fit[node], 1), allows[node], left))
-                self._change(node, item, count)
-                left -= count
-        return True
-
-    def _allowance(self, item: int) -> Ints:
-        allows = self._eligible[item] * NO_CAP
-        for group, uses, cap in self._problem.rules.listed[item]:
-            slack = np.minimum(self._cap[:, group], cap) - self._total[:, group]
-            allows = np.minimum(allows, slack // uses if uses else (slack >= 0) * NO_CAP)
-        return np.asarray(allows)
 
     def _change(self, node: int, item: int, count: int) -> None:
         if item == len(self._size) - 1:
@@ -63,8 +34,8 @@ class Layout:
             # A cap stays when its owner leaves. That can only forbid a move, never allow a wrong one.
             self._cap[node, group] = min(self._cap[node, group], cap)
 
-    def repair(self, patience: int) -> bool:
-        """True once no node is overfull. Gives up after `patience` steps without a new best."""
+    def repair(self) -> list[Bin]:
+        """The nodes once none is overfull, each on its cheapest kind; none if the search gives up."""
         nothing = len(self._size) - 1
         barred_until = np.zeros(self._content.shape, np.int64)
         best, step, last_gain = np.inf, 0, 0
@@ -72,8 +43,8 @@ class Layout:
             step += 1
             if overflow.sum() < 0.98 * best:
                 best, last_gain = overflow.sum(), step
-            if step - last_gain > patience:
-                return False
+            if step - last_gain > _PATIENCE:
+                return []
             overfull = np.flatnonzero(overflow)
             source = int(overfull[step % len(overfull)])
             swap = self._best_swap(source, overflow, barred_until > step)
@@ -85,7 +56,7 @@ class Layout:
                 self._change(node, come, 1)
                 if gone != nothing:
                     barred_until[node, gone] = step + 3 + step % 3
-        return True
+        return [Bin(self._problem.cheapest(row), row[:-1]) for row in self._content if row.any()]
 
     def _best_swap(self, source: int, overflow: Floats, barred: Bits) -> tuple[int, int, int] | None:
         leaving = np.flatnonzero(self._content[source])
@@ -94,7 +65,6 @@ class Layout:
         target, arriving = np.nonzero(offers)
         if not len(target):
             return None
-        self.effort += _STEP_OVERHEAD + len(leaving) * len(target) // 4
         excess = self._excess * self._weight
         after = np.zeros((len(leaving), len(target))) - overflow[target]
         moved = np.zeros(after.shape, bool)

@@ -23,14 +23,15 @@ class Mix(NamedTuple):
 class MixProgramme:
     """A type is a set of kinds with one price and room; they differ in who may use them, as zones do."""
 
-    def __init__(self, problem: Problem, wariness: float = 0) -> None:
-        """Fractional nodes never strand room, but real small ones do; `wariness` charges them for it.
+    def __init__(self, problem: Problem, *, wary: bool = False) -> None:
+        """Fractional nodes never strand room, but real small ones do; a `wary` programme charges them for it.
 
-        Without it, the items' worth adds up to a true lower bound.
+        Otherwise the items' worth adds up to a true lower bound.
         """
         first, type_of = group_rows(np.column_stack((problem.price, problem.room)))
         mean_pod = np.maximum(problem.count @ problem.size / problem.count.sum(), 1e-9)
-        self._price, self._loss = problem.price[first], (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2
+        price = problem.price[first]
+        charge = price * (1 + wary * (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2)
         allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[type_of]) > 0
         self._eligible = allowed[problem.mask] & covers(problem.room[first], problem.size)
         rule_use, rule_cap = _binding_rules(problem)
@@ -39,20 +40,20 @@ class MixProgramme:
         self._size, self._room = np.column_stack((problem.size, rule_use)) / unit, room / unit
         # With fractional nodes, a type is useless beside one that gives more of everything for a dollar.
         audiences = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64))[0]]
-        per_dollar = room / (self._price * (1 + wariness * self._loss))[:, None]
+        per_dollar = room / charge[:, None]
         useful = frontier(np.column_stack((per_dollar, audiences.T)), np.zeros(len(first)))
         self.kinds = [np.flatnonzero(type_of == number) for number in useful]
-        self._price, self._loss = self._price[useful], self._loss[useful]
+        self._price, self._charge = price[useful], charge[useful]
         self._room, self._eligible = self._room[useful], self._eligible[:, useful]
         mask = group_rows(allowed[:, useful])[1][problem.mask]
         self._bucket = group_rows(np.column_stack((mask, rule_use, _size_buckets(problem.size))))[1]
         self._build(problem.count)
-        self.set_wariness(wariness)
+        self.shun([])
 
-    def set_wariness(self, wariness: float, shunned: Sequence[int] = ()) -> None:
-        """`shunned` types have failed to fill, and are charged as if a tenth of them were lost."""
-        self._cost = self._price * (1 + wariness * self._loss)
-        self._cost[list(shunned)] *= 1.1
+    def shun(self, types: Sequence[int]) -> None:
+        """These types have failed to fill, and are charged as if a tenth of them were lost."""
+        self._cost = self._charge.copy()
+        self._cost[list(types)] *= 1.1
         self._programme.set_costs(self._cost)
 
     def _build(self, count: Ints) -> None:
@@ -83,8 +84,9 @@ class MixProgramme:
         # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
         # whatever the buckets and the solver's tolerances did.
         rates = duals[len(demand) :].reshape(self._room.shape) + 1e-12
-        full = self._cost * (values[:types] @ self._price) / (values[:types] @ self._cost)
-        rates *= (full / (rates * self._room).sum(axis=1))[:, None]
+        charged = values[:types] @ self._cost  # nothing, if only pods of no size are left
+        full = self._cost * (values[:types] @ self._price / charged if charged > 0 else 0)
+        rates *= (full / np.maximum((rates * self._room).sum(axis=1), 1e-30))[:, None]
         worth = np.where(self._eligible, self._size @ rates.T, np.inf).min(axis=1)
         return Mix(values[:types], share[self._bucket], worth, full)
 

@@ -50,8 +50,13 @@ class NodeRules:
     @cached_property
     def listed(self) -> list[list[tuple[int, int, int]]]:
         """Each item's (group, uses, cap), for loops in plain Python."""
-        rows = zip(self.group.tolist(), self.uses.tolist(), self.cap.tolist(), strict=True)
-        return [[share for share in zip(*row, strict=True) if share[0]] for row in rows]
+        listed: list[list[tuple[int, int, int]]] = [[] for _ in range(len(self.group))]
+        slots = np.nonzero(self.group)
+        for item, group, uses, cap in np.transpose(
+            (slots[0], self.group[slots], self.uses[slots], self.cap[slots])
+        ).tolist():
+            listed[item].append((group, uses, cap))
+        return listed
 
     def take(self, items: Ints) -> "NodeRules":
         group = self.group[items]

@@ -1,139 +1,90 @@
-"""Lowers a packing's cost: replace up to three nodes by up to two cheaper ones, and let the others absorb the rest."""
+"""Lowers a packing's cost: takes a few wasteful nodes at a time, and packs their pods afresh into cheaper ones."""
 
-from collections.abc import Iterator
-from itertools import combinations
+from collections import Counter
+from itertools import cycle, islice
 
 import numpy as np
+from numpy.random import Generator, default_rng
 
 from tidepack.planning.arrays import Floats, Ints
+from tidepack.planning.packing.exact import solve_exactly
+from tidepack.planning.packing.fleets import NO_NODE, Fleets, list_fleets
 from tidepack.planning.packing.layout import Layout
 from tidepack.planning.packing.problem import Bin, Problem
+from tidepack.planning.packing.trials import Trials
 
-_NODES = 20  # the most wasteful nodes take part
-_REPLACEABLE = 6
-_MAX_KINDS = 220
-_MAX_MASKS = 12
-# Spare room demanded of a replacement, in small pods a node. Roomy ones are tried first, as they seldom fail.
-_MARGINS = (1.0, 0.4, 0.15, 0.0)
-_PATIENCE = 6
+CLOSE_ENOUGH = 0.003  # over the bound
+_NODES = (5, 3, 4, 7)  # taken at a time, in turn
+_MAX_ROUNDS = 18
+_MAX_IDLE = 6  # rounds in a row that gain next to nothing; fewer near the bound
+_CHEAPER = 1 - 1e-7  # by more than rounding
+_TRIALS = 192
+_REPAIRS = 2  # failed ones, in a round
+_MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 
 
-def tighten(problem: Problem, bins: list[Bin], worth: Floats, effort: int) -> list[Bin]:
-    """`effort` counts candidate swaps, not time, so that one input gives one result."""
-    while effort > 0:
-        chosen, rest = _most_wasteful(problem, bins, worth)
-        items = np.flatnonzero(sum(bin.content for bin in chosen))
-        search = _Search(problem, items, chosen, worth[items])
-        found = search.run(effort)
-        effort -= search.effort
-        tightened = problem.widen(items, [bin._replace(content=bin.content[:-1]) for bin in found])
-        if problem.cost(tightened) >= problem.cost(chosen) - 1e-9:
+def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
+    """Rounds are counted and the randomness is seeded, so that one input gives one result."""
+    rng, ideal, idle = default_rng(0), float(worth @ problem.count), 0
+    tried: set[tuple[bytes, float]] = set()
+    for nodes in islice(cycle(_NODES), _MAX_ROUNDS):
+        cost = problem.cost(bins)
+        if idle >= _MAX_IDLE or cost - ideal <= (idle + 1) * CLOSE_ENOUGH * cost:
             break
-        bins = rest + tightened
-        if not rest:
-            break
+        idle += 1
+        chosen = _wasteful(problem, bins, worth, nodes, rng)
+        old = [bins[number]._replace(copies=copies) for number, copies in chosen.items()]
+        count = np.sum([bin.content * bin.copies for bin in old], axis=0)
+        items, budget = np.flatnonzero(count), problem.cost(old) * _CHEAPER
+        if (task := (count.tobytes(), round(budget, 7))) in tried:
+            continue
+        tried.add(task)
+        if new := _repack(problem.take(items, count[items]), worth[items], budget, max(chosen.total() + 1, 4), rng):
+            bins = _replace(bins, chosen, problem.widen(items, new))
+            if problem.cost(bins) < cost * (1 - CLOSE_ENOUGH / 4):
+                idle = 0
     return bins
 
 
-def _most_wasteful(problem: Problem, bins: list[Bin], worth: Floats) -> tuple[list[Bin], list[Bin]]:
-    chosen: list[Bin] = []
-    rest = []
-    for bin in sorted(bins, key=lambda bin: float(bin.content @ worth - problem.price[bin.kind])):
-        taken = min(bin.copies, _NODES - len(chosen), 4)
-        chosen += [bin._replace(copies=1)] * taken
-        if taken < bin.copies:
-            rest.append(bin._replace(copies=bin.copies - taken))
-    return chosen, rest
+def _wasteful(problem: Problem, bins: list[Bin], worth: Floats, nodes: int, rng: Generator) -> Counter[int]:
+    """Copies by bin, drawn by their waste. Full nodes keep a chance, as they may hold what the others lack."""
+    price = problem.price[[bin.kind for bin in bins]]
+    waste = np.maximum(price - [bin.content @ worth for bin in bins], 0) + CLOSE_ENOUGH * price.mean()
+    urn = np.repeat(np.arange(len(bins)), [min(bin.copies, nodes) for bin in bins])
+    return Counter(urn[np.argsort(rng.exponential(size=len(urn)) / waste[urn])[:nodes]].tolist())
 
 
-class _Search:
-    def __init__(self, whole: Problem, items: Ints, bins: list[Bin], worth: Floats) -> None:
-        self._bins = [bin._replace(content=np.append(bin.content[items], 0)) for bin in bins]
-        count = sum((bin.content[items] for bin in bins), np.zeros(len(items), np.int64))
-        self._problem = problem = whole.take(items, count).with_nothing()
-        self._worth = np.append(worth, 0)
-        load = problem.count @ problem.size
-        self._weight = 1 / np.maximum(load, 1)
-        self._small = np.quantile(np.repeat(problem.size, problem.count, axis=0), 0.15, axis=0)
-        # Items that can only use the kinds of one mask must find their room there.
-        masks = problem.allowed[np.union1d(np.unique(problem.mask[:-1])[:_MAX_MASKS], problem.mask[-1:])]
-        confined = ~(problem.allowed[problem.mask][:, None] & ~masks).any(axis=2)
-        self._need = (confined.T * problem.count) @ problem.size
-        self._masks = masks
-        supply = (masks.T[:, :, None] * problem.room[:, None]).reshape(len(problem.price), -1)
-        self._supply = np.vstack((supply, np.zeros(supply.shape[1])))  # kind -1 is no node
-        self._pairs, self._pair_price = self._priced_pairs()
-        self._failed: set[tuple[int, ...]] = set()
-        self.effort = 50_000
+def _replace(bins: list[Bin], chosen: Counter[int], new: list[Bin]) -> list[Bin]:
+    """As many times as there are copies."""
+    times = min(bins[number].copies // copies for number, copies in chosen.items())
+    kept = (bin._replace(copies=bin.copies - times * chosen[number]) for number, bin in enumerate(bins))
+    return [bin for bin in kept if bin.copies] + [bin._replace(copies=times) for bin in new]
 
-    def _priced_pairs(self) -> tuple[Ints, Floats]:
-        problem = self._problem
-        price = np.append(problem.price, 0)
-        dearest = np.sort(problem.price[[bin.kind for bin in self._bins]])[-3:].sum()
-        kinds = np.flatnonzero((problem.price < dearest) & problem.eligible[:-1].any(axis=0))
-        if len(kinds) > _MAX_KINDS:
-            rate = self._worth @ problem.count * self._weight
-            kinds = kinds[
-                np.argsort(-(problem.room * rate).min(axis=1)[kinds] / price[kinds], kind="stable")[:_MAX_KINDS]
-            ]
-        kinds = np.append(kinds, -1)
-        pairs = kinds[np.column_stack(np.triu_indices(len(kinds)))]
-        total = price[pairs].sum(axis=1)
-        order = np.argsort(total, kind="stable")
-        return pairs[order], total[order]
 
-    def run(self, effort: int) -> list[Bin]:
-        improved = True
-        while improved and self.effort < effort:
-            improved = False
-            for nodes, kinds in self._candidates():
-                improved = self._attempt(nodes, kinds)
-                if improved or self.effort >= effort:
-                    break
-        return self._bins
+def _repack(problem: Problem, worth: Floats, budget: float, most_nodes: int, rng: Generator) -> list[Bin]:
+    """Bins for less than the budget, or none."""
+    if (optimum := solve_exactly(problem)) is not None:
+        return optimum if problem.cost(optimum) < budget else []
+    fleets = list_fleets(problem, worth, budget, most_nodes)
+    if not len(fleets.price):
+        return []
+    drawn = _promising(fleets, budget, rng)
+    trials = Trials(problem, fleets.kinds[drawn], rng)
+    best, failed = list[Bin](), set[int]()
+    for trial in np.lexsort((fleets.price[drawn], trials.overflow)).tolist():
+        if len(failed) == _REPAIRS or trials.overflow[trial] > _MAX_OVERFLOW:
+            break
+        fleet = int(drawn[trial])
+        if fleets.price[fleet] < budget and fleet not in failed:
+            real = fleets.kinds[fleet] != NO_NODE
+            if bins := Layout(problem, fleets.kinds[fleet, real], trials.content(trial)[real]).repair():
+                best, budget = bins, problem.cost(bins) * _CHEAPER
+            else:
+                failed.add(fleet)
+    return best
 
-    def _candidates(self) -> Iterator[tuple[tuple[int, ...], list[int]]]:
-        """Replacements that leave enough room in total, the largest saving first within each margin."""
-        problem = self._problem
-        kinds = np.array([bin.kind for bin in self._bins])
-        price = problem.price[kinds]
-        waste = price - np.array([bin.content @ self._worth for bin in self._bins])
-        worst = np.argsort(-waste / np.sqrt(price), kind="stable")[:_REPLACEABLE].tolist()
-        spare = self._supply[kinds].sum(axis=0) - self._need.ravel()
-        margin = (self._masks[:, kinds].sum(axis=1)[:, None] * self._small).ravel()
-        found = []
-        for nodes in (*combinations(worst, 1), *combinations(worst, 2), *combinations(worst[:4], 3)):
-            old = price[list(nodes)].sum()
-            start, end = np.searchsorted(self._pair_price, (old - max(waste.sum(), 0) - 1e-9, old - 1e-7))
-            fitting = np.arange(start, end)
-            short = self._supply[kinds[list(nodes)]].sum(axis=0) - spare
-            self.effort += 1500 + len(fitting) // 3
-            for row in np.flatnonzero(short > 0)[::-1]:
-                supply = self._supply[:, row]
-                fitting = fitting[supply[self._pairs[fitting, 0]] + supply[self._pairs[fitting, 1]] >= short[row]]
-            if not len(fitting):
-                continue
-            slack = self._supply[self._pairs[fitting]].sum(axis=1) - short
-            roominess = np.where(margin > 0, slack / np.maximum(margin, 1e-9), np.inf).min(axis=1)
-            for rank, least in enumerate(_MARGINS):
-                for place, pair in enumerate(fitting[roominess >= least][:2].tolist()):
-                    found.append((rank + 2 * place, self._pair_price[pair] - old, nodes, pair))
-        for _, _, nodes, pair in sorted(found):
-            yield nodes, [kind for kind in self._pairs[pair].tolist() if kind >= 0]
 
-    def _attempt(self, nodes: tuple[int, ...], new_kinds: list[int]) -> bool:
-        kept = [bin for node, bin in enumerate(self._bins) if node not in nodes]
-        kinds = [bin.kind for bin in kept] + new_kinds
-        if not kinds or (key := tuple(sorted(kinds))) in self._failed:
-            return False
-        content = np.zeros((len(kinds), len(self._worth)), np.int64)
-        for row, bin in zip(content, kept, strict=False):
-            row[:] = bin.content
-        layout = Layout(self._problem, self._weight, np.array(kinds), content)
-        done = layout.insert(self._problem.count - content.sum(axis=0)) and layout.repair(_PATIENCE)
-        self.effort += layout.effort
-        if done:
-            self._bins = layout.bins()
-        else:
-            self._failed.add(key)
-        return done
+def _promising(fleets: Fleets, budget: float, rng: Generator) -> Ints:
+    """A fleet for each trial. Roomy ones seldom fail, and those that are roomy for their price gain most."""
+    ranks = np.argsort(np.argsort([-fleets.spare, fleets.price / budget - fleets.spare], kind="stable"), kind="stable")
+    return np.resize(np.argsort((1 + ranks.min(axis=0)) * rng.random(len(fleets.price)))[:_TRIALS], _TRIALS)
