@@ -1,5 +1,6 @@
 """Seeded workloads, as manifests. The benchmarks and the tests share them."""
 
+import copy
 import random
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
@@ -145,4 +146,14 @@ def training(pods, seed=0):
             rules = {"more": {"nvidia.com/gpu": rng.choice("1112")}, "tolerations": [taint | {"operator": "Exists"}]}
         replicas = pods // kinds + (number < pods % kinds)
         objects.append(deployment(f"train-{number}", replicas, f"{cpu}m", f"{cpu * rng.choice((2, 3, 4))}Mi", **rules))
+    return objects
+
+
+def on_spot(objects):
+    """The same workload, with pools that buy spot capacity only."""
+    objects = copy.deepcopy(objects)
+    for found in objects:
+        for rule in found["spec"]["template"]["spec"]["requirements"] if found["kind"] == "NodePool" else ():
+            if rule["key"] == "karpenter.sh/capacity-type":
+                rule["values"] = ["spot"]
     return objects
