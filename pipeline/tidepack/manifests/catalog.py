@@ -5,14 +5,19 @@ import io
 import re
 from collections.abc import Iterator
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from tidepack.manifests.common import at
 from tidepack.manifests.documents import read_text
+from tidepack.manifests.strict import suggestion
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
-from tidepack.model.catalog import Catalog, InstanceType
+from tidepack.model.catalog import Catalog, InstanceType, region_of
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 COLUMNS = [
     *("name", "arch", "vcpus", "threads_per_core", "memory_mib", "enis", "ips_per_eni"),
@@ -20,9 +25,14 @@ COLUMNS = [
     *("local_nvme_gb", "ebs_attachments", "zones", "on_demand_price", "spot_price"),
 ]
 MAX_ROWS = 20_000
+MAX_BYTES = 32 << 20
+_PRICES = ("on_demand_price", "spot_price")
+_SIZES = ("memory_mib", "gpu_memory_mib", "local_nvme_gb")
+_MAX_COUNT = 10_000
 _REQUIRED = ("name", "arch", "vcpus", "memory_mib", "enis", "ips_per_eni", "zones")
 _ARCHES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
-_WHOLE = re.compile(r"(\d{1,3}(?:[,. '\u00a0\u202f]\d{3})+|\d{1,9})(?:[.,]0{1,2})?", re.ASCII)
+_WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?", re.ASCII)
+_GROUPED = re.compile(r"([1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\2\d{3})?)(?:(?!\2)[.,]0+)?", re.ASCII)
 _DECIMAL = re.compile(r"(?:\d{1,6}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none")
 
@@ -33,7 +43,7 @@ Prices = dict[str, tuple[float | None, float | None]]  # on demand and spot, by 
 def read_catalog(path: str | None) -> Catalog:
     """Without a path, the built-in sample."""
     with at(path or "the built-in catalog"):
-        text = read_text(path) if path else files("tidepack").joinpath("data/sample-catalog.csv").read_text()
+        text = read_text(path, MAX_BYTES) if path else files("tidepack").joinpath("data/sample-catalog.csv").read_text()
         types: dict[str, InstanceType] = {}
         for line, row in _rows(text, _REQUIRED):
             with at(f"line {line}"):
@@ -42,6 +52,7 @@ def read_catalog(path: str | None) -> Catalog:
                     raise InputError(f"{kind.name} is listed twice, with different values")
         if not types:
             raise InputError("it lists no instance type")
+        _check_offerings(list(types.values()))
     return make_catalog(list(types.values()))
 
 
@@ -52,11 +63,15 @@ def make_catalog(types: list[InstanceType], fetched: float = 0) -> Catalog:
 
 def read_prices(path: str) -> Prices:
     """A price file has a `name` column and `on_demand_price`, `spot_price` or both."""
-    prices = {}
+    prices: Prices = {}
     with at(path):
-        for line, row in _rows(read_text(path), ("name",)):
+        for line, row in _rows(read_text(path, MAX_BYTES), ("name",)):
             with at(f"line {line}"):
-                prices[row["name"].lower()] = _price(row, "on_demand_price"), _price(row, "spot_price")
+                name, both = _label(row, "name"), (_price(row, "on_demand_price"), _price(row, "spot_price"))
+                if not name:
+                    raise InputError("name is empty")
+                if prices.setdefault(name, both) != both:
+                    raise InputError(f"{name} is listed twice, with different prices")
     return prices
 
 
@@ -90,7 +105,7 @@ def _rows(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, Row]]:
             for cells in reader:
                 header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
                 missing = min(missing, [name for name in required if name not in header], key=len)
-                if not missing and {"on_demand_price", "spot_price"} & set(header):
+                if not missing and set(_PRICES) & set(header):
                     yield from _body(reader, header, cells)
                     return
                 if reader.line_num > 20:
@@ -100,17 +115,40 @@ def _rows(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, Row]]:
     raise InputError(f"no header line with the column {', '.join(missing) or 'on_demand_price or spot_price'}")
 
 
-def _body(reader: "csv.Reader", header: list[str], header_cells: list[str]) -> Iterator[tuple[int, Row]]:
+def _body(reader: "Reader", header: list[str], header_cells: list[str]) -> Iterator[tuple[int, Row]]:
     if twice := [name for name in COLUMNS if header.count(name) > 1]:
         raise InputError(f"the column {twice[0]} appears twice")
+    absent = [name for name in COLUMNS if name not in header]
+    for name in header:
+        if name not in COLUMNS and (hint := suggestion(name, absent, 0.85)):
+            raise InputError(f"line {reader.line_num}: unknown column {name[:40]}{hint}")
+    # Some programs leave out a row's empty last cells, but a row that ends before any price was cut short.
+    least = min(header.index(name) for name in _PRICES if name in header) + 1
     for cells in reader:
         if reader.line_num > MAX_ROWS:
             raise InputError(f"more than the limit of {MAX_ROWS:,} lines")
+        if cells and cells[-1].endswith("\n"):
+            raise InputError(f"the row of {cells[0][:40]!r} has an unclosed quote")
         if any(cell.strip() for cell in cells[len(header) :]):
             raise InputError(f"line {reader.line_num}: more cells than the header has columns")
         row = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
         if any(row.values()) and cells != header_cells and not cells[0].startswith("#"):
+            if len(cells) < least:
+                raise InputError(
+                    f"line {reader.line_num}: {cells[0][:40]!r} has fewer cells than the header has columns"
+                )
             yield reader.line_num, {name: "" if cell.lower() in _BLANKS else cell for name, cell in row.items()}
+
+
+def _check_offerings(types: list[InstanceType]) -> None:
+    if not any(kind.zones and (kind.on_demand_price or kind.spot_prices) for kind in types):
+        raise InputError("no instance type has both a zone and a price")
+    zones = {zone: kind.name for kind in types for zone in kind.zones}
+    # Stray text in that column would become a zone, and get nodes.
+    if real := next((zone for zone in zones if region_of(zone) != zone), None):
+        for zone, name in zones.items():
+            if region_of(zone) != region_of(real) or region_of(zone) == zone:
+                raise InputError(f"{name}: zones: {zone!r} is not a zone of {region_of(real)}")
 
 
 def _instance_type(row: Row) -> InstanceType:
@@ -121,6 +159,11 @@ def _instance_type(row: Row) -> InstanceType:
     zones = tuple(sorted(set(row.get("zones", "").lower().replace(",", " ").replace(";", " ").split())))
     for zone in zones:
         _label({"zones": zone}, "zones")
+    for column in ("vcpus", "memory_mib", "enis", "ips_per_eni"):
+        if not _whole(row, column):
+            raise InputError(f"{column} must be above 0")
+    if _whole(row, "gpus") and not row.get("gpu_manufacturer"):
+        raise InputError("gpus needs a gpu_manufacturer, such as nvidia")
     spot = _price(row, "spot_price")
     return InstanceType(
         name=_label(row, "name"),
@@ -152,11 +195,16 @@ def _label(row: Row, column: str) -> str:
 
 
 def _whole(row: Row, column: str) -> int:
-    """These columns hold whole numbers, so a mark before three digits can only group thousands."""
-    match = _WHOLE.fullmatch(row.get(column) or "0")
-    if not match or len(match[1]) > 11:
-        raise InputError(f"{column}: {row[column][:40]!r} is not a whole number")
-    return int(re.sub(r"\D", "", match[1]))
+    """A mark before three digits groups thousands, but only in a size, and not if the row's prices use it too."""
+    text = row.get(column) or "0"
+    grouped = _GROUPED.fullmatch(text) if column in _SIZES else None
+    if grouped and not any(grouped[2] in row.get(price, "").strip("$ \u00a0USD") for price in _PRICES):
+        return int(re.sub(r"\D", "", grouped[1]))
+    if not (match := _WHOLE.fullmatch(text)):
+        raise InputError(f"{column}: {text[:40]!r} is not a whole number")
+    if column not in _SIZES and int(match[1]) > _MAX_COUNT:
+        raise InputError(f"{column}: {text} is more than the limit of {_MAX_COUNT:,}")
+    return int(match[1])
 
 
 def _price(row: Row, column: str) -> float | None:

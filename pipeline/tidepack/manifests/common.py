@@ -1,13 +1,13 @@
 """Metadata, selectors, times and durations."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
 
+from tidepack.manifests.conform import conform, type_info
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.requirements import NOTHING, Clause, Requirement, Term, equal_to, term
@@ -16,8 +16,8 @@ T = TypeVar("T")
 Document = dict[str, Any]
 Source = Document | bytes | msgspec.Raw  # from a file, or undecoded from the API server
 
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)(h|ms|m|s)", re.ASCII)
-_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})(h|ms|m|s|us|µs|ns)", re.ASCII)
+_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 
 
 class Wire(msgspec.Struct, rename="camel", gc=False):
@@ -43,9 +43,15 @@ class Metadata(Wire):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
+    def __post_init__(self) -> None:
+        self.namespace = self.namespace or "default"
+
     @property
     def controller(self) -> str:
-        return next((f"{owner.kind}/{owner.name}" for owner in self.owner_references if owner.controller), "")
+        for owner in self.owner_references:
+            if owner.controller:
+                return f"{owner.kind}/{owner.name}"
+        return ""
 
 
 class Object(Wire):
@@ -81,21 +87,40 @@ class NodeSelector(Wire):
 
 def decode(source: Source, kind: type[T]) -> T:
     try:
-        if isinstance(source, dict):
-            return msgspec.convert(source, kind, strict=False)
-        return msgspec.json.decode(source, type=kind, strict=False)
+        try:
+            if isinstance(source, dict):
+                return msgspec.convert(source, kind, strict=False)
+            return msgspec.json.decode(source, type=kind, strict=False)
+        except msgspec.ValidationError:
+            document = source if isinstance(source, dict) else msgspec.json.decode(source)
+            return msgspec.convert(conform(document, type_info(kind)), kind, strict=False)
     except msgspec.DecodeError as error:
         problem, _, path = str(error).partition(" - at `$")
         raise InputError(f"{path.strip('.`')}: {problem}" if path else problem) from None
 
 
-@contextmanager
-def at(place: str) -> Iterator[None]:
+class _Prefix:
+    """A class, since a generator would cost several times as much on every pod."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise InputError(f"{self._prefix}{error}") from None
+
+
+def at(place: str) -> _Prefix:
     """Says where an input error happened."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+    return _Prefix(f"{place}: ")
+
+
+def within(field: str) -> _Prefix:
+    """Completes the path with which an input error starts."""
+    return _Prefix(f"{field}.")
 
 
 def label_selector(selector: LabelSelector | None) -> Term:
@@ -106,7 +131,16 @@ def label_selector(selector: LabelSelector | None) -> Term:
 
 
 def node_term(expressions: Iterable[Expression]) -> Term:
-    return term(Requirement.of(keys.canonical(e.key), e.operator, e.values) for e in expressions) or NOTHING
+    requirements = []
+    for expression in expressions:
+        try:
+            requirements.append(Requirement.of(keys.canonical(expression.key), expression.operator, expression.values))
+        except InputError:
+            # The API server lets any one value through as a bound. To the scheduler that term matches no node.
+            if expression.operator in ("Gt", "Lt") and len(expression.values) == 1:
+                return NOTHING
+            raise
+    return term(requirements) or NOTHING
 
 
 def node_clause(selector: NodeSelector) -> Clause:

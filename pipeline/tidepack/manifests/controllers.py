@@ -1,24 +1,26 @@
 """The pods that controllers in a set of files would create."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from tidepack.manifests.common import Condition, Document, LabelSelector, Object, Wire, decode, label_selector
+from tidepack.manifests.common import Condition, Document, LabelSelector, Object, Wire, at, decode, label_selector
 from tidepack.manifests.pods import to_shape, volume_claims
 from tidepack.manifests.podspec import PodObject, VolumeClaimObject
 from tidepack.manifests.requests import ContainerDefaults
 from tidepack.manifests.storage import to_volume_claim
 from tidepack.model.base import InputError, digest
-from tidepack.model.pods import Pod
-from tidepack.model.requirements import matches
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.requirements import Term, matches
 from tidepack.model.storage import VolumeClaim
 
 MAX_PODS = 1_000_000
-KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job", "CronJob")
-Replicas = Annotated[int, Meta(ge=0)]
+_REVISION = "pod-template-hash"
+Replicas = Annotated[int, Meta(ge=0, lt=2**31)]
 
 
 class _Ordinals(Wire):
@@ -55,6 +57,12 @@ class _CronJob(Object, kw_only=True):
     spec: _CronSpec
 
 
+KINDS: dict[str, type] = {
+    **dict.fromkeys(("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "Job"), _Controller),
+    "CronJob": _CronJob,
+}
+
+
 class Controller(NamedTuple):
     kind: str
     name: str
@@ -62,10 +70,15 @@ class Controller(NamedTuple):
     owner: str
     replicas: int
     spec: _Spec
+    selector: Term
 
     @property
     def id(self) -> str:
         return f"{self.kind}/{self.name}"
+
+    @property
+    def template_path(self) -> str:
+        return "spec.jobTemplate.spec.template.spec" if self.kind == "CronJob" else "spec.template.spec"
 
     def owns(self, pod: Pod, owners: dict[str, str]) -> bool:
         """`owners` maps each controller of the namespace to its own controller."""
@@ -75,8 +88,7 @@ class Controller(NamedTuple):
         # A dump of Deployments and Pods often lacks the ReplicaSets between them.
         if self.kind != "Deployment" or owner in owners or not owner.startswith(f"ReplicaSet/{self.name}"):
             return False
-        selector = label_selector(decode(self.spec.selector or {}, LabelSelector))
-        return self.name in (owner[11:], owner[11:].rpartition("-")[0]) and matches(selector, pod.shape.labels)
+        return self.name in (owner[11:], owner[11:].rpartition("-")[0]) and matches(self.selector, pod.shape.labels)
 
 
 def read_controller(document: Document) -> Controller:
@@ -90,35 +102,82 @@ def read_controller(document: Document) -> Controller:
     spec, replicas = job.spec, job.spec.replicas
     if kind in ("Job", "CronJob"):
         over = any(c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions)
-        left = spec.parallelism if spec.completions is None else max(spec.completions - job.status.succeeded, 0)
+        if spec.completions is None:  # a work queue: the first success ends it
+            left = 0 if job.status.succeeded else spec.parallelism
+        else:
+            left = max(spec.completions - job.status.succeeded, 0)
         replicas = 0 if over or suspended or spec.suspend else min(spec.parallelism, left)
-    if replicas > MAX_PODS:
-        raise InputError(f"spec.replicas: {replicas:,} is more than the limit of {MAX_PODS:,} pods")
+    with at("spec.selector"):
+        selector = label_selector(decode(spec.selector or {}, LabelSelector)) if kind == "Deployment" else ()
     replicas = 0 if meta.deletion_timestamp else replicas
-    return Controller(kind, meta.name, meta.namespace, meta.controller, replicas, spec)
+    return Controller(kind, meta.name, meta.namespace, meta.controller, replicas, spec, selector)
 
 
-def missing_pods(
-    controller: Controller, existing: Sequence[Pod], taken: set[str], defaults: ContainerDefaults
-) -> Iterator[tuple[Pod, dict[str, VolumeClaim]]]:
-    """Its replicas beyond those that exist, each with the volume claims that would be made for it."""
-    spec, template, namespace = controller.spec, controller.spec.template, controller.namespace
-    if controller.kind == "Deployment":  # its controller adds this label, and matchLabelKeys often names it
-        known = (pod.shape.labels.get("pod-template-hash") for pod in existing)
-        revision = next(filter(None, known), digest(controller.id)[:10])
-        labels = {"pod-template-hash": revision} | template.metadata.labels
-        template = replace(template, metadata=replace(template.metadata, labels=labels))
-    shape = to_shape(template, namespace, controller.id, defaults)
-    gated, index = bool(template.spec.scheduling_gates), spec.ordinals.start
-    stateful = controller.kind == "StatefulSet"
-    for _ in range(controller.replicas - sum(not pod.deleted for pod in existing)):
-        while f"{namespace}/{controller.name}-{index}" in taken:
-            index += 1
-        name, index = f"{controller.name}-{index}", index + 1
-        made = {f"{c.metadata.name}-{name}": c for c in spec.volume_claim_templates if stateful}
-        made |= {f"{name}-{v.name}": v.ephemeral.volume_claim_template for v in template.spec.volumes if v.ephemeral}
-        claims = (
-            tuple(dict.fromkeys((*volume_claims(template.spec, name), *made))) if made or template.spec.volumes else ()
-        )
-        pod = Pod(f"{namespace}/{name}", name, shape, template.spec.node_name, volume_claims=claims, gated=gated)
-        yield pod, {f"{namespace}/{claim}": to_volume_claim(source) for claim, source in made.items()}
+def add_missing_pods(
+    controllers: Sequence[tuple[str, Controller, ContainerDefaults]],
+    pods: dict[str, Pod],
+    claims: dict[str, VolumeClaim],
+) -> None:
+    """Adds each one's replicas beyond those that exist, and the volume claims that would be made for them."""
+    if not controllers:
+        return
+    owners: dict[str, dict[str, str]] = defaultdict(dict)
+    for _, controller, _ in controllers:
+        owners[controller.namespace][controller.id] = controller.owner
+    by_name: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+    for pod in pods.values():
+        name = pod.shape.owner.partition("/")[2]
+        parent = owners[pod.shape.namespace].get(pod.shape.owner, "").partition("/")[2]
+        for candidate in {name, name.rpartition("-")[0], parent}:
+            by_name[pod.shape.namespace, candidate].append(pod)
+    wanted, total = [], len(pods)
+    # StatefulSets choose their names first: their volume claims depend on them.
+    for place, controller, defaults in sorted(controllers, key=lambda c: (c[1].kind != "StatefulSet", c[1][:3])):
+        siblings = owners[controller.namespace]
+        if controller.owner in siblings:  # its own controller stands for it
+            continue
+        existing = [pod for pod in by_name[controller.namespace, controller.name] if controller.owns(pod, siblings)]
+        count = max(controller.replicas - sum(not pod.deleted for pod in existing), 0)
+        if (total := total + count) > MAX_PODS:
+            raise InputError(f"{place}: its {count:,} replicas take the files past the limit of {MAX_PODS:,} pods")
+        wanted.append((controller, _shape(controller, existing, defaults), count))
+    taken = {pod.key for pod in pods.values()} | pods.keys()
+    for controller, shape, count in wanted:
+        for name in itertools.islice(_free_names(controller, taken), count):
+            pod = _replica(controller, shape, name, claims)
+            pods[pod.uid] = pod
+            taken.add(pod.uid)
+
+
+def _shape(controller: Controller, existing: Sequence[Pod], defaults: ContainerDefaults) -> PodShape:
+    """With the labels that the controller adds, which selectors and matchLabelKeys often name."""
+    template, added = controller.spec.template, {}
+    if controller.kind == "Deployment":
+        known = (pod.shape.labels.get(_REVISION) for pod in sorted(existing, key=lambda pod: (-pod.created, pod.name)))
+        added = {_REVISION: next(filter(None, known), digest(controller.id)[:10])}
+    elif controller.kind == "Job":
+        added = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), controller.name)
+    template = replace(template, metadata=replace(template.metadata, labels=added | template.metadata.labels))
+    return to_shape(template, controller.namespace, controller.id, defaults)
+
+
+def _free_names(controller: Controller, taken: set[str]) -> Iterator[str]:
+    names = (f"{controller.name}-{index}" for index in itertools.count(controller.spec.ordinals.start))
+    return (name for name in names if f"{controller.namespace}/{name}" not in taken)
+
+
+def _replica(controller: Controller, shape: PodShape, name: str, claims: dict[str, VolumeClaim]) -> Pod:
+    spec, namespace = controller.spec.template.spec, controller.namespace
+    templates = controller.spec.volume_claim_templates if controller.kind == "StatefulSet" else []
+    used: tuple[str, ...] = ()
+    if templates or spec.volumes:
+        made = {f"{template.metadata.name}-{name}": template for template in templates}
+        # A claim template takes the place of a volume of its name.
+        spec = replace(spec, volumes=[v for v in spec.volumes if f"{v.name}-{name}" not in made])
+        made |= {f"{name}-{v.name}": v.ephemeral.volume_claim_template for v in spec.volumes if v.ephemeral}
+        used = tuple(dict.fromkeys((*volume_claims(spec, name), *made)))
+        for claim, template in made.items():
+            claims.setdefault(f"{namespace}/{claim}", to_volume_claim(template))
+    return Pod(
+        f"{namespace}/{name}", name, shape, spec.node_name, volume_claims=used, gated=bool(spec.scheduling_gates)
+    )

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 
 import msgspec
 
@@ -10,7 +11,7 @@ from tidepack.manifests.strict import as_document, read_spec, suggestion
 from tidepack.model.base import InputError, digest
 from tidepack.model.kubelet import FULL_CORES, STRICT_RESERVATION, cpu_list, threshold
 from tidepack.model.nodeclasses import BOTTLEROCKET, Kubelet, NodeClass, NodeClassSpec, Observation, SubnetTerm
-from tidepack.model.resources import CPU, MEMORY, STORAGE, parse_amount, parse_resources
+from tidepack.model.resources import CPU, MEMORY, STORAGE, Quantity, parse_amount, parse_resources
 
 _ALIAS = re.compile(r"(al2023|bottlerocket)@(latest|v[0-9.]{1,20})")
 _RESERVABLE = [CPU, MEMORY, STORAGE, "pid"]
@@ -50,7 +51,7 @@ def read_node_class(source: Source, dropped: list[str] | None = None) -> NodeCla
     if spec.family == BOTTLEROCKET:
         try:
             tomllib.loads(spec.user_data)
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"spec.userData: Bottlerocket takes TOML ({error})") from None
     # By manifest names and without defaults, so that a release which adds a field does not drift every node.
     launched = {name: value for name, value in msgspec.to_builtins(spec).items() if name not in _SELECTORS}
@@ -90,7 +91,7 @@ def _check_tags(tags: dict[str, str]) -> None:
 
 
 def _check_kubelet(kubelet: Kubelet) -> None:
-    maps = {
+    maps: dict[str, tuple[Mapping[str, Quantity], list[str]]] = {
         "kubeReserved": (kubelet.kube_reserved, _RESERVABLE),
         "systemReserved": (kubelet.system_reserved, _RESERVABLE),
         "evictionHard": (kubelet.eviction_hard, _SIGNALS),

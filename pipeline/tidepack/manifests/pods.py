@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from tidepack.manifests.common import (
     Expression,
     LabelSelector,
@@ -17,17 +19,20 @@ from tidepack.manifests.common import (
     node_clause,
     node_term,
     timestamp,
+    within,
 )
-from tidepack.manifests.podspec import PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
+from tidepack.manifests.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
 from tidepack.manifests.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.pods import AffinityTerm, DisruptionBudget, HostPort, Pod, PodSelector, PodShape, Spread
 from tidepack.model.requirements import NOTHING, Clause, Requirement, Term, term
-from tidepack.model.resources import parse_resources
-from tidepack.model.taints import DAEMON_TOLERATIONS
+from tidepack.model.resources import Quantity, Resources, parse_resources
+from tidepack.model.taints import DAEMON_TOLERATIONS, NO_SCHEDULE, Toleration
 
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+_NO_AFFINITY = Affinity()
+_NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect=NO_SCHEDULE)
 
 
 def read_pod(source: Source) -> Pod | None:
@@ -41,10 +46,12 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
     meta, spec = pod.metadata, pod.spec
     conditions = {condition.type: condition for condition in pod.status.conditions}
     scheduled, ready = conditions.get("PodScheduled"), conditions.get("Ready")
+    with within("spec"):
+        shape = to_shape(pod, meta.namespace, meta.controller, defaults)
     return Pod(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         name=meta.name,
-        shape=to_shape(pod, meta.namespace, meta.controller, defaults),
+        shape=shape,
         node=spec.node_name,
         nominated="" if spec.node_name else pod.status.nominated_node_name,
         volume_claims=volume_claims(spec, meta.name),
@@ -57,45 +64,57 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         running=pod.status.phase == "Running",
         ready=ready is not None and ready.status == "True",
         bound_by_us=keys.BOUND_BY in meta.annotations,
-        protected_until=_protected_until(pod),
-        deletion_cost=_deletion_cost(pod),
+        protected_until=_protected_until(pod) if meta.annotations else 0,
+        deletion_cost=_deletion_cost(pod) if meta.annotations else 0,
     )
 
 
 def to_shape(pod: PodObject, namespace: str, owner: str, defaults: ContainerDefaults = NO_DEFAULTS) -> PodShape:
-    spec, labels = pod.spec, pod.metadata.labels
-    nodes = spec.affinity.node_affinity
-    # A DaemonSet's pod names its own node, which would give each of them a shape of its own.
-    pinned_daemon = owner.startswith("DaemonSet/") and pod.metadata.controller
-    with at("affinity.nodeAffinity"):
-        node_affinity = () if pinned_daemon else tuple(_node_affinity(spec))
-        preferred = sorted(nodes.preferred, key=lambda preference: -preference.weight) if nodes else []
-        preferred_nodes = tuple(
-            node_term(p.preference.match_expressions + p.preference.match_fields) for p in preferred
-        )
-    with at("affinity or topologySpreadConstraints"):
-        spreads = tuple(_spread(constraint, namespace, labels) for constraint in spec.topology_spread_constraints)
-        affinity = _affinity(spec.affinity.pod_affinity, namespace, labels)
-        anti_affinity = _affinity(spec.affinity.pod_anti_affinity, namespace, labels)
-    return PodShape(
+    spec = pod.spec
+    shape = PodShape(
         namespace=namespace,
         requests=pod_requests(pod, defaults),
         owner=owner,
-        labels=labels,
-        node_affinity=node_affinity,
-        preferred_nodes=preferred_nodes,
+        labels=pod.metadata.labels,
         tolerations=tuple(spec.tolerations),
         host_ports=tuple(_host_ports(spec)),
-        spreads=spreads,
-        affinity=affinity,
-        anti_affinity=anti_affinity,
-        priority=_SYSTEM_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
+        priority=SYSTEM_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
         other_scheduler=spec.scheduler_name not in ("", "default-scheduler"),
         device_claims=bool(spec.resource_claims),
-    ).changed()
+    )
+    if spec.node_selector or spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY:
+        shape = _with_rules(shape, pod)
+    return shape.changed()
+
+
+def _with_rules(shape: PodShape, pod: PodObject) -> PodShape:
+    spec, namespace, labels = pod.spec, shape.namespace, shape.labels
+    nodes = spec.affinity.node_affinity
+    # A DaemonSet's pod names its own node, which would give each of them a shape of its own.
+    pinned_daemon = shape.is_daemon and pod.metadata.controller
+    with at("affinity.nodeAffinity"):
+        node_affinity = () if pinned_daemon else tuple(_node_affinity(spec))
+        preferred = sorted(nodes.preferred, key=lambda preference: -preference.weight) if nodes else []
+        terms = tuple(node_term(p.preference.match_expressions + p.preference.match_fields) for p in preferred)
+    with at("topologySpreadConstraints"):
+        spreads = tuple(_spread(constraint, namespace, labels) for constraint in spec.topology_spread_constraints)
+    with at("affinity.podAffinity"):
+        affinity = _affinity(spec.affinity.pod_affinity, namespace, labels)
+    with at("affinity.podAntiAffinity"):
+        anti = _affinity(spec.affinity.pod_anti_affinity, namespace, labels)
+    return replace(
+        shape,
+        node_affinity=node_affinity,
+        preferred_nodes=terms,
+        spreads=spreads,
+        affinity=affinity,
+        anti_affinity=anti,
+    )
 
 
 def volume_claims(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
+    if not spec.volumes:
+        return ()
     names = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
     names += [f"{pod_name}-{volume.name}" for volume in spec.volumes if volume.ephemeral]
     return tuple(dict.fromkeys(names))
@@ -166,22 +185,27 @@ class _DaemonSetSpec(Wire):
     template: PodObject
 
 
-class _DaemonSet(Object, kw_only=True):
+class DaemonSetObject(Object, kw_only=True):
     spec: _DaemonSetSpec
 
 
 def read_daemon_set(source: Source, defaults: ContainerDefaults = NO_DEFAULTS) -> PodShape:
-    daemon = decode(source, _DaemonSet)
-    shape = to_shape(daemon.spec.template, daemon.metadata.namespace, f"DaemonSet/{daemon.metadata.name}", defaults)
-    return shape.changed(tolerations=shape.tolerations + DAEMON_TOLERATIONS)
+    return to_daemon(decode(source, DaemonSetObject), defaults)
+
+
+def to_daemon(daemon: DaemonSetObject, defaults: ContainerDefaults) -> PodShape:
+    template = daemon.spec.template
+    shape = to_shape(template, daemon.metadata.namespace, f"DaemonSet/{daemon.metadata.name}", defaults)
+    added = (*DAEMON_TOLERATIONS, _NO_NETWORK) if template.spec.host_network else DAEMON_TOLERATIONS
+    return shape.changed(tolerations=shape.tolerations + added)
 
 
 class _LimitRangeItem(Wire):
     type: str = ""
-    default: dict[str, str | int | float] = {}
-    default_request: dict[str, str | int | float] = {}
-    max: dict[str, str | int | float] = {}
-    min: dict[str, str | int | float] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    min: dict[str, Quantity] = {}
 
 
 class _LimitRangeSpec(Wire):
@@ -193,12 +217,17 @@ class _LimitRange(Object, kw_only=True):
 
 
 def read_limit_range(source: Source) -> ContainerDefaults:
-    for item in decode(source, _LimitRange).spec.limits:
+    requests: Resources = {}
+    limits: Resources = {}
+    for index, item in enumerate(decode(source, _LimitRange).spec.limits):
         if item.type == "Container":
-            limits = parse_resources(item.max | item.default, "spec.limits.default")
-            asked = parse_resources(item.default_request, "spec.limits.defaultRequest")
-            return ContainerDefaults(parse_resources(item.min, "spec.limits.min") | limits | asked, limits)
-    return NO_DEFAULTS
+            with within(f"spec.limits[{index}]"):
+                own = parse_resources(item.max, "max") | parse_resources(item.default, "default")
+                limits |= own
+                requests |= (
+                    parse_resources(item.min, "min") | own | parse_resources(item.default_request, "defaultRequest")
+                )
+    return ContainerDefaults(requests, limits)
 
 
 class _BudgetSpec(Wire):

@@ -9,6 +9,7 @@ from tidepack.model.resources import Quantity
 from tidepack.model.taints import Toleration
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1, lt=2**31)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -126,16 +127,18 @@ class PodSpec(Wire):
     scheduler_name: str = ""
     scheduling_gates: list[Named] = []
     resource_claims: list[Named] = []
-    termination_grace_period_seconds: Int32 = 30
+    termination_grace_period_seconds: Int64 = 30
 
 
 class ContainerStatus(Wire):
     name: str = ""
     resources: ResourceSpec | None = None
+    allocated_resources: dict[str, Quantity] = {}
 
 
 class PodStatus(Wire):
     phase: str = ""
+    resize: str = ""  # before Kubernetes 1.33; a condition since
     conditions: list[Condition] = []
     nominated_node_name: str = ""
     start_time: str | None = None

@@ -7,12 +7,12 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from tidepack.manifests.common import Object, Source, at, decode, duration
-from tidepack.manifests.strict import as_document, read_spec
+from tidepack.manifests.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
 from tidepack.model.pools import Budget, Pool
 from tidepack.model.requirements import Requirement, equal_to, term
-from tidepack.model.resources import Quantity, parse_resources
+from tidepack.model.resources import CPU, MEMORY, NODES, PODS, PRICE, STORAGE, Quantity, parse_resources
 from tidepack.model.taints import Taint
 
 _CRON_MACROS = {
@@ -105,6 +105,8 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> Pool:
         grace = duration(node.termination_grace_period or "Never")
     with at("spec.disruption.consolidateAfter"):
         consolidate_after = duration(spec.disruption.consolidate_after)
+    if dropped is None:  # a limit on a misspelt resource would limit nothing
+        check_resource_names(spec.limits, (CPU, MEMORY, STORAGE, PODS, NODES, PRICE), "spec.limits")
     taints, startup_taints = _taints(node.taints, "taints"), _taints(node.startup_taints, "startupTaints")
     # Plain values only, so that a release which adds a field does not drift every node.
     stamped = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]

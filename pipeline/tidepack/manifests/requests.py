@@ -1,9 +1,8 @@
 """What a pod asks of a node, by kube-scheduler's arithmetic."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from tidepack.manifests.podspec import Container, PodObject
+from tidepack.manifests.podspec import Container, ContainerStatus, PodObject
 from tidepack.model.base import Value
 from tidepack.model.resources import (
     CPU,
@@ -36,43 +35,60 @@ class _Sized(NamedTuple):
 
 
 def pod_requests(pod: PodObject, defaults: ContainerDefaults) -> Resources:
-    apps = list(_sized(pod, pod.spec.containers, "containers", defaults))
-    inits = list(_sized(pod, pod.spec.init_containers, "initContainers", defaults))
-    sidecars: Resources = {}
+    apps = _sized(pod, pod.spec.containers, "containers", defaults)
+    inits = _sized(pod, pod.spec.init_containers, "initContainers", defaults)
+    total: Resources = {}
     peaks = []
     for init in inits:
         if init.container.restart_policy == "Always":
-            add(sidecars, init.requests)
-        else:
-            peaks.append(summed((sidecars, init.requests)))
-    total = summed((sidecars, *(app.requests for app in apps)))
+            add(total, init.requests)
+        else:  # it runs beside the sidecars declared before it
+            peaks.append(summed((total, init.requests)))
+    for app in apps:
+        add(total, app.requests)
     if peaks:
         total = largest((total, *peaks))
     if (own := pod.spec.resources) and (own.requests or own.limits):
-        # A pod-level limit becomes the request only where no container asks for that resource.
-        total = parse_resources(own.limits, "resources.limits") | total
+        # A pod-level limit becomes the request where no container asks for that resource, and always for huge pages.
+        limits = parse_resources(own.limits, "resources.limits")
+        total = limits | total | {name: amount for name, amount in limits.items() if name.startswith("hugepages-")}
         total |= parse_resources(own.requests, "resources.requests")
     else:
         total |= _pinning(apps + inits)
-    add(total, parse_resources(pod.spec.overhead, "overhead"))
+    if pod.spec.overhead:
+        add(total, parse_resources(pod.spec.overhead, "overhead"))
     return {resource: amount for resource, amount in total.items() if amount} | {PODS: 1}
 
 
-def _sized(pod: PodObject, containers: list[Container], field: str, defaults: ContainerDefaults) -> Iterator[_Sized]:
+def _sized(pod: PodObject, containers: list[Container], field: str, defaults: ContainerDefaults) -> list[_Sized]:
+    sized = []
     for index, container in enumerate(containers):
         limits = parse_resources(container.resources.limits, f"{field}[{index}].resources.limits")
         asked = parse_resources(container.resources.requests, f"{field}[{index}].resources.requests")
         requests = defaults.requests | limits | asked
         for status in pod.status.container_statuses + pod.status.init_container_statuses:
-            if status.name == container.name and status.resources:  # in mid-resize the larger one counts
-                requests = largest((requests, parse_resources(status.resources.requests, "status")))
-        yield _Sized(container, requests, defaults.limits | limits)
+            if status.name == container.name:
+                requests = _in_resize(pod, requests, status)
+        sized.append(_Sized(container, requests, defaults.limits | limits))
+    return sized
+
+
+def _in_resize(pod: PodObject, wanted: Resources, status: ContainerStatus) -> Resources:
+    """The larger of what the container has and what it wants, unless the node can never give it that."""
+    if status.resources is None:
+        return wanted
+    held = [parse_resources(amounts, "status") for amounts in (status.resources.requests, status.allocated_resources)]
+    infeasible = pod.status.resize == "Infeasible" or any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible" for condition in pod.status.conditions
+    )
+    return largest(held if infeasible else (wanted, *held))
 
 
 def _pinning(containers: list[_Sized]) -> Resources:
     """The whole CPUs that the static policy would pin. Init containers count too: theirs may never be reused."""
     for sized in containers:
-        if not all(sized.limits.get(name) and sized.limits[name] == sized.requests[name] for name in (CPU, MEMORY)):
-            return {}
+        for name in (CPU, MEMORY):
+            if not sized.limits.get(name) or sized.limits[name] != sized.requests.get(name):
+                return {}
     counts = [sized.requests[CPU] // 1000 for sized in containers if sized.requests[CPU] % 1000 == 0]
     return {PINNED_CPUS: sum(counts), ODD_PINNING: int(any(count % 2 for count in counts))}

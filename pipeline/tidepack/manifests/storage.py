@@ -17,7 +17,7 @@ def read_volume_claim(source: Source) -> VolumeClaim:
 def to_volume_claim(claim: VolumeClaimObject) -> VolumeClaim:
     return VolumeClaim(
         claim.spec.volume_name,
-        claim.spec.storage_class_name,
+        claim.metadata.annotations.get("volume.beta.kubernetes.io/storage-class", claim.spec.storage_class_name),
         single_pod="ReadWriteOncePod" in claim.spec.access_modes,
         deleting=claim.metadata.deletion_timestamp is not None,
     )

@@ -1,18 +1,17 @@
 """Reads the spec of one of our custom objects, refusing by name each field that we do not support."""
 
 import difflib
-from collections.abc import Iterator
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-import msgspec
 from msgspec import inspect
 
-from tidepack.manifests.common import Document, Source, decode
+from tidepack.manifests.common import Document, Source, decode, within
+from tidepack.manifests.conform import type_info
 from tidepack.model.base import InputError
+from tidepack.model.resources import NVIDIA_GPU
 
 T = TypeVar("T")
-_type_info = cache(inspect.type_info)
 
 # Karpenter has these, so their absence here is no slip of the pen.
 _UNSUPPORTED = frozenset(
@@ -36,19 +35,14 @@ def as_document(source: Source) -> Document:
 
 def read_spec(document: Document, kind: type[T], dropped: list[str] | None = None) -> T:
     """With `dropped`, unknown fields are removed from the document and listed there instead of refused."""
-    if "spec" not in document:
-        raise InputError("spec is missing")
-    for problem in _unknown_fields(document["spec"], _type_info(kind), "spec"):
+    if not isinstance(document.get("spec"), dict):
+        raise InputError("spec is missing, or is not a map")
+    for problem in _unknown_fields(document["spec"], type_info(kind), "spec"):
         if dropped is None:
             raise InputError(problem)
         dropped.append(problem)
-    spec: T = decode({"spec": document["spec"]}, _envelope(kind)).spec
-    return spec
-
-
-@cache
-def _envelope(kind: type) -> type[Any]:
-    return msgspec.defstruct("Envelope", [("spec", kind)])
+    with within("spec"):
+        return decode(document["spec"], kind)
 
 
 def _unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[str]:
@@ -67,10 +61,19 @@ def _unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[st
             if name in _UNSUPPORTED:
                 yield f"{path}.{name}: tidepack does not support this field"
             else:
-                yield f"{path}.{name}: unknown field{suggestion(name, list(fields))}"
+                yield f"{path}.{name[:80]}: unknown field{suggestion(name, list(fields))}"
             del value[name]
 
 
-def suggestion(word: str, known: list[str], likeness: float = 0.6) -> str:
-    close = difflib.get_close_matches(word[:100], known, n=1, cutoff=likeness)
-    return f"; did you mean {close[0]}?" if close else ""
+def check_resource_names(names: Iterable[str], standard: Sequence[str], field: str) -> None:
+    """Any other resource has a domain, as nvidia.com/gpu does."""
+    for name in names:
+        if name not in standard and "/" not in name and not name.startswith("hugepages-"):
+            hint = suggestion(name, standard) if "gpu" not in name.lower() else f"; did you mean {NVIDIA_GPU}?"
+            raise InputError(f"{field}.{name[:80]}: unknown resource{hint}")
+
+
+def suggestion(word: str, known: Sequence[str], likeness: float = 0.6) -> str:
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=likeness)
+    return f"; did you mean {by_lower[close[0]]}?" if close else ""

@@ -31,15 +31,20 @@ UNLIMITED = 1 << 50  # sums of a few such amounts are still exact as floats
 _SUFFIXES = {"": Fraction(1)}
 _SUFFIXES |= {s: Fraction(1000) ** power for s, power in zip("numkMGTPE", (-3, -2, -1, 1, 2, 3, 4, 5, 6), strict=True)}
 _SUFFIXES |= {f"{s}i": Fraction(1024**power) for power, s in enumerate("KMGTPE", 1)}
-_QUANTITY = re.compile(r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,3})|([a-zA-Z]*))", re.ASCII)
+_QUANTITY = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[eE]([+-]?\d+)|([a-zA-Z]*))", re.ASCII)
+_MAX_LENGTH = 1000
 
 
 @lru_cache(maxsize=256)
 def parse_quantity(quantity: Quantity) -> Fraction:
-    match = _QUANTITY.fullmatch(str(quantity).strip())
+    text = str(quantity).strip()
+    match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
     if not match or (match[3] or "") not in _SUFFIXES:
-        raise InputError(f"{str(quantity)[:40]!r} is not a quantity; write it like 500m, 2, 512Mi or 1G")
-    return Fraction(match[1]) * (Fraction(10) ** int(match[2]) if match[2] else _SUFFIXES[match[3]])
+        raise InputError(f"{text[:40]!r} is not a quantity; write it like 500m, 2, 512Mi or 1G")
+    if not match[2]:
+        return Fraction(match[1]) * _SUFFIXES[match[3]]
+    # Past this the amount is the least or the most whatever the digits, and the power alone would take minutes.
+    return Fraction(match[1]) * Fraction(10) ** max(-2 * _MAX_LENGTH, min(int(match[2]), 2 * _MAX_LENGTH))
 
 
 @lru_cache(maxsize=8192)
@@ -47,7 +52,7 @@ def parse_amount(resource: str, quantity: Quantity) -> int:
     """Rounds up, as Kubernetes does."""
     value = parse_quantity(quantity)
     if value < 0:
-        raise InputError(f"{quantity!r} is negative")
+        raise InputError(f"{str(quantity)[:40]!r} is negative")
     return min(math.ceil(value * {CPU: 1000, PRICE: 1_000_000}.get(resource, 1)), UNLIMITED)
 
 

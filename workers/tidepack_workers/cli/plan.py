@@ -21,6 +21,7 @@ SAMPLE_NOTE = (
     "Prices are from the built-in sample catalog (130 types, us-east-1, on demand, July 2026). "
     "For your own, pass --catalog with the output of `tidepack catalog`."
 )
+_MAX_LINES = 30  # of each kind of remark on a terminal; the JSON has them all
 
 
 def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
@@ -46,7 +47,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
         print_json(report)
     else:
         _print(report)
-    warn(report["warnings"])
+    warn(_first(report["warnings"]))
     return int(bool(result.refused))
 
 
@@ -81,5 +82,14 @@ def _print_grouped(title: str, entries: list[tuple[str, str]]) -> None:
     if entries:
         say()
         say(f"{title}: {counted(len(entries), 'pod')}", "bold")
-    for text, pods in by_text.items():
-        say(f"  {pods[0]}{f' and {len(pods) - 1:,} more' if len(pods) > 1 else ''}: {text}")
+    lines = [
+        f"{pods[0]}{f' and {len(pods) - 1:,} more' if len(pods) > 1 else ''}: {text}" for text, pods in by_text.items()
+    ]
+    for line in _first(lines):
+        say(f"  {line}")
+
+
+def _first(lines: list[str]) -> list[str]:
+    if len(lines) <= _MAX_LINES:
+        return lines
+    return [*lines[:_MAX_LINES], f"… and {len(lines) - _MAX_LINES:,} more; -o json lists them all."]
