@@ -75,7 +75,7 @@ class Admission:
             if (
                 memory
                 and 0 < parse_amount(MEMORY, memory) < MIB
-                and (number := str(memory).removesuffix("m"))[-1].isdigit()
+                and (number := str(memory).removesuffix("m")).replace(".", "").isdigit()
             ):
                 unit = "bytes" if number == str(memory) else "thousandths of a byte"
                 self._warnings.append(f"{place}: memory: {memory} is in {unit}; did you mean {number}Mi?")

@@ -16,9 +16,9 @@ from tidepack.manifests.pods import DaemonSetObject, read_limit_range, to_daemon
 from tidepack.manifests.podspec import PodObject
 from tidepack.manifests.pools import read_pool
 from tidepack.manifests.requests import ContainerDefaults
-from tidepack.manifests.sorting import ADMISSION, NAMESPACED, RECORDED, Sorter
 from tidepack.manifests.spelling import check_fields, check_values
 from tidepack.manifests.storage import to_volume_claim
+from tidepack.manifests.triage import ADMISSION, NAMESPACED, RECORDED, Triage
 from tidepack.model.base import InputError
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind
@@ -61,7 +61,7 @@ class _Reader:
         self._lenient = lenient
         self._inventory = Inventory()
         self._records, self._warnings = self._inventory.records, self._inventory.warnings
-        self._sorter, self._admission = Sorter(self._warnings), Admission(self._warnings)
+        self._triage, self._admission = Triage(self._warnings), Admission(self._warnings)
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._generated: Counter[str] = Counter()
         self._controllers: list[tuple[str, Controller, ContainerDefaults]] = []
@@ -77,7 +77,7 @@ class _Reader:
             except InputError as error:
                 self._refuse(entry.place, error)
         controllers.add_missing_pods(self._controllers, self._records[Kind.POD], self._records[Kind.VOLUME_CLAIM])
-        self._sorter.finish()
+        self._triage.finish()
         self._warnings += assume_what_is_missing(self._records)
         return self._inventory
 
@@ -89,7 +89,7 @@ class _Reader:
     def _take(self, file: str, document: Document) -> None:
         kind, place = document["kind"], file
         try:
-            if not self._sorter.is_read(file, document):
+            if not self._triage.is_read(file, document):
                 return
             place = f"{file}: {kind}"
             document, meta = self._named(document)

@@ -43,7 +43,9 @@ def yaml_documents(text: str) -> Iterator[Any]:
     except InputError as error:
         raise _error(text, event.start_mark if event else None, str(error)) from None
     except yaml.MarkedYAMLError as error:
-        raise _error(text, error.problem_mark, f"not valid YAML: {error.problem}") from None
+        # libyaml reads ahead on a line, and so may reach its own, higher limit first.
+        problem = TOO_DEEP if "nesting depth" in str(error.problem) else f"not valid YAML: {error.problem}"
+        raise _error(text, error.problem_mark, problem) from None
     except yaml.YAMLError as error:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0]}") from None
 

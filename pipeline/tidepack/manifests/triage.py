@@ -29,7 +29,7 @@ _UNRELATED = {
 _LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "CSIStorageCapacity", "PodSecurityPolicy")
 
 
-class Sorter:
+class Triage:
     def __init__(self, warnings: list[str]) -> None:
         self._warnings = warnings
         self._skipped: Counter[str] = Counter()
