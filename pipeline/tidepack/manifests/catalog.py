@@ -153,7 +153,7 @@ def _check_offerings(types: list[InstanceType]) -> None:
 
 def _instance_type(row: Row) -> InstanceType:
     if empty := [column for column in _REQUIRED if not row.get(column) and column != "zones"]:
-        raise InputError(f"{empty[0]} is empty")
+        raise InputError(f"{empty[0]} is empty; fill it in, or remove the row if it is no instance type")
     if row["arch"].lower() not in _ARCHES:
         raise InputError(f"arch: {row['arch']!r} is neither amd64 nor arm64")
     zones = tuple(sorted(set(row.get("zones", "").lower().replace(",", " ").replace(";", " ").split())))

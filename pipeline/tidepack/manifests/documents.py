@@ -90,8 +90,9 @@ def _items(document: object, kind: str) -> Iterator[Document]:
                 raise InputError(f"{kind[:80]}: unknown field {min(stray)[:80]}; its objects belong under items")
             yield from _items(document.get("items", []), kind.removesuffix("List"))
         elif "items" in document and "apiVersion" in document and "spec" not in document:
-            # kubectl prints a list's kind last.
-            raise InputError(f"a list has the kind {kind[:80]!r} instead of List; is the file cut short?")
+            if not kind:  # kubectl prints it last
+                raise InputError("a list has no kind; is the file cut short?")
+            raise InputError(f"unknown kind {kind[:80]!r}; did you mean List?")
         elif document:
             yield document if document.get("kind") == kind else document | {"kind": kind}
     elif document is not None:

@@ -12,12 +12,13 @@ _START = re.compile(r'[\s\[]*+\{\s*+(?:"|/[/*])')
 _SPACE = re.compile(r"[\s\ufeff]*")
 _COMMA = re.compile(r"\s*+,\s*+(?!\])")
 _LIST_HEAD = re.compile(r'\{\s*(?:"(?:apiVersion|kind)"\s*:\s*"[\w./]*"\s*,\s*)*"items"\s*:\s*\[\s*+(?!\])')
+_LAST_COMMA = re.compile(r",[ \t\r]*+\n\s*+[}\]]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def is_json(text: str) -> bool:
-    """YAML in flow style also starts with a brace, but seldom with a quoted key."""
-    return _START.match(text) is not None and "\n---" not in text
+    """YAML in flow style seldom starts with a quoted key. JSON edited into YAML is read as that, as kubectl does."""
+    return _START.match(text) is not None and "\n---" not in text and not _LAST_COMMA.search(text, 0, 1 << 20)
 
 
 def json_documents(text: str) -> Iterator[Any]:

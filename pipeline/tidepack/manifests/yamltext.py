@@ -38,7 +38,8 @@ def yaml_documents(text: str) -> Iterator[Any]:
         # Files joined with `cat` keep their byte-order marks.
         for event in yaml.parse(text.replace("\n\ufeff", "\n"), yaml.CSafeLoader):
             builder.feed(event)
-            if builder.finished:
+            # A bare scalar waits for its document's end: a syntax error with a line usually comes first.
+            if builder.finished and type(event) is not yaml.ScalarEvent:
                 yield builder.finished.pop()
     except InputError as error:
         raise _error(text, event.start_mark if event else None, str(error)) from None
@@ -60,6 +61,8 @@ def _error(text: str, mark: Any, problem: str) -> InputError:
         problem += "; indent with spaces, not tabs"
     elif line.startswith("```"):
         problem += "; remove the Markdown fence"
+    elif text.startswith(("//", "/*")):
+        problem += "; remove the comment, which neither JSON nor YAML allows"
     elif "\u00a0" in text[max(start - 200, 0) : start + 200]:
         problem += "; replace the no-break spaces here with plain ones"
     return InputError(f"line {mark.line + 1}: {problem}")
