@@ -10,7 +10,7 @@ import pytest
 
 from tests.packing.problems import checked_cost, holds, random_problem
 from tidepack.planning.arrays import covers, frontier, group_rows
-from tidepack.planning.packing import packer
+from tidepack.planning.packing import filling, packer
 from tidepack.planning.packing.packer import lower_bound, pack
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.timeout(60)]
@@ -47,6 +47,7 @@ def test_every_packing_is_valid(seed, items, most_each):
 @pytest.mark.parametrize("seed", range(12))
 def test_shards_lose_no_pod(seed, monkeypatch):
     monkeypatch.setattr(packer, "_SHARD_ITEMS", 10)
+    monkeypatch.setattr(packer, "_FAMILY_ITEMS", 4)
     check(random_problem(seed, 70, 6))
 
 
@@ -66,6 +67,15 @@ def test_the_bound_holds_without_the_exact_search(seed, monkeypatch):
     problem = random_problem(seed, 4, 3)
     check(problem)
     assert lower_bound(problem) <= optimum(problem) * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sifting_out_what_cannot_fit_changes_no_result(seed, monkeypatch):
+    problem = random_problem(seed, 40, 5)
+    monkeypatch.setattr(filling, "_BATCH", 1)
+    sifted = pack(problem, thorough=False)
+    monkeypatch.setattr(filling, "_BATCH", 40)
+    assert pack(problem, thorough=False) == sifted
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -74,3 +74,24 @@ def test_nine_in_ten_deployments_span_two_nodes(seed):
     spans = [len(set(names)) > 1 for names in hosts.values() if len(names) >= 3]
     assert len(spans) > 80
     assert sum(spans) >= 0.9 * len(spans)
+
+
+def test_pods_of_many_sizes_that_shun_one_another_get_a_tight_bound():
+    team, objects = {"team": "solitary"}, workloads.jobs(1000)
+    for job in objects[len(workloads.base()) :]:
+        job["metadata"]["labels"] = team
+        job["spec"]["affinity"] = workloads.pod_rule("podAntiAffinity", team, workloads.HOST)
+    plan, offers = plan_inventory(parse(objects), SAMPLE), reference.read_offers(objects, SAMPLE)
+    assert plan.cost == pytest.approx(
+        sum(reference.cheapest(offers, [pod]).price for pod in reference.read_pods(objects))
+    )
+    assert plan.cost <= 1.01 * plan.lower_bound
+
+
+def test_shards_do_not_scatter_pods_that_are_pinned_to_one_type():
+    names = [kind.name for kind in SAMPLE.types if kind.name.startswith(("m5.", "m6i.", "r5.")) and kind.vcpus >= 8]
+    objects = workloads.jobs(1700)
+    for number, job in enumerate(objects[len(workloads.base()) :]):
+        job["spec"]["nodeSelector"] = {"node.kubernetes.io/instance-type": names[number % len(names)]}
+    plain = reference.first_fit(reference.read_offers(objects, SAMPLE), reference.read_pods(objects))
+    assert plan_inventory(parse(objects), SAMPLE).cost <= reference.cost(plain)

@@ -27,6 +27,7 @@ def break_solver(monkeypatch, after=0):
 @pytest.mark.parametrize("seed", range(20))
 def test_a_failure_at_any_point_leaves_a_valid_packing(seed, monkeypatch):
     monkeypatch.setattr(packer, "_SHARD_ITEMS", 20)
+    monkeypatch.setattr(packer, "_FAMILY_ITEMS", 4)
     problem = random_problem(seed, 60, 8)
     break_solver(monkeypatch, after=seed % 3)
     nodes, failed = pack(problem)

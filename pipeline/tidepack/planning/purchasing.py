@@ -26,7 +26,7 @@ class Item(NamedTuple):
 
     @property
     def total(self) -> int:
-        return sum(parcel.count for parcel in self.parcels)
+        return self.parcels[0].count if len(self.parcels) == 1 else sum(parcel.count for parcel in self.parcels)
 
 
 class Load(NamedTuple):
@@ -89,8 +89,9 @@ def _items(parcels: Sequence[Parcel]) -> list[Item]:
 
 def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tuple[Problem, Ints]:
     """Also returns each kind's offering."""
-    resources = sorted({resource for item in items for resource in item.requests})
-    size = np.array([[item.requests.get(resource, 0) for resource in resources] for item in items], float)
+    requests = [item.requests for item in items]
+    resources = sorted(set[str]().union(*requests))
+    size = np.array([[own.get(resource, 0) for own in requests] for resource in resources], float).T
     count = np.array([item.total for item in items])
     choices = {choice: number for number, choice in enumerate(dict.fromkeys(item.choice for item in items))}
     allowed = np.array([choice.bits for choice in choices])

@@ -7,6 +7,8 @@ from tidepack.planning.packing.problem import NO_CAP, Problem
 
 # Bounds on one exchange step, so that its cost does not grow with the number of items.
 _MAX_OUT, _MAX_IN, _MAX_PAIRED = 24, 256, 14
+_PAIRS = np.tril_indices(_MAX_PAIRED)
+_BATCH = 64  # items that a draft tries one by one, before it sifts out all that can no longer fit
 _LEAST_GAIN = 2e-4  # of the node's price
 
 
@@ -15,7 +17,6 @@ class Filler:
         self._problem = problem
         padded = problem.with_nothing()
         self._nothing, self._size, self._rules = len(problem.count), padded.size, padded.rules
-        self._sizes: list[list[float]] = problem.size.tolist()
         self._shape = group_rows(self._size)[1]
         self._turn = 0
 
@@ -27,20 +28,26 @@ class Filler:
         caps: dict[int, int] = {}
         shares = self._problem.rules.listed
         order = order[(wanted[order] > 0) & self._problem.eligible[order, kind]]
-        for item, count in zip(order.tolist(), wanted[order].tolist(), strict=True):
-            size = self._sizes[item]
-            for room, need in zip(free, size, strict=True):
-                if need * count > room:
-                    count = int(room // need)
-            for group, uses, cap in shares[item]:
-                slack = min(cap, caps.get(group, NO_CAP)) - totals.get(group, 0)
-                count = 0 if slack < 0 else min(count, slack // uses) if uses else count
-            if count:
-                content[item] = count
-                free = [room - need * count for room, need in zip(free, size, strict=True)]
+        while len(order):
+            batch, order = order[:_BATCH], order[_BATCH:]
+            for item, count, size in zip(
+                batch.tolist(), wanted[batch].tolist(), self._size[batch].tolist(), strict=True
+            ):
+                for room, need in zip(free, size, strict=True):
+                    if need * count > room:
+                        count = int(room // need)
                 for group, uses, cap in shares[item]:
-                    totals[group] = totals.get(group, 0) + uses * count
-                    caps[group] = min(cap, caps.get(group, NO_CAP))
+                    slack = min(cap, caps.get(group, NO_CAP)) - totals.get(group, 0)
+                    count = 0 if slack < 0 else min(count, slack // uses) if uses else count
+                if count:
+                    content[item] = count
+                    free = [room - need * count for room, need in zip(free, size, strict=True)]
+                    for group, uses, cap in shares[item]:
+                        totals[group] = totals.get(group, 0) + uses * count
+                        caps[group] = min(cap, caps.get(group, NO_CAP))
+            if len(order):
+                fits = covers(np.array([free]), self._size[order])[:, 0]
+                order = order[fits & (self._problem.rules.slack(content, order) >= 0).all(axis=1)]
         return content
 
     def improve(self, kind: int, content: Ints, left: Ints, worth: Floats, enough: float = np.inf) -> Ints:
@@ -58,7 +65,7 @@ class Filler:
 
     def _exchange(self, kind: int, content: Ints, supply: Ints, worth: Floats, paired: bool) -> bool:
         size, spare = self._size, supply - content
-        present, offered = np.flatnonzero(content), np.flatnonzero(spare)
+        present, offered = content.nonzero()[0], spare.nonzero()[0]
         if not len(offered):
             return False
         free = self._problem.room[kind] - content[present] @ size[present]
@@ -67,11 +74,8 @@ class Filler:
         fits = covers(free + size[out_a] + size[out_b], size[in_a] + size[in_b]).T
         rules = self._rules
         if rules.group.shape[1]:
-            total, cap = rules.state(content)
-            for slot in range(rules.group.shape[1]):
-                group = rules.group[in_a, slot]
-                slack = np.minimum(cap[group], rules.cap[in_a, slot]) - total[group] - rules.uses[in_a, slot]
-                if len(tight := np.flatnonzero(slack < 0)):
+            for slot, slack in enumerate(rules.slack(content, in_a).T):
+                if len(tight := (slack < 0).nonzero()[0]):
                     fits[:, tight] &= rules.relief(out_a, in_a[tight], slot) + slack[tight] >= 0
         gain = np.where(fits, worth[in_a] + worth[in_b] - (worth[out_a] + worth[out_b])[:, None], 0)
         leaving, arriving = divmod(int(gain.argmax()), len(in_a))
@@ -100,5 +104,6 @@ class Filler:
         small = small[np.argsort(-stock[small], kind="stable")]
         small = small[np.unique(self._shape[small], return_index=True)[1]]
         small = small[np.argsort(worth[small], kind="stable")[:_MAX_PAIRED]]
-        first, second = np.nonzero(np.tri(len(small), k=-1, dtype=bool) | np.diag(stock[small] > 1))
-        return np.concatenate((items, small[first])), np.concatenate((alone, small[second]))
+        first, second = (small[side[: len(small) * (len(small) + 1) // 2]] for side in _PAIRS)
+        stocked = (first != second) | (stock[first] > 1)
+        return np.concatenate((items, first[stocked])), np.concatenate((alone, second[stocked]))

@@ -46,7 +46,10 @@ class MixProgramme:
         self._price, self._charge = price[useful], charge[useful]
         self._room, self._eligible = self._room[useful], self._eligible[:, useful]
         mask = group_rows(allowed[:, useful])[1][problem.mask]
-        self._bucket = group_rows(np.column_stack((mask, rule_use, _size_buckets(problem.size))))[1]
+        # A pod that a rule keeps apart from its like costs at least its cheapest type, which buckets must not blur.
+        least_type = np.where(self._eligible, self._price, np.inf).argmin(axis=1) * (rule_use >= rule_cap).any(axis=1)
+        traits = np.column_stack((mask, rule_use, least_type, _size_buckets(problem.size)))
+        self._bucket = group_rows(traits.astype(float))[1]
         self._build(problem.count)
         self.shun([])
 
@@ -74,7 +77,7 @@ class MixProgramme:
         )
 
     def solve(self, count: Ints) -> Mix:
-        demand = np.bincount(self._bucket, count)
+        demand = np.bincount(self._bucket, count).astype(float)
         self._programme.set_floors(demand)
         values, duals = self._programme.solve()
         types = len(self._price)

@@ -15,6 +15,7 @@ from tidepack.planning.packing.solver import SolverError
 from tidepack.planning.packing.tightening import CLOSE_ENOUGH, tighten
 
 _SHARD_ITEMS = 800  # a node's cost grows with the items to choose from; shards keep the whole linear
+_FAMILY_ITEMS = 200  # enough to fill nodes with one another
 _PATTERN_ITEMS, _PATTERN_PODS_A_NODE = 200, 12
 
 
@@ -47,7 +48,10 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
             else:  # only the last shard has a tail; the others hand theirs on
                 left = part.count.copy()
                 bins = build_bulk(part, MixProgramme(part, wary=True), left, tail_pods=int(left.sum()) // 8)
-                carried[items] = left
+                if np.count_nonzero(left) > _SHARD_ITEMS:  # a backlog would make the last shard as large as all
+                    bins += _pack_tail(part, rough_worth(part), left)
+                else:
+                    carried[items] = left
         except SolverError:
             bins, failed = build_greedily(part, rough_worth(part), part.count), True
         for bin in bins:
@@ -68,13 +72,13 @@ def lower_bound(problem: Problem) -> float:
 
 
 def _shards(problem: Problem) -> Iterator[Ints]:
-    """Alike in their mix of sizes. The items of one per-node rule stay together, if one shard holds them."""
+    """Alike in their mix of sizes. A family, the items of one per-node rule or mask, is not spread too thin."""
     shards = -(-len(problem.count) // _SHARD_ITEMS)
-    shard = np.empty(len(problem.count), np.int64)
-    shard[np.lexsort((*problem.size.T, problem.mask))] = np.arange(len(shard)) % shards
-    if shards > 1:
-        group = problem.rules.group[:, :1].sum(axis=1)
-        shard = np.where((group > 0) & (np.bincount(group)[group] <= _SHARD_ITEMS), group % shards, shard)
+    group = problem.rules.group[:, :1].sum(axis=1)
+    _, family, members = np.unique(np.where(group, -group, problem.mask), return_inverse=True, return_counts=True)
+    spans = np.minimum(-(-members // _FAMILY_ITEMS), shards)
+    place = np.argsort(np.lexsort((*problem.size.T, family)))
+    shard = (np.cumsum(spans)[family] + place % spans[family]) % shards
     return (items for number in range(shards) if len(items := np.flatnonzero(shard == number)))
 
 

@@ -73,6 +73,12 @@ class NodeRules:
             np.minimum.at(cap, self.group[present], self.cap[present])
         return total, cap
 
+    def slack(self, content: Ints, arriving: Ints) -> Ints:
+        """[a, slot] is how far that rule stays within its cap once `arriving[a]` joins the node; negative if broken."""
+        total, cap = self.state(content)
+        group = self.group[arriving]
+        return np.minimum(cap[group], self.cap[arriving]) - total[group] - self.uses[arriving]
+
     def relief(self, leaving: Ints, arriving: Ints, slot: int) -> Ints:
         """[l, a] is what `leaving[l]` frees of the group in that slot of `arriving[a]`."""
         freed = np.zeros((len(leaving), len(arriving)), np.int64)

@@ -5,6 +5,8 @@ import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints
 
+_OPTIONS: dict[str, int | str] = {"output_flag": False, "threads": 1, "presolve": "off", "solver": "simplex"}
+
 
 class SolverError(Exception):
     """No optimum was found. The caller falls back on greedy packing."""
@@ -15,8 +17,8 @@ class LinearProgramme:
 
     def __init__(self, floors: Floats) -> None:
         self._highs = highspy.Highs()
-        for option, value in {"output_flag": False, "threads": 1, "presolve": "off", "solver": "simplex"}.items():
-            self._highs.setOptionValue(option, value)  # type: ignore[call-overload]
+        for option, value in _OPTIONS.items():
+            self._highs.setOptionValue(option, value)
         none = np.zeros(0, np.int32)
         self._highs.addRows(len(floors), floors, np.full(len(floors), np.inf), 0, none, none, np.zeros(0))
 

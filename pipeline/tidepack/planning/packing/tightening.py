@@ -7,19 +7,17 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from tidepack.planning.arrays import Floats, Ints
-from tidepack.planning.packing.exact import solve_exactly
 from tidepack.planning.packing.fleets import NO_NODE, Fleets, list_fleets
 from tidepack.planning.packing.layout import Layout
 from tidepack.planning.packing.problem import Bin, Problem
 from tidepack.planning.packing.trials import Trials
 
 CLOSE_ENOUGH = 0.003  # over the bound
-_NODES = (5, 3, 4, 7)  # taken at a time, in turn
+_NODES = (4, 6, 3, 8)  # taken at a time, in turn
 _MAX_ROUNDS = 18
 _MAX_IDLE = 6  # rounds in a row that gain next to nothing; fewer near the bound
 _CHEAPER = 1 - 1e-7  # by more than rounding
-_TRIALS = 192
-_REPAIRS = 2  # failed ones, in a round
+_TRIALS = 128
 _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 
 
@@ -63,24 +61,19 @@ def _replace(bins: list[Bin], chosen: Counter[int], new: list[Bin]) -> list[Bin]
 
 def _repack(problem: Problem, worth: Floats, budget: float, most_nodes: int, rng: Generator) -> list[Bin]:
     """Bins for less than the budget, or none."""
-    if (optimum := solve_exactly(problem)) is not None:
-        return optimum if problem.cost(optimum) < budget else []
     fleets = list_fleets(problem, worth, budget, most_nodes)
     if not len(fleets.price):
         return []
     drawn = _promising(fleets, budget, rng)
     trials = Trials(problem, fleets.kinds[drawn], rng)
-    best, failed = list[Bin](), set[int]()
+    best = list[Bin]()
     for trial in np.lexsort((fleets.price[drawn], trials.overflow)).tolist():
-        if len(failed) == _REPAIRS or trials.overflow[trial] > _MAX_OVERFLOW:
-            break
-        fleet = int(drawn[trial])
-        if fleets.price[fleet] < budget and fleet not in failed:
-            real = fleets.kinds[fleet] != NO_NODE
-            if bins := Layout(problem, fleets.kinds[fleet, real], trials.content(trial)[real]).repair():
-                best, budget = bins, problem.cost(bins) * _CHEAPER
-            else:
-                failed.add(fleet)
+        if fleets.price[drawn[trial]] < budget and trials.overflow[trial] <= _MAX_OVERFLOW:
+            kinds = fleets.kinds[drawn[trial]]
+            bins = Layout(problem, kinds[kinds != NO_NODE], trials.content(trial)[kinds != NO_NODE]).repair()
+            if not bins:
+                break  # the rest overflow more
+            best, budget = bins, problem.cost(bins) * _CHEAPER
     return best
 
 
