@@ -63,12 +63,13 @@ def machine(kind: InstanceType, spec: NodeClassSpec, reserved_enis: int = 0, mem
         system = parse_amount(resource, kubelet.system_reserved.get(resource, 0))
         allocatable[resource] -= kube_reserved[resource] + system
     if listed := cpu_list(kubelet.reserved_system_cpus):
-        # The kubelet does not start if the list names a CPU that the machine lacks.
-        allocatable[CPU] = (kind.vcpus - len(listed)) * 1000 if listed[-1] < kind.vcpus else 0
+        allocatable[CPU] = (kind.vcpus - len(listed)) * 1000
     eviction = DEFAULT_EVICTION | kubelet.eviction_hard
     allocatable[MEMORY] -= threshold(eviction["memory.available"], memory)
     allocatable[STORAGE] -= threshold(eviction["nodefs.available"], capacity[STORAGE])
-    allocatable = {resource: max(amount, 0) for resource, amount in allocatable.items()}
+    # The kubelet does not start if it must keep back more than there is, or a CPU that the machine lacks.
+    if min(allocatable.values()) < 0 or (listed and listed[-1] >= kind.vcpus):
+        allocatable = dict.fromkeys(allocatable, 0)
     if kind.ebs_attachments:
         allocatable[EBS_VOLUMES] = _ebs_slots(kind, spec)
     allocatable |= pinning_limits(kubelet, kind.threads_per_core, capacity, allocatable)

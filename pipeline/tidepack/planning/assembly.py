@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -28,18 +29,24 @@ class Draft(NamedTuple):
 def draft_nodes(market: Market, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
     offerings, drafts = market.offerings, []
     loads = [part for load in order.loads for part in _with_enough_options(market, order.items, load)]
+    cost = np.array([limit.cost for limit in limits]).reshape(len(limits), len(offerings.price)).T
+    spare = np.array([limit.left for limit in limits]) - sum(cost[load.offering] * load.copies for load in loads)
     for load in sorted(loads, key=lambda load: -offerings.price[load.offering]):
         requests, fitting = _fitting(market, order.items, load.items)
         chosen = load.offering
         same = fitting & (offerings.type == offerings.type[chosen]) & (offerings.price == offerings.price[chosen])
         for choice in {order.items[item].choice for item, _ in load.items}:
             same &= choice.bits
-        # A twin in another pool would count against other limits than those that the packing was held to.
-        equals = [o for o in np.flatnonzero(same).tolist() if all(x.cost[o] <= x.cost[chosen] for x in limits)]
-        options = {offering: _options(market, offering, fitting) for offering in equals}
-        equals = [offering for offering in equals if options[offering][1] >= 0 or offering == chosen]
+        options = {offering: _options(market, offering, fitting) for offering in np.flatnonzero(same).tolist()}
+        equals = [offering for offering in options if options[offering][1] >= 0 or offering == chosen]
         for _ in range(load.copies):
-            listed, essential = options[balancer.choose(chosen, equals)]
+            if limits:  # a twin in another pool counts against that pool's limits
+                within = (cost[equals] - cost[chosen] <= np.maximum(spare, 0)).all(axis=1)
+                twin = balancer.choose(chosen, list(compress(equals, within)))
+                spare -= cost[twin] - cost[chosen]
+            else:
+                twin = balancer.choose(chosen, equals)
+            listed, essential = options[twin]
             drafts.append(Draft(NewNode(offerings, listed, abs(essential), [], requests), load.items))
     return drafts
 
@@ -57,11 +64,12 @@ def _fitting(market: Market, items: Sequence[Item], counts: Sequence[tuple[int, 
 def _options(market: Market, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
     """The launch options, and how many of the first are essential; that number is negative if they are too few."""
     offerings = market.offerings
-    others = np.flatnonzero(fitting & (offerings.site == offerings.site[chosen]))
+    here = offerings.site == offerings.site[chosen]
+    others, spot_types = np.flatnonzero(fitting & here), min(market.spot_types, int((here & market.on_sale).sum()))
     others = others[np.argsort(offerings.price[others], kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
     needed, enough = {0}, True
-    for key, least in least_values(offerings.site_of(chosen), market.spot_types).items():
+    for key, least in least_values(offerings.site_of(chosen), spot_types).items():
         codes, values = offerings.labels.column(key)
         first = {code: place for place, code in reversed(list(enumerate(codes[listed].tolist()))) if values[code]}
         needed.update(sorted(first.values())[:least])
@@ -111,8 +119,8 @@ def deal_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[Dema
     """Names the pods. Equal pods of different owners are dealt like cards, so that replicas part at no cost."""
     seats: list[list[list[int]]] = [[] for _ in items]
     for number, draft in enumerate(drafts):
-        for item, count in draft.items:
-            seats[item].append([number, count])
+        for place, count in draft.items:
+            seats[place].append([number, count])
     for item, free in zip(items, seats, strict=True):
         ring = deque(free)
         # Few replicas first: they need the variety most, and the large owners reach many nodes anyway.

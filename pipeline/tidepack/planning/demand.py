@@ -25,6 +25,7 @@ class Request:
     launch: bool = True  # False uses existing room only
     closed: frozenset[str] = frozenset()  # hosts that stay but take no pod
     thorough: bool = True
+    expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
 
 
 @dataclass(eq=False)
@@ -39,13 +40,13 @@ class Demand:
 
 def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, str]]:
     """The classes, and reasons by UID for the pods that no node can help."""
-    classes: dict[tuple[str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
+    classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
     hopeless = {}
     pods = sorted(request.pods, key=lambda pod: (len(pod.name), pod.name, pod.uid))
     users: dict[str, list[str]] = {}
-    for pod in pods:
-        for key in claim_keys(pod.shape, pod.volume_claims) if pod.volume_claims else ():
-            users.setdefault(key, []).append(pod.uid)
+    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.shape.priority):
+        for claim in claim_keys(pod.shape, pod.volume_claims):
+            users.setdefault(claim, []).append(pod.uid)
     levels, avoid = request.levels, request.avoid
     for pod in pods:
         try:
@@ -53,7 +54,7 @@ def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, st
         except VolumeError as error:
             hopeless[pod.uid] = f"No node would help: {error}."
             continue
-        key = shape.id, levels.get(pod.uid, 0), avoid.get(pod.uid, ())
+        key = shape.id, pod.shape.id, levels.get(pod.uid, 0), avoid.get(pod.uid, ())
         if key in classes:
             classes[key][1].append(pod)
         elif shape.device_claims:
@@ -62,7 +63,7 @@ def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, st
             classes[key] = shape, [pod]
     replicas = _replicas(setup, pods) if setup.policy.max_owner_share_per_node < 1 else {}
     demands = [
-        _demand(setup, shape, own, level, hosts, replicas) for (_, level, hosts), (shape, own) in classes.items()
+        _demand(setup, shape, own, level, hosts, replicas) for (_, _, level, hosts), (shape, own) in classes.items()
     ]
     return sorted(demands, key=_turn), hopeless
 
@@ -79,7 +80,8 @@ def _demand(
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wishes else shape
     dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
-    return Demand(shape, pods, setup.rules(shape, total), dropped, bool(kept), avoid)
+    rules = setup.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
+    return Demand(shape, pods, rules, dropped, bool(kept), avoid)
 
 
 def _replicas(setup: Setup, pods: list[Pod]) -> dict[Members, int]:

@@ -42,7 +42,9 @@ class HostTable:
         ]
 
     def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
-        found = self.usable & self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
+        found: Bits = (
+            self.usable & self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
+        )
         if self._unsettled:
             # Until a claim is launched, nobody knows which of its options' labels it will have.
             asked = {requirement.key for clause in shape.node_affinity for option in clause for requirement in option}

@@ -30,7 +30,8 @@ class Limit(NamedTuple):
 
     def __str__(self) -> str:
         limit, used = (format_amount(self.resource, amount) for amount in (self.limit, self.used))
-        return f"{'the cluster-wide' if self.pool == CLUSTER else 'its'} {self.resource} limit is {limit}, with {used} in use"
+        whose = "the cluster-wide" if self.pool == CLUSTER else "its"
+        return f"{whose} {self.resource} limit is {limit}, with {used} in use"
 
 
 def charge(host: Host, resource: str) -> int:

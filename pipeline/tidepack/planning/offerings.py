@@ -11,7 +11,7 @@ from tidepack.model.catalog import ANY, Catalog, InstanceType, Shun
 from tidepack.model.kubelet import Machine, machine
 from tidepack.model.nodeclasses import NodeClass, Resolved, observation_key
 from tidepack.model.pods import PodShape
-from tidepack.model.resources import NODES, PRICE, Resources, available, summed
+from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
 from tidepack.planning.labeltable import Column, LabelTable
@@ -40,7 +40,7 @@ def boot(kind: InstanceType, node_class: NodeClass, resolved: Resolved | None, r
     if resolved and not image:
         return None
     observed = node_class.observed.get(observation_key(kind.name, image.id if image else ""))
-    return machine(kind, node_class.spec, reserved_enis, observed and observed.memory)
+    return machine(kind, node_class.spec, reserved_enis, observed.memory if observed else None)
 
 
 @dataclass(eq=False)
@@ -142,6 +142,11 @@ class Offerings:
             amounts = np.array([m.capacity.get(resource, resource == NODES) for m in self._machines], float)
             self._capacity[resource] = np.round(self.price * 1e6) if resource == PRICE else amounts[self._machine]
         return self._capacity[resource]
+
+    @cached_property
+    def starts(self) -> Bits:
+        """Offerings whose kubelet can run any pod at all."""
+        return np.array([m.allocatable[PODS] > 0 for m in self._machines], bool)[self._machine]
 
     @cached_property
     def viable(self) -> Bits:

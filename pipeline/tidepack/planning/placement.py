@@ -53,7 +53,7 @@ class Placement:
         self.parcels = Parcels(market) if market else None
         self.on_hosts: Counter[tuple[Demand, int]] = Counter()
         self.left = dict(wanted)
-        self.obstacles: dict[Demand, Group] = {}
+        self.obstacles: dict[Demand, list[tuple[Choice, Group]]] = {}  # what bars each set of its offerings
         # A pod that waits for company or for a spread to even out may get it from a later class.
         waiting = list(wanted)
         while progress := [demand for demand in waiting if self._place(demand)]:
@@ -66,7 +66,7 @@ class Placement:
         cells = self._cells(demand, ties)
         if not ties.partitions and not demand.rules.drawn_to:
             for cell in cells:
-                while self.left[demand] and self._seat(demand, ties, cell, self.left[demand], first=False):
+                while self.left[demand] and self._seat(demand, ties, cell, self.left[demand]):
                     pass
                 if cell.parcel and self.left[demand]:
                     self._buy(demand, ties, cell, cell.parcel, self.left[demand])
@@ -113,32 +113,34 @@ class Placement:
 
     def _place_one(self, demand: Demand, ties: Ties, cells: Sequence[_Cell]) -> bool:
         topology, rules = self.topology, demand.rules
-        ceilings, first = topology.ceilings(demand), topology.is_first(demand)
-        open_cells, lonely = [], []
+        ceilings, company = topology.ceilings(demand), topology.company(demand)
+        open_cells, lonely, barred = [], [], []
         for cell in cells:
             if obstacle := topology.obstacle(demand, ties, cell.domain, ceilings):
-                self.obstacles[demand] = obstacle
-            elif not rules.drawn_to or first or topology.has_company(demand, cell.domain):
+                barred.append((cell, obstacle))
+            elif not company or topology.has_company(company, cell.domain):
                 open_cells.append(cell)
             else:
                 lonely.append(cell)
         if len(open_cells) > 1:
             open_cells.sort(key=lambda cell: self._preference(demand, ties, cell))
-        same_host = [group for group in rules.drawn_to if group.partition.by_host]
+        same_host = [group for group in company if group.partition.by_host]
+        led = [group for group in rules.drawn_to if group not in company]
         # The first of a group decides where the others must go, so it should start where they all have a way in.
-        leading = first and self.left[demand] > 1 and any(cell.parcel for cell in open_cells)
+        leading = led and self.left[demand] > 1 and any(cell.parcel for cell in open_cells)
         for cell in open_cells:
             if len(cell.hosts) and not (leading and not cell.parcel):
-                at_least = self.left[demand] if leading and same_host else 1
-                if self._seat(demand, ties, cell, 1, first=first, at_least=at_least):
+                at_least = self.left[demand] if leading and any(group.partition.by_host for group in led) else 1
+                if self._seat(demand, ties, cell, 1, same_host, at_least):
                     return True
         for cell in open_cells:
-            if cell.parcel and (first or not same_host):
+            if cell.parcel and not same_host:
                 self._buy(demand, ties, cell, cell.parcel, 1)
                 return True
-        if rules.drawn_to:
-            self.obstacles.setdefault(demand, rules.drawn_to[0])
-            return self._follow(demand, ties, open_cells, lonely, same_host)
+        if company and self._follow(demand, ties, open_cells, lonely, same_host):
+            return True
+        barred = [(cell, (same_host or company)[0]) for cell in open_cells + lonely if company] + barred
+        self.obstacles[demand] = [(cell.allowed, group) for cell, group in barred if cell.allowed and cell.parcel]
         return False
 
     def _follow(
@@ -165,12 +167,14 @@ class Placement:
         hosts = sum(partition.hosts_in[domain] for partition, domain in cell.domain.items() if domain >= 0)
         return cell.rank[0], crowding, cell.rank[1], not self._bought_in[cell.zone], hosts, self._bought_in[cell.zone]
 
-    def _seat(self, demand: Demand, ties: Ties, cell: _Cell, most: int, *, first: bool, at_least: int = 1) -> bool:
+    def _seat(
+        self, demand: Demand, ties: Ties, cell: _Cell, most: int, company: Sequence[Group] = (), at_least: int = 1
+    ) -> bool:
         """Puts up to `most` on the cell's next host that can take `at_least`."""
         requests = demand.shape.requests.items()
         for place in range(cell.next_host, len(cell.hosts)):
             host = int(cell.hosts[place])
-            count = self.topology.host_allows(demand, ties, host, first)
+            count = self.topology.host_allows(demand, ties, host, company)
             for resource, amount in requests:
                 count = min(count, int(self._free[resource][host] // amount))
             if count >= at_least:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from tidepack.model import labels as keys
 from tidepack.model.base import digest
 from tidepack.model.pods import Pod, PodShape
@@ -11,6 +13,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.resources import summed
 from tidepack.planning.assembly import trim_options
 from tidepack.planning.demand import Request, collapse
+from tidepack.planning.groups import NOWHERE, Partition
 from tidepack.planning.hosts import Census, Host
 from tidepack.planning.limits import limits
 from tidepack.planning.offerings import CompiledCatalog, Offerings
@@ -20,6 +23,7 @@ from tidepack.planning.rounds import plan_round
 from tidepack.planning.setup import Setup
 from tidepack.planning.sites import variants
 from tidepack.planning.snapshot import Snapshot
+from tidepack.planning.volumes import claim_keys
 
 _MAX_CACHED_CHOICES = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
 
@@ -36,13 +40,18 @@ class Planner:
         """The set-up for planning any of these pods on that snapshot."""
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:
             self._compiled = CompiledCatalog(snapshot.catalog)
-        shapes = {pod.shape.id: pod.shape for pod in pods}.values()
-        chosen = {pool.name: variants(pool, shapes) for pool in snapshot.pools}
-        resolved = snapshot.resolved and {
+        shapes, also = {}, {term.key for census in snapshot.censuses for term in census.repelling}
+        for pod in pods:
+            shapes[pod.shape.id] = pod.shape
+            if pod.volume_claims:
+                also |= snapshot.storage.topology_keys(claim_keys(pod.shape, pod.volume_claims))
+        chosen = {pool.name: variants(pool, shapes.values(), also) for pool in snapshot.pools}
+        resolved = {
             name: (r.spec_hash, r.problem, r.images, sorted({(s.zone, s.zone_id) for s in r.subnets}))
-            for name, r in snapshot.resolved.items()
+            for name, r in (snapshot.resolved or {}).items()
         }
-        key = digest((snapshot.catalog.id, snapshot.pools, snapshot.node_classes, resolved, snapshot.daemons, chosen))
+        cloud = None if snapshot.resolved is None else resolved
+        key = digest((snapshot.catalog.id, snapshot.pools, snapshot.node_classes, cloud, snapshot.daemons, chosen))
         if (
             self._offerings is None
             or self._offerings[0] != key
@@ -54,36 +63,59 @@ class Planner:
 
 def plan(setup: Setup, request: Request, *, relax: bool = False) -> Plan:
     """Plans the pods at their present levels. With `relax` it also loops as the pipeline's follow-up tasks do."""
-    total, current, rounds = Plan(), setup, 0
-    step = request = replace(request, pods=list(request.pods))
-    named: Counter[str] = Counter()
+    request = replace(request, pods=list(request.pods))
     while True:
-        part, deferred = plan_round(current, step)
+        total, unforeseen = _plan_rounds(setup, request, relax)
+        if not unforeseen:
+            break
+        # A node bought for other pods opens a domain that a spread did not reckon with.
+        request = replace(request, expected=request.expected | unforeseen)
+    if total.nodes:
+        trim_options(total.nodes, list(limits(setup, request.without if request.replacing else ())))
+    return total
+
+
+def _plan_rounds(setup: Setup, request: Request, relax: bool) -> tuple[Plan, set[int]]:
+    """Also returns the bought offerings that lie outside the domains of some spread."""
+    total, current, step, rounds = Plan(), setup, request, 0
+    named: Counter[str] = Counter()
+    reckoned: list[tuple[Partition, list[int]]] = []
+    while True:
+        part, deferred, waiting, domains, urgent = plan_round(current, step)
+        if urgent:
+            step = _relaxed(step, urgent)
+            continue
         rounds += bool(part.nodes)
+        reckoned += domains
         for node in part.nodes:
             while not node.name or node.name in setup.table.index:
                 named[node.site.pool.name] += 1
                 node.name = f"{node.site.pool.name}-{named[node.site.pool.name]}"
         relaxing = [refusal.pod for refusal in part.refused if relax and refusal.can_relax]
-        # Pods placed later may be the company, or even out the spread, that a refused pod was waiting for.
-        waiting = [r.pod for r in part.refused if not (relax and r.can_relax) and r.pod.shape.topology_keys]
-        again = deferred + relaxing + (waiting if deferred or relaxing else [])
+        again = [*deferred, *relaxing]
+        # Later pods may be the company, or even out the spread, that a refused pod was waiting for. And once a pod
+        # is placed, its preferences no longer keep others away.
+        if again or (request.launch and (part.nodes or part.existing)):
+            again += [refusal.pod for refusal in part.refused if refusal.pod.uid in waiting]
         retried = {pod.uid for pod in again}
         part.refused = [refusal for refusal in part.refused if refusal.pod.uid not in retried]
         _merge(total, part)
         if not again:
             break
-        levels = {**step.levels, **{pod.uid: step.levels.get(pod.uid, 0) + 1 for pod in relaxing}}
-        step = replace(step, pods=again, levels=levels)
+        step = replace(_relaxed(step, relaxing), pods=again)
         if part.nodes or part.existing:
             current = Setup(_after(current.snapshot, part), setup.offerings, setup.policy)
-    if total.nodes:
-        trim_options(total.nodes, list(limits(setup, request.without if request.replacing else ())))
     if rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
         bought = [pod for node in total.nodes for pod in node.pods]
         demands = collapse(setup, replace(step, pods=bought))[0]
         total.lower_bound = cost_bound(setup.offerings, {demand: len(demand.pods) for demand in demands})
-    return total
+    chosen = np.array(list({node.options[0] for node in total.nodes}), np.int64)
+    outside = (chosen[~np.isin(partition.of_offering[chosen], [NOWHERE, *known])] for partition, known in reckoned)
+    return total, {offering for found in outside for offering in found.tolist()}
+
+
+def _relaxed(request: Request, pods: Iterable[Pod]) -> Request:
+    return replace(request, levels={**request.levels, **{pod.uid: request.levels.get(pod.uid, 0) + 1 for pod in pods}})
 
 
 def _merge(total: Plan, part: Plan) -> None:
@@ -117,13 +149,14 @@ def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
             codes = offerings.labels.column(key).codes
             valid &= codes == codes[node.options[0]]
     for _, runs in offerings.daemons:
-        valid &= runs <= runs[node.options[0]]
+        valid &= runs == runs[node.options[0]]
     node.options = node.options[: node.essential] + tuple(o for o in node.options[node.essential :] if valid[o])
 
 
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot with the plan carried out."""
     census, hosts = Census(), {host.name: host for host in snapshot.hosts}
+    mounts: dict[str, str] = {}
     for node in plan.nodes:
         host = node.as_host(node.essential)
         hosts[node.name] = replace(host, labels={**host.labels, **_SETTLED, keys.HOSTNAME: node.name})
@@ -134,7 +167,10 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
         hosts[name] = replace(hosts[name], used=summed((hosts[name].used, *(shape.requests for shape in shapes))))
         for pod in pods:
             census.add(name, pod.shape)
-    return replace(snapshot, hosts=list[Host](hosts.values()), censuses=(*snapshot.censuses, census))
+            if pod.volume_claims:
+                mounts |= dict.fromkeys(claim_keys(pod.shape, pod.volume_claims), hosts[name].labels.get(keys.ZONE, ""))
+    censuses, storage = (*snapshot.censuses, census), snapshot.storage.after(mounts)
+    return replace(snapshot, hosts=list[Host](hosts.values()), censuses=censuses, storage=storage)
 
 
 _SETTLED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}

@@ -7,7 +7,7 @@ import numpy as np
 from tidepack.model import labels as keys
 from tidepack.model.pods import PodShape
 from tidepack.model.pools import Pool
-from tidepack.model.requirements import Clause, describe
+from tidepack.model.requirements import Clause, Requirement, describe
 from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STORAGE, VOLUMES, format_amount
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
@@ -15,22 +15,30 @@ from tidepack.planning.demand import Demand
 from tidepack.planning.groups import Group
 from tidepack.planning.limits import Limit
 from tidepack.planning.market import Market, distinct
-from tidepack.planning.offerings import Offerings
+from tidepack.planning.offerings import Choice, Offerings
 from tidepack.planning.setup import Setup
 from tidepack.planning.sites import NEW_NODE, unusable
 
 _MAX_POOLS = 6  # an Event holds 1 kB
 
 
-def reason(setup: Setup, market: Market, limits: Sequence[Limit], demand: Demand, obstacle: Group | None) -> str:
-    shape, pools = demand.shape, setup.snapshot.pools
-    if shape.priority < setup.policy.min_priority:
-        return f"Its priority of {shape.priority} is below minPriority ({setup.policy.min_priority}), so it gets no new node."
+def reason(
+    setup: Setup, market: Market, limits: Sequence[Limit], demand: Demand, obstacles: Sequence[tuple[Choice, Group]]
+) -> str:
+    shape, pools, least = demand.shape, setup.snapshot.pools, setup.policy.min_priority
+    if shape.priority < least:
+        return f"Its priority of {shape.priority} is below minPriority ({least}), so it gets no new node."
     if not pools:
         return "No existing node has room for it, and there is no NodePool to launch one."
+
+    def obstacle(pool: Pool) -> Group | None:
+        inside = setup.offerings.in_pool(pool.name)
+        return next((group for choice, group in obstacles if (choice.bits & inside).any()), None)
+
     # The pool that came nearest is named first.
     verdicts = sorted(
-        ((*verdict(setup, market, limits, demand, pool, obstacle), pool.name) for pool in pools), key=lambda v: -v[0]
+        ((*verdict(setup, market, limits, demand, pool, obstacle(pool)), pool.name) for pool in pools),
+        key=lambda v: -v[0],
     )
     text = " ".join(f"Pool {name}: {why}." for _, why, name in verdicts[:_MAX_POOLS])
     return text + (f" {len(pools) - _MAX_POOLS} more pools suit it less." if len(pools) > _MAX_POOLS else "")
@@ -52,6 +60,12 @@ def verdict(
         if not (narrowed := bits & offerings.labels.satisfying([clause])).any():
             return 2, _selector_miss(offerings, bits, clause)
         bits = narrowed
+    for name, rules in (("spread", shape.spreads), ("affinity", shape.affinity)):
+        for rule in rules:
+            if not (bits := bits & offerings.labels.meeting(Requirement(rule.key, excludes=True))).any():
+                return 2, f"its nodes lack the label {rule.key}, which the pod's {name} needs"
+    if not (bits := bits & offerings.starts).any():
+        return 3, "its node class's kubelet settings leave no room on any type that the pod allows"
     if not (fitting := bits & offerings.viable & offerings.holding(shape.requests)).any():
         return 4, _size_miss(offerings, bits, shape)
     if not (bits := fitting & demand.rules.offerings.bits).any():
@@ -71,10 +85,9 @@ def verdict(
         )
     if obstacle:
         return 9, _topology_miss(demand, obstacle)
-    return (
-        8,
-        f"{next((x for x in limits if x.cost[stocked].any()), 'a limit')}, too little for the types it must keep open",
-    )
+    if binding := next((limit for limit in limits if limit.cost[stocked].any()), None):
+        return 8, f"{binding}, too little for the types it must keep open"
+    return 6, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
 
 
 def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
@@ -117,7 +130,5 @@ def _topology_miss(demand: Demand, group: Group) -> str:
         where = "node" if key == keys.HOSTNAME else key
         return f"the pod's affinity needs a {where} with a pod matching {whom}, and none of those can take it"
     if members.living:
-        return (
-            f"a node in any {key} open to the pod would break its spread over pods matching {whom}, or lack that label"
-        )
+        return f"a node in any {key} open to the pod would break its spread over pods matching {whom}"
     return f"the pod's anti-affinity rules out every {key} that it can launch in, as each has a pod matching {whom}"

@@ -22,7 +22,7 @@ def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
         ("affinity", "pod affinity", shape.affinity),
         ("anti_affinity", "pod anti-affinity", shape.anti_affinity),
     ):
-        for rule in sorted((rule for rule in terms if rule.weight), key=lambda rule: -rule.weight):
+        for rule in sorted((rule for rule in terms if rule.weight > 0), key=lambda rule: -rule.weight):
             found.append(Preference(field, rule, f"preferred {name} to {describe(rule.selector.labels)} on {rule.key}"))
     for option in shape.preferred_nodes:
         found.append(Preference("node_affinity", option, f"preferred node affinity {describe(option)}"))
@@ -42,13 +42,13 @@ def hardened(shape: PodShape, kept: list[Preference]) -> PodShape:
 
     def terms(field: str) -> tuple[AffinityTerm, ...]:
         own: tuple[AffinityTerm, ...] = getattr(shape, field)
-        return tuple(replace(rule, weight=0) for rule in own if not rule.weight or rule in rules(field))
+        return tuple(rule for rule in own if rule.weight <= 0 or rule in rules(field))
 
     # Node preferences are alternatives more often than a conjunction, so only the heaviest one left is in force.
     preferred = tuple(option for option in shape.preferred_nodes if option in rules("node_affinity"))[:1]
     return shape.changed(
-        affinity=terms("affinity"),
-        anti_affinity=terms("anti_affinity"),
+        affinity=terms("affinity"),  # the weights stay: only required terms must all match one pod
+        anti_affinity=tuple(replace(rule, weight=0) for rule in terms("anti_affinity")),
         preferred_nodes=preferred,
         spreads=tuple(spread for spread in shape.spreads if not spread.soft or spread in rules("spreads")),
         tolerations=shape.tolerations + (() if rules("tolerations") else (_ANY_SOFT_TAINT,)),

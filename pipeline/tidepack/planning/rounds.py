@@ -1,7 +1,8 @@
 """One round of planning: place, pack, and keep within the limits."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +25,14 @@ NODE_RELUCTANCE = 0.001  # $/h added to each node while packing, so that near ti
 
 class Outcome(NamedTuple):
     plan: Plan
-    deferred: list[Pod]  # a limit kept them out of this round; another pool or a smaller node may still take them
+    # A limit kept these out of this round; another pool or a smaller node may still take them.
+    deferred: Sequence[Pod] = ()
+    # UIDs of refused pods that other pods stood in the way of, or could still help.
+    waiting: Collection[str] = ()
+    # The domains over which the placed pods were spread.
+    reckoned: Sequence[tuple[Partition, list[int]]] = ()
+    # If there are any, the round is void: these must relax before pods of lower priority use up a limit.
+    urgent: Sequence[Pod] = ()
 
 
 class _Attempt(NamedTuple):
@@ -42,11 +50,13 @@ def plan_round(setup: Setup, request: Request) -> Outcome:
         placement = Placement(setup, None, request, wanted, {})
         left = _hand_out(setup, plan, _Attempt(placement, Order([], [], False), [], []), demands)
         plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
-        return Outcome(plan, [])
+        return Outcome(plan, [], _waiting(placement, left))
     in_force = list(limits(setup, request.without if request.replacing else ()))
     market = Market(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
     buyer = _Buyer(setup, market, request, in_force)
     attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
+    if in_force and (urgent := _urgent(attempt.placement)):
+        return Outcome(plan, urgent=urgent)
     rationed = bool(attempt.passed)
     if rationed:
         attempt = buyer.ration(wanted, attempt)
@@ -57,12 +67,25 @@ def plan_round(setup: Setup, request: Request) -> Outcome:
             for demand, count in parcel.members:
                 bought[demand] += count * parcel.count
         plan.lower_bound = cost_bound(setup.offerings, bought)
+    reckoned = _reckoned(attempt.placement, wanted)
     if rationed and (plan.nodes or plan.existing):
-        return Outcome(plan, [pod for pods in left.values() for pod in pods])
+        return Outcome(plan, [pod for pods in left.values() for pod in pods], reckoned=reckoned)
     for demand, pods in left.items():
-        why = reason(setup, market, in_force, demand, attempt.placement.obstacles.get(demand))
+        why = reason(setup, market, in_force, demand, attempt.placement.obstacles.get(demand, ()))
         plan.refused += [Refusal(pod, why, demand.can_relax) for pod in pods]
-    return Outcome(plan, [])
+    return Outcome(plan, [], _waiting(attempt.placement, left), reckoned)
+
+
+def _urgent(placement: Placement) -> list[Pod]:
+    parcels = placement.parcels.filled() if placement.parcels else []
+    lowest = min((demand.shape.priority for parcel in parcels for demand, _ in parcel.members), default=math.inf)
+    stuck = ((d, left) for d, left in placement.left.items() if left and d.can_relax and d.shape.priority > lowest)
+    return [pod for demand, left in stuck for pod in demand.pods[-left:]]
+
+
+def _waiting(placement: Placement, left: Mapping[Demand, list[Pod]]) -> set[str]:
+    tied = (d for d in left if not d.can_relax and (d in placement.obstacles or d.rules.groups()))
+    return {pod.uid for demand in tied for pod in left[demand]}
 
 
 def _hand_out(setup: Setup, plan: Plan, attempt: _Attempt, demands: Sequence[Demand]) -> dict[Demand, list[Pod]]:
@@ -98,25 +121,23 @@ class _Buyer:
         return price
 
     def attempt(self, wanted: Mapping[Demand, int], price: Floats, *, thorough: bool) -> _Attempt:
-        setup, more = self.setup, dict[Partition, set[int]]()
-        while True:
-            placement = Placement(setup, self.market, self.request, wanted, more)
-            parcels = placement.parcels.filled() if placement.parcels else []
-            order = order_nodes(setup.offerings, parcels, price, thorough=thorough)
-            drafts = (
-                draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
-            )
-            if not _note_new_domains(placement, drafts, more):
-                return _Attempt(
-                    placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits)
-                )
+        setup, expected = self.setup, list(self.request.expected)
+        partitions = {rule.group.partition for demand in wanted for rule in demand.rules.spreads}
+        more = {partition: set(partition.of_offering[expected].tolist()) - {NOWHERE} for partition in partitions}
+        placement = Placement(setup, self.market, self.request, wanted, more)
+        parcels = placement.parcels.filled() if placement.parcels else []
+        order = order_nodes(setup.offerings, parcels, price, thorough=thorough)
+        drafts = draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
+        return _Attempt(placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits))
 
     def ration(self, wanted: Mapping[Demand, int], first: _Attempt) -> _Attempt:
         """The most pods, by priority, that the limits allow. Any first part of that order can be scheduled."""
         price = self.price(first.passed)
         if not (best := self.attempt(wanted, price, thorough=self.request.thorough)).passed:
-            return best
-        charged = self.setup.offerings.choice(sum(limit.cost for limit in self.limits) > 0).bits
+            if any(limit.cost[draft.node.options[0]] for limit in first.passed for draft in best.drafts):
+                return best
+            price = self.price()  # all fled to another pool, but the cheaper one should first be filled to its limit
+        charged = sum(limit.cost for limit in self.limits) > 0
         parcels = first.placement.parcels.filled() if first.placement.parcels else []
         limited = {d for p in parcels if (p.purchase.choice.bits & charged).any() for d, _ in p.members}
         low, high, fits = 0, sum(wanted[demand] for demand in limited), None
@@ -124,7 +145,8 @@ class _Buyer:
             middle = (low + high) // 2
             attempt = self.attempt(_first(wanted, limited, middle), price, thorough=False)
             low, high, fits = (low, middle, fits) if attempt.passed else (middle, high, attempt)
-        if fits is None:  # the first pod's essential options alone pass a limit; it must not hold the others up
+        if fits is None or not (fits.drafts or fits.placement.on_hosts):
+            # The first class cannot start within the limits. It must not hold the others up.
             blocked = next(demand for demand in wanted if demand in limited)
             rest = {demand: count for demand, count in wanted.items() if demand is not blocked}
             attempt = self.attempt(rest, self.price(), thorough=False)
@@ -140,12 +162,7 @@ def _first(wanted: Mapping[Demand, int], limited: set[Demand], pods: int) -> dic
     return {demand: count for demand, count in cut.items() if count}
 
 
-def _note_new_domains(placement: Placement, drafts: Sequence[Draft], more: dict[Partition, set[int]]) -> bool:
-    """A node bought for other pods can open a domain that a spread did not reckon with. Then we must plan again."""
-    chosen, found = list({draft.node.options[0] for draft in drafts}), False
-    spreads = {(r.group.partition, r.launchable): r for demand in placement.left for r in demand.rules.spreads}
-    for (partition, _), rule in spreads.items():
-        opened = set(partition.of_offering[chosen].tolist()) - {NOWHERE, *placement.topology.domains(rule)}
-        more.setdefault(partition, set()).update(opened)
-        found |= bool(opened)
-    return found
+def _reckoned(placement: Placement, wanted: Mapping[Demand, int]) -> list[tuple[Partition, list[int]]]:
+    placed = (demand for demand, left in placement.left.items() if left < wanted[demand])
+    spreads = {(rule.group.partition, rule.launchable): rule for demand in placed for rule in demand.rules.spreads}
+    return [(rule.group.partition, placement.topology.domains(rule)) for rule in spreads.values()]

@@ -40,11 +40,16 @@ class Rules:
     host_caps: list[HostCap] = field(default_factory=list)
     repelled_by: list[Group] = field(default_factory=list)  # no member may share its domain
     drawn_to: list[Group] = field(default_factory=list)  # some member must
-    may_lead: bool = False  # it matches its own affinity, so it can be the first
+    may_lead: list[list[Group]] = field(default_factory=list)  # parts of `drawn_to` that it can be the first of
     brings_company: Choice | None = None  # offerings where a DaemonSet meets its affinity
 
     def groups(self) -> list[Group]:
-        return [rule.group for rule in (*self.spreads, *self.host_caps)] + self.repelled_by + self.drawn_to
+        return (
+            [rule.group for rule in self.spreads]
+            + [cap.group for cap in self.host_caps]
+            + self.repelled_by
+            + self.drawn_to
+        )
 
 
 class TagIndex(Generic[T]):

@@ -11,7 +11,7 @@ from tidepack.model import labels as keys
 from tidepack.model.base import encode
 from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.policy import Policy
-from tidepack.model.requirements import anchors
+from tidepack.model.requirements import Clause, anchors
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits, Ints, group_rows
 from tidepack.planning.groups import NOWHERE, Group, Members, Partition, Scope
@@ -41,8 +41,8 @@ class Setup:
         self._groups: dict[tuple[Members, Scope], Group] = {}
         self._access: dict[Hashable, tuple[Choice, Bits]] = {}
         self._rules: dict[Hashable, Rules] = {}
-        self._rules_by_shape: dict[tuple[str, int], Rules] = {}
-        self._launchable: dict[tuple[Partition, Choice], frozenset[int]] = {}
+        self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
+        self._launchable: dict[tuple[Partition, Choice, tuple[Clause, ...]], frozenset[int]] = {}
         self._cells: dict[tuple[Partition, ...], Cells] = {}
         self._cell_choices: dict[tuple[tuple[Partition, ...], Choice], dict[int, Choice]] = {}
 
@@ -92,9 +92,11 @@ class Setup:
             self._cell_choices[partitions, choice] = found
         return self._cell_choices[partitions, choice]
 
-    def rules(self, shape: PodShape, replicas: int = 0) -> Rules:
-        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs."""
-        if (found := self._rules_by_shape.get((shape.id, replicas))) is None:
+    def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
+        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
+        `volume_clauses` of its node affinity are its volumes'."""
+        own = shape.id, replicas, volume_clauses
+        if (found := self._rules_by_shape.get(own)) is None:
             namespaces = self.snapshot.namespaces
             repelling = tuple(t for t in self._repelling.candidates(shape) if t.selector.selects(shape, namespaces))
             daemons = tuple(
@@ -104,10 +106,10 @@ class Setup:
             )
             key: Hashable = (shape.node_affinity, shape.preferred_nodes, shape.tolerations, repelling, daemons)
             if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
-                key = shape.id, replicas
+                key = own
             if key not in self._rules:
-                self._rules[key] = self._compile(shape, replicas, repelling, daemons)
-            found = self._rules_by_shape[shape.id, replicas] = self._rules[key]
+                self._rules[key] = self._compile(shape, replicas, volume_clauses, repelling, daemons)
+            found = self._rules_by_shape[own] = self._rules[key]
         return found
 
     def access(self, shape: PodShape) -> tuple[Choice, Bits]:
@@ -121,10 +123,15 @@ class Setup:
         return self._access[key]
 
     def _compile(
-        self, shape: PodShape, replicas: int, repelling: Sequence[AffinityTerm], hostile_daemons: Sequence[int]
+        self,
+        shape: PodShape,
+        replicas: int,
+        volume_clauses: int,
+        repelling: Sequence[AffinityTerm],
+        hostile_daemons: Sequence[int],
     ) -> Rules:
         rules = Rules(*self.access(shape))
-        self._add_spreads(rules, shape)
+        self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
         caps = [(Members(port=port), 1) for port in shape.host_ports]
         if replicas:
             share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
@@ -142,15 +149,28 @@ class Setup:
         for number in hostile_daemons:
             self._restrict(rules, ~self.offerings.daemons[number][1])
         if shape.affinity:
-            members = Members(tuple(term.selector for term in shape.affinity))
-            rules.drawn_to = [self.group(members, Scope(key)) for key in dict.fromkeys(t.key for t in shape.affinity)]
-            rules.may_lead = members.include(shape, self.snapshot.namespaces)
-            if np.any(company := self._daemon_count(members) > 0):
-                rules.brings_company = self.offerings.choice(rules.offerings.bits & company)
+            self._add_affinity(rules, shape)
         return rules
 
-    def _add_spreads(self, rules: Rules, shape: PodShape) -> None:
-        allowed = rules.offerings
+    def _add_affinity(self, rules: Rules, shape: PodShape) -> None:
+        """One pod must match all the required terms. Every other term stands alone."""
+        required = [term for term in shape.affinity if not term.weight]
+        daemons = np.ones(len(self.offerings.price), bool)
+        for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
+            members = Members(tuple(term.selector for term in terms))
+            groups = [self.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
+            rules.drawn_to += groups
+            company = self._daemon_count(members) > 0
+            daemons &= company
+            # A matching DaemonSet pod on any new node would be there first.
+            if members.include(shape, self.snapshot.namespaces) and not company.any():
+                rules.may_lead.append(groups)
+        if daemons.any():
+            rules.brings_company = self.offerings.choice(rules.offerings.bits & daemons)
+
+    def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
+        # Volumes say where the pod can go, but not which nodes count for its spread.
+        allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
         for spread in shape.spreads:
             members = Members((spread.selector,), living=True)
             if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
@@ -161,21 +181,23 @@ class Setup:
             scope = Scope(
                 spread.key,
                 tuple(sorted(needs - {spread.key})),
-                shape.node_affinity if spread.honor_affinity else (),
+                own if spread.honor_affinity else (),
                 shape.tolerations if spread.honor_taints else None,
             )
             group = self.group(members, scope)
             itself = members.include(shape, self.snapshot.namespaces)
-            domains = self._launchable_domains(group.partition, allowed)
+            domains = self._launchable_domains(group.partition, allowed, volumes)
             rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
 
-    def _launchable_domains(self, partition: Partition, allowed: Choice) -> frozenset[int]:
-        if (partition, allowed) not in self._launchable:
+    def _launchable_domains(self, partition: Partition, allowed: Choice, volumes: tuple[Clause, ...]) -> frozenset[int]:
+        """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
+        if (key := (partition, allowed, volumes)) not in self._launchable:
             offerings = self.offerings
             pools = {offerings.sites[site].pool.name for site in np.unique(offerings.site[allowed.bits]).tolist()}
-            domains = partition.of_offering[offerings.by_site(site.pool.name in pools for site in offerings.sites)]
-            self._launchable[partition, allowed] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
-        return self._launchable[partition, allowed]
+            reached = offerings.by_site(site.pool.name in pools for site in offerings.sites)
+            domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
+            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
+        return self._launchable[key]
 
     def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
         itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)

@@ -62,13 +62,16 @@ def type_requirements(pool: Pool) -> tuple[Requirement, ...]:
     return tuple(r for r in pool.requirements if r.key not in _SITE_KEYS and keys.is_well_known(r.key))
 
 
-def variants(pool: Pool, shapes: Iterable[PodShape]) -> tuple[Variant, ...]:
-    """The choices of open custom labels that these pods could tell apart, the default one first."""
+def variants(pool: Pool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:
+    """The choices of open custom labels that these pods could tell apart, the default one first.
+
+    `also` are keys that matter though no shape names them: those of volumes, and of running pods' anti-affinity.
+    """
     open_keys = {r.key: r for r in pool.requirements if not keys.is_well_known(r.key) and r.key not in pool.labels}
     default = _choose(open_keys.values())
     if all(len(r.values) <= 1 and not r.excludes for r in open_keys.values()):
         return (default,)
-    asked, spread_over = {default}, set[str]()
+    asked, spread_over = {default}, also & open_keys.keys()
     for shape in shapes:
         spread_over |= shape.topology_keys & open_keys.keys()
         for terms in islice(product(*shape.node_affinity, ((), *shape.preferred_nodes)), _MAX_VARIANTS):

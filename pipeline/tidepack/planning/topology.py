@@ -81,9 +81,17 @@ class Topology:
             self._domains[partition, rule.launchable] = sorted(found | rule.launchable)
         return self._domains[partition, rule.launchable]
 
-    def is_first(self, demand: Demand) -> bool:
-        """Whether it may start its own affinity group, as kube-scheduler lets the first pod do."""
-        return demand.rules.may_lead and not any(any(self.counts(g).values()) for g in demand.rules.drawn_to)
+    def company(self, demand: Demand) -> list[Group]:
+        """The groups that it must join. It may start one that has no pod yet, as kube-scheduler lets the first do."""
+        rules = demand.rules
+        if not rules.may_lead:
+            return rules.drawn_to
+        needed = list(rules.drawn_to)
+        for groups in rules.may_lead:
+            if not any(any(self.counts(group).values()) for group in groups):
+                for group in groups:
+                    needed.remove(group)
+        return needed
 
     def ceilings(self, demand: Demand) -> list[int]:
         """For each spread, the most pods that a domain may have before it takes this one."""
@@ -107,16 +115,16 @@ class Topology:
                 return group
         return next((g for g in demand.rules.drawn_to if domain.get(g.partition) == NOWHERE), None)
 
-    def has_company(self, demand: Demand, domain: Mapping[Partition, int]) -> bool:
-        wide = (group for group in demand.rules.drawn_to if not group.partition.by_host)
+    def has_company(self, company: Iterable[Group], domain: Mapping[Partition, int]) -> bool:
+        wide = (group for group in company if not group.partition.by_host)
         return all(self.counts(group).get(domain[group.partition]) for group in wide)
 
-    def host_allows(self, demand: Demand, ties: Ties, host: int, first: bool) -> int:
+    def host_allows(self, demand: Demand, ties: Ties, host: int, company: Iterable[Group]) -> int:
         """How many more of the class the per-host rules let on."""
         for group in ties.repelled_by:
             if group.partition.by_host and self.counts(group).get(host):
                 return 0
-        for group in () if first else demand.rules.drawn_to:
+        for group in company:
             if group.partition.by_host and not self.counts(group).get(host):
                 return 0
         most = NO_CAP

@@ -2,13 +2,18 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from tidepack.model.labels import GROUP, ZONE
 from tidepack.model.pods import AffinityTerm, Pod, PodSelector, PodShape
 from tidepack.model.requirements import Clause, equal_to
-from tidepack.model.resources import VOLUMES, Resources, summed
+from tidepack.model.resources import EBS_VOLUMES, VOLUMES, Resources, summed
 from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+
+_ALONE = -1  # as a term's weight: a rule, but no part of the pod's own required terms
 
 
 class VolumeError(Exception):
@@ -49,6 +54,14 @@ class Storage:
                 counts[VOLUMES + driver] += 1
         return dict(counts)
 
+    def topology_keys(self, keys: Iterable[str]) -> set[str]:
+        """The node labels that these claims depend on."""
+        found: set[str] = set()
+        for key in keys:
+            with suppress(VolumeError):
+                found.update(r.key for clause in self.source(key).topology for option in clause for r in option)
+        return found
+
     def all_bound(self, keys: Iterable[str]) -> bool:
         return all(key in self.claims and self.claims[key].volume for key in keys)
 
@@ -62,17 +75,33 @@ class Storage:
             users = batch_users.get(key, [pod.uid])
             if self.claims[key].single_pod and ((key in self.mounted and not pod.node) or users[0] != pod.uid):
                 raise VolumeError(f"its volume claim {key} is ReadWriteOncePod, and another pod has it")
-            if len(users) > 1 and not self.claims[key].volume:
+            if len(users) > 1 and self._awaits_zone(key):
                 # The volume will be made in the first pod's zone, so all of its pods must go there.
                 sharing = {f"{GROUP}/volume/{key}": ""}
                 labels |= sharing
-                affinity.append(AffinityTerm(ZONE, PodSelector(equal_to(sharing), frozenset((shape.namespace,)))))
+                sharers = PodSelector(equal_to(sharing), frozenset((shape.namespace,)))
+                affinity.append(AffinityTerm(ZONE, sharers, _ALONE))
         return shape.changed(
             requests=summed((shape.requests, self.attachments(keys))),
-            node_affinity=tuple(dict.fromkeys((*shape.node_affinity, *topology))),
+            node_affinity=(*shape.node_affinity, *dict.fromkeys(topology)),
             labels=labels,
             affinity=tuple(affinity),
         )
+
+    def after(self, zones: Mapping[str, str]) -> "Storage":
+        """With these claims mounted, each in its zone."""
+        if not zones:
+            return self
+        claims, volumes = dict(self.claims), dict(self.volumes)
+        for key in filter(self._awaits_zone, zones):
+            source = self.source(key)
+            claims[key] = replace(claims[key], volume=key)  # no real volume has a slash in its name
+            volumes[key] = Volume(source.driver, (*source.topology, (equal_to({ZONE: zones[key]}),)))
+        return Storage(claims, volumes, self.classes, {*self.mounted, *zones})
+
+    def _awaits_zone(self, key: str) -> bool:
+        source = self.source(key)
+        return isinstance(source, StorageClass) and (bool(source.topology) or VOLUMES + source.driver == EBS_VOLUMES)
 
 
 def claim_keys(shape: PodShape, names: Iterable[str]) -> list[str]:
