@@ -71,3 +71,9 @@ def test_the_linear_programme_stays_below_the_optimum(seed, monkeypatch):
     plan, offers, pods = planned(seed)
     best = optimum(offers, pods)
     assert 0.3 * best < plan.lower_bound <= best + 1e-9 <= plan.cost + 2e-9
+
+
+def test_the_heuristics_alone_come_near_the_optimum(monkeypatch):
+    monkeypatch.setattr(packer, "solve_exactly", lambda problem: None)
+    ratios = [plan.cost / optimum(offers, pods) for plan, offers, pods in map(planned, SEEDS)]
+    assert sum(ratios) / len(ratios) < 1.01

@@ -26,7 +26,7 @@ class Item(NamedTuple):
 
     @property
     def total(self) -> int:
-        return self.parcels[0].count if len(self.parcels) == 1 else sum(parcel.count for parcel in self.parcels)
+        return sum(parcel.count for parcel in self.parcels)
 
 
 class Load(NamedTuple):

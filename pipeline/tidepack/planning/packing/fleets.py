@@ -9,7 +9,7 @@ from tidepack.planning.packing.mix import nodes_needed
 from tidepack.planning.packing.problem import Problem
 
 NO_NODE = -1
-_BEAM = 160
+_BEAM = 256
 _MAX_MASKS = 6
 _ROUNDING = 1e-5  # of the budget; the search counts in single precision, and whoever fills a fleet checks exactly
 

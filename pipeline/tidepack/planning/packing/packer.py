@@ -98,7 +98,7 @@ def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
     large_pods = len(problem.count) <= _PATTERN_ITEMS and pods <= _PATTERN_PODS_A_NODE * nodes and nodes >= 8
     if large_pods and problem.cost(best) > (1 + CLOSE_ENOUGH) * (worth @ problem.count):
         left = problem.count.copy()
-        patterned = generate_columns(problem, best, left, rounds=min(3 + nodes // 40, 40))
+        patterned = generate_columns(problem, best, left, rounds=min(6 + nodes // 40, 40))
         best = min(best, complete(patterned, left), key=problem.cost)
     return tighten(problem, best, worth)
 

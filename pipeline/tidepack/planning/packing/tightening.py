@@ -13,9 +13,9 @@ from tidepack.planning.packing.problem import Bin, Problem
 from tidepack.planning.packing.trials import Trials
 
 CLOSE_ENOUGH = 0.003  # over the bound
-_NODES = (4, 6, 3, 8)  # taken at a time, in turn
-_MAX_ROUNDS = 18
-_MAX_IDLE = 6  # rounds in a row that gain next to nothing; fewer near the bound
+_NODES = (6, 4, 9, 5)  # taken at a time, in turn
+_MAX_ROUNDS = 20
+_MAX_IDLE = 8  # rounds in a row that gain next to nothing; fewer near the bound
 _CHEAPER = 1 - 1e-7  # by more than rounding
 _TRIALS = 128
 _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
@@ -39,7 +39,7 @@ def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
         tried.add(task)
         if new := _repack(problem.take(items, count[items]), worth[items], budget, max(chosen.total() + 1, 4), rng):
             bins = _replace(bins, chosen, problem.widen(items, new))
-            if problem.cost(bins) < cost * (1 - CLOSE_ENOUGH / 4):
+            if problem.cost(bins) < cost * (1 - CLOSE_ENOUGH / 10):
                 idle = 0
     return bins
 

@@ -8,7 +8,7 @@ from tidepack.planning.packing.fleets import NO_NODE
 from tidepack.planning.packing.problem import NO_CAP, Problem
 
 _PIECE = 0.06  # equal pods are seated together up to this part of the load, so that steps do not grow with pods
-_HEAD_START = 20  # a pod with rules or few kinds goes before free pods up to this many times its size
+_HEAD_START = 6  # a pod with rules or few kinds goes before free pods up to this many times its size
 _JITTER = 0.2
 _OVERFLOW, _BARRED = np.float32(1e5), np.float32(1e9)  # penalties; a good match scores about 1
 
