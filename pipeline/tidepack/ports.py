@@ -12,7 +12,7 @@ from tidepack.model.claims import Claim
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import DisruptionBudget, Pod
-from tidepack.model.records import Confirmation, Kind
+from tidepack.model.records import Confirmation, Event, Kind
 
 
 class OutageError(Exception):
@@ -125,15 +125,6 @@ class Eviction(Enum):
     BLOCKED = auto()
 
 
-class Subject(NamedTuple):
-    """What an Event is about."""
-
-    kind: Kind
-    name: str
-    namespace: str = ""
-    uid: str = ""
-
-
 class Cluster(Protocol):
     """Reads here go to the API server, never to the mirror."""
 
@@ -162,7 +153,7 @@ class Cluster(Protocol):
     def evict(self, pod: Pod) -> Eviction: ...
     def delete_pod(self, pod: Pod, grace: int) -> None: ...
     def patch_status(self, kind: Kind, name: str, status: Document) -> None: ...
-    def event(self, subject: Subject, reason: str, message: str, *, warning: bool = False) -> None: ...
+    def post(self, event: Event) -> None: ...
 
 
 class Fleet(NamedTuple):
@@ -174,14 +165,21 @@ class Fleet(NamedTuple):
     types: Sequence[InstanceType]
 
 
+class State(StrEnum):
+    RUNNING = "running"  # or starting
+    STOPPED = "stopped"  # or on its way down
+    GONE = "gone"
+
+
 class Instance(Value, frozen=True):
     id: str
     instance_type: str
     zone: str
     provider_id: str
-    alive: bool = True
+    state: State = State.RUNNING
     token: str = ""
     claim: str = ""
+    named: bool = False
     launched: float = 0
     image: str = ""
     subnet: str = ""
@@ -208,7 +206,6 @@ class Notice(Value, frozen=True):
     cause: str = ""
     drain: bool = False
     shun: bool = False
-    deadline: float = 0
 
 
 class Cloud(Protocol):
@@ -231,5 +228,5 @@ class Cloud(Protocol):
 
     def notices(self) -> list[Notice]: ...
     def acknowledge(self, notice: Notice) -> None: ...
-    def tidy(self, classes: Iterable[str]) -> None:
-        """Deletes launch templates that are no longer used, and what deleted classes left behind."""
+    def tidy(self) -> None:
+        """Deletes launch templates that are no longer used."""

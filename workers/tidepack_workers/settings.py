@@ -37,6 +37,9 @@ class Settings(BaseSettings, Tuning):
     redis_sentinel_master: str = Field("mymaster", description="The name under which Sentinel knows the master.")
     redis_sentinel_password: SecretStr = Field(SecretStr(""), description="The Sentinels' own password.")
     redis_ca_file: str = Field("", description="The CA bundle for TLS, if the system's does not do.")
+    redis_prefix: str = Field(
+        "tidepack", pattern=r"^[\w-]+$", description="Starts every key, so that installations can share a Redis."
+    )
     stream_length: int = Field(50_000, ge=100, description="Entries kept of mirror changes, and of confirmations.")
 
     lease_seconds: int = Field(15, ge=2, description="A standby watcher takes over so long after the leader's end.")

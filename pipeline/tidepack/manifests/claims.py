@@ -141,9 +141,11 @@ def read_claim(source: Source) -> Claim:
         launched=times.get("Launched", 0),
         registered=times.get("Registered", 0),
         initialized=times.get("Initialized", 0),
+        drained=times.get("Drained", 0),
         removal=status.removal_reason,
         drain_deadline=timestamp(status.drain_deadline),
         deleted=timestamp(meta.deletion_timestamp),
+        uid=meta.uid,
         version=meta.resource_version,
     )
 
@@ -187,6 +189,7 @@ def claim_object(claim: Claim) -> Document:
 
 def claim_status(claim: Claim) -> Document:
     times = {"Launched": claim.launched, "Registered": claim.registered, "Initialized": claim.initialized}
+    times["Drained"] = claim.drained
     status = ClaimStatus(
         phase=claim.phase,
         instance_id=claim.instance_id,

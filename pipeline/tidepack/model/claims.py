@@ -79,9 +79,11 @@ class Claim(Value, frozen=True):
     launched: float = 0
     registered: float = 0
     initialized: float = 0
+    drained: float = 0
     removal: str = ""  # why it is going
     drain_deadline: float = 0
     deleted: float = 0
+    uid: str = ""
     version: str = ""  # empty until the API server has it
 
     def advanced(self, phase: Phase, **fields: Any) -> "Claim":

@@ -140,3 +140,6 @@ class DisruptionBudget(Value, frozen=True):
     selector: Term
     allowed: int
     evicts_unhealthy: bool = False
+
+    def covers(self, shape: PodShape) -> bool:
+        return shape.namespace == self.namespace and matches(self.selector, shape.labels)

@@ -52,3 +52,8 @@ class Pool(Value, frozen=True):
     budgets: tuple[Budget, ...] = (Budget(10, percent=True),)
     template_hash: str = ""
     deleting: bool = False
+
+    def allowance(self, reason: str, size: int, now: float) -> int:
+        """The tightest budget in force."""
+        found = (budget.allowance(reason, size, now) for budget in self.budgets)
+        return min((nodes for nodes in found if nodes is not None), default=size)

@@ -48,7 +48,8 @@ class Batch(Value, frozen=True):
     why: str
     pods: int
     relaxing: bool = False
-    starts: int = 0  # more than one means that a worker died on it
+    starts: int = 0  # by workers that neither finished it nor handed it back
+    conflicts: int = 0
 
 
 class MoveStep(StrEnum):
@@ -71,6 +72,26 @@ class Move(Value, frozen=True):
     step: MoveStep
     deadline: float
     saving: float = 0
+
+
+class Verdict(Value, frozen=True):
+    """What the last consolidation scan made of a node."""
+
+    pods: str  # a digest, which shows when they change
+    changed: float
+    kept: str = ""
+
+
+class Event(Value, frozen=True):
+    """A Kubernetes Event."""
+
+    kind: "Kind"
+    name: str
+    reason: str
+    message: str
+    namespace: str = ""
+    uid: str = ""
+    warning: bool = False
 
 
 class Brakes(Value, frozen=True):
@@ -121,6 +142,8 @@ class Kind(StrEnum):
     SHUN = "shun"
     CATALOG = "catalog"
     RESOLVED = "resolved"
+    VERDICT = "verdict"
+    EVENTS = "events"  # waiting to be posted
     NOTE = "note"
 
 
@@ -147,6 +170,9 @@ TYPES: dict[Kind, type] = {
     Kind.SHUN: Shun,
     Kind.CATALOG: Catalog,
     Kind.RESOLVED: Resolved,
+    Kind.VERDICT: Verdict,
+    Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,
 }
+RESTORED = "restored"  # the note which says that this epoch has its tickets back
 ONLY = "only"  # the key in a kind that has one record

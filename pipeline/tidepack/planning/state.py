@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec.structs import force_setattr
@@ -24,7 +26,13 @@ from tidepack.planning.volumes import Storage, claim_keys
 
 T = TypeVar("T")
 _NO_CATALOG = Catalog((), "")
-_SHAPING_HOSTS = (Kind.DAEMON_SET, Kind.POOL, Kind.NODE_CLASS, Kind.CATALOG)
+# A change in one of these fields makes every host stale.
+_SHAPING_HOSTS = {
+    Kind.DAEMON_SET: attrgetter("id"),
+    Kind.POOL: attrgetter("node_class"),
+    Kind.NODE_CLASS: attrgetter("launch_hash"),
+    Kind.CATALOG: attrgetter("id"),
+}
 
 
 def file_under(index: dict[str, dict[str, T]], group: str, key: str, value: T | None) -> None:
@@ -96,7 +104,7 @@ class ClusterState:
             self._stale.add(key)
         elif kind is Kind.MOVE:
             self._stale.update((value or old).sources if value or old else ())
-        elif kind in _SHAPING_HOSTS:
+        elif kind in _SHAPING_HOSTS and (old and _SHAPING_HOSTS[kind](old)) != (value and _SHAPING_HOSTS[kind](value)):
             self._stale.update(self._hosts)
             if kind is Kind.CATALOG:
                 self.types = {found.name: found for found in self.catalog.types}
@@ -112,7 +120,7 @@ class ClusterState:
                 file_under(self.pods_on, where, uid, value)
                 self._stale.add(where)
                 for key in claim_keys(pod.shape, pod.volume_claims):
-                    file_under(self._mounted, key, uid, value and True)
+                    file_under(self._mounted, key, uid, True if value else None)
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)
         if old:
@@ -174,6 +182,18 @@ class ClusterState:
 
     def pools_in_order(self) -> list[Pool]:
         return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))
+
+    @contextmanager
+    def without_tickets(self, uids: Iterable[str]) -> Iterator[None]:
+        """Frees their room for a moment, to ask whether they would be placed again."""
+        tickets = {uid: self.tickets[uid] for uid in uids}
+        for uid in tickets:
+            self.set(Kind.TICKET, uid, None)
+        try:
+            yield
+        finally:
+            for uid, ticket in tickets.items():
+                self.set(Kind.TICKET, uid, ticket)
 
     def reserved_on(self, host: str) -> Iterator[tuple[str, Ticket]]:
         """Tickets that hold room there which the mirror does not show as taken yet."""

@@ -1,0 +1,757 @@
+# Written by `tidepack crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: NodePool
+    plural: nodepools
+    shortNames:
+    - tpool
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Class
+      type: string
+      jsonPath: .spec.template.spec.nodeClassRef.name
+    - name: Nodes
+      type: string
+      jsonPath: .status.resources.nodes
+    - name: CPU
+      type: string
+      jsonPath: .status.resources.cpu
+    - name: $/h
+      type: string
+      jsonPath: .status.resources.hourlyCost
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Why not
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              template:
+                type: object
+                properties:
+                  spec:
+                    type: object
+                    properties:
+                      nodeClassRef:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                          group:
+                            type: string
+                            enum:
+                            - karpenter.k8s.aws
+                            - tidepack.dev
+                          kind:
+                            type: string
+                            enum:
+                            - EC2NodeClass
+                        required:
+                        - name
+                      requirements:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              type: string
+                              enum:
+                              - DoesNotExist
+                              - Exists
+                              - Gt
+                              - Gte
+                              - In
+                              - Lt
+                              - Lte
+                              - NotIn
+                            values:
+                              type: array
+                              items:
+                                type: string
+                            minValues:
+                              type: integer
+                              minimum: 1
+                              maximum: 50
+                          required:
+                          - key
+                          - operator
+                        maxItems: 100
+                      taints:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              type: string
+                            effect:
+                              type: string
+                              enum:
+                              - NoExecute
+                              - NoSchedule
+                              - PreferNoSchedule
+                            value:
+                              type: string
+                          required:
+                          - key
+                          - effect
+                      startupTaints:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              type: string
+                            effect:
+                              type: string
+                              enum:
+                              - NoExecute
+                              - NoSchedule
+                              - PreferNoSchedule
+                            value:
+                              type: string
+                          required:
+                          - key
+                          - effect
+                      expireAfter:
+                        type: string
+                        pattern: ^(([0-9]+(\.[0-9]+)?(h|m|s|ms))+|0|Never)$
+                      terminationGracePeriod:
+                        type: string
+                        pattern: ^(([0-9]+(\.[0-9]+)?(h|m|s|ms))+|0|Never)$
+                    required:
+                    - nodeClassRef
+                  metadata:
+                    type: object
+                    properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                required:
+                - spec
+              weight:
+                type: integer
+                minimum: 0
+                maximum: 100
+              limits:
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+              disruption:
+                type: object
+                properties:
+                  consolidationPolicy:
+                    type: string
+                    enum:
+                    - Balanced
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                  consolidateAfter:
+                    type: string
+                    pattern: ^(([0-9]+(\.[0-9]+)?(h|m|s|ms))+|0|Never)$
+                  budgets:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        nodes:
+                          x-kubernetes-int-or-string: true
+                          pattern: ^((100|[0-9]{1,2})%|[0-9]+)$
+                        reasons:
+                          type: array
+                          items:
+                            type: string
+                            enum:
+                            - Drifted
+                            - Empty
+                            - Underutilized
+                        schedule:
+                          type: string
+                        duration:
+                          type: string
+                          pattern: ^(([0-9]+(\.[0-9]+)?(h|m|s|ms))+|0|Never)$
+                      required:
+                      - nodes
+                      x-kubernetes-validations:
+                      - rule: has(self.schedule) == has(self.duration)
+                        message: schedule and duration go together
+                    maxItems: 50
+            required:
+            - template
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              resources:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ec2nodeclasses.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: EC2NodeClass
+    plural: ec2nodeclasses
+    shortNames:
+    - tclass
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Profile
+      type: string
+      jsonPath: .status.instanceProfile
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Why not
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              amiSelectorTerms:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                    tags:
+                      type: object
+                      additionalProperties:
+                        type: string
+                    name:
+                      type: string
+                    alias:
+                      type: string
+                      pattern: ^(al2023|bottlerocket)@(latest|v[0-9.]+)$
+                    owner:
+                      type: string
+                    ssmParameter:
+                      type: string
+                minItems: 1
+                maxItems: 30
+              subnetSelectorTerms:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                    tags:
+                      type: object
+                      additionalProperties:
+                        type: string
+                minItems: 1
+                maxItems: 30
+              securityGroupSelectorTerms:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                    tags:
+                      type: object
+                      additionalProperties:
+                        type: string
+                    name:
+                      type: string
+                minItems: 1
+                maxItems: 30
+              amiFamily:
+                type: string
+                enum:
+                - AL2023
+                - Bottlerocket
+              role:
+                type: string
+              instanceProfile:
+                type: string
+              userData:
+                type: string
+              tags:
+                type: object
+                additionalProperties:
+                  type: string
+              kubelet:
+                type: object
+                properties:
+                  maxPods:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  podsPerCore:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  kubeReserved:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  systemReserved:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  evictionHard:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  evictionSoft:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  evictionSoftGracePeriod:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  evictionMaxPodGracePeriod:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  clusterDNS:
+                    type: array
+                    items:
+                      type: string
+                  cpuCFSQuota:
+                    type: boolean
+                  imageGCHighThresholdPercent:
+                    type: integer
+                    minimum: 0
+                    maximum: 100
+                  imageGCLowThresholdPercent:
+                    type: integer
+                    minimum: 0
+                    maximum: 100
+                  cpuManagerPolicy:
+                    type: string
+                    enum:
+                    - none
+                    - static
+                  cpuManagerPolicyOptions:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  reservedSystemCPUs:
+                    x-kubernetes-int-or-string: true
+              blockDeviceMappings:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    deviceName:
+                      type: string
+                    ebs:
+                      type: object
+                      properties:
+                        volumeSize:
+                          x-kubernetes-int-or-string: true
+                        volumeType:
+                          type: string
+                          enum:
+                          - gp2
+                          - gp3
+                          - io1
+                          - io2
+                          - sc1
+                          - st1
+                          - standard
+                        iops:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                        throughput:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                        encrypted:
+                          type: boolean
+                        deleteOnTermination:
+                          type: boolean
+                        kmsKeyID:
+                          type: string
+                        snapshotID:
+                          type: string
+                    rootVolume:
+                      type: boolean
+                  required:
+                  - deviceName
+              instanceStorePolicy:
+                type: string
+                enum:
+                - RAID0
+              metadataOptions:
+                type: object
+                properties:
+                  httpEndpoint:
+                    type: string
+                    enum:
+                    - disabled
+                    - enabled
+                  httpProtocolIPv6:
+                    type: string
+                    enum:
+                    - disabled
+                    - enabled
+                  httpPutResponseHopLimit:
+                    type: integer
+                    minimum: 1
+                    maximum: 64
+                  httpTokens:
+                    type: string
+                    enum:
+                    - optional
+                    - required
+              detailedMonitoring:
+                type: boolean
+              associatePublicIPAddress:
+                type: boolean
+            required:
+            - amiSelectorTerms
+            - subnetSelectorTerms
+            - securityGroupSelectorTerms
+            x-kubernetes-validations:
+            - rule: has(self.role) != has(self.instanceProfile)
+              message: set exactly one of role and instanceProfile
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              subnets:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              securityGroups:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              amis:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              instanceProfile:
+                type: string
+              observedCapacity:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeclaims.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: NodeClaim
+    plural: nodeclaims
+    shortNames:
+    - tclaim
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Type
+      type: string
+      jsonPath: .status.instanceType
+    - name: Capacity
+      type: string
+      jsonPath: .metadata.labels.karpenter\.sh/capacity-type
+    - name: Zone
+      type: string
+      jsonPath: .metadata.labels.topology\.kubernetes\.io/zone
+    - name: Node
+      type: string
+      jsonPath: .status.nodeName
+    - name: $/h
+      type: string
+      jsonPath: .status.hourlyPrice
+    - name: Leaving
+      type: string
+      jsonPath: .status.removalReason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              format:
+                type: integer
+              nodeClassRef:
+                type: object
+                properties:
+                  group:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+              requirements:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                    values:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - key
+                  - operator
+                  - values
+              resources:
+                type: object
+                properties:
+                  requests:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+              attempt:
+                type: object
+                properties:
+                  token:
+                    type: string
+                  claims:
+                    type: array
+                    items:
+                      type: string
+                  epoch:
+                    type: string
+                  request:
+                    type: string
+                required:
+                - token
+                - claims
+              expected:
+                type: object
+                properties:
+                  hourlyPrice:
+                    type: number
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  capacity:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                  allocatable:
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                required:
+                - hourlyPrice
+                - labels
+                - capacity
+                - allocatable
+              plannedAt:
+                type: string
+              unsettledLabels:
+                type: array
+                items:
+                  type: string
+              nodeAnnotations:
+                type: object
+                additionalProperties:
+                  type: string
+              taints:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                    effect:
+                      type: string
+                    value:
+                      type: string
+                    timeAdded:
+                      type: string
+                  required:
+                  - key
+                  - effect
+              startupTaints:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                    effect:
+                      type: string
+                    value:
+                      type: string
+                    timeAdded:
+                      type: string
+                  required:
+                  - key
+                  - effect
+              expireAfter:
+                type: string
+              terminationGracePeriod:
+                type: string
+              pods:
+                type: array
+                items:
+                  type: string
+              reason:
+                type: string
+              batch:
+                type: string
+              move:
+                type: string
+              nodePoolHash:
+                type: string
+              nodeClassHash:
+                type: string
+            required:
+            - format
+            - nodeClassRef
+            - requirements
+            - resources
+            - attempt
+            - expected
+            - plannedAt
+            x-kubernetes-validations:
+            - rule: self.attempt == oldSelf.attempt
+              message: a claim's attempt cannot change
+          status:
+            type: object
+            properties:
+              phase:
+                type: string
+              instanceID:
+                type: string
+              instanceType:
+                type: string
+              providerID:
+                type: string
+              imageID:
+                type: string
+              subnetID:
+                type: string
+              securityGroups:
+                type: array
+                items:
+                  type: string
+              nodeName:
+                type: string
+              hourlyPrice:
+                type: number
+              labels:
+                type: object
+                additionalProperties:
+                  type: string
+              capacity:
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+              allocatable:
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+              removalReason:
+                type: string
+              drainDeadline:
+                type: string

@@ -1,0 +1,149 @@
+"""Calls to AWS: one shared rate limit an action, one layer of retries, and errors named for the reaction."""
+
+import random
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from tidepack import __version__
+from tidepack.model.base import InputError
+from tidepack.ports import BusyError, RefusedError
+
+Json = dict[str, Any]
+Take = Callable[[str, float, float, float], float]
+
+# Burst, and refill a second: a little under AWS's own, as other tools share the account.
+_DESCRIBE, _MUTATE = (80, 16), (40, 4)
+_RATES = {"terminate_instances": (80, 4), "create_tags": (80, 8), "get_products": (8, 4), "instances": (900, 1.8)}
+_TRANSIENT = re.compile(r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|Unavailable")
+_SHORT_WAIT = 0.3  # anything longer is scheduled, not slept
+
+
+class AwsError(RefusedError):
+    def __init__(self, action: str, code: str, message: str) -> None:
+        # An encoded authorization message is long, and of no use without another permission.
+        self.code, self.detail = code, message.partition(" Encoded authorization")[0]
+        super().__init__(f"{action}: {code}: {self.detail}")
+
+
+class _TransientError(BusyError):
+    pass
+
+
+class tolerating:  # named like contextlib.suppress, which it resembles
+    """Passes over an AwsError whose code has this in it."""
+
+    def __init__(self, code: str) -> None:
+        self._code = code
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, AwsError) and self._code in error.code
+
+
+def is_transient(code: str) -> bool:
+    return bool(_TRANSIENT.search(code))
+
+
+class Aws:
+    """It connects at its first call, so a worker that never needs the cloud needs no credentials."""
+
+    def __init__(self, region: str, take: Take | None = None) -> None:
+        self._region, self._take = region, take
+        self._session: Any = None
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def region(self) -> str:
+        with self._lock:
+            if self._session is None:
+                import boto3
+                from botocore.exceptions import BotoCoreError
+
+                try:
+                    self._session = boto3.Session(region_name=self._region or None)
+                except BotoCoreError as error:
+                    raise InputError(f"AWS configuration: {error}") from None
+        if not re.fullmatch(r"[a-z0-9-]+", self._session.region_name or ""):
+            raise InputError("region: name the AWS region, with --region, the `region` setting or AWS_REGION")
+        return str(self._session.region_name)
+
+    def _client(self, service: str) -> Any:
+        from botocore.config import Config
+
+        with self._lock:
+            if service not in self._clients:
+                region = _pricing_region(self.region) if service == "pricing" else self.region
+                config = Config(
+                    retries={"total_max_attempts": 1},
+                    connect_timeout=3,
+                    read_timeout=30,
+                    max_pool_connections=32,
+                    user_agent_extra=f"tidepack/{__version__}",
+                )
+                self._clients[service] = self._session.client(service, region_name=region, config=config)
+            return self._clients[service]
+
+    def call(self, service: str, action: str, *, patience: float = _SHORT_WAIT, **params: Any) -> Json:
+        """Raises BusyError when the outcome is unknown or the rate limit is reached, and AwsError for a definite no."""
+        retrying = Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
+            stop=stop_after_attempt(3 if patience <= _SHORT_WAIT else 6),
+            wait=wait_random_exponential(0.1, max=patience),
+            reraise=True,
+        )
+        return retrying(self._once, service, action, patience, params)
+
+    def pages(self, service: str, action: str, field: str, *, patience: float = 5, **params: Any) -> Iterator[Any]:
+        while True:
+            page = self.call(service, action, patience=patience, **params)
+            yield from page.get(field, ())
+            if not page.get("NextToken"):
+                return
+            params["NextToken"] = page["NextToken"]
+
+    def wait_for_turn(self, bucket: str, amount: float = 1, patience: float = _SHORT_WAIT) -> None:
+        burst, refill = _RATES.get(bucket) or (
+            _DESCRIBE if bucket.startswith(("describe", "get", "receive", "delete_m")) else _MUTATE
+        )
+        while self._take and (wait := self._take(bucket, burst, refill, amount)):
+            if (patience := patience - wait) < 0:
+                raise BusyError(f"the rate limit for {bucket} is reached", wait + random.uniform(0.2, 2))
+            time.sleep(wait)
+
+    def _once(self, service: str, action: str, patience: float, params: Json) -> Json:
+        from botocore import exceptions
+
+        self.wait_for_turn(action, patience=patience)
+        try:
+            reply: Json = getattr(self._client(service), action)(**params)
+        except exceptions.ClientError as error:
+            found, status = (
+                error.response.get("Error", {}),
+                error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0),
+            )
+            code = str(found.get("Code", status))
+            # EC2 reports a lack of capacity with a status of 500 too, and that is a definite answer.
+            if is_transient(code) or (status >= 500 and "Capacity" not in code):
+                raise _TransientError(f"{action}: {code}", random.uniform(1, 4)) from None
+            raise AwsError(action, code, found.get("Message", "")) from None
+        except (exceptions.NoCredentialsError, exceptions.ParamValidationError) as error:
+            raise AwsError(action, type(error).__name__, str(error).splitlines()[0]) from None
+        except exceptions.BotoCoreError as error:
+            raise _TransientError(f"{action}: {error}", random.uniform(1, 4)) from None
+        return reply
+
+
+def _pricing_region(region: str) -> str:
+    return {"ap": "ap-south-1", "eu": "eu-central-1", "cn": "cn-northwest-1"}.get(region[:2], "us-east-1")
+
+
+def filters(conditions: dict[str, list[str]]) -> list[Json]:
+    return [{"Name": name, "Values": values} for name, values in conditions.items()]

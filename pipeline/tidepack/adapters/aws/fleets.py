@@ -1,0 +1,72 @@
+"""CreateFleet's request, and what each of its errors asks of us."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from tidepack.adapters.aws import tags
+from tidepack.adapters.aws.api import Json, is_transient
+from tidepack.model import labels as keys
+from tidepack.model.catalog import ANY, Shun
+from tidepack.model.claims import Claim
+from tidepack.ports import Failure
+
+_NO_CAPACITY = (
+    "InsufficientInstanceCapacity",
+    "UnfulfillableCapacity",
+    "Unsupported",
+    "ReservationCapacityExceeded",
+    "InvalidFleetConfiguration",
+    "SpotMaxPriceTooLow",
+)
+_QUOTA = ("VcpuLimitExceeded", "MaxFleetCountExceeded", "InstanceLimitExceeded")
+_NO_SPOT = ("MaxSpotInstanceCountExceeded", "AuthFailure.ServiceLinkedRoleCreationNotPermitted")
+MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
+
+
+def fleet_request(claim: Claim, subnet: str, templates: Mapping[str, str], own_tags: Mapping[str, str]) -> Json:
+    """`templates` has each type's launch template, cheapest type first."""
+    configs: dict[str, list[Json]] = {}
+    for rank, (name, template) in enumerate(templates.items()):
+        # On demand goes by our order, since EC2's own "lowest price" knows nothing of a price file.
+        priority = {} if claim.capacity_type == keys.SPOT else {"Priority": float(rank)}
+        configs.setdefault(template, []).append(
+            {"InstanceType": name, "SubnetId": subnet, "AvailabilityZone": claim.zone} | priority
+        )
+    spot = {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+    on_demand = {"OnDemandOptions": {"AllocationStrategy": "prioritized"}}
+    every_tag = {**own_tags, tags.POOL: claim.pool, tags.ATTEMPT: claim.attempt.token}
+    return (spot if claim.capacity_type == keys.SPOT else on_demand) | {
+        "Type": "instant",
+        "ClientToken": claim.attempt.token,
+        "TargetCapacitySpecification": {
+            "TotalTargetCapacity": len(claim.attempt.claims),
+            "DefaultTargetCapacityType": claim.capacity_type,
+        },
+        "LaunchTemplateConfigs": [
+            {
+                "LaunchTemplateSpecification": {"LaunchTemplateName": template, "Version": "$Latest"},
+                "Overrides": overrides,
+            }
+            for template, overrides in configs.items()
+        ],
+        "TagSpecifications": tags.specifications(every_tag, "instance", "volume", "fleet"),
+    }
+
+
+def overrides(request: Json) -> Iterator[Json]:
+    return (override for config in request["LaunchTemplateConfigs"] for override in config["Overrides"])
+
+
+def failures(request: Json, pool: str, code: str, message: str, failed: Iterable[Json]) -> Iterator[Failure]:
+    """`failed` are the overrides that the error is about."""
+    capacity_type = request["TargetCapacitySpecification"]["DefaultTargetCapacityType"]
+    zone = next(overrides(request))["AvailabilityZone"]
+    if code in _NO_SPOT:
+        yield Failure(code, message, Shun(ANY, ANY, keys.SPOT), report=True)
+    elif code == "InsufficientFreeAddressesInSubnet":  # it was the zone's emptiest subnet
+        yield Failure(code, message, Shun(ANY, zone, ANY, pool), report=True)
+    elif code in _NO_CAPACITY or code in _QUOTA:
+        for override in failed:  # a quota is the region's, so another zone is no way round it
+            shun = Shun(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
+            yield Failure(code, message, shun, report=code in _QUOTA)
+    else:  # a passing fault or a missing template is simply tried again; the rest is the operator's to mend
+        yield Failure(code, message, report=not is_transient(code) and code not in MISSING_TEMPLATE)

@@ -1,0 +1,134 @@
+"""Resolves a node class's selectors into subnets, security groups, images and an instance profile."""
+
+from collections.abc import Iterator
+
+from tidepack.adapters.aws import tags
+from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
+from tidepack.model.base import digest
+from tidepack.model.nodeclasses import Image, ImageTerm, NodeClassSpec, SecurityGroupTerm, Subnet, SubnetTerm
+
+_ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
+
+
+class UnresolvedError(Exception):
+    """The class cannot launch, for the reason given."""
+
+
+def subnets(aws: Aws, spec: NodeClassSpec) -> tuple[Subnet, ...]:
+    """By zone, and within a zone the one with the most free addresses first."""
+    found = {
+        s["SubnetId"]: Subnet(
+            s["SubnetId"], s["AvailabilityZone"], s.get("AvailabilityZoneId", ""), s["AvailableIpAddressCount"]
+        )
+        for term in spec.subnet_selector_terms
+        for s in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_matching(term, "subnet-id"))
+    }
+    if not found:
+        raise UnresolvedError("subnetSelectorTerms match no subnet")
+    return tuple(sorted(found.values(), key=lambda subnet: (subnet.zone, -subnet.free_addresses, subnet.id)))
+
+
+def security_groups(aws: Aws, spec: NodeClassSpec) -> tuple[str, ...]:
+    found = {
+        group["GroupId"]
+        for term in spec.security_group_selector_terms
+        for group in aws.pages(
+            "ec2", "describe_security_groups", "SecurityGroups", Filters=_matching(term, "group-id", "group-name")
+        )
+    }
+    if not found:
+        raise UnresolvedError("securityGroupSelectorTerms match no security group")
+    return tuple(sorted(found))
+
+
+def _matching(term: SubnetTerm, by_id: str, by_name: str = "") -> list[Json]:
+    conditions = [{by_id: [term.id]}] if term.id else []
+    if isinstance(term, SecurityGroupTerm) and term.name:
+        conditions.append({by_name: [term.name]})
+    conditions += [{"tag-key": [key]} if value == "*" else {f"tag:{key}": [value]} for key, value in term.tags.items()]
+    return [found for condition in conditions for found in filters(condition)]
+
+
+def images(aws: Aws, spec: NodeClassSpec, version: str) -> tuple[Image, ...]:
+    alias = spec.ami_selector_terms[0].alias
+    found = (
+        tuple(_aliased(aws, alias, version))
+        if alias
+        else _newest([i for t in spec.ami_selector_terms for i in _selected(aws, t)])
+    )
+    if not found:
+        raise UnresolvedError(f"amiSelectorTerms match no image{f' for Kubernetes {version}' if alias else ''}")
+    return found
+
+
+def _aliased(aws: Aws, alias: str, version: str) -> Iterator[Image]:
+    family, _, release = alias.partition("@")
+    for arch, ours in _ARCHES.items():
+        for variant in ("standard", "nvidia", "neuron"):
+            if family == "al2023":
+                name = (
+                    "recommended"
+                    if release == "latest"
+                    else f"amazon-eks-node-al2023-{arch}-{variant}-{version}-{release}"
+                )
+                path = f"/aws/service/eks/optimized-ami/{version}/amazon-linux-2023/{arch}/{variant}/{name}/image_id"
+            else:
+                flavour = "-nvidia" if variant == "nvidia" else ""
+                path = (
+                    f"/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{arch}/{release.removeprefix('v')}/image_id"
+                )
+            if image := _parameter(aws, path):
+                yield Image(image, ours, variant)
+
+
+def _parameter(aws: Aws, name: str) -> str:
+    with tolerating("ParameterNotFound"):
+        return str(aws.call("ssm", "get_parameter", patience=5, Name=name)["Parameter"]["Value"])
+    return ""
+
+
+def _selected(aws: Aws, term: ImageTerm) -> list[Json]:
+    conditions = _matching(term, "image-id", "name")
+    if term.ssm_parameter:
+        if not (image := _parameter(aws, term.ssm_parameter)):
+            return []
+        conditions += filters({"image-id": [image]})
+    # Anyone can publish an image under any name, so a name alone finds only the account's own and Amazon's.
+    owners = [term.owner] if term.owner else ["self", "amazon"] if term.name else []
+    conditions += filters({"state": ["available"]})
+    options = {"Filters": conditions, "IncludeDeprecated": True} | ({"Owners": owners} if owners else {})
+    return list(aws.pages("ec2", "describe_images", "Images", patience=5, **options))
+
+
+def _newest(described: list[Json]) -> tuple[Image, ...]:
+    """One for each architecture and accelerator. The accelerator is told by the name, as AWS's images spell it."""
+    chosen: dict[tuple[str, str], Image] = {}
+    for image in sorted(described, key=lambda image: (image.get("CreationDate", ""), image["ImageId"]), reverse=True):
+        name, arch = image.get("Name", ""), _ARCHES.get(image["Architecture"])
+        words = {"nvidia": "nvidia", "gpu": "nvidia", "neuron": "neuron", "-standard-": "standard"}
+        variant = next((variant for word, variant in words.items() if word in name.lower()), "")
+        if arch:
+            chosen.setdefault((arch, variant), Image(image["ImageId"], arch, variant, name))
+    for (arch, _), newest in list(chosen.items()):  # an accelerated image also boots a plain type
+        if (arch, "") not in chosen:
+            chosen.setdefault((arch, "standard"), Image(newest.id, arch, "standard", newest.name))
+    return tuple(sorted(chosen.values(), key=lambda image: (not image.variant, image.arch, image.variant)))
+
+
+def instance_profile(aws: Aws, cluster: str, spec: NodeClassSpec, *, read_only: bool) -> str:
+    """A role gets one profile, which all of the cluster's classes with that role share."""
+    name = spec.instance_profile or f"tidepack-{cluster[:90]}-{digest((aws.region, spec.role))}"
+    roles = None
+    with tolerating("NoSuchEntity"):
+        roles = aws.call("iam", "get_instance_profile", patience=5, InstanceProfileName=name)["InstanceProfile"][
+            "Roles"
+        ]
+    if spec.instance_profile and roles is None:
+        raise UnresolvedError(f"the instance profile {name} does not exist")
+    if spec.instance_profile or roles or read_only:
+        return name
+    if roles is None:
+        with tolerating("EntityAlreadyExists"):
+            aws.call("iam", "create_instance_profile", InstanceProfileName=name, Tags=tags.listed(tags.owned(cluster)))
+    aws.call("iam", "add_role_to_instance_profile", InstanceProfileName=name, RoleName=spec.role.rpartition("/")[2])
+    return name

@@ -1,0 +1,25 @@
+"""The tags by which we know our own. They are a stored format, and none is Karpenter's: it would reap our instances."""
+
+from collections.abc import Mapping
+
+from tidepack.adapters.aws.api import Json
+
+CLUSTER, FORMAT = "tidepack.dev/cluster", "tidepack.dev/format"
+POOL, ATTEMPT, CLAIM = "tidepack.dev/nodepool", "tidepack.dev/attempt", "tidepack.dev/nodeclaim"
+TEMPLATE = "tidepack.dev/launch-template"
+
+
+def owned(cluster: str) -> dict[str, str]:
+    return {f"kubernetes.io/cluster/{cluster}": "owned", "eks:eks-cluster-name": cluster, CLUSTER: cluster, FORMAT: "1"}
+
+
+def listed(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+
+
+def specifications(tags: Mapping[str, str], *resources: str) -> list[Json]:
+    return [{"ResourceType": resource, "Tags": listed(tags)} for resource in resources]
+
+
+def of(resource: Json) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in resource.get("Tags", ())}

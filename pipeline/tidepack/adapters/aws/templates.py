@@ -1,0 +1,95 @@
+"""Launch templates: named by their content, made when first needed, and deleted once nothing runs from them."""
+
+import base64
+import math
+import time
+from collections.abc import Collection
+
+from tidepack.adapters.aws import tags
+from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
+from tidepack.adapters.aws.userdata import MAX_BYTES
+from tidepack.model.base import digest
+from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, Resolved
+from tidepack.model.resources import GIB, STORAGE, parse_amount
+from tidepack.ports import RefusedError
+
+_TRUSTED_SECONDS = 300  # after that we make sure again that it exists
+_UNUSED_SECONDS = 3600
+
+
+def template_data(spec: NodeClassSpec, resolved: Resolved, image: str, user_data: str) -> Json:
+    if len(user_data.encode()) > MAX_BYTES:
+        raise RefusedError(
+            f"the user data is {len(user_data.encode()):,} bytes with ours added; EC2 allows {MAX_BYTES:,}"
+        )
+    options, groups = spec.metadata_options, list(resolved.security_groups)
+    data: Json = {
+        "ImageId": image,
+        "UserData": base64.b64encode(user_data.encode()).decode(),
+        "IamInstanceProfile": {"Name": resolved.instance_profile},
+        "BlockDeviceMappings": [_block_device(device) for device in spec.block_devices],
+        "Monitoring": {"Enabled": spec.detailed_monitoring},
+        "MetadataOptions": {
+            "HttpEndpoint": options.http_endpoint,
+            "HttpProtocolIpv6": options.http_protocol_ipv6,
+            "HttpPutResponseHopLimit": options.http_put_response_hop_limit,
+            "HttpTokens": options.http_tokens,
+            "InstanceMetadataTags": "disabled",  # an account default of enabled would refuse tag keys with a slash
+        },
+    }
+    if spec.associate_public_ip_address is None:
+        return data | {"SecurityGroupIds": groups}
+    interface = {"DeviceIndex": 0, "Groups": groups, "AssociatePublicIpAddress": spec.associate_public_ip_address}
+    return data | {"NetworkInterfaces": [interface]}
+
+
+def _block_device(device: BlockDevice) -> Json:
+    ebs = device.ebs
+    fields = {
+        "VolumeSize": ebs.volume_size and math.ceil(parse_amount(STORAGE, ebs.volume_size) / GIB),
+        "VolumeType": ebs.volume_type,
+        "Iops": ebs.iops,
+        "Throughput": ebs.throughput,
+        "Encrypted": ebs.encrypted,
+        "DeleteOnTermination": ebs.delete_on_termination is not False,  # a volume that outlives its node is a leak
+        "KmsKeyId": ebs.kms_key_id or None,
+        "SnapshotId": ebs.snapshot_id or None,
+    }
+    return {
+        "DeviceName": device.device_name,
+        "Ebs": {name: value for name, value in fields.items() if value is not None},
+    }
+
+
+class Templates:
+    def __init__(self, aws: Aws, cluster: str) -> None:
+        self._aws, self._cluster = aws, cluster
+        self._seen: dict[str, float] = {}
+
+    def ensure(self, data: Json, own_tags: dict[str, str]) -> str:
+        name, now = f"tidepack-{self._cluster[:90]}-{digest((self._cluster, data, own_tags))}", time.monotonic()
+        if now > self._seen.get(name, -math.inf) + _TRUSTED_SECONDS:
+            owned = own_tags | tags.owned(self._cluster)
+            on_launch = tags.specifications(owned | {tags.TEMPLATE: name}, "instance", "network-interface")
+            with tolerating("AlreadyExists"):
+                self._aws.call(
+                    "ec2",
+                    "create_launch_template",
+                    LaunchTemplateName=name,
+                    LaunchTemplateData=data | {"TagSpecifications": on_launch},
+                    TagSpecifications=tags.specifications(owned, "launch-template"),
+                )
+            self._seen = {known: at for known, at in self._seen.items() if now < at + _TRUSTED_SECONDS} | {name: now}
+        return name
+
+    def forget(self) -> None:
+        self._seen = {}
+
+    def delete_unused(self, in_use: Collection[str]) -> None:
+        ours = filters({f"tag:{tags.CLUSTER}": [self._cluster]})
+        for template in list(self._aws.pages("ec2", "describe_launch_templates", "LaunchTemplates", Filters=ours)):
+            name = template["LaunchTemplateName"]
+            if name not in in_use and template["CreateTime"].timestamp() < time.time() - _UNUSED_SECONDS:
+                self._seen.pop(name, None)
+                with tolerating("NotFound"):
+                    self._aws.call("ec2", "delete_launch_template", LaunchTemplateName=name)

@@ -1,0 +1,163 @@
+"""User data for AL2023 (nodeadm) and Bottlerocket. It states every kubelet setting that the planner assumed."""
+
+import email
+import tomllib
+from collections.abc import Mapping, Sequence
+from email.message import Message
+from email.policy import compat32
+from typing import Any, NamedTuple
+
+import tomli_w
+import yaml
+
+from tidepack.model.base import digest
+from tidepack.model.kubelet import DEFAULT_EVICTION, Machine, option
+from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
+from tidepack.model.resources import CPU, MEMORY, PODS, STORAGE, format_resources
+from tidepack.model.taints import Taint
+
+MAX_BYTES = 16384
+_NODE_CONFIG = "application/node.eks.aws"
+# The kubelet's names for its settings, and Bottlerocket's.
+_BOTTLEROCKET_NAMES = {
+    "maxPods": "max-pods",
+    "kubeReserved": "kube-reserved",
+    "systemReserved": "system-reserved",
+    "evictionHard": "eviction-hard",
+    "evictionSoft": "eviction-soft",
+    "evictionSoftGracePeriod": "eviction-soft-grace-period",
+    "evictionMaxPodGracePeriod": "eviction-max-pod-grace-period",
+    "clusterDNS": "cluster-dns-ip",
+    "cpuCFSQuota": "cpu-cfs-quota-enforced",
+    "imageGCHighThresholdPercent": "image-gc-high-threshold-percent",
+    "imageGCLowThresholdPercent": "image-gc-low-threshold-percent",
+    "cpuManagerPolicy": "cpu-manager-policy",
+    "reservedSystemCPUs": "reserved-cpus",
+}
+
+
+class ControlPlane(NamedTuple):
+    name: str
+    endpoint: str
+    certificate: str  # base64
+    service_cidr: str
+    version: str
+
+
+def user_data(
+    cluster: ControlPlane, spec: NodeClassSpec, machine: Machine, labels: Mapping[str, str], taints: Sequence[Taint]
+) -> str:
+    write = _bottlerocket if spec.family == BOTTLEROCKET else _al2023
+    return write(
+        cluster, spec, _kubelet(spec, machine), {k: v for k, v in sorted(labels.items()) if _may_set(k)}, taints
+    )
+
+
+def _may_set(key: str) -> bool:
+    """A kubelet that is given another label under these domains does not start. They are patched on later."""
+    domain = "." + key.rpartition("/")[0]
+    return not domain.endswith((".kubernetes.io", ".k8s.io"))
+
+
+def _kubelet(spec: NodeClassSpec, machine: Machine) -> dict[str, Any]:
+    def text(values: Mapping[str, object]) -> dict[str, str]:
+        return {name: str(value) for name, value in values.items()}
+
+    kubelet = spec.kubelet
+    settings = {
+        "maxPods": machine.capacity[PODS],
+        "kubeReserved": text(format_resources(machine.kube_reserved)),
+        # Zeros too, or a value in the user's own part would shrink the node behind the planner's back.
+        "systemReserved": text(dict.fromkeys((CPU, MEMORY, STORAGE), 0) | kubelet.system_reserved),
+        "evictionHard": text(DEFAULT_EVICTION | kubelet.eviction_hard),
+        "evictionSoft": text(kubelet.eviction_soft) or None,
+        "evictionSoftGracePeriod": dict(kubelet.eviction_soft_grace_period) or None,
+        "evictionMaxPodGracePeriod": kubelet.eviction_max_pod_grace_period,
+        "clusterDNS": list(kubelet.cluster_dns) or None,
+        "cpuCFSQuota": kubelet.cpu_cfs_quota,
+        "imageGCHighThresholdPercent": kubelet.image_gc_high,
+        "imageGCLowThresholdPercent": kubelet.image_gc_low,
+        "cpuManagerPolicy": kubelet.cpu_manager_policy,
+        "reservedSystemCPUs": None if kubelet.reserved_system_cpus in (None, "") else str(kubelet.reserved_system_cpus),
+    }
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _cpu_options(spec: NodeClassSpec) -> list[str]:
+    return [name for name in sorted(spec.kubelet.cpu_manager_policy_options) if option(spec.kubelet, name)]
+
+
+def _al2023(
+    cluster: ControlPlane,
+    spec: NodeClassSpec,
+    kubelet: dict[str, Any],
+    labels: Mapping[str, str],
+    taints: Sequence[Taint],
+) -> str:
+    kubelet["registerWithTaints"] = [{"key": t.key, "value": t.value, "effect": t.effect} for t in taints]
+    if options := _cpu_options(spec):
+        kubelet["cpuManagerPolicyOptions"] = dict.fromkeys(options, "true")
+    if "reservedSystemCPUs" in kubelet:  # nodeadm sets both cgroups, and the kubelet refuses them beside a CPU list
+        kubelet |= {"kubeReservedCgroup": "", "systemReservedCgroup": ""}
+    joining = {"name": cluster.name, "apiServerEndpoint": cluster.endpoint, "certificateAuthority": cluster.certificate}
+    node: dict[str, Any] = {
+        "cluster": joining | {"cidr": cluster.service_cidr},
+        "kubelet": {"config": kubelet, "flags": ["--node-labels=" + ",".join(f"{k}={v}" for k, v in labels.items())]},
+    }
+    if spec.instance_store_policy:
+        node["instance"] = {"localStorage": {"strategy": "RAID0"}}
+    config = {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": node}
+    whole = Message()
+    # A boundary from the content: the same for every worker, and in no part by accident.
+    whole["MIME-Version"], whole["Content-Type"] = "1.0", f'multipart/mixed; boundary="{digest(spec.user_data)}"'
+    whole.set_payload(
+        [*_own_parts(spec.user_data), _part(_NODE_CONFIG, yaml.safe_dump(config, width=MAX_BYTES))]
+    )  # later wins
+    return whole.as_bytes(policy=compat32.clone(max_line_length=0, mangle_from_=False)).decode()
+
+
+def _own_parts(text: str) -> list[Message]:
+    if not text.strip():
+        return []
+    parsed = email.message_from_bytes(text.lstrip().encode())
+    if parsed.is_multipart():
+        return [part for part in parsed.walk() if not part.is_multipart()]
+    if text.startswith("#cloud-config"):
+        return [_part("text/cloud-config", text)]
+    try:
+        is_config = not text.startswith("#!") and isinstance(next(yaml.safe_load_all(text), None), dict)
+    except yaml.YAMLError:
+        is_config = False
+    return [_part(_NODE_CONFIG if is_config else "text/x-shellscript", text)]
+
+
+def _part(content_type: str, text: str) -> Message:
+    charset = "" if text.isascii() else '; charset="utf-8"\nContent-Transfer-Encoding: 8bit'
+    return email.message_from_bytes(f"Content-Type: {content_type}{charset}\n\n{text}".encode())
+
+
+def _bottlerocket(
+    cluster: ControlPlane,
+    spec: NodeClassSpec,
+    kubelet: dict[str, Any],
+    labels: Mapping[str, str],
+    taints: Sequence[Taint],
+) -> str:
+    document = tomllib.loads(spec.user_data)
+    settings = document.setdefault("settings", {})
+    own = settings.setdefault("kubernetes", {})
+    own.pop("reserved-cpus", None)
+    own |= {"cluster-name": cluster.name, "api-server": cluster.endpoint, "cluster-certificate": cluster.certificate}
+    own |= {_BOTTLEROCKET_NAMES[name]: value for name, value in kubelet.items()}
+    own |= {"cpu-manager-policy-options": _cpu_options(spec), "node-labels": own.get("node-labels", {}) | dict(labels)}
+    own["node-taints"] = {
+        t.key: [f"{same.value}:{same.effect}" for same in taints if same.key == t.key] for t in taints
+    }
+    if spec.instance_store_policy:
+        commands = [["apiclient", "ephemeral-storage", step] for step in ("init", "bind")]
+        settings.setdefault("bootstrap-commands", {})["000-instance-store"] = {
+            "commands": commands,
+            "mode": "always",
+            "essential": True,
+        }
+    return tomli_w.dumps(document)

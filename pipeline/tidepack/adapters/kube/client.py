@@ -1,0 +1,131 @@
+"""Raw calls to the API server. The kubernetes client does authentication and transport; its models are too slow."""
+
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from tidepack import __version__
+from tidepack.model.base import InputError
+from tidepack.ports import BusyError, ConflictError, OutageError, RefusedError
+
+MERGE, APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
+_TIMEOUT = urllib3.Timeout(connect=3, read=30)
+_PAGE = 1000
+
+
+class NotFoundError(OutageError):
+    pass
+
+
+class ExpiredError(OutageError):
+    """The API server no longer has that resource version: list again."""
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    more: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class Client:
+    """It connects at its first call, so a worker that never needs the cluster needs no credentials."""
+
+    def __init__(self, kubeconfig: str = "", *, simulator: str = "") -> None:
+        self._kubeconfig, self._simulator = kubeconfig, simulator
+        self._api: Any = None
+        self._lock = threading.Lock()
+
+    def _connected(self) -> Any:
+        with self._lock:
+            if self._api is None:
+                from kubernetes import client, config
+
+                settings = client.Configuration()
+                try:
+                    if self._simulator:
+                        settings.host, settings.proxy = self._simulator, None
+                    elif not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                        config.load_incluster_config(settings)
+                    else:
+                        config.load_kube_config(
+                            self._kubeconfig or None, client_configuration=settings, persist_config=False
+                        )
+                except Exception as error:  # the loader passes on whatever a malformed file causes
+                    problem = (
+                        str(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig"
+                    )
+                    raise InputError(f"{self._kubeconfig or 'kubeconfig'}: {problem}") from None
+                settings.connection_pool_maxsize = 32
+                self._api = client.ApiClient(settings)
+            return self._api
+
+    def send(
+        self, method: str, path: str, body: object = None, content_type: str = "", *, stream: float = 0, **query: object
+    ) -> urllib3.BaseHTTPResponse:
+        """One call, whatever its status. With `stream`, the body is left unread for up to that many quiet seconds."""
+        api = self._connected()
+        headers = {"Content-Type": content_type or "application/json", "User-Agent": f"tidepack/{__version__}"}
+        headers |= {auth["key"]: auth["value"] for auth in api.configuration.auth_settings().values() if auth["value"]}
+        try:
+            response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.request(
+                method,
+                f"{api.configuration.host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=3, read=stream) if stream else _TIMEOUT,
+                retries=False,
+                preload_content=not stream,
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise BusyError(f"the API server did not answer: {error}") from None
+        return response
+
+    # Every write that we make is conditional or idempotent, so each may be repeated.
+    @retry(
+        retry=retry_if_exception_type(BusyError),
+        stop=stop_after_attempt(3),
+        wait=wait_random_exponential(0.1),
+        reraise=True,
+    )
+    def call(self, method: str, path: str, body: object = None, content_type: str = "", **query: Any) -> bytes:
+        return checked(self.send(method, path, body, content_type, **query), f"{method} {path}")
+
+    def find(self, path: str) -> bytes | None:
+        try:
+            return self.call("GET", path)
+        except NotFoundError:
+            return None
+
+    def pages(self, path: str, **query: str) -> Iterator[Page]:
+        more = ""
+        while True:
+            page = msgspec.json.decode(self.call("GET", path, limit=_PAGE, **query, **{"continue": more}), type=Page)
+            yield page
+            if not (more := page.metadata.more):
+                return
+
+    def items(self, path: str, **query: str) -> Iterator[msgspec.Raw]:
+        return (item for page in self.pages(path, **query) for item in page.items or ())
+
+
+def checked(response: urllib3.BaseHTTPResponse, what: str) -> bytes:
+    if response.status < 300:
+        return response.data
+    try:
+        detail = msgspec.json.decode(response.data)["message"]
+    except (msgspec.DecodeError, KeyError, TypeError):
+        detail = response.reason
+    message = f"{what}: {response.status} {detail}"
+    if response.status == 429 or response.status >= 500:
+        raise BusyError(message)
+    raise {404: NotFoundError, 409: ConflictError, 410: ExpiredError}.get(response.status, RefusedError)(message)

@@ -1,0 +1,184 @@
+"""The cluster port."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+import structlog
+
+from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked
+from tidepack.manifests.claims import claim_object, claim_status, read_claim
+from tidepack.manifests.common import Document, Object, Wire, decode, format_time
+from tidepack.manifests.kinds import RESOURCES, api_path
+from tidepack.manifests.nodes import read_node
+from tidepack.manifests.pods import read_disruption_budget, read_pod
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError, digest
+from tidepack.model.claims import Claim
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.pods import DisruptionBudget, Pod
+from tidepack.model.records import Event, Kind
+from tidepack.ports import ConflictError, Eviction, OutageError
+
+log = structlog.get_logger()
+_PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
+_EVENT_BYTES = 1000
+
+
+class _AttachmentSpec(Wire):
+    node_name: str = ""
+
+
+class _Attachment(Wire):
+    spec: _AttachmentSpec
+
+
+class KubeCluster:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def node(self, name: str) -> Node | None:
+        found = self._client.find(_NODES.path(name=name))
+        return read_node(found) if found else None
+
+    def pods_on(self, node: str) -> list[Pod]:
+        pods = map(read_pod, self._client.items(_PODS.path(), fieldSelector=f"spec.nodeName={node}"))
+        return [pod for pod in pods if pod]
+
+    def budgets(self) -> list[DisruptionBudget]:
+        return list(map(read_disruption_budget, self._client.items(RESOURCES[Kind.DISRUPTION_BUDGET].path())))
+
+    def attached_volumes(self, node: str) -> int:
+        attachments = self._client.items(api_path("storage.k8s.io/v1", "volumeattachments"))
+        return sum(decode(item, _Attachment).spec.node_name == node for item in attachments)
+
+    def exists(self, kind: Kind, name: str) -> bool:
+        found = self._client.find(RESOURCES[kind].path(name=name))
+        return found is not None and decode(found, Object).metadata.deletion_timestamp is None
+
+    def claim(self, name: str) -> Claim | None:
+        found = self._client.find(_CLAIMS.path(name=name))
+        return read_claim(found) if found else None
+
+    def claims(self) -> list[Claim]:
+        claims = []
+        for item in self._client.items(_CLAIMS.path()):
+            with suppress(InputError):  # the watcher reports it
+                claims.append(read_claim(item))
+        return claims
+
+    def create_claim(self, claim: Claim) -> Claim:
+        try:
+            return read_claim(self._client.call("POST", _CLAIMS.path(), claim_object(claim)))
+        except ConflictError:
+            return read_claim(self._client.call("GET", _CLAIMS.path(name=claim.name)))
+
+    def update_claim(self, claim: Claim) -> Claim:
+        # The object has no status yet at the first update, and `add` replaces one that is there.
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": claim.version},
+            {"op": "add", "path": "/status", "value": claim_status(claim)},
+        ]
+        return read_claim(self._patch(_CLAIMS.path(name=claim.name) + "/status", patch, "application/json-patch+json"))
+
+    def delete_claim(self, name: str) -> None:
+        with suppress(NotFoundError):
+            self._client.call("DELETE", _CLAIMS.path(name=name))
+
+    def finish_claim(self, claim: Claim) -> None:
+        self._finish(_CLAIMS.path(name=claim.name), claim.uid)
+
+    def delete_node(self, node: Node) -> None:
+        self._finish(_NODES.path(name=node.name), node.uid)
+
+    def _finish(self, path: str, uid: str) -> None:
+        """Deleted first: with the finalizer lifted first, a crash in between would leave it unguarded."""
+        try:
+            self._client.call("DELETE", path, {"preconditions": {"uid": uid}})
+        except (NotFoundError, ConflictError):
+            return
+        self.lift_finalizer(path)
+
+    def lift_finalizer(self, path: str) -> bool:
+        found = self._client.find(path)
+        if found is None or keys.FINALIZER not in (meta := decode(found, Object).metadata).finalizers:
+            return False
+        others = [finalizer for finalizer in meta.finalizers if finalizer != keys.FINALIZER]
+        self._patch(path, {"metadata": {"resourceVersion": meta.resource_version, "finalizers": others}})
+        return True
+
+    def patch_node(self, node: Node, patch: NodePatch) -> Node:
+        # Lists are replaced whole, so the version keeps us from undoing another's change to them.
+        metadata: Document = {"resourceVersion": node.version, "labels": patch.labels, "annotations": patch.annotations}
+        spec: Document = {}
+        if patch.finalizers is not None:
+            metadata["finalizers"] = patch.finalizers
+        if patch.taints is not None:
+            spec["taints"] = msgspec.to_builtins(patch.taints)
+        if patch.cordoned is not None:
+            spec["unschedulable"] = patch.cordoned
+        return read_node(self._patch(_NODES.path(name=node.name), {"metadata": metadata, "spec": spec}))
+
+    def _patch(self, path: str, body: object, content_type: str = MERGE) -> bytes:
+        try:
+            return self._client.call("PATCH", path, body, content_type)
+        except NotFoundError as error:
+            raise ConflictError(str(error)) from None
+
+    def bind(self, pod: Pod, node: str) -> bool:
+        # The API server copies the annotation onto the pod, so who bound it is known even if we crash now.
+        metadata = {"name": pod.name, "uid": pod.uid, "annotations": {keys.BOUND_BY: "tidepack"}}
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": metadata,
+            "target": {"kind": "Node", "name": node},
+        }
+        try:
+            self._client.call("POST", _PODS.path(pod.shape.namespace, pod.name) + "/binding", binding)
+        except (NotFoundError, ConflictError):
+            return False
+        return True
+
+    def evict(self, pod: Pod) -> Eviction:
+        metadata, options = {"name": pod.name, "namespace": pod.shape.namespace}, {"preconditions": {"uid": pod.uid}}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        response = self._client.send("POST", _PODS.path(pod.shape.namespace, pod.name) + "/eviction", body)
+        if response.status in (429, 500):  # a budget, or two that cover one pod
+            return Eviction.BLOCKED
+        with suppress(NotFoundError, ConflictError):
+            checked(response, f"evict {pod.key}")
+        return Eviction.DONE
+
+    def delete_pod(self, pod: Pod, grace: int) -> None:
+        options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
+        with suppress(NotFoundError, ConflictError):
+            self._client.call("DELETE", _PODS.path(pod.shape.namespace, pod.name), options)
+
+    def patch_status(self, kind: Kind, name: str, status: Document) -> None:
+        with suppress(ConflictError):
+            self._patch(RESOURCES[kind].path(name=name) + "/status", {"status": status})
+
+    def post(self, event: Event) -> None:
+        """Events are a courtesy: losing one must not fail the step that it tells of."""
+        resource, now = RESOURCES[event.kind], format_time(time.time())
+        subject = {"apiVersion": resource.api_version, "kind": resource.name, "name": event.name, "uid": event.uid}
+        body = {
+            # Named by content, so that a task which runs twice posts it once.
+            "metadata": {"name": f"{event.name[:200].rstrip('.-')}.{digest(event)}"},
+            "involvedObject": subject | {"namespace": event.namespace},
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message.encode()[:_EVENT_BYTES].decode(errors="ignore"),
+            "source": {"component": "tidepack"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            with suppress(ConflictError):
+                checked(
+                    self._client.send("POST", api_path("v1", "events", event.namespace or "default"), body), "Event"
+                )
+        except OutageError as error:
+            log.warning("an Event was not posted", error=str(error))

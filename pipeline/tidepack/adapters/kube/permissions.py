@@ -1,0 +1,67 @@
+"""What each role asks of the API server. The chart's RBAC is tested against this."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from tidepack.adapters.kube.client import Client
+from tidepack.manifests.kinds import RESOURCES, api_path
+from tidepack.model.labels import GROUP
+from tidepack.model.records import Kind
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    own_namespace: bool = False
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}{'.' + self.group if self.group else ''}"
+
+
+def _each(group: str, resource: str, verbs: str, own_namespace: bool = False, name: str = "") -> list[Permission]:
+    return [Permission(verb, group, resource, own_namespace, name) for verb in verbs.split()]
+
+
+ROLES = {
+    "watcher": [
+        *(
+            permission
+            for kind, r in RESOURCES.items()
+            for permission in _each(r.api_version.rpartition("/")[0], r.plural, "list watch", kind is Kind.BRAKES)
+        ),
+        *_each("coordination.k8s.io", "leases", "create", True),
+        *_each("coordination.k8s.io", "leases", "get patch", True, "tidepack-watcher"),
+    ],
+    "launch": [
+        *_each("", "nodes", "get patch delete"),
+        *_each("", "pods", "list delete"),
+        *(p for resource in ("pods/binding", "pods/eviction", "events") for p in _each("", resource, "create")),
+        *_each("policy", "poddisruptionbudgets", "list"),
+        *_each("storage.k8s.io", "volumeattachments", "list"),
+        *_each(GROUP, "nodepools", "get list"),
+        *_each(GROUP, "ec2nodeclasses", "list"),
+        *_each(GROUP, "nodeclaims", "get list create patch delete"),
+        *(
+            p
+            for plural in ("nodepools", "ec2nodeclasses", "nodeclaims")
+            for p in _each(GROUP, f"{plural}/status", "patch")
+        ),
+    ],
+}
+
+
+def denied(client: Client, role: str, namespace: str) -> Iterator[Permission]:
+    """Of the role's permissions, those that the caller lacks."""
+    for permission in ROLES[role]:
+        resource, _, subresource = permission.resource.partition("/")
+        asked = {"verb": permission.verb, "group": permission.group, "resource": resource, "subresource": subresource}
+        asked |= {"namespace": namespace if permission.own_namespace else "", "name": permission.name}
+        path = api_path("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+        if not msgspec.json.decode(client.call("POST", path, {"spec": {"resourceAttributes": asked}}))["status"][
+            "allowed"
+        ]:
+            yield permission

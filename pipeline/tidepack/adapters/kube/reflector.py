@@ -1,0 +1,163 @@
+"""Lists and watches one kind of object, and reduces each to a record."""
+
+import queue
+import random
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import structlog
+import urllib3
+
+from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
+from tidepack.manifests.common import Metadata, Object, decode
+from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES
+from tidepack.model.base import InputError
+from tidepack.model.nodes import Node
+from tidepack.model.records import Kind
+from tidepack.ports import BusyError, OutageError
+
+log = structlog.get_logger()
+_WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet
+_ABSENT_SECONDS = 10  # between looks for Karpenter's CRD
+
+
+class Reduced(NamedTuple):
+    key: str
+    value: object  # None once it is gone or no longer counts
+    problem: str = ""
+
+
+class Update(NamedTuple):
+    kind: Kind
+    objects: list[Reduced]
+    listed: set[str] | None = None  # at the end of a list: all the keys that there are
+    current: bool | None = None  # whether the watch is running, when that changes
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Reflector(threading.Thread):
+    def __init__(self, client: Client, kind: Kind, namespace: str, updates: "queue.Queue[Update]") -> None:
+        super().__init__(name=f"watch-{kind}", daemon=True)
+        self._client, self._kind, self._updates = client, kind, updates
+        self._resource = RESOURCES[kind]
+        self._path = self._resource.path(namespace if kind is Kind.BRAKES else "")
+        self._selector = f"metadata.name={BRAKES_NAME}" if kind is Kind.BRAKES else ""
+        self._version = ""
+        self._stopped = threading.Event()
+        self._response: urllib3.BaseHTTPResponse | None = None
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._response:
+            with suppress(OSError, ValueError, RuntimeError):  # it may have just ended
+                self._response.shutdown()
+
+    def run(self) -> None:
+        failures = 0
+        while not self._stopped.is_set():
+            try:
+                if not self._version:
+                    self._list()
+                self._watch()
+                failures = 0
+            except ExpiredError:
+                self._version = ""
+                self._emit(Update(self._kind, [], current=False))
+            except (OutageError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
+                if isinstance(error, NotFoundError) and self._kind is Kind.KARPENTER_POOL:
+                    self._version = ""
+                    self._emit(Update(self._kind, [], set(), current=True))
+                    self._stopped.wait(_ABSENT_SECONDS)
+                elif not self._stopped.is_set():
+                    self._emit(Update(self._kind, [], current=False))
+                    log.warning("watch failed", kind=self._kind, error=str(error))
+                    failures += 1
+                    self._stopped.wait(random.uniform(0.5, 1) * min(0.2 * 2**failures, 3))
+
+    def _emit(self, update: Update) -> None:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                return self._updates.put(update, timeout=0.5)
+        return None
+
+    def _list(self) -> None:
+        listed: set[str] = set()
+        for page in self._client.pages(self._path, fieldSelector=self._selector):
+            objects = [self._reduce(item, decode(item, Object).metadata) for item in page.items or ()]
+            listed.update(reduced.key for reduced in objects)
+            self._emit(Update(self._kind, objects))
+        self._version = page.metadata.resource_version
+        self._emit(Update(self._kind, [], listed))
+
+    def _watch(self) -> None:
+        query = {"resourceVersion": self._version, "fieldSelector": self._selector, "allowWatchBookmarks": "true"}
+        response = self._client.send(
+            "GET",
+            self._path,
+            None,
+            "",
+            stream=_WATCH_SECONDS + 10,
+            watch="true",
+            timeoutSeconds=_WATCH_SECONDS,
+            **query,
+        )
+        self._response = response
+        try:
+            if response.status >= 300:
+                checked(response, f"watch {self._path}")
+            self._emit(Update(self._kind, [], current=True))
+            for lines in _lines(response):
+                if self._stopped.is_set():
+                    return
+                self._take(lines)
+        finally:
+            self._response = None
+            response.close()
+
+    def _take(self, lines: Iterable[bytes]) -> None:
+        objects = []
+        try:
+            for line in lines:
+                event = msgspec.json.decode(line, type=_Event)
+                if event.type == "ERROR":
+                    status = msgspec.json.decode(event.object, type=_Status)
+                    # A version from the future means that etcd was restored; only a new list can follow that.
+                    gone = status.code == 410 or "Too large resource version" in status.message
+                    raise ExpiredError(status.message) if gone else BusyError(status.message)
+                meta = decode(event.object, Object).metadata
+                self._version = meta.resource_version
+                if event.type == "DELETED":
+                    objects.append(Reduced(self._resource.key(meta), None))
+                elif event.type != "BOOKMARK":
+                    objects.append(self._reduce(event.object, meta))
+        finally:
+            self._emit(Update(self._kind, objects))
+
+    def _reduce(self, source: msgspec.Raw, meta: Metadata) -> Reduced:
+        key = self._resource.key(meta)
+        try:
+            value = self._resource.read(source)
+        except Exception as error:  # one bad object must never stop the others
+            return Reduced(key, None, str(error) if isinstance(error, InputError) else f"cannot be read: {error!r}")
+        # A node's version changes with every heartbeat of its kubelet; the mirror has no use for it.
+        return Reduced(key, msgspec.structs.replace(value, version="") if isinstance(value, Node) else value)
+
+
+def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:
+    """As many whole lines as have arrived."""
+    rest = b""
+    while chunk := response.read1(1 << 18):
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield lines

@@ -1,0 +1,1 @@
+"""The store port on Redis. It keeps to the commands of Redis 6.2."""

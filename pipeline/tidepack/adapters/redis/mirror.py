@@ -1,0 +1,50 @@
+"""The watcher's side of Redis."""
+
+import secrets
+from collections.abc import Iterable
+
+from tidepack.adapters.redis.connection import Keyspace
+from tidepack.model.records import Kind
+from tidepack.ports import OutageError
+
+_KEPT = (Kind.CATALOG, Kind.RESOLVED, Kind.SHUN)  # an old copy of these misleads nobody
+_EPOCH_KEYS = ["changes", "touched", "granted", *(f"records:{kind}" for kind in Kind if kind not in _KEPT)]
+_PAGE = 1000
+
+
+class Mirror:
+    """One watcher's right to write. Making another takes it away, so two that both think they lead cannot mix."""
+
+    def __init__(self, keys: Keyspace) -> None:
+        self._keys, self._token = keys, secrets.token_hex(8)
+        self.epoch: str = keys.run("attach", self._token, secrets.token_hex(8), *_EPOCH_KEYS).decode()
+        self._hashes: dict[Kind, dict[str, int]] = {}
+        self.unsent: list[str | bytes] = []
+
+    def keys_of(self, kind: Kind) -> Iterable[str]:
+        return self._known(kind).keys()
+
+    def _known(self, kind: Kind) -> dict[str, int]:
+        if kind not in self._hashes:
+            self._hashes[kind] = {key: hash(value) for key, value in self._keys.scan(kind)}
+        return self._hashes[kind]
+
+    def set(self, kind: Kind, key: str, value: bytes) -> bool:
+        """An empty value removes the record. False if nothing changes, as with most status updates."""
+        known = self._known(kind)
+        if known.get(key) == (hash(value) if value else None):
+            return False
+        if value:
+            known[key] = hash(value)
+        else:
+            del known[key]
+        self.unsent += (kind.value, key, value)
+        return True
+
+    def flush(self, trusted_for: float) -> None:
+        """Workers may act on the mirror for that many seconds from now."""
+        for start in range(0, len(self.unsent) or 1, 3 * _PAGE):
+            page = self.unsent[start : start + 3 * _PAGE]
+            if not self._keys.run("publish", self._token, int(trusted_for * 1000), *page):
+                raise OutageError("another watcher has taken over, or Redis has lost its data")
+        self.unsent.clear()

@@ -1,0 +1,170 @@
+"""Records, leases, buckets and metrics in Redis."""
+
+import secrets
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+
+from tidepack.adapters.redis.connection import Keyspace
+from tidepack.model.base import encode
+from tidepack.model.records import TYPES, Confirmation, Kind
+from tidepack.ports import Change, Feed, Guards, OutageError
+
+_PAGE = 5000
+_GAUGE_SECONDS = 300
+_DECODERS: dict[str, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
+_KINDS: dict[str, Kind] = {kind: kind for kind in Kind}
+_Raw = tuple[str, str, bytes]
+
+
+class RedisStore:
+    def __init__(self, keys: Keyspace) -> None:
+        self.keys, self._prefix = keys, keys.prefix
+        self._tokens: dict[tuple[int, str], str] = {}
+
+    def read(self, epoch: str, position: int) -> Feed:
+        if epoch and (changes := self._changes(epoch, position)):
+            return Feed(epoch, changes[0], False, _decoded(changes[1]))
+        # Scanned while it changes; replaying those changes afterwards makes the copy whole.
+        found, position, _ = self.keys.run("read", 0, 0)
+        if epoch := found.decode():
+            records: list[_Raw] = [(kind, key, value) for kind in Kind for key, value in self.keys.scan(kind)]
+            if changes := self._changes(epoch, position):
+                return Feed(epoch, changes[0], True, _decoded(records + changes[1]))
+        return Feed("", 0, False, ())
+
+    def trusted_epoch(self) -> str:
+        return str(self.keys.run("read", 0, 0)[0].decode())
+
+    def _changes(self, epoch: str, position: int) -> tuple[int, list[_Raw]] | None:
+        changes: list[_Raw] = []
+        while True:
+            found, last, count, *flat = self.keys.run("read", position, _PAGE)
+            if found.decode() != epoch or (not count and last != position):
+                return None
+            for name, value in zip(flat[::2], flat[1::2], strict=True):
+                kind, _, key = name.decode().partition(" ")
+                changes.append((kind, key, value))
+            position += count
+            if position == last:
+                return position, changes
+
+    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+        since, reads, writes, grants = guards or Guards()
+        # Amounts go as text, since Lua's JSON would round large ones.
+        stated = msgspec.json.encode([since, reads, writes, [list(map(str, grant)) for grant in grants]])
+        token = self._tokens.get((threading.get_ident(), "exclusive"), "")
+        conflict: str = _trusted(self.keys.run("commit", epoch, token, stated, *_flat(changes))).decode()
+        return conflict
+
+    def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
+        pages = (changes[start : start + _PAGE] for start in range(0, len(changes), _PAGE))
+        return [bool(made) for page in pages for made in _trusted(self.keys.run("apply", epoch, *_flat(page)))]
+
+    def granted(self) -> dict[str, int]:
+        with self.keys.reaching() as client:
+            return {key.decode(): int(total) for key, total in client.hgetall(self._prefix + "granted").items()}
+
+    @contextmanager
+    def lease(self, name: str, seconds: float) -> Iterator[bool]:
+        token, mine = secrets.token_hex(8), (threading.get_ident(), name)
+        with self.keys.reaching() as client:
+            held = client.set(f"{self._prefix}lease:{name}", token, nx=True, px=int(seconds * 1000))
+        if not held:
+            yield False
+            return
+        self._tokens[mine] = token
+        try:
+            yield True
+        finally:
+            del self._tokens[mine]
+            with suppress(OutageError):  # it runs out by itself
+                self.keys.run("unlock", name, token)
+
+    def leased(self, names: Sequence[str]) -> list[bool]:
+        with self.keys.reaching() as client:
+            return (
+                [bool(token) for token in client.mget(f"{self._prefix}lease:{name}" for name in names)] if names else []
+            )
+
+    def first(self, names: Sequence[str], seconds: float) -> list[bool]:
+        with self.keys.reaching() as client, client.pipeline(transaction=False) as pipeline:
+            for name in names:
+                pipeline.set(f"{self._prefix}asked:{name}", 1, nx=True, px=max(int(seconds * 1000), 1))
+            return [bool(first) for first in pipeline.execute()]
+
+    def take(self, bucket: str, burst: float, refill: float, amount: float = 1) -> float:
+        return float(self.keys.run("take", bucket, burst, refill, min(amount, burst)))
+
+    def next_number(self, counter: str) -> int:
+        with self.keys.reaching() as client:
+            return int(client.hincrby(self._prefix + "numbers", counter))
+
+    def add_metrics(self, increments: Mapping[str, float]) -> None:
+        with self.keys.reaching() as client, client.pipeline(transaction=False) as pipeline:
+            for key, amount in increments.items():
+                pipeline.hincrbyfloat(self._prefix + "metrics", key, float(amount))
+            pipeline.execute()
+
+    def set_gauges(self, group: str, values: Mapping[str, float]) -> None:
+        with self.keys.reaching() as client:
+            client.set(f"{self._prefix}gauges:{group}", msgspec.json.encode(values), ex=_GAUGE_SECONDS)
+
+    def metrics(self) -> dict[str, float]:
+        with self.keys.reaching() as client:
+            values = {key.decode(): float(value) for key, value in client.hgetall(self._prefix + "metrics").items()}
+            for stored in filter(None, client.mget(f"{self._prefix}gauges:{group}" for group in ("sweep", "reap"))):
+                values |= msgspec.json.decode(stored)
+        return values
+
+    def confirmations(self, after: str = "0", wait: float = 0) -> list[tuple[str, Confirmation]]:
+        """One page, oldest first, each with its place in the stream."""
+        with self.keys.reaching() as client:
+            stream = self._prefix + "confirmations"
+            if wait:
+                client.xread({stream: after}, count=1, block=int(wait * 1000))
+            return _confirmations(client.xrange(stream, f"({after}", count=_PAGE))
+
+    def last_confirmation(self) -> str:
+        with self.keys.reaching() as client:
+            newest = _confirmations(client.xrevrange(self._prefix + "confirmations", count=1))
+        return newest[0][0] if newest else "0"
+
+    def all_confirmations(self) -> Iterator[Confirmation]:
+        after = "0"
+        while page := self.confirmations(after):
+            after = page[-1][0]
+            yield from (confirmed for _, confirmed in page)
+
+
+def _confirmations(entries: Any) -> list[tuple[str, Confirmation]]:
+    return [(place.decode(), msgspec.json.decode(fields[b"json"], type=Confirmation)) for place, fields in entries]
+
+
+def _trusted(reply: Any) -> Any:
+    if reply is None or reply is False:
+        raise OutageError("the mirror is stale or was rebuilt, so the change was not made")
+    return reply
+
+
+def _decoded(records: list[_Raw]) -> Iterator[tuple[Kind, str, object]]:
+    """A kind that a newer release added is skipped."""
+    return (
+        (_KINDS[kind], key, _DECODERS[kind].decode(value) if value else None)
+        for kind, key, value in records
+        if kind in _KINDS
+    )
+
+
+def _flat(changes: Sequence[Change]) -> Iterator[str | bytes]:
+    for kind, key, old, new, confirmation in changes:
+        yield from (kind.value, key, _stored(kind, old), _stored(kind, new))
+        yield msgspec.json.encode(confirmation) if confirmation else b""
+
+
+def _stored(kind: Kind, value: object) -> bytes:
+    """Compare-and-set compares bytes. The round trip gives a value the bytes that its decoded copy will have."""
+    return b"" if value is None else encode(_DECODERS[kind].decode(encode(value)))

@@ -1,0 +1,187 @@
+"""What a cluster does by itself: controllers keep replicas, a scheduler fills open nodes, kubelets run pods."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+import msgspec
+
+from tidepack.adapters.sim.machines import Box, Machines
+from tidepack.adapters.sim.objects import Objects, StatusError, key_of
+from tidepack.manifests import controllers
+from tidepack.manifests.common import Document, Object, decode, format_time
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.model import labels as keys
+from tidepack.model.policy import Policy
+from tidepack.model.records import Kind
+from tidepack.model.resources import INTERNAL, Resources, format_resources
+from tidepack.planning.demand import Request
+from tidepack.planning.planner import Planner, plan
+from tidepack.planning.state import ClusterState
+
+_SCHEDULING = (Kind.POD, Kind.NODE, Kind.DAEMON_SET, Kind.NAMESPACE)
+_STORED = {
+    RESOURCES[kind].name: RESOURCES[kind] for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.DAEMON_SET, Kind.NAMESPACE)
+}
+_NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+_UNSCHEDULABLE = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
+
+
+@dataclass
+class Workload:
+    kind: str
+    name: str
+    namespace: str
+    template: Document
+    replicas: int
+    pods: dict[str, None] = field(default_factory=dict)  # the keys of its pods that are not being deleted
+    made: int = 0
+
+
+class SimulatedCluster:
+    def __init__(self, machines: Machines) -> None:
+        self.objects, self.machines = Objects(), machines
+        self.workloads: dict[tuple[str, str], Workload] = {}
+        self.evictions = 0
+        self.state = ClusterState()  # the scheduler's own, which knows nothing of tidepack's claims
+        self._planner = Planner(Policy())
+        self._terminating: list[str] = []
+        self._booting: dict[str, Box] = {}
+        self._next_box, self._scheduled_at, self._next_pass = 0, 0, 0.0
+        for kind in _SCHEDULING:
+            self.objects[RESOURCES[kind].plural].observers.append(partial(self._observe, kind))
+
+    def _observe(self, kind: Kind, document: Document, gone: bool) -> None:
+        resource, meta = RESOURCES[kind], decode({"metadata": document["metadata"]}, Object).metadata
+        if gone and kind is Kind.NODE:
+            self._terminating += [pod.key for pod in self.state.pods_on.get(meta.name, {}).values()]
+        self.state.set(kind, resource.key(meta), None if gone else resource.read(document))
+        if (
+            kind is Kind.POD
+            and (gone or meta.deletion_timestamp)
+            and (workload := self.workloads.get((meta.namespace, meta.controller)))
+        ):
+            workload.pods.pop(key_of(document), None)
+
+    def load(self, documents: Iterable[Document]) -> None:
+        """Takes pools, classes, DaemonSets, pods and their controllers. Volumes are left out."""
+        for document in documents:
+            kind, meta = document["kind"], document.get("metadata", {})
+            own = {name: meta[name] for name in ("name", "labels", "annotations") if name in meta}
+            namespace = meta.get("namespace", "default")
+            if resource := _STORED.get(kind):
+                own |= {"namespace": namespace} if resource.namespaced else {}
+                stored = {
+                    "apiVersion": resource.api_version,
+                    "kind": kind,
+                    "metadata": own,
+                    "spec": document.get("spec", {}),
+                }
+                self.objects[resource.plural].create(stored)
+            elif kind == "Pod" and not meta.get("ownerReferences"):
+                self._create_pod(own | {"namespace": namespace}, document["spec"])
+            elif kind in controllers.KINDS and not meta.get("ownerReferences"):
+                spec = document["spec"]["jobTemplate"]["spec"] if kind == "CronJob" else document["spec"]
+                workload = Workload(
+                    kind, own["name"], namespace, spec["template"], controllers.read_controller(document).replicas
+                )
+                self.workloads[namespace, f"{kind}/{workload.name}"] = workload
+
+    def _create_pod(self, metadata: Document, spec: Document) -> Document:
+        spec = {name: value for name, value in spec.items() if name not in ("volumes", "nodeName", "schedulingGates")}
+        return self.objects["pods"].create({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}})
+
+    def tick(self) -> None:
+        pods, terminating, self._terminating = self.objects["pods"], self._terminating, []
+        for key in terminating:
+            if key in pods.items:
+                pods.delete(key)
+        self._keep_replicas()
+        self._boot()
+        if self.state.pending and self._scheduled_at != self.objects.version and time.monotonic() > self._next_pass:
+            started = time.monotonic()
+            self._schedule()
+            # A quarter of the time at most, so that a large backlog leaves the API responsive.
+            self._scheduled_at, self._next_pass = self.objects.version, started + 4 * (time.monotonic() - started)
+
+    def _keep_replicas(self) -> None:
+        budget = 1000  # pods a tick
+        for workload in self.workloads.values():
+            owner = {"kind": workload.kind, "name": workload.name, "controller": True}
+            while len(workload.pods) < workload.replicas and (budget := budget - 1) >= 0:
+                named = {
+                    "name": f"{workload.name}-{workload.made}",
+                    "namespace": workload.namespace,
+                    "ownerReferences": [owner],
+                }
+                workload.made += 1
+                workload.pods[
+                    key_of(self._create_pod(workload.template.get("metadata", {}) | named, workload.template["spec"]))
+                ] = None
+            while len(workload.pods) > workload.replicas and (budget := budget - 1) >= 0:
+                self.objects["pods"].delete(next(reversed(workload.pods)))
+
+    def _schedule(self) -> None:
+        pending = [pod for same in self.state.pending.values() for pod in same.values()]
+        held = frozenset(name for name, node in self.state.nodes.items() if node.cordoned)
+        setup = self._planner.prepare(self.state.snapshot(), ())
+        placed = plan(setup, Request(pending, launch=False, closed=held), relax=True)
+        for node, pods in placed.existing.items():
+            for pod in pods:
+                self.bind(pod.key, pod.uid, node, {})
+        for refusal in placed.refused:
+            if not refusal.pod.unschedulable:
+                self.objects["pods"].patch(refusal.pod.key, _UNSCHEDULABLE)
+
+    def bind(self, key: str, uid: str, node: str, annotations: Document) -> None:
+        pod = self.objects["pods"].get(key)
+        if pod["metadata"]["uid"] != uid or "nodeName" in pod["spec"] or "deletionTimestamp" in pod["metadata"]:
+            raise StatusError(409, f"pod {key} cannot be bound")
+        conditions = [
+            {"type": name, "status": "True", "lastTransitionTime": format_time(time.time())}
+            for name in ("PodScheduled", "Ready")
+        ]
+        status = {"phase": "Running", "conditions": conditions}
+        self.objects["pods"].patch(
+            key, {"metadata": {"annotations": annotations}, "spec": {"nodeName": node}, "status": status}
+        )
+
+    def evict(self, key: str, uid: str) -> None:
+        if self.objects["pods"].get(key)["metadata"]["uid"] != uid:
+            raise StatusError(409, "the UID differs")
+        self.objects["pods"].patch(key, {"metadata": {"deletionTimestamp": format_time(time.time() + 1)}})
+        self._terminating.append(key)
+        self.evictions += 1
+
+    def _boot(self) -> None:
+        now, nodes, boxes = time.time(), self.objects["nodes"], list(self.machines.boxes.values())
+        self._booting |= {f"node-{box.instance.id[-4:]}": box for box in boxes[self._next_box :]}
+        self._next_box = len(boxes)
+        for name, box in list(self._booting.items()):
+            node = nodes.items.get(f"/{name}")
+            if box.instance.state != "running":
+                del self._booting[name]
+            elif node is None and now >= box.registers:
+                nodes.create(_node(name, box))
+            elif node and now >= box.ready:
+                passing = {_NOT_READY["key"], *(taint.key for taint in box.order.startup_taints)}
+                taints = [taint for taint in node["spec"].get("taints", ()) if taint["key"] not in passing]
+                nodes.patch(
+                    f"/{name}",
+                    {"spec": {"taints": taints}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}},
+                )
+                del self._booting[name]
+
+
+def _node(name: str, box: Box) -> Document:
+    def stated(resources: Resources) -> Document:
+        return dict(format_resources({r: amount for r, amount in resources.items() if not r.startswith(INTERNAL)}))
+
+    labels = box.order.labels | {keys.HOSTNAME: name, keys.INSTANCE_TYPE: box.option.instance_type}
+    taints = [*msgspec.to_builtins(box.order.taints + box.order.startup_taints), _NOT_READY]
+    return {
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"providerID": box.instance.provider_id, "taints": taints},
+        "status": {"capacity": stated(box.option.capacity), "allocatable": stated(box.option.allocatable)},
+    }

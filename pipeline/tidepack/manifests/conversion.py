@@ -1,0 +1,63 @@
+"""Karpenter's NodePools and EC2NodeClasses as ours."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from tidepack.manifests.common import Document, Object, decode
+from tidepack.manifests.kinds import OURS
+from tidepack.manifests.nodeclasses import read_node_class
+from tidepack.manifests.pools import PoolSpec, read_pool
+from tidepack.manifests.strict import read_spec
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError
+from tidepack.model.nodeclasses import NodeClassSpec
+
+# Karpenter and kubectl keep their own books in these.
+_BOOKKEEPING = ("karpenter.sh/nodepool-hash", "karpenter.k8s.aws/ec2nodeclass-hash", "kubectl.kubernetes.io/")
+
+
+def convert(objects: Iterable[tuple[str, Document]]) -> tuple[list[Document], list[str]]:
+    """The converted objects, and a line for each thing that is lost."""
+    converted, losses = [], list[str]()
+    for file, document in objects:
+        kind, lost = document["kind"], list[str]()
+        if not str(document.get("apiVersion", "")).startswith(("karpenter.", keys.GROUP)) or kind == "NodeClaim":
+            continue
+        place = f"{file}: {kind}"
+        try:
+            meta = decode(document, Object).metadata
+            place += f" {meta.name}"
+            spec = _spec(document, lost)
+        except InputError as error:
+            losses.append(f"{place}: {error}; the whole object is left out")
+            continue
+        notes = {key: value for key, value in meta.annotations.items() if not key.startswith(_BOOKKEEPING)}
+        metadata = {
+            field: value
+            for field, value in {"name": meta.name, "labels": meta.labels, "annotations": notes}.items()
+            if value
+        }
+        converted.append({"apiVersion": OURS, "kind": kind, "metadata": metadata, "spec": spec})
+        losses += [f"{place}: {line}" for line in lost]
+    return converted, losses
+
+
+def _spec(document: Document, lost: list[str]) -> Any:
+    if document["kind"] == "EC2NodeClass":
+        read_node_class(document, lost)
+        return _plain(read_spec(document, NodeClassSpec))
+    if document["kind"] != "NodePool":
+        raise InputError("tidepack has no such kind")
+    for requirement in read_pool(document, lost).requirements:
+        if requirement.key == keys.CAPACITY_TYPE and "reserved" in requirement.values and not requirement.excludes:
+            lost.append("capacity type `reserved`: tidepack launches spot and on demand only")
+    spec = _plain(read_spec(document, PoolSpec))
+    spec["template"]["spec"]["nodeClassRef"] |= {"group": keys.GROUP, "kind": "EC2NodeClass"}
+    return spec
+
+
+def _plain(spec: object) -> Any:
+    """Through the struct, so that each value has its type whether or not the file quoted it."""
+    return msgspec.json.decode(msgspec.json.encode(spec))

@@ -1,0 +1,138 @@
+"""The CustomResourceDefinitions, made from the very structs that read the objects."""
+
+from typing import Any
+
+from msgspec import NODEFAULT, inspect
+
+from tidepack.manifests.claims import ClaimSpec, ClaimStatus
+from tidepack.manifests.common import Document
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.manifests.pools import PoolSpec
+from tidepack.model import labels as keys
+from tidepack.model.nodeclasses import NodeClassSpec
+from tidepack.model.records import Kind
+
+_QUANTITY = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
+_DURATION = r"^(([0-9]+(\.[0-9]+)?(h|m|s|ms))+|0|Never)$"
+_OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def _rule(rule: str, message: str) -> Document:
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message}]}
+
+
+# What the API server can check beyond types, by struct and field. The readers check all the rest.
+_REFINEMENTS: dict[str, Document] = {
+    "TemplateSpec.expireAfter": {"pattern": _DURATION},
+    "TemplateSpec.terminationGracePeriod": {"pattern": _DURATION},
+    "DisruptionSpec.consolidateAfter": {"pattern": _DURATION},
+    "BudgetSpec": _rule("has(self.schedule) == has(self.duration)", "schedule and duration go together"),
+    "BudgetSpec.nodes": {"pattern": r"^((100|[0-9]{1,2})%|[0-9]+)$"},
+    "BudgetSpec.duration": {"pattern": _DURATION},
+    "PoolSpec.limits": {"additionalProperties": {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}},
+    "NodeClassSpec": _rule(
+        "has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"
+    ),
+    "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
+    "ClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
+}
+_READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')
+_WHY = ("Why not", '.status.conditions[?(@.type=="Ready")].message')
+_COLUMNS = {
+    Kind.POOL: [
+        ("Class", ".spec.template.spec.nodeClassRef.name"),
+        ("Nodes", ".status.resources.nodes"),
+        ("CPU", ".status.resources.cpu"),
+        ("$/h", ".status.resources.hourlyCost"),
+        _READY,
+        _WHY,
+    ],
+    Kind.NODE_CLASS: [("Profile", ".status.instanceProfile"), _READY, _WHY],
+    Kind.CLAIM: [
+        ("Phase", ".status.phase"),
+        ("Type", ".status.instanceType"),
+        ("Capacity", r".metadata.labels.karpenter\.sh/capacity-type"),
+        ("Zone", r".metadata.labels.topology\.kubernetes\.io/zone"),
+        ("Node", ".status.nodeName"),
+        ("$/h", ".status.hourlyPrice"),
+        ("Leaving", ".status.removalReason"),
+    ],
+}
+
+
+def definitions() -> list[Document]:
+    conditions = {"conditions": {"type": "array", "items": _OPEN}}
+    lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
+    class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
+    return [
+        _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": conditions | {"resources": _OPEN}}),
+        _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
+        _definition(Kind.CLAIM, "tclaim", ClaimSpec, _schema(inspect.type_info(ClaimStatus))),
+    ]
+
+
+def _definition(kind: Kind, short: str, spec: type, status: Document) -> Document:
+    resource = RESOURCES[kind]
+    columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in _COLUMNS[kind]]
+    schema = {
+        "type": "object",
+        "required": ["spec"],
+        "properties": {"spec": _schema(inspect.type_info(spec)), "status": status},
+    }
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [
+            *columns,
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
+        "schema": {"openAPIV3Schema": schema},
+    }
+    # Karpenter has the same plurals, so the short names are the way to be unambiguous beside it.
+    names = {"kind": resource.name, "plural": resource.plural, "shortNames": [short], "categories": ["tidepack"]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{resource.plural}.{keys.GROUP}"},
+        "spec": {"group": keys.GROUP, "scope": "Cluster", "names": names, "versions": [version]},
+    }
+
+
+def _schema(info: inspect.Type) -> Document:
+    def stated(**limits: Any) -> Document:
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    match info:
+        case inspect.StructType():
+            name = info.cls.__name__
+            fields = {
+                f.encode_name: _schema(f.type) | _REFINEMENTS.get(f"{name}.{f.encode_name}", {}) for f in info.fields
+            }
+            required = [f.encode_name for f in info.fields if f.default is NODEFAULT and f.default_factory is NODEFAULT]
+            return (
+                {"type": "object", "properties": fields}
+                | stated(required=required or None)
+                | _REFINEMENTS.get(name, {})
+            )
+        case inspect.UnionType():
+            options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
+            return _schema(options[0]) if len(options) == 1 else {"x-kubernetes-int-or-string": True}
+        case inspect.VarTupleType():
+            return {"type": "array", "items": _schema(info.item_type)} | stated(
+                minItems=info.min_length, maxItems=info.max_length
+            )
+        case inspect.DictType():
+            return {"type": "object", "additionalProperties": _schema(info.value_type)}
+        case inspect.LiteralType():
+            return {"type": "string", "enum": sorted(map(str, info.values))}
+        case inspect.IntType():
+            return {"type": "integer"} | stated(minimum=info.ge, maximum=info.le)
+        case inspect.FloatType():
+            return {"type": "number"}
+        case inspect.BoolType():
+            return {"type": "boolean"}
+        case inspect.StrType() | inspect.EnumType():
+            return {"type": "string"}
+    raise TypeError(f"no schema for {info}")

@@ -1,0 +1,1 @@
+"""Which nodes to remove or replace. As pure as the rest of planning."""

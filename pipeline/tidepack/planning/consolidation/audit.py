@@ -1,0 +1,103 @@
+"""What a cluster costs now, and what it could: the report of `tidepack audit`."""
+
+from collections.abc import Sequence
+
+from tidepack.model import labels as keys
+from tidepack.planning.consolidation.candidates import Candidate, PodGuards, pods_on, survey
+from tidepack.planning.consolidation.moves import Proposal, Scan
+from tidepack.planning.demand import Request
+from tidepack.planning.hosts import Host
+from tidepack.planning.plan import Plan
+from tidepack.planning.planner import Planner, plan
+from tidepack.planning.report import FORMAT, Json, node_report, plan_report, pod_keys
+from tidepack.planning.setup import Setup
+from tidepack.planning.state import ClusterState
+
+_MOVES_LISTED = 10
+_REPACK_TRIES = 4
+
+
+def audit(state: ClusterState, planner: Planner, now: float, min_saving: float, min_saving_per_hour: float) -> Json:
+    """Ages and waiting times are left out: they change when a node goes, not whether."""
+    surveyed, kept = survey(state)
+    guards, candidates = PodGuards(state.budgets.values(), now), []
+    for candidate in surveyed:
+        if blocker := guards.blocker(pods_on(state, candidate.host)) or _unpriced(candidate.host):
+            kept[candidate.name] = blocker
+        else:
+            candidates.append(candidate)
+    setup = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
+    sizes = {name: sum(host.pool == name for host in state.hosts.values()) for name in state.pools}
+    allowance = {name: max(pool.allowance("Underutilized", sizes[name], now), 1) for name, pool in state.pools.items()}
+    scan = Scan(setup, allowance, min_saving, min_saving_per_hour)
+    proposals = scan.proposals(candidates)
+    repack = _repack(setup, candidates, kept)
+
+    staying = [host for name, host in sorted(state.hosts.items()) if name in kept]
+    kept_cost = sum(host.price for host in staying)
+    target = plan_report(repack)
+    target["nodes"] = [_kept_node(state, host, repack) for host in staying] + target["nodes"]
+    target["existing"] = []
+    target["hourlyCost"] = round(kept_cost + repack.cost, 6)
+    target["lowerBound"] = round(kept_cost + min(repack.lower_bound, repack.cost), 6)
+    return {
+        "format": FORMAT,
+        "nodes": len(state.hosts),
+        "nodesScanned": scan.scanned,
+        "currentCost": round(sum(host.price for host in state.hosts.values()), 6),
+        "achievableCost": target["hourlyCost"],
+        "lowerBound": target["lowerBound"],
+        "moves": [_move(proposal) for proposal in proposals[:_MOVES_LISTED]],
+        "blocked": [{"node": host.name, "reason": kept[host.name]} for host in staying],
+        "target": target,
+        "warnings": [f"Node {h.name} counts as free: {why}." for h in staying if (why := _unpriced(h))][:10],
+    }
+
+
+def _unpriced(host: Host) -> str:
+    return (
+        "" if host.price else f"the catalog has no price for its type {host.labels.get(keys.INSTANCE_TYPE, '(none)')}"
+    )
+
+
+def _repack(setup: Setup, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
+    """All that can move, planned afresh. A node with a pod that would be left over is added to `kept`."""
+    for _ in range(_REPACK_TRIES):
+        moving = [candidate for candidate in candidates if candidate.name not in kept]
+        pods = [pod for candidate in moving for pod in candidate.pods]
+        found = plan(setup, Request(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
+        if not found.refused:
+            if found.cost < sum(candidate.host.price for candidate in moving) - 1e-9:
+                return found
+            break
+        homes = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
+        for pod, reason, _ in found.refused:
+            kept.setdefault(homes[pod.uid], f"pod {pod.key} would have no node. {reason}")
+    for candidate in candidates:
+        kept.setdefault(candidate.name, "no cheaper layout was found")
+    return Plan()
+
+
+def _kept_node(state: ClusterState, host: Host, repack: Plan) -> Json:
+    own = [pod for pod in pods_on(state, host) if pod.movable]
+    return {
+        "name": host.name,
+        "nodePool": host.pool,
+        "instanceType": host.labels.get(keys.INSTANCE_TYPE, ""),
+        "zone": host.labels.get(keys.ZONE, ""),
+        "capacityType": host.labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
+        "hourlyPrice": host.price,
+        "alternatives": [],
+        "pods": pod_keys(own + repack.existing.get(host.name, [])),
+        "kept": True,
+    }
+
+
+def _move(proposal: Proposal) -> Json:
+    return {
+        "summary": str(proposal),
+        "remove": [source.name for source in proposal.sources],
+        "launch": [{k: v for k, v in node_report(node).items() if k != "labels"} for node in proposal.plan.nodes],
+        "podsMoved": len(proposal.pods),
+        "hourlySaving": round(proposal.saving(), 6),
+    }

@@ -1,0 +1,101 @@
+"""The batcher: gives each waiting pod a ticket, and closes windows into batches."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tidepack.model.base import counted
+from tidepack.model.pods import PodShape
+from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, Task
+from tidepack.stages.brakes import could_serve, in_scope
+from tidepack.stages.context import Context
+from tidepack.stages.settle import restore_tickets, settle_tickets
+from tidepack.stages.tickets import circumstances, configuration, send_to_pack
+
+NO_POOL = "(no pool)"
+# Pods that crashed a planner get a window of their own, so that their retries harm no other pod.
+CRASHED, QUARANTINE = "Planning this pod crashed its worker several times; it will be tried again.", "(quarantine)"
+BACKOFF = "backoff:"
+_CLOUD_PATIENCE = 60  # seconds that a window waits for the first catalog, or for a changed node class
+
+
+def batch(context: Context) -> str:
+    with context.lease("batcher") as held:
+        if not held:
+            context.later(Task.BATCH, delay=0.1)
+            return ""
+        with context.view.current(restoring=True) as state:
+            if RESTORED not in state.records[Kind.NOTE]:
+                restore_tickets(context, state)
+        with context.view.current() as state:
+            settle_tickets(context, state)
+        with context.view.current() as state:
+            context.apply([*_admissions(context, state), *_retries(context, state)])
+        with context.view.current() as state:
+            return _close_windows(context, state)
+
+
+def window_of(state: ClusterState, shape: PodShape) -> str:
+    return next((pool.name for pool in state.pools_in_order() if could_serve(pool, shape)), NO_POOL)
+
+
+def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
+    now = context.clock.time()
+    # These pods' room is being planned already, under their predecessors' names.
+    awaited = {t.slot.id for held in state.held_by[Stage.BATCH].values() for t in held.values() if t.slot}
+    for shape_id, pods in state.pending.items():
+        new = [pod for uid, pod in pods.items() if uid not in state.tickets]
+        if not new or shape_id in awaited or not in_scope(state, context.tuning, shape := new[0].shape):
+            continue
+        # The scheduler marks only 50 pods a second, and its verdict on one replica holds for the rest.
+        if not (shape.owner and any(pod.unschedulable for pod in pods.values())):
+            new = [pod for pod in new if pod.unschedulable]
+        ticket = Ticket(Stage.WINDOW, window_of(state, shape), now, seen=now)
+        yield from (Change(Kind.TICKET, pod.uid, None, ticket) for pod in new)
+
+
+def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
+    if not state.held_by[Stage.REFUSED]:
+        return
+    now, windows = context.clock.time(), dict[str, str]()
+    present, configured = circumstances(state, now), configuration(state)
+    for then, refused in state.held_by[Stage.REFUSED].items():
+        changed = then != (BACKOFF + configured if then.startswith(BACKOFF) else present)
+        for uid, ticket in refused.items():
+            # A busy cluster changes all the time, so the longer a pod has waited, the less each change counts.
+            rested = ticket.setup != configured or now - ticket.since > min((ticket.since - ticket.seen) / 4, 30)
+            if (pod := state.pods.get(uid)) and (now >= ticket.retry or (changed and rested)):
+                window = windows.get(pod.shape.id) or windows.setdefault(pod.shape.id, window_of(state, pod.shape))
+                window = QUARANTINE if ticket.reason == CRASHED else window
+                again = replace(ticket, stage=Stage.WINDOW, holder=window, since=now, level=0, dropped=(), avoid=())
+                yield Change(Kind.TICKET, uid, ticket, again)
+
+
+def _close_windows(context: Context, state: ClusterState) -> str:
+    tuning, now, stories = context.tuning, context.clock.time(), []
+    for pool, waiting in state.held_by[Stage.WINDOW].items():
+        # Replicas side by side, so that a full window cuts through as few owners as it can.
+        queued = sorted(
+            waiting.items(), key=lambda e: (e[1].since, (e[0] in state.pods and state.pods[e[0]].shape.id) or "")
+        )
+        opened, last = queued[0][1].since, queued[-1][1].since
+        due, why = min((last + tuning.batch_idle_seconds, "idle"), (opened + tuning.batch_max_seconds, "age"))
+        if awaiting_cloud(state) and now < opened + _CLOUD_PATIENCE:
+            continue
+        if len(queued) >= tuning.batch_max_pods:
+            queued, why = queued[: len(queued) - len(queued) % tuning.batch_max_pods], "size"
+            context.later(Task.BATCH, delay=0.1)
+        elif now < due:
+            if context.store.first([f"window:{due:.2f}"], due - now + 1)[0]:
+                context.queue.send(Task.BATCH, delay=due - now + 0.01)
+            continue
+        for closed in send_to_pack(context, {uid: (ticket, ticket) for uid, ticket in queued}, why, pool):
+            stories.append(f"batch {closed.id}: {counted(closed.pods, 'pod')} for {pool}, closed by {why}")
+    return "; ".join(stories)
+
+
+def awaiting_cloud(state: ClusterState) -> bool:
+    resolved = {name: found.spec_hash for name, found in state.resolved.items()}
+    return not state.catalog.id or any(resolved.get(name) != c.spec_hash for name, c in state.node_classes.items())

@@ -1,0 +1,193 @@
+"""Sees a launched claim through: registers its node, binds its pods behind the hold, and lifts the hold."""
+
+from msgspec.structs import replace
+
+from tidepack.model import labels as keys
+from tidepack.model.base import counted
+from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.pods import Pod
+from tidepack.model.records import Kind, Stage, Ticket
+from tidepack.model.resources import CPU, MEMORY
+from tidepack.model.taints import DISRUPTED
+from tidepack.planning.demand import Request
+from tidepack.planning.planner import plan
+from tidepack.planning.state import ClusterState
+from tidepack.planning.volumes import claim_keys
+from tidepack.ports import Change, ConflictError, Task
+from tidepack.stages.context import Context
+from tidepack.stages.eviction import current_node, untaint
+from tidepack.stages.register import awaited, observe_capacity, registration
+from tidepack.stages.tickets import US, confirmation, publish, replan
+
+_GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
+_ALL_PREFERENCES = 1000
+
+
+def bind(context: Context, name: str) -> str:
+    if context.tuning.dry_run:
+        return ""
+    with context.lease(f"claim:{name}") as held:
+        try:
+            if held:
+                return _advance(context, name)
+        except ConflictError:
+            pass
+    context.later(Task.BIND, name, delay=0.1)
+    return ""
+
+
+def needs_attention(state: ClusterState, claim: Claim) -> bool:
+    node = state.node_at(claim.provider_id)
+    if node is None or claim.leaving:
+        return False
+    if claim.phase is Phase.READY:
+        return node.hold_annotated or keys.INITIALIZED not in node.labels or _stray_taint(state, claim, node)
+    return claim.phase is Phase.LAUNCHED or not awaited(claim, node)
+
+
+def _stray_taint(state: ClusterState, claim: Claim, node: Node) -> bool:
+    """Left by a move that was lost with the store."""
+    tainted = any(taint.key == DISRUPTED.key for taint in node.taints)
+    return tainted and not any(claim.name in move.sources for move in state.moves.values())
+
+
+def _advance(context: Context, name: str) -> str:
+    cluster, stop = context.cluster, context.clock.time() + context.tuning.task_deadline_seconds / 2
+    with context.view.current() as state:
+        mirrored = state.claims.get(name)
+        if mirrored and mirrored.instance_id and not needs_attention(state, mirrored):
+            return ""
+    claim = cluster.claim(name)
+    node = claim and current_node(context, claim)
+    if not claim or not node or claim.leaving or node.deleting:
+        return ""
+    if claim.phase is Phase.LAUNCHED:
+        node = cluster.patch_node(node, registration(context, claim, node))
+        claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
+    if claim.phase is Phase.REGISTERED:
+        if why := awaited(claim, node):
+            return f"{node.name} is registered, but {why}"
+        observe_capacity(context, claim, node)
+        claim = cluster.update_claim(claim.advanced(Phase.READY, initialized=context.clock.time()))
+        context.tell(claim, "Initialized", claim.reason)
+    with context.view.current() as state:
+        stray = _stray_taint(state, claim, node)
+    if stray:
+        node = untaint(context, node)
+    bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
+    story = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
+    if not done:
+        context.later(Task.BIND, name, delay=0.1)
+    elif not (node.held and _keeps_hold(context, claim)):
+        _lift_hold(context, claim, node)
+    return story
+
+
+def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple[int, bool]:
+    """Returns how many it bound, and whether it has finished."""
+    with context.view.current() as state:
+        mirrored = state.node_at(node.provider_id)
+        if (
+            mirrored is None
+            or not mirrored.held
+            or mirrored.allocatable != node.allocatable
+            or awaited(claim, mirrored)
+        ):
+            return 0, _overdue(context, claim)  # the check below reads the mirror, which must catch up first
+        tickets = {uid: t for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED and not t.slot}
+        accepted, rejected = _check(context, state, claim.name, tickets)
+        accepted = [pod for pod in accepted if _ours_to_bind(state, pod)]
+        # Replicas that are between two claims will fill the short domain in a moment.
+        shapes = {pod.shape.id for pod in rejected if pod.shape.spreads}
+        in_flux = any(
+            (ticket := state.tickets.get(uid)) and ticket.stage in (Stage.BATCH, Stage.WINDOW)
+            for shape in shapes
+            for uid in state.pending.get(shape, ())
+        )
+    changes, finished = [], True
+    try:
+        for pod in sorted(accepted, key=lambda p: (-p.shape.requests.get(CPU, 0), -p.shape.requests.get(MEMORY, 0))):
+            # Past its lease, a worker could be binding to a node that another has opened.
+            if not (finished := context.clock.time() < stop):
+                break
+            if context.cluster.bind(pod, node.name):
+                ticket = tickets[pod.uid]
+                confirmed = confirmation(pod, ticket, node.name, claim, US, context.clock.time())
+                changes.append(Change(Kind.TICKET, pod.uid, ticket, replace(ticket, stage=Stage.BOUND), confirmed))
+    finally:
+        publish(context, changes)
+    if rejected and finished:
+        if (in_flux or observe_capacity(context, claim, node)) and not _overdue(context, claim):
+            return len(changes), False
+        message = (
+            f"{counted(len(rejected), 'pod')} no longer fit, such as {rejected[0].key}, and will be planned again."
+        )
+        context.tell(claim, "PodsReplanned", message, warning=True)
+        replan(
+            context, {p.uid: (t, replace(t, avoid=(claim.name,))) for p in rejected for t in [tickets[p.uid]]}, "misfit"
+        )
+    return len(changes), finished
+
+
+def _check(context: Context, state: ClusterState, host: str, tickets: dict[str, Ticket]) -> tuple[list[Pod], list[Pod]]:
+    """The Binding API checks nothing, so the planner places the pods once more, on the node as it really is."""
+    pods = [state.pods[uid] for uid in tickets]
+    if not pods:
+        return [], []
+    with state.without_tickets(tickets):
+        setup = context.planner.prepare(state.snapshot(), pods)
+        others = frozenset(state.hosts) - {host}
+        checked = plan(setup, Request(pods, dict.fromkeys(tickets, _ALL_PREFERENCES), launch=False, closed=others))
+    return checked.existing.get(host, []), [refusal.pod for refusal in checked.refused]
+
+
+def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
+    """Only the scheduler can have a volume made, and another scheduler's pods are its own."""
+    return not pod.shape.other_scheduler and state.storage.all_bound(claim_keys(pod.shape, pod.volume_claims))
+
+
+def _overdue(context: Context, claim: Claim) -> bool:
+    return context.clock.time() > claim.initialized + context.tuning.hold_seconds
+
+
+def _keeps_hold(context: Context, claim: Claim) -> bool:
+    with context.view.current() as state:
+        waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED]
+        pods = [
+            Pod(uid, "", t.slot, volume_claims=t.volume_claims) if t.slot else state.pods[uid] for uid, t in waiting
+        ]
+        if not all(_ours_to_bind(state, pod) for pod in pods):
+            return False
+        if any(ticket.slot for _, ticket in waiting) and any(
+            claim.name in m.destinations for m in state.moves.values()
+        ):
+            return True  # the move has a deadline of its own
+        return not _overdue(context, claim) and (bool(waiting) or _domain_missing(state))
+
+
+def _domain_missing(state: ClusterState) -> bool:
+    """Whether a spread is planned into a domain that has no Node yet.
+
+    The scheduler does not know that domain, so it would put those pods into any open node's slack and skew them.
+    """
+    present: dict[str, set[str | None]] = {}
+    for claim in state.claims.values():
+        if not claim.node and not claim.leaving and not state.node_at(claim.provider_id):
+            shapes = {p.shape.id: p.shape for uid, _ in state.reserved_on(claim.name) if (p := state.pods.get(uid))}
+            for key in {s.key for shape in shapes.values() for s in shape.spreads if not s.soft} - {keys.HOSTNAME}:
+                if key not in present:
+                    present[key] = {node.labels.get(key) for node in state.nodes.values()}
+                if claim.labels.get(key) not in present[key]:
+                    return True
+    return False
+
+
+def _lift_hold(context: Context, claim: Claim, node: Node) -> None:
+    if node.held:
+        context.clock.sleep(_GAP)
+    elif keys.INITIALIZED in node.labels and not node.hold_annotated:
+        return
+    if fresh := current_node(context, claim):
+        patch = NodePatch({keys.INITIALIZED: "true"}, {keys.HOLD: None}, cordoned=False if fresh.held else None)
+        context.cluster.patch_node(fresh, patch)

@@ -1,0 +1,117 @@
+"""Turns a plan into claims, and says what must be unchanged for the plan to hold."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+
+from tidepack.model import labels as keys
+from tidepack.model.base import counted
+from tidepack.model.claims import Attempt, Claim
+from tidepack.model.pods import Pod, PodSelector
+from tidepack.model.requirements import anchors
+from tidepack.model.resources import CPU, MEMORY, format_amount
+from tidepack.planning.limits import limits
+from tidepack.planning.plan import NewNode, Plan
+from tidepack.planning.setup import Setup
+from tidepack.ports import Grant, Guards
+from tidepack.stages.context import Context
+
+# Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
+DEAREST_ALTERNATIVE = 1.3
+_FLEET_SIZE = 25  # each claim is written before the call, so a larger fleet would delay it
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", move: str = "") -> list[Claim]:
+    """In the order of `plan.nodes`, which it renames. Equal nodes share an attempt, and so a fleet call."""
+    for node in plan.nodes:
+        prices = node.offerings.price
+        spare = node.options[node.essential :]
+        node.options = node.options[: node.essential] + tuple(
+            o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * node.price
+        )
+        node.name = (
+            f"{node.site.pool.name[:54].rstrip('.-')}-{''.join(secrets.choice(_NAME_LETTERS) for _ in range(8))}"
+        )
+    plan.nodes.sort(key=lambda node: node.options)
+    claims = []
+    for _, equal in groupby(plan.nodes, key=lambda node: node.options):
+        nodes = list(equal)
+        for start in range(0, len(nodes), _FLEET_SIZE):
+            fleet = nodes[start : start + _FLEET_SIZE]
+            attempt = Attempt(secrets.token_hex(16), tuple(node.name for node in fleet), context.view.epoch)
+            claims += [_claim(node, attempt, origin, batch, move, context.clock.time()) for node in fleet]
+    return claims
+
+
+def _claim(node: NewNode, attempt: Attempt, origin: str, batch: str, move: str, now: float) -> Claim:
+    site, host = node.site, node.as_host(len(node.options))
+    pool, asked = site.pool, node.requests
+    sizes = f"{format_amount(CPU, asked.get(CPU, 0))} cpu, {format_amount(MEMORY, asked.get(MEMORY, 0))}"
+    reason = (
+        f"{origin} put {counted(len(node.pods), 'pod')} ({sizes}) on it. At ${node.price:g}/h, {node.types[0]} is the "
+        f"cheapest type of pool {pool.name} in {site.zone} that holds them and its DaemonSets"
+        + (" and leaves enough alternatives." if node.essential > 1 else ".")
+    )
+    return Claim(
+        name=node.name,
+        pool=pool.name,
+        node_class=pool.node_class,
+        zone=site.zone,
+        capacity_type=site.capacity_type,
+        options=tuple(node.types),
+        attempt=attempt,
+        price=host.price,
+        labels=dict(host.labels),
+        capacity=host.capacity,
+        allocatable=host.allocatable,
+        unsettled=host.unsettled,
+        pool_uid=pool.uid,
+        annotations=pool.annotations,
+        taints=pool.taints,
+        startup_taints=pool.startup_taints,
+        requests={resource: amount for resource, amount in asked.items() if not resource.startswith(keys.GROUP)},
+        pods=tuple(pod.uid for pod in node.pods if not pod.node),
+        reason=reason,
+        batch=batch,
+        move=move,
+        pool_hash=pool.template_hash,
+        class_hash=site.node_class.launch_hash,
+        expire_after=pool.expire_after,
+        termination_grace=pool.termination_grace,
+        created=now,
+    )
+
+
+def placements(plan: Plan) -> Iterator[tuple[str, Pod]]:
+    for host, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
+        yield from ((host, pod) for pod in pods)
+
+
+def guards(setup: Setup, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()) -> Guards:
+    """`granted` must have been read before the snapshot, so that it can only overstate what others took since."""
+    both = {f"room:{host}" for host in plan.existing}.union(more)
+    reads, writes = set(both), set(both)
+    for shape in {
+        shape.id: shape for _, pod in placements(plan) for shape in [plan.shapes.get(pod.uid, pod.shape)]
+    }.values():
+        own = ["*", *(f"{key}={value}" for key, value in shape.labels.items())]
+        writes.update(f"pods:{label}" for label in own)
+        reads.update(f"repelled:{label}" for label in own)
+        # Rules over hosts need no guard of their own: a shared host is guarded as room.
+        selectors = [spread.selector for spread in shape.spreads if spread.key != keys.HOSTNAME]
+        selectors += [rule.selector for rule in shape.affinity]
+        repelling = [rule.selector for rule in shape.anti_affinity if rule.key != keys.HOSTNAME]
+        reads.update(f"pods:{label}" for selector in selectors + repelling for label in _selected(selector))
+        writes.update(f"repelled:{label}" for selector in repelling for label in _selected(selector))
+    grants = [
+        Grant(limit.key, amount, granted.get(limit.key, 0) + limit.left)
+        for limit in (limits(setup) if plan.nodes else ())
+        if (amount := int(sum(limit.cost[list(node.options)].max() for node in plan.nodes)))
+    ]
+    return Guards(position, sorted(reads), sorted(writes), grants)
+
+
+def _selected(selector: PodSelector) -> list[str]:
+    found = anchors(selector.labels)
+    return ["*"] if found is None else [f"{key}={value}" for key, value in found]

@@ -1,0 +1,50 @@
+"""What a stage works with."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import structlog
+
+from tidepack.model.claims import Claim
+from tidepack.model.records import Event, Kind
+from tidepack.planning.planner import Planner
+from tidepack.ports import Change, Clock, Cloud, Cluster, Queue, Store, Task
+from tidepack.stages.metrics import Tally
+from tidepack.stages.tuning import Tuning
+from tidepack.stages.view import View
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Context:
+    tuning: Tuning
+    store: Store
+    queue: Queue
+    cluster: Cluster
+    cloud: Cloud
+    clock: Clock
+    view: View
+    planner: Planner  # use it only while holding the view
+    metrics: Tally = field(default_factory=Tally)
+
+    def lease(self, name: str) -> AbstractContextManager[bool]:
+        """It saves work; correctness rests on compare-and-set, since a frozen worker outlives its lease."""
+        return self.store.lease(name, self.tuning.task_deadline_seconds)
+
+    def later(self, task: Task, *ids: str, delay: float) -> None:
+        """A follow-up, unless one is on its way. Without that, each stray hint would start a chain of its own."""
+        if self.store.first([":".join((task, *ids))], delay * 0.9)[0]:
+            self.queue.send(task, *ids, delay=delay)
+
+    def apply(self, changes: Sequence[Change]) -> list[bool]:
+        return self.store.apply(self.view.epoch, changes) if changes else []
+
+    def tell(self, claim: Claim, reason: str, message: str, *, warning: bool = False) -> None:
+        """Logs it, and posts it on the claim and on its node."""
+        (log.warning if warning else log.info)(message, claim=claim.name, batch=claim.batch, reason=reason)
+        self.cluster.post(Event(Kind.CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
+        if claim.node:
+            # kubectl looks a node's Events up by its name in place of a UID, as the kubelet writes them.
+            self.cluster.post(Event(Kind.NODE, claim.node, reason, message, uid=claim.node, warning=warning))

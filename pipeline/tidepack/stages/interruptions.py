@@ -1,0 +1,37 @@
+"""Acts on the cloud's warnings. A notice is deleted only once it has been dealt with."""
+
+from tidepack.model.catalog import Shun
+from tidepack.ports import ConflictError, Notice
+from tidepack.stages.context import Context
+from tidepack.stages.drain import remove
+from tidepack.stages.launch import shun
+
+_ROUNDS = 20  # of ten notices; a wave of reclaims is worked off without waiting for the next tick
+
+
+def interruptions(context: Context) -> str:
+    stories: list[str] = []
+    for _ in range(0 if context.tuning.dry_run else _ROUNDS):
+        if not (notices := context.cloud.notices()):
+            break
+        for notice in notices:
+            try:
+                stories += _handle(context, notice)
+            except ConflictError:
+                continue  # it will be delivered again
+            context.cloud.acknowledge(notice)
+    return "; ".join(stories)
+
+
+def _handle(context: Context, notice: Notice) -> list[str]:
+    with context.view.current() as state:
+        claims = [c for c in state.claims.values() if c.instance_id in notice.instances and not c.leaving]
+    for claim in claims:
+        if notice.shun:  # first, so that the replacement is not the same offering
+            until = context.clock.time() + context.tuning.shun_seconds
+            shun(context, [Shun(claim.instance_type, claim.zone, claim.capacity_type, until=until, cause=notice.cause)])
+        if notice.drain:
+            remove(context, claim.name, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
+        else:
+            context.tell(claim, notice.cause, f"The cloud sent a notice for {claim.instance_id}; nothing is changed.")
+    return [f"{notice.cause} for {claim.name}" for claim in claims]

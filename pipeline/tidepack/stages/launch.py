@@ -1,0 +1,213 @@
+"""Records an attempt on its claims, and only then spends money.
+
+1. Every claim is written, with the token and the request.
+2. The first claim is marked Launching. Before that mark no fleet call was made, so the attempt can be dropped;
+   after it, only the same call can tell what was launched.
+3. The answer is written to the claims, the first one last.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tidepack.model import labels as keys
+from tidepack.model.base import counted
+from tidepack.model.catalog import ANY, Shun
+from tidepack.model.claims import Claim, Phase
+from tidepack.model.records import Event, Kind, MoveStep, Stage
+from tidepack.planning.offerings import boot
+from tidepack.planning.state import ClusterState
+from tidepack.ports import BusyError, Change, Failure, Fleet, Instance, Launched, RefusedError, Task
+from tidepack.stages import brakes
+from tidepack.stages.context import Context, log
+from tidepack.stages.metrics import Metric
+
+_POOL_REST = 30  # seconds after a refusal that only the operator can mend
+_SHUNS_A_ZONE = 30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
+
+
+def launch(context: Context, token: str) -> str:
+    with context.lease(f"launch:{token}") as held:
+        if not held or context.tuning.dry_run:
+            return ""
+        try:
+            return _launch(context, token)
+        except BusyError as error:
+            context.metrics.count(Metric.CLOUD_ERRORS, "Busy")
+            context.later(Task.LAUNCH, token, delay=error.wait)
+            return f"{error}; the same call will be repeated"
+
+
+def _launch(context: Context, token: str) -> str:
+    with context.view.current() as state:
+        known = [claim for claim in state.claims.values() if claim.attempt.token == token]
+        if not any(claim.unlaunched for claim in known):
+            return ""
+        planned: dict[str, Claim] = {claim.name: claim for claim in known if not claim.version}
+        sample, fleet = known[0], _fleet(state, known[0])
+        closed = min((t.closed for t in state.held_by[Stage.PLACED].get(sample.name, {}).values()), default=0)
+        move = state.moves.get(sample.move)
+        if move and move.step is MoveStep.CHECKING:
+            return ""
+    try:
+        claims = _record(context, sample.attempt.claims, planned, fleet)
+    except RefusedError as error:
+        if any(claim.phase is not Phase.PLANNED for claim in known):
+            raise
+        _note_failures(context, sample, [Failure("Refused", str(error), report=True)])
+        return _give_up(context, known, str(error))
+    unwritten = [claim for name, claim in planned.items() if name not in {stored.name for stored in claims}]
+    waiting = [claim for claim in claims if claim.unlaunched] + unwritten
+    if not waiting:
+        return ""
+    if not claims or claims[0].phase is not Phase.LAUNCHING:
+        if objection := _objection(context, claims) if fleet else "its pool or node class has changed":
+            return _give_up(context, waiting, objection)
+        claims[0] = context.cluster.update_claim(claims[0].advanced(Phase.LAUNCHING))
+        if closed:
+            context.metrics.observe(Metric.FLEET_SECONDS, context.clock.time() - closed)
+    try:
+        answer = context.cloud.launch(claims[0].attempt.request)
+    except BusyError:
+        if context.clock.time() < sample.created + context.tuning.launch_timeout_seconds:
+            raise
+        # If an instance came of it after all, no claim will name it, and the reaper takes it.
+        return _give_up(context, waiting, "the cloud gave no answer in time")
+    return _settle(context, claims, answer)
+
+
+def _fleet(state: ClusterState, claim: Claim) -> Fleet | None:
+    """None if the node would not boot as the planner assumed."""
+    pool, node_class = state.pools.get(claim.pool), state.node_classes.get(claim.node_class)
+    resolved, types = state.resolved.get(claim.node_class), [state.types[n] for n in claim.options if n in state.types]
+    if not (pool and node_class and resolved and types) or pool.deleting or resolved.problem:
+        return None
+    if node_class.launch_hash != claim.class_hash or resolved.spec_hash != node_class.spec_hash:
+        return None
+    return Fleet(claim, node_class, resolved, types)
+
+
+def _record(context: Context, names: Sequence[str], planned: Mapping[str, Claim], fleet: Fleet | None) -> list[Claim]:
+    """The first stored request binds the rest: two workers must not send one token with different words."""
+    claims: list[Claim] = []
+    for name in names:
+        if name in planned and fleet:
+            request = claims[0].attempt.request if claims else context.cloud.prepare(fleet)
+            attempt = replace(planned[name].attempt, request=request)
+            claims.append(context.cluster.create_claim(replace(planned[name], attempt=attempt)))
+        elif stored := context.cluster.claim(name):
+            claims.append(stored)
+    return claims
+
+
+def _objection(context: Context, claims: list[Claim]) -> str:
+    intact = [claim for claim in claims if claim.phase is Phase.PLANNED and not claim.leaving]
+    if not intact or len(intact) < len((first := intact[0]).attempt.claims):
+        return "a claim of its fleet was removed"
+    # Asked after the claims are written: either a rebuild has seen them, or we see the rebuild.
+    with context.view.current() as state:
+        if first.attempt.epoch != context.view.epoch:
+            return "it was planned before the mirror was rebuilt"
+        if brakes.paused(state).launches:
+            return "launches are paused"
+        if first.move and first.move not in state.moves:
+            return "its move was called off"
+    return "it waited too long" if context.clock.time() > first.created + context.tuning.launch_timeout_seconds else ""
+
+
+def _settle(context: Context, claims: list[Claim], answer: Launched) -> str:
+    # By position, so that every replay pairs the same instance with the same claim.
+    instances = dict(zip(claims[0].attempt.claims, sorted(answer.instances, key=lambda i: i.id), strict=False))
+    _note_failures(context, claims[0], answer.failures)
+    unfilled = [claim for claim in claims if claim.unlaunched and claim.name not in instances]
+    cause = answer.failures[0].code if answer.failures else "the fleet came back short"
+    # A filled first claim is written last; an unfilled one means that there is nothing to lose.
+    stories = [_give_up(context, unfilled, cause)] if unfilled else []
+    for claim in reversed(claims):
+        if claim.unlaunched and claim.name in instances:
+            launched = context.cluster.update_claim(_launched(context, claim, instances[claim.name]))
+            context.metrics.count(Metric.LAUNCHES, claim.pool, claim.capacity_type)
+            log.info(
+                "launched",
+                claim=claim.name,
+                batch=claim.batch,
+                instance=launched.instance_id,
+                type=launched.instance_type,
+            )
+    types = Counter(instance.instance_type for instance in instances.values())
+    where = f"in {claims[0].zone}, {claims[0].capacity_type}"
+    return "; ".join([f"launched {count} × {name} {where}" for name, count in types.items()] + stories)
+
+
+def _launched(context: Context, claim: Claim, instance: Instance) -> Claim:
+    with context.view.current() as state:
+        kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
+    machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.tuning.reserved_enis)
+    labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
+    return claim.advanced(
+        Phase.LAUNCHED,
+        instance_id=instance.id,
+        instance_type=instance.instance_type,
+        provider_id=instance.provider_id,
+        image=instance.image,
+        subnet=instance.subnet,
+        security_groups=instance.security_groups,
+        launched=context.clock.time(),
+        labels=labels | (kind.labels() if kind else {keys.INSTANCE_TYPE: instance.instance_type}),
+        price=(kind and kind.price(claim.zone, claim.capacity_type)) or claim.price,
+        capacity=machine.capacity if machine else claim.capacity,
+        allocatable=machine.allocatable if machine else claim.allocatable,
+    )
+
+
+def _note_failures(context: Context, claim: Claim, failures: Sequence[Failure]) -> None:
+    now, tuning, shuns = context.clock.time(), context.tuning, []
+    for failure in failures:
+        if failure.shun:
+            shuns.append(replace(failure.shun, until=now + tuning.shun_seconds, cause=failure.code))
+        elif failure.report:
+            rest = min(_POOL_REST, tuning.shun_seconds)
+            shuns.append(Shun(ANY, ANY, ANY, claim.pool, now + rest, f"{failure.code}: {failure.message}"[:200]))
+    for failure in {failure.code: failure for failure in failures}.values():
+        context.metrics.count(Metric.CLOUD_ERRORS, failure.code)
+        log.warning("launch failed", claim=claim.name, batch=claim.batch, code=failure.code, detail=failure.message)
+        if failure.report:
+            message = f"{failure.code}: {failure.message}"
+            context.cluster.post(
+                Event(Kind.POOL, claim.pool, "LaunchFailed", message, uid=claim.pool_uid, warning=True)
+            )
+    shun(context, shuns)
+
+
+def shun(context: Context, shuns: Sequence[Shun]) -> None:
+    if not shuns:
+        return
+    with context.view.current() as state:
+        new, now = {found.key: found for found in shuns}, context.clock.time()
+        active = [s for s in {**state.shuns, **new}.values() if s.until > now and s.capacity_type == keys.SPOT]
+        for zone, count in Counter(found.zone for found in active).items():
+            whole = replace(shuns[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
+            if count >= _SHUNS_A_ZONE and (zone, keys.SPOT) == (shuns[0].zone, shuns[0].capacity_type):
+                new[whole.key] = whole
+        context.apply([Change(Kind.SHUN, key, state.shuns.get(key), found) for key, found in new.items()])
+
+
+def _give_up(context: Context, claims: Sequence[Claim], cause: str) -> str:
+    """The batcher then finds the pods' claim gone, and sends them back to packing."""
+    with context.view.current() as state:
+        planned = state.records[Kind.PLANNED]
+        changes = [
+            Change(Kind.PLANNED, claim.name, planned[claim.name], None) for claim in claims if claim.name in planned
+        ]
+        for claim in claims:  # no node came of it, so it does not count against the pods
+            held = state.held_by[Stage.PLACED].get(claim.name, {}).items()
+            changes += [Change(Kind.TICKET, uid, t, replace(t, launches=max(t.launches - 1, 0))) for uid, t in held]
+    context.apply(changes)
+    for claim in reversed(claims):
+        if (stored := context.cluster.claim(claim.name)) and stored.unlaunched:
+            context.cluster.finish_claim(stored)
+        context.metrics.count(Metric.REMOVALS, "NotLaunched")
+    context.queue.send(Task.BATCH)
+    log.info("claims given up", claims=[claim.name for claim in claims], batch=claims[0].batch, cause=cause)
+    return f"{counted(len(claims), 'claim')} given up: {cause}"

@@ -1,0 +1,115 @@
+"""Keeps the catalog and the node classes' resolution fresh, and shows each object's state in its status."""
+
+import msgspec
+from msgspec.structs import replace
+
+from tidepack.manifests.common import Document, format_time
+from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.records import ONLY, Kind
+from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
+from tidepack.planning.limits import charge
+from tidepack.planning.sites import unusable
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, OutageError, Task
+from tidepack.stages.context import Context, log
+from tidepack.stages.metrics import Metric
+
+_RETRY_SECONDS = 300  # for a catalog that could not be had in full
+
+
+def refresh(context: Context) -> str:
+    with context.store.lease("refresh", 3 * context.tuning.task_deadline_seconds) as held:
+        if not held:
+            return ""
+        with context.view.current() as state:
+            classes, known = dict(state.node_classes), dict(state.resolved)
+        changes = [Change(Kind.RESOLVED, name, known[name], None) for name in known.keys() - classes.keys()]
+        for name, node_class in classes.items():
+            if (resolved := _resolve(context, node_class, known.get(name))) != known.get(name):
+                changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
+        context.apply(changes)
+        stories = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes] + _refresh_catalog(
+            context
+        )
+        context.queue.send(Task.BATCH)
+        if not context.tuning.dry_run:
+            _write_statuses(context)
+    return "; ".join(stories)
+
+
+def _resolve(context: Context, node_class: NodeClass, last: Resolved | None) -> Resolved:
+    try:
+        return context.cloud.resolve(node_class, read_only=context.tuning.dry_run)
+    except OutageError as error:
+        context.metrics.count(Metric.CLOUD_ERRORS, "Resolve")
+        log.warning("node class not resolved", nodeclass=node_class.name, error=str(error))
+        # A passing fault must neither stop launches nor drift every node.
+        if last and last.spec_hash == node_class.spec_hash and not last.problem:
+            return last
+        return Resolved(node_class.spec_hash, problem=str(error))
+
+
+def _refresh_catalog(context: Context) -> list[str]:
+    now = context.clock.time()
+    with context.view.current() as state:
+        last = state.catalog
+    if last.id and (
+        now < last.fetched + context.tuning.catalog_seconds or not context.store.first(["catalog"], _RETRY_SECONDS)[0]
+    ):
+        return []
+    try:
+        catalog = context.cloud.catalog(last)
+    except OutageError as error:
+        context.metrics.count(Metric.CLOUD_ERRORS, "Catalog")
+        log.warning("catalog not refreshed", error=str(error))
+        return []
+    context.apply([Change(Kind.CATALOG, ONLY, last if last.id else None, catalog)])
+    return [f"the catalog has {len(catalog.types):,} types"]
+
+
+def pool_usage(state: ClusterState) -> dict[str, Resources]:
+    usage = {name: dict.fromkeys((NODES, CPU, MEMORY, PRICE, *pool.limits), 0) for name, pool in state.pools.items()}
+    for host in state.hosts.values():
+        for resource in usage.get(host.pool, ()):
+            usage[host.pool][resource] += charge(host, resource)
+    return usage
+
+
+def _write_statuses(context: Context) -> None:
+    """Only what has changed: the last status written is kept as a note."""
+    statuses: dict[str, tuple[str, Document]] = {}
+    with context.view.current() as state:
+        snapshot, notes = state.snapshot(), dict(state.records[Kind.NOTE])
+        for name, used in pool_usage(state).items():
+            statuses[f"{Kind.POOL}/{name}"] = (
+                unusable(state.pools[name], snapshot),
+                {"resources": format_resources(used)},
+            )
+        for name, resolved in state.resolved.items():
+            statuses[f"{Kind.NODE_CLASS}/{name}"] = resolved.problem, _class_status(resolved)
+        for key, problem in state.records[Kind.PROBLEM].items():
+            if key.partition("/")[0] in (Kind.POOL, Kind.NODE_CLASS):
+                statuses[key] = problem, {}
+        identities = {f"{Kind.POOL}/{n}": p.uid for n, p in state.pools.items()}
+        identities |= {f"{Kind.NODE_CLASS}/{n}": c.spec_hash for n, c in state.node_classes.items()}
+    changes = [Change(Kind.NOTE, key, note, None) for key, note in notes.items() if "/" in key and key not in statuses]
+    for key, (problem, status) in statuses.items():
+        since, _, written = notes.get(key, "").partition(" ")
+        note = msgspec.json.encode([not problem, problem, identities.get(key), status]).decode()
+        if note != written:
+            since = since if written[:5] == note[:5] else format_time(context.clock.time())
+            ready = {"type": "Ready", "status": str(not problem), "reason": "NotReady" if problem else "Ready"}
+            kind, _, name = key.partition("/")
+            condition = ready | {"message": problem, "lastTransitionTime": since}
+            context.cluster.patch_status(Kind(kind), name, status | {"conditions": [condition]})
+            changes.append(Change(Kind.NOTE, key, notes.get(key), f"{since} {note}"))
+    context.apply(changes)
+
+
+def _class_status(resolved: Resolved) -> Document:
+    return {
+        "subnets": [msgspec.to_builtins(replace(subnet, free_addresses=0)) for subnet in resolved.subnets],
+        "securityGroups": [{"id": group} for group in resolved.security_groups],
+        "amis": msgspec.to_builtins(resolved.images),
+        "instanceProfile": resolved.instance_profile,
+    }

@@ -1,0 +1,106 @@
+"""Brings tickets in line with the mirror: confirms, hands slots on, frees room, and replans what has stalled."""
+
+from msgspec.structs import replace
+
+from tidepack.model.pods import Pod
+from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.planning.hosts import Host
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, Task
+from tidepack.stages.context import Context, log
+from tidepack.stages.tickets import SCHEDULER, US, confirmation, publish, replan
+
+_RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
+_SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
+
+
+def restore_tickets(context: Context, state: ClusterState) -> None:
+    """After the store was lost, the claims say where pods were planned. Confirmations may then go out twice."""
+    now, tickets = context.clock.time(), dict[str, Ticket]()
+    for claim in sorted(state.claims.values(), key=lambda claim: claim.created):
+        node = state.node_at(claim.provider_id)
+        for pod in state.pods_on.get(node.name, {}).values() if node else ():
+            if pod.movable and pod.scheduled > now - _RECONFIRMED_SECONDS and pod.uid not in tickets:
+                tickets[pod.uid] = Ticket(Stage.WINDOW, "", now, seen=pod.created)
+        for uid in claim.pods:
+            if (own := state.pods.get(uid)) and (not own.node or own.scheduled > now - _RECONFIRMED_SECONDS):
+                tickets[uid] = Ticket(Stage.PLACED, claim.name, now, seen=own.created, batch=claim.batch)
+    changes = [Change(Kind.TICKET, uid, None, ticket) for uid, ticket in tickets.items()]
+    context.apply([*changes, Change(Kind.NOTE, RESTORED, None, str(len(changes)))])
+    log.info("tickets restored", tickets=len(changes))
+
+
+def settle_tickets(context: Context, state: ClusterState) -> None:
+    now, changes = context.clock.time(), list[Change]()
+    stalled: dict[str, dict[str, tuple[Ticket | None, Ticket]]] = {"lost": {}, "unfilled": {}}
+    slots: list[tuple[str, Ticket]] = []
+    hosts = state.hosts
+    # A batch's tickets are left alone, or pods that come and go could keep its commit from ever holding.
+    for stage in (Stage.WINDOW, Stage.PLACED, Stage.BOUND, Stage.REFUSED):
+        for holder, held in state.held_by[stage].items():
+            host = hosts.get(holder) if stage is Stage.PLACED else None
+            lost = stage is Stage.PLACED and (host is None or host.leaving)
+            expired = _open_since(host) + context.tuning.reservation_seconds < now
+            for uid, ticket in held.items():
+                pod = state.pods.get(uid)
+                if ticket.slot:
+                    if lost or not (pod or now < (ticket.retry or now + 1)):
+                        changes.append(Change(Kind.TICKET, uid, ticket, None))
+                    elif pod is None or pod.deleted:
+                        slots.append((uid, ticket))
+                elif pod is None or not pod.pending:
+                    if not (pod and pod.nominated and not pod.deleted):  # it may yet be bound, and need a confirmation
+                        changes.append(_closing(state, uid, pod, ticket, now))
+                elif lost:
+                    stalled["lost"][uid] = ticket, ticket
+                elif expired and ticket.since + context.tuning.reservation_seconds < now:
+                    stalled["unfilled"][uid] = ticket, replace(ticket, avoid=(*ticket.avoid[-7:], holder))
+    publish(context, changes)
+    _hand_on(context, state, slots)
+    for why, updates in stalled.items():
+        replan(context, updates, why)
+
+
+def _open_since(host: Host | None) -> float:
+    """Since when the scheduler could have filled its room; never, while it boots or is held."""
+    if host is None or host.node is None or host.node.held or (host.claim and not host.claim.initialized):
+        return float("inf")
+    return host.claim.initialized if host.claim else 0
+
+
+def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now: float) -> Change:
+    if pod is None or not pod.node or ticket.stage is Stage.BOUND:
+        return Change(Kind.TICKET, uid, ticket, None)
+    by = US if pod.bound_by_us else SCHEDULER
+    return Change(
+        Kind.TICKET, uid, ticket, None, confirmation(pod, ticket, pod.node, state.claims.get(ticket.holder), by, now)
+    )
+
+
+def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticket]]) -> None:
+    """An evicted pod comes back under a new UID, and takes its slot without a window."""
+    now, taken, waking = context.clock.time(), set[str](), set[str]()
+    for uid, slot in slots:
+        assert slot.slot is not None
+        heirs = (
+            heir
+            for heir in state.pending.get(slot.slot.id, ())
+            if heir not in taken
+            and (heir not in state.tickets or state.tickets[heir].stage in (Stage.WINDOW, Stage.REFUSED))
+        )
+        if heir := next(heirs, None):
+            placed = replace(slot, slot=None, volume_claims=(), since=now, seen=now, closed=0, retry=0)
+            changes = [Change(Kind.TICKET, uid, slot, None), Change(Kind.TICKET, heir, state.tickets.get(heir), placed)]
+            context.store.commit(context.view.epoch, changes)
+            taken.add(heir)
+            waking.add(slot.holder)
+        elif uid not in state.pods and not slot.retry:
+            grace = min(_SUCCESSOR_SECONDS, context.tuning.reservation_seconds)
+            context.apply([Change(Kind.TICKET, uid, slot, replace(slot, retry=now + grace))])
+    wake_held(context, state, waking)
+
+
+def wake_held(context: Context, state: ClusterState, hosts: set[str]) -> None:
+    for name in hosts:
+        if (host := state.hosts.get(name)) and host.claim and host.node and host.node.held:
+            context.queue.send(Task.BIND, name)

@@ -1,0 +1,38 @@
+"""A worker's own copy of the store. It applies changes, so that a task does not cost a read of the cluster."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tidepack.model.records import RESTORED, Kind
+from tidepack.planning.state import ClusterState
+from tidepack.ports import OutageError, Store
+
+
+class NotReadyError(OutageError):
+    """The mirror cannot be trusted now, so nothing may be decided from it."""
+
+
+class View:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.RLock()
+        self._state = ClusterState(live=True)
+        self.epoch, self.position = "", 0
+
+    @contextmanager
+    def current(self, *, restoring: bool = False) -> Iterator[ClusterState]:
+        """Up to date, and unchanging inside the block. Threads share it, so do no slow I/O there."""
+        with self._lock:
+            feed = self._store.read(self.epoch, self.position)
+            if not feed.epoch:
+                raise NotReadyError("no watcher is keeping the mirror up to date")
+            self.epoch = ""  # if applying fails half-way, the next read starts afresh
+            if feed.complete:
+                self._state = ClusterState(live=True)
+            for kind, key, value in feed.records:
+                self._state.set(kind, key, value)
+            self.epoch, self.position = feed.epoch, feed.position
+            if not restoring and RESTORED not in self._state.records[Kind.NOTE]:
+                raise NotReadyError("the pods' tickets are being restored")
+            yield self._state

@@ -1,0 +1,87 @@
+"""The Celery app, and the queue port on it."""
+
+from typing import Any
+
+from celery import Celery
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from tidepack.adapters.redis.connection import Keyspace
+from tidepack.ports import OutageError, Task
+from tidepack_workers.settings import Settings
+from tidepack_workers.wiring import redis_address
+
+# Only `launch` touches the cluster or the cloud, so only its workers need credentials.
+QUEUES = {
+    "control": (Task.BATCH, Task.SWEEP),
+    "pack": (Task.PACK, Task.RELAX),
+    "launch": (
+        Task.LAUNCH,
+        Task.BIND,
+        Task.DRAIN,
+        Task.MOVE,
+        Task.ANNOUNCE,
+        Task.REAP,
+        Task.REFRESH,
+        Task.INTERRUPTIONS,
+    ),
+    "disrupt": (Task.DISRUPT,),
+}
+TIME_LIMIT = 300  # seconds, after which a task counts as stuck
+
+
+def make_app(settings: Settings) -> Any:
+    address = redis_address(settings)
+    scheme = "sentinel" if address.master else "rediss" if address.tls else "redis"
+    hosts = (f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in address.servers)
+    app = Celery("tidepack", set_as_current=False, fixups=[])
+    app.conf.update(
+        # The password stays out of the URL, which is logged and shown in Flower.
+        broker_url=";".join(f"{scheme}://{host}/{address.database}" for host in hosts),
+        broker_user=address.username or None,
+        broker_password=address.password or None,
+        broker_use_ssl=address.tls_options or None,
+        broker_transport_options={
+            "global_keyprefix": _queue_prefix(settings),
+            # The sweep sends lost work again. Redelivery would add nothing, and with it a worker that holds a task
+            # exits when Redis restarts.
+            "ack_emulation": False,
+            **address.socket_options,
+            **({"master_name": address.master, "sentinel_kwargs": address.sentinel_options} if address.master else {}),
+        },
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_channel_error_retry=True,
+        task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+        accept_content=["json"],
+        task_routes={task.value: {"queue": queue} for queue, tasks in QUEUES.items() for task in tasks},
+        task_ignore_result=True,  # Flower has each result from the task's events; nothing else wants it
+        task_time_limit=TIME_LIMIT,
+        worker_send_task_events=True,
+        worker_redirect_stdouts=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+        worker_timer_precision=0.05,
+        control_queue_expires=30,
+    )
+    return app
+
+
+def _queue_prefix(settings: Settings) -> str:
+    return f"{settings.redis_prefix}:celery:"
+
+
+def queue_depths(settings: Settings, keys: Keyspace) -> dict[str, int]:
+    with keys.reaching() as client:
+        return {queue: client.llen(_queue_prefix(settings) + queue) for queue in QUEUES}
+
+
+class CeleryQueue:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+
+    def send(self, task: Task, *ids: str, delay: float = 0) -> None:
+        try:
+            self._app.send_task(task.value, ids, countdown=delay or None, ignore_result=True)
+        except (KombuError, RedisError, OSError) as error:
+            raise OutageError(f"the broker: {error}") from None

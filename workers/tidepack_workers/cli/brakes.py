@@ -1,0 +1,64 @@
+"""`tidepack pause`, `resume` and `release`. They need only a kubeconfig."""
+
+from tidepack.adapters.kube.client import MERGE, NotFoundError
+from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.manifests.common import Object, decode
+from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES, read_brakes
+from tidepack.manifests.nodes import read_node
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError, counted
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.records import Kind
+from tidepack.model.taints import DISRUPTED, UNREGISTERED
+from tidepack.ports import ConflictError
+from tidepack_workers import wiring
+from tidepack_workers.cli.output import say
+from tidepack_workers.settings import load_settings
+
+
+def set_brakes(what: str, position: str) -> None:
+    """They live in a ConfigMap, so that they outlast Redis."""
+    settings = load_settings()
+    client, resource = wiring.kube_client(settings), RESOURCES[Kind.BRAKES]
+    data = {name: position for name in ("launches", "disruption") if what in (name, "all")}
+    try:
+        stored = client.call("PATCH", resource.path(settings.namespace, BRAKES_NAME), {"data": data}, MERGE)
+    except NotFoundError:
+        try:
+            stored = client.call(
+                "POST", resource.path(settings.namespace), {"metadata": {"name": BRAKES_NAME}, "data": data}
+            )
+        except NotFoundError:
+            raise InputError(f"there is no namespace {settings.namespace}; name tidepack's with --namespace") from None
+    brakes, words = read_brakes(stored), ("on", "paused")
+    say(f"Launches are {words[brakes.launches]}. Disruption is {words[brakes.disruption]}.")
+
+
+def release() -> None:
+    client = wiring.kube_client(load_settings())
+    cluster, claims = KubeCluster(client), RESOURCES[Kind.CLAIM]
+    nodes = sum(_release_node(cluster, read_node(item)) for item in client.items(RESOURCES[Kind.NODE].path()))
+    try:
+        names = [decode(item, Object).metadata.name for item in client.items(claims.path())]
+    except NotFoundError:  # the CRDs are gone already
+        names = []
+    freed = sum(cluster.lift_finalizer(claims.path(name=name)) for name in names)
+    say(f"Released {counted(nodes, 'node')} and {counted(freed, 'claim')}. No instance was terminated.")
+
+
+def _release_node(cluster: KubeCluster, node: Node | None) -> bool:
+    while node:
+        taints = tuple(taint for taint in node.taints if taint.key not in (DISRUPTED.key, UNREGISTERED.key))
+        finalizers = tuple(finalizer for finalizer in node.finalizers if finalizer != keys.FINALIZER)
+        if not node.hold_annotated and (taints, finalizers) == (node.taints, node.finalizers):
+            return False
+        ours = node.labels.get(keys.NO_LOAD_BALANCERS) == keys.GROUP
+        labels: dict[str, str | None] = {keys.NO_LOAD_BALANCERS: None} if ours else {}
+        try:
+            cluster.patch_node(
+                node, NodePatch(labels, {keys.HOLD: None}, taints, finalizers, False if node.held else None)
+            )
+            return True
+        except ConflictError:
+            node = cluster.node(node.name)
+    return False

@@ -1,0 +1,141 @@
+"""`tidepack doctor`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from tidepack.adapters.aws import checks
+from tidepack.adapters.aws.api import Aws
+from tidepack.adapters.kube import permissions
+from tidepack.adapters.kube.client import NotFoundError
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.manifests.common import Object, Source, decode
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.manifests.nodeclasses import read_node_class
+from tidepack.model.base import InputError, counted
+from tidepack.model.nodeclasses import Resolved
+from tidepack.model.records import Kind
+from tidepack.planning.report import FORMAT
+from tidepack.ports import OutageError
+from tidepack_workers import wiring
+from tidepack_workers.cli.output import print_json, say
+from tidepack_workers.settings import load_settings
+
+_POLICY = "Attach the controller policy of config/cloudformation.yaml to the launch workers' role."
+
+
+class Finding(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+    mend: str
+
+
+def run(as_json: bool) -> int:
+    findings = _Doctor().examine()
+    if as_json:
+        print_json({"format": FORMAT, "checks": [finding._asdict() for finding in findings]})
+    for finding in () if as_json else findings:
+        say(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.check}: {finding.detail}", "" if finding.ok else "bold red")
+        if not finding.ok:
+            say(f"      {finding.mend}")
+    return int(not all(finding.ok for finding in findings))
+
+
+class _Doctor:
+    def __init__(self) -> None:
+        self._settings = load_settings()
+        self._client, self._aws = wiring.kube_client(self._settings), Aws(self._settings.region)
+        self._store = RedisStore(wiring.keyspace(self._settings))
+        self._findings: list[Finding] = []
+        self._classes: list[Source] = []
+        self._resolved: Resolved | None = None
+
+    def examine(self) -> list[Finding]:
+        if self._check(
+            "Redis", self._redis, "Set redisUrl and redisPassword, and give Redis `maxmemory-policy noeviction`."
+        ):
+            self._check(
+                "Watcher", self._watcher, "Start `tidepack watcher`; its log says what it cannot list or reach."
+            )
+        if self._check(
+            "RBAC", self._rbac, "Run this in a launch worker's pod or as an admin; upgrade the chart to get its rules."
+        ):
+            self._check("CRDs", self._crds, "Run `tidepack crds --apply`.")
+        mend = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
+        if self._check("AWS credentials", lambda: checks.caller(self._aws), mend):
+            for source in self._classes:
+                name = decode(source, Object).metadata.name
+                self._check(
+                    f"Node class {name}",
+                    partial(self._node_class, source),
+                    f"Mend the class. If a call was denied: {_POLICY}",
+                )
+            self._check("EC2 permissions", self._permissions, _POLICY)
+            self._check("Prices", self._prices, f"{_POLICY} Where there is no Pricing API, set priceFile.")
+            if self._settings.interruption_queue:
+                self._check("Interruption queue", self._queue, f"Set interruptionQueue to the queue's name. {_POLICY}")
+        return self._findings
+
+    def _check(self, name: str, check: Callable[[], str], mend: str) -> bool:
+        try:
+            self._findings.append(Finding(name, True, check(), ""))
+        except (OutageError, InputError) as error:
+            self._findings.append(Finding(name, False, str(error), mend))
+        return self._findings[-1].ok
+
+    def _redis(self) -> str:
+        with self._store.keys.reaching() as client:
+            info = client.info()
+        version, policy = str(info["redis_version"]), info.get("maxmemory_policy", "noeviction")
+        if tuple(map(int, version.split(".")[:2])) < (6, 2) or info.get("cluster_enabled"):
+            raise OutageError(f"version {version}; 6.2 or later is needed, without cluster mode")
+        if policy != "noeviction":
+            raise OutageError(f"maxmemory-policy is {policy}, so it may drop records without a word")
+        return f"version {version}, {info['used_memory_human']} in use"
+
+    def _watcher(self) -> str:
+        if not self._store.trusted_epoch():
+            raise OutageError("no watcher is keeping the mirror current")
+        return "the mirror is current"
+
+    def _rbac(self) -> str:
+        # A pod has one role's account. The watcher's rules are shown right by the check above.
+        if missing := list(permissions.denied(self._client, "launch", self._settings.namespace)):
+            raise OutageError(f"this account may not {', '.join(map(str, missing))}")
+        return "this account may do all that a launch worker does"
+
+    def _crds(self) -> str:
+        try:
+            found = {
+                kind: list(self._client.items(RESOURCES[kind].path()))
+                for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.CLAIM)
+            }
+        except NotFoundError:
+            raise OutageError("they are not installed") from None
+        self._classes = list(found[Kind.NODE_CLASS])
+        return ", ".join(f"{RESOURCES[kind].plural} {len(items)}" for kind, items in found.items())
+
+    def _node_class(self, source: Source) -> str:
+        resolved = wiring.cloud(self._settings).resolve(read_node_class(source), read_only=True)
+        if resolved.problem:
+            raise OutageError(resolved.problem)
+        self._resolved = resolved
+        found = {"subnet": resolved.subnets, "security group": resolved.security_groups, "image": resolved.images}
+        return ", ".join(counted(len(items), noun) for noun, items in found.items())
+
+    def _permissions(self) -> str:
+        if not self._settings.cluster_name:
+            raise InputError("clusterName is not set")
+        if missing := list(checks.denied(self._aws, self._settings.cluster_name, self._resolved)):
+            raise OutageError(f"denied: {', '.join(missing)}")
+        return "no dry run was denied"
+
+    def _prices(self) -> str:
+        if self._settings.price_file:
+            return f"from {self._settings.price_file}"
+        self._aws.call("pricing", "get_products", ServiceCode="AmazonEC2", MaxResults=1)
+        return "the Pricing API answers"
+
+    def _queue(self) -> str:
+        return str(self._aws.call("sqs", "get_queue_url", QueueName=self._settings.interruption_queue)["QueueUrl"])

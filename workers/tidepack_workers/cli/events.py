@@ -1,0 +1,42 @@
+"""`tidepack events`."""
+
+import sys
+import time
+from contextlib import suppress
+
+import msgspec
+
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.manifests.common import format_time
+from tidepack.model.base import printable
+from tidepack.model.records import Confirmation
+from tidepack.ports import OutageError
+from tidepack_workers import wiring
+from tidepack_workers.settings import load_settings
+
+
+def run(from_start: bool, follow: bool, as_json: bool) -> None:
+    store = RedisStore(wiring.keyspace(load_settings()))
+    newest = store.last_confirmation()  # also shows at once whether Redis is there
+    after = "0" if from_start else newest
+    with suppress(KeyboardInterrupt):
+        while True:
+            try:
+                page = store.confirmations(after, wait=2 if follow else 0)
+            except OutageError as error:
+                if not follow:
+                    raise
+                print(f"warning: {error}", file=sys.stderr)
+                time.sleep(2)
+                continue
+            if page:
+                after = page[-1][0]
+                print("\n".join(msgspec.json.encode(c).decode() if as_json else _line(c) for _, c in page), flush=True)
+            elif not follow:
+                return
+
+
+def _line(confirmed: Confirmation) -> str:
+    elsewhere = f", planned on {confirmed.planned_node}" if confirmed.planned_node not in (None, confirmed.node) else ""
+    how = f"by {confirmed.bound_by} after {confirmed.latency_seconds:.1f} s{elsewhere}"
+    return printable(f"{format_time(confirmed.time)} {confirmed.pod} → {confirmed.node} {how}")

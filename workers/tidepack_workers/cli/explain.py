@@ -1,0 +1,52 @@
+"""`tidepack explain`."""
+
+import time
+
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.model.base import InputError
+from tidepack.planning.planner import Planner
+from tidepack.stages.explain import explain_node, explain_pod
+from tidepack.stages.view import View
+from tidepack_workers import wiring
+from tidepack_workers.cli.output import print_json, say
+from tidepack_workers.settings import load_settings
+
+_KINDS = {
+    "pod": "pod",
+    "pods": "pod",
+    "po": "pod",
+    "node": "node",
+    "nodes": "node",
+    "nodeclaim": "node",
+    "claim": "node",
+}
+
+
+def run(subject: list[str], namespace: str, as_json: bool) -> None:
+    word, _, name = "/".join(subject).partition("/")  # kubectl's `pod/NAME` works too
+    if word not in _KINDS or not name or len(subject) > 2:
+        raise InputError("say what to explain: `pod NAMESPACE/NAME` or `node NAME`")
+    settings = load_settings()
+    store = RedisStore(wiring.keyspace(settings))
+    with View(store).current() as state:
+        if _KINDS[word] == "node":
+            report = explain_node(state, name)
+        else:
+            key = name if "/" in name else f"{namespace}/{name}"
+            report = explain_pod(state, settings, Planner(settings), key, store.all_confirmations(), time.time())
+    if as_json:
+        print_json(report)
+        return
+    say(report["summary"], "bold")
+    lines = {
+        "Batch": report.get("batch"),
+        **{f"Pool {tried['pool']}": tried["verdict"] for tried in report.get("pools", ())},
+        "Relaxed": "; ".join(report.get("relaxed", ())),
+        "Launched because": report.get("launchedBecause"),
+        "Alternatives": ", ".join(report.get("alternatives", ())),
+        "Kept because": report.get("keptBecause"),
+        "Timings": ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in report["seconds"].items()),
+    }
+    for title, text in lines.items():
+        if text:
+            say(f"  {title}: {text}")

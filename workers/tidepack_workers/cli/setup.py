@@ -1,0 +1,43 @@
+"""`tidepack catalog` and `tidepack crds`."""
+
+import sys
+
+import yaml
+
+from tidepack.adapters.kube.client import APPLY
+from tidepack.manifests.catalog import write_catalog
+from tidepack.manifests.crds import definitions
+from tidepack.manifests.kinds import api_path
+from tidepack.model.catalog import Catalog
+from tidepack_workers import wiring
+from tidepack_workers.logs import configure_logging
+from tidepack_workers.settings import load_settings
+
+
+class _PlainDumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def as_yaml(documents: list[dict[str, object]]) -> str:
+    return yaml.dump_all(documents, Dumper=_PlainDumper, sort_keys=False, width=120)
+
+
+def print_catalog() -> None:
+    configure_logging("warning")
+    catalog = wiring.cloud(load_settings()).catalog(Catalog((), ""))
+    print(write_catalog(catalog), end="")
+    if unpriced := sum(kind.on_demand_price is None for kind in catalog.types):
+        print(f"warning: {unpriced} of {len(catalog.types)} types have no on-demand price", file=sys.stderr)
+
+
+def crds(apply: bool) -> None:
+    if not apply:
+        print("# Written by `tidepack crds`.\n" + as_yaml(definitions()), end="")
+        return
+    client = wiring.kube_client(load_settings())
+    for definition in definitions():
+        name = definition["metadata"]["name"]
+        path = api_path("apiextensions.k8s.io/v1", "customresourcedefinitions", name=name)
+        client.call("PATCH", path, definition, APPLY, fieldManager="tidepack", force="true")
+        print(f"{name} is up to date")

@@ -1,0 +1,109 @@
+"""`tidepack status`."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.model.records import Kind, Stage
+from tidepack.model.resources import NODES, PRICE, format_resources
+from tidepack.planning.report import FORMAT, Json
+from tidepack.planning.sites import unusable
+from tidepack.planning.state import ClusterState
+from tidepack.stages import brakes
+from tidepack.stages.refresh import pool_usage
+from tidepack.stages.view import NotReadyError, View
+from tidepack_workers import wiring
+from tidepack_workers.broker import make_app, queue_depths
+from tidepack_workers.cli.output import money, print_json, print_table, say
+from tidepack_workers.settings import Settings, load_settings
+
+
+def run(as_json: bool) -> None:
+    settings = load_settings()
+    store = RedisStore(wiring.keyspace(settings))
+    report = _report(settings, ClusterState(live=True)) | {"mirrorCurrent": False}
+    with suppress(NotReadyError), View(store).current() as state:
+        report = _report(settings, state) | {"mirrorCurrent": True}
+    report["queues"] = queue_depths(settings, store.keys)
+    report["workers"] = sorted(make_app(settings).control.inspect(timeout=1).ping() or ())
+    (print_json if as_json else _print)(report)
+
+
+def _report(settings: Settings, state: ClusterState) -> Json:
+    now, usage, snapshot, paused = time.time(), pool_usage(state), state.snapshot(), brakes.paused(state)
+    return {
+        "format": FORMAT,
+        "dryRun": brakes.dry_run(state, settings) or None,
+        "paused": {"launches": paused.launches, "disruption": paused.disruption},
+        "hourlyCost": round(sum(host.price for host in state.hosts.values() if host.claim), 6),
+        "pools": [
+            {
+                "name": pool.name,
+                "nodes": usage[pool.name][NODES],
+                "hourlyCost": usage[pool.name][PRICE] / 1e6,
+                "used": format_resources(usage[pool.name]),
+                "limits": format_resources(pool.limits),
+                "problem": unusable(pool, snapshot) or None,
+            }
+            for pool in state.pools_in_order()
+        ],
+        "windows": [
+            {"pool": pool, "pods": len(held), "ageSeconds": round(now - min(t.since for t in held.values()), 1)}
+            for pool, held in state.held_by[Stage.WINDOW].items()
+        ],
+        "pods": {
+            stage.value: sum(map(len, state.held_by[stage].values())) for stage in Stage if stage is not Stage.BOUND
+        },
+        "claims": Counter("Draining" if claim.leaving else claim.phase.value for claim in state.claims.values()),
+        "moves": [
+            {"id": m.id, "reason": m.reason, "step": m.step.value, "summary": m.summary} for m in state.moves.values()
+        ],
+        "shunned": [
+            {
+                "instanceType": shun.instance_type,
+                "zone": shun.zone,
+                "capacityType": shun.capacity_type,
+                "pool": shun.pool,
+                "cause": shun.cause,
+                "secondsLeft": round(shun.until - now),
+            }
+            for _, shun in sorted(state.shuns.items())
+            if shun.until > now
+        ],
+        "invalidObjects": dict(state.records[Kind.PROBLEM]),
+    }
+
+
+def _print(report: Json) -> None:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
+
+    if not report["mirrorCurrent"]:
+        say("No watcher is keeping the mirror current, so nothing is being planned or shown.", "bold red")
+    if report["dryRun"]:
+        say(f"Dry run: {report['dryRun']}.", "bold yellow")
+    if stopped := [what for what, paused in report["paused"].items() if paused]:
+        say(f"Paused: {' and '.join(stopped)}.", "bold yellow")
+    rows = (
+        (
+            pool["name"],
+            pool["nodes"],
+            f"{pool['hourlyCost']:,.2f}",
+            ", ".join(f"{name} {pool['used'][name]} of {limit}" for name, limit in pool["limits"].items()) or "none",
+            pool["problem"] or "ready",
+        )
+        for pool in report["pools"]
+    )
+    print_table(("pool", "nodes ", "$/h ", "limits", "state"), rows)
+    print_table(("open window", "pods ", "age (s) "), (window.values() for window in report["windows"]))
+    print_table(("move", "reason", "step", "what"), (move.values() for move in report["moves"]))
+    print_table(
+        ("shunned type", "zone", "capacity", "pool", "cause", "left (s) "), (s.values() for s in report["shunned"])
+    )
+    print_table(("left out", "why"), report["invalidObjects"].items())
+    say(f"Cost:    {money(report['hourlyCost'])}")
+    say(f"Claims:  {listed(report['claims'])}")
+    say(f"Pods:    {listed(report['pods'])}")
+    say(f"Queues:  {listed(report['queues'])}")
+    say(f"Workers: {', '.join(report['workers']) or 'none answered'}")

@@ -1,0 +1,1 @@
+"""`tidepack demo`: the real processes, on a simulated cluster and cloud."""

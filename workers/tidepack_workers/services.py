@@ -1,0 +1,116 @@
+"""The long-running processes besides the watcher: workers, beat and Flower."""
+
+import os
+import socket
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from celery import signals
+
+from tidepack.model.base import InputError
+from tidepack.ports import Task
+from tidepack_workers.broker import QUEUES, TIME_LIMIT, make_app
+from tidepack_workers.logs import configure_logging
+from tidepack_workers.settings import Settings, load_settings
+
+_CPU_BOUND = {"pack", "disrupt"}
+_THREADS = 16
+_INTERRUPTION_SECONDS = 2
+
+
+def start(settings: Settings) -> Any:
+    configure_logging(settings.log_level)
+    signals.setup_logging.connect(_keep_our_logging)
+    return make_app(settings)
+
+
+def _keep_our_logging(**_: object) -> None:
+    """Celery leaves logging alone when this signal has a receiver."""
+
+
+def touch(settings: Settings) -> None:
+    if settings.heartbeat_file:
+        Path(settings.heartbeat_file).touch()
+
+
+def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
+    from celery.worker import state
+
+    from tidepack_workers.tasks import register_tasks
+
+    if unknown := [queue for queue in queues if queue not in QUEUES]:
+        raise InputError(f"--queues: there is no queue {unknown[0]!r}; they are {', '.join(QUEUES)}")
+    settings = load_settings()
+    if "launch" in queues and not settings.cluster_name and not settings.simulator_url:
+        raise InputError("clusterName: a launch worker needs the EKS cluster's name (TIDEPACK_CLUSTER_NAME)")
+    app, forking = start(settings), bool(_CPU_BOUND.intersection(queues))
+    runtime = register_tasks(app, settings)
+    # A planner takes one task at a time, so that a batch never waits behind a busy worker while another is idle.
+    app.conf.update(task_acks_late=forking, worker_prefetch_multiplier=1 if forking else 4)
+
+    def warm_up(**_: object) -> None:
+        runtime.context()
+
+    def beat_if_well(**_: object) -> None:
+        """This runs in the loop that takes tasks, so it stops when that does."""
+        if all(
+            time.time() - (request.time_start or time.time()) < TIME_LIMIT for request in list(state.active_requests)
+        ):
+            touch(settings)
+
+    (signals.worker_process_init if forking else signals.worker_ready).connect(warm_up, weak=False)
+    signals.heartbeat_sent.connect(beat_if_well, weak=False)
+    worker = app.Worker(
+        hostname=f"{'+'.join(queues)}-{os.getpid()}@{socket.gethostname()}",
+        queues=list(queues),
+        pool_cls="prefork" if forking else "threads",
+        concurrency=concurrency
+        or (_THREADS if "launch" in queues and not forking else min(len(queues) + (not forking), 4)),
+        without_gossip=True,
+        without_mingle=True,
+        quiet=True,
+    )
+    worker.start()
+    raise SystemExit(worker.exitcode)
+
+
+def run_beat() -> None:
+    settings = load_settings()
+    app = start(settings)
+    periods = {
+        Task.SWEEP: settings.sweep_seconds,
+        Task.DISRUPT: settings.disruption_seconds,
+        Task.REAP: settings.reap_seconds,
+        Task.REFRESH: settings.refresh_seconds,
+    }
+    if settings.interruption_queue or settings.simulator_url:
+        periods[Task.INTERRUPTIONS] = _INTERRUPTION_SECONDS
+    # They expire, so that a worker that was away does not come back to a heap of them.
+    app.conf.beat_schedule = {
+        task.value: {"task": task.value, "schedule": seconds, "options": {"expires": 5 * seconds + 5}}
+        for task, seconds in periods.items()
+    }
+    signals.after_task_publish.connect(lambda **_: touch(settings), weak=False)
+    app.Beat(scheduler="celery.beat:Scheduler", max_interval=1, quiet=True).run()
+
+
+def run_flower() -> None:
+    import signal
+
+    from flower.app import Flower
+    from flower.options import options
+    from flower.urls import settings as web_settings
+
+    settings = load_settings()
+    password = settings.flower_password.get_secret_value()
+    if not password:
+        raise InputError("flowerPassword: Flower always needs a login; set TIDEPACK_FLOWER_PASSWORD")
+    options.address, options.port = settings.listen_address, settings.flower_port
+    options.basic_auth, options.read_only = [f"{settings.flower_user}:{password}"], settings.flower_read_only
+    options.tasks_columns = "name,state,args,result,received,runtime,worker"
+    options.max_tasks, options.purge_offline_workers = 10_000, 300
+    flower = Flower(capp=start(settings), options=options, **web_settings | {"cookie_secret": options.cookie_secret})
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # it keeps nothing that could be lost
+    flower.start()

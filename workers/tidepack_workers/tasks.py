@@ -1,0 +1,128 @@
+"""The Celery tasks: each is a stage, with its metrics, its log context and its story for Flower."""
+
+import gc
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import structlog
+
+from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.model.base import InputError
+from tidepack.planning.planner import Planner
+from tidepack.ports import ConflictError, OutageError, Task
+from tidepack.stages.announce import announce
+from tidepack.stages.batch import batch
+from tidepack.stages.bind import bind
+from tidepack.stages.context import Context
+from tidepack.stages.disrupt import disrupt
+from tidepack.stages.drain import drain
+from tidepack.stages.interruptions import interruptions
+from tidepack.stages.launch import launch
+from tidepack.stages.metrics import Metric, Tally
+from tidepack.stages.move import move
+from tidepack.stages.pack import pack
+from tidepack.stages.reap import reap
+from tidepack.stages.refresh import refresh
+from tidepack.stages.sweep import sweep
+from tidepack.stages.view import NotReadyError, View
+from tidepack_workers import wiring
+from tidepack_workers.broker import CeleryQueue
+from tidepack_workers.settings import Settings
+
+log = structlog.get_logger()
+
+# Each task's stage, and what its one argument names.
+STAGES: dict[Task, tuple[Callable[..., str], str]] = {
+    Task.BATCH: (batch, ""),
+    Task.PACK: (pack, "batch"),
+    Task.RELAX: (pack, "batch"),
+    Task.LAUNCH: (launch, "attempt"),
+    Task.BIND: (bind, "claim"),
+    Task.DRAIN: (drain, "claim"),
+    Task.ANNOUNCE: (announce, "events"),
+    Task.MOVE: (move, "move"),
+    Task.DISRUPT: (disrupt, ""),
+    Task.SWEEP: (sweep, ""),
+    Task.REAP: (reap, ""),
+    Task.REFRESH: (refresh, ""),
+    Task.INTERRUPTIONS: (interruptions, ""),
+}
+_FOLLOW_SECONDS = 2
+
+
+class Runtime:
+    """What a worker process keeps between tasks. It is built at first use, which is after any fork."""
+
+    def __init__(self, app: Any, settings: Settings) -> None:
+        self._app, self._settings = app, settings
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _context(self) -> Context:
+        settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
+        cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
+        context = Context(settings, store, CeleryQueue(self._app), cluster, cloud, time, View(store), Planner(settings))
+        # The view is large and long-lived: scanning it for cycles at Python's usual pace would double a plan's time.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)
+        threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
+        return context
+
+    def context(self) -> Context:
+        with self._lock:
+            return replace(self._context, metrics=Tally())
+
+    def run(self, task: Task, *ids: str) -> str:
+        stage, noun = STAGES[task]
+        context = self.context()
+        with structlog.contextvars.bound_contextvars(task=task.value, **dict(zip([noun], ids, strict=False))):
+            try:
+                return stage(context, *ids)
+            except (NotReadyError, ConflictError) as error:
+                log.debug("left to the sweep", why=str(error))
+                return f"left to the sweep: {error}" if noun else ""
+            except (OutageError, InputError) as error:
+                context.metrics.count(Metric.TASK_FAILURES, task.value)
+                log.warning("left to the sweep", why=str(error))
+                return f"left to the sweep: {error}"
+            except Exception:
+                context.metrics.count(Metric.TASK_FAILURES, task.value)
+                raise
+            finally:
+                with suppress(OutageError):
+                    context.store.add_metrics(context.metrics)
+
+
+def _follow(context: Context) -> None:
+    """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
+    while True:
+        with suppress(OutageError), context.view.current() as state:
+            _ = state.hosts
+        time.sleep(_FOLLOW_SECONDS)
+
+
+def register_tasks(app: Any, settings: Settings) -> Runtime:
+    runtime = Runtime(app, settings)
+    for task, (_, noun) in STAGES.items():
+        # Periodic tasks would bury the rest in Flower, so they show only when they did something.
+        app.task(name=task.value, bind=True, send_events=bool(noun), shared=False)(_body(runtime, task, quiet=not noun))
+    return runtime
+
+
+def _body(runtime: Runtime, task: Task, *, quiet: bool) -> Callable[..., str]:
+    def run(self: Any, *ids: str) -> str:
+        started, story = time.monotonic(), runtime.run(task, *ids)
+        if quiet and story:
+            with suppress(Exception):  # Flower is a courtesy
+                self.send_event("task-received", retry=False, name=task.value, args="()", kwargs="{}")
+                self.send_event("task-started", retry=False)
+                self.send_event("task-succeeded", retry=False, result=repr(story), runtime=time.monotonic() - started)
+        return story or "nothing to do"
+
+    return run

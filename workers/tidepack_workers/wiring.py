@@ -1,0 +1,39 @@
+"""Builds the adapters that the settings ask for."""
+
+from tidepack.adapters.aws.api import Aws, Take
+from tidepack.adapters.aws.cloud import AwsCloud
+from tidepack.adapters.kube.client import Client
+from tidepack.adapters.redis.connection import Address, Keyspace
+from tidepack.adapters.sim.cloud import SimulatedCloud
+from tidepack.ports import Cloud
+from tidepack_workers.settings import Settings
+
+
+def redis_address(settings: Settings) -> Address:
+    return Address.parse(
+        settings.redis_url.get_secret_value(),
+        settings.redis_password.get_secret_value(),
+        settings.redis_ca_file,
+        settings.redis_sentinel_master,
+        settings.redis_sentinel_password.get_secret_value(),
+    )
+
+
+def keyspace(settings: Settings) -> Keyspace:
+    return Keyspace(redis_address(settings).connect(), settings.redis_prefix, settings.stream_length)
+
+
+def kube_client(settings: Settings) -> Client:
+    return Client(settings.kubeconfig, simulator=settings.simulator_url)
+
+
+def cloud(settings: Settings, take: Take | None = None) -> Cloud:
+    if settings.simulator_url:
+        return SimulatedCloud(kube_client(settings), settings.reserved_enis)
+    return AwsCloud(
+        Aws(settings.region, take),
+        settings.cluster_name,
+        queue=settings.interruption_queue,
+        price_file=settings.price_file,
+        reserved_enis=settings.reserved_enis,
+    )
