@@ -8,7 +8,7 @@ from tidepack.model.claims import Claim, Phase
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind, Stage, Ticket
-from tidepack.model.resources import CPU, MEMORY
+from tidepack.model.resources import CPU, MEMORY, available
 from tidepack.model.taints import DISRUPTED
 from tidepack.planning.demand import Request
 from tidepack.planning.planner import plan
@@ -163,23 +163,29 @@ def _keeps_hold(context: Context, claim: Claim) -> bool:
             claim.name in m.destinations for m in state.moves.values()
         ):
             return True  # the move has a deadline of its own
-        return not _overdue(context, claim) and (bool(waiting) or _domain_missing(state))
+        return not _overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
 
 
-def _domain_missing(state: ClusterState) -> bool:
-    """Whether a spread is planned into a domain that has no Node yet.
+def _tempts_scheduler(state: ClusterState, name: str) -> bool:
+    """Whether a pod with a rule across nodes, planned on a node that is still starting, would fit in this one's slack.
 
-    The scheduler does not know that domain, so it would put those pods into any open node's slack and skew them.
+    The scheduler counts only bound pods and existing nodes, and its binds can land seconds after it decides.
+    Given the slack, it would move such pods there while we bind their siblings, and the two together break the rule.
     """
-    present: dict[str, set[str | None]] = {}
-    for claim in state.claims.values():
-        if not claim.node and not claim.leaving and not state.node_at(claim.provider_id):
-            shapes = {p.shape.id: p.shape for uid, _ in state.reserved_on(claim.name) if (p := state.pods.get(uid))}
-            for key in {s.key for shape in shapes.values() for s in shape.spreads if not s.soft} - {keys.HOSTNAME}:
-                if key not in present:
-                    present[key] = {node.labels.get(key) for node in state.nodes.values()}
-                if claim.labels.get(key) not in present[key]:
-                    return True
+    hosts = state.hosts
+    if (host := hosts.get(name)) is None:
+        return False
+    starting = (
+        h
+        for h in hosts.values()
+        if h.claim and not h.leaving and (h.node is None or h.node.held or not h.claim.initialized)
+    )
+    planned = (state.pods.get(uid) for h in starting for uid, t in state.reserved_on(h.name) if t.stage is Stage.PLACED)
+    for shape in {pod.shape.id: pod.shape for pod in planned if pod and pod.pending}.values():
+        hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
+        fits = all(available(host.allocatable, r) - host.used.get(r, 0) >= n for r, n in shape.requests.items())
+        if fits and set(hard) - {keys.HOSTNAME}:
+            return True
     return False
 
 
