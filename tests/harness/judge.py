@@ -8,7 +8,8 @@ DISRUPTED = "tidepack.dev/disrupted"
 
 
 def is_workload(pod):
-    return not any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
+    daemon = any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
+    return not daemon and pod["metadata"]["namespace"] != "tidepack"
 
 
 def is_ready(pod):

@@ -1,6 +1,7 @@
 """A real Redis on loopback, alone or behind Sentinel."""
 
 import shutil
+import uuid
 from pathlib import Path
 
 import redis
@@ -48,7 +49,7 @@ class RedisServer:
     def snapshot(self):
         """Saves the data as it is now, for a later `restart`."""
         self.client.save()
-        return shutil.move(self.directory / "dump.rdb", self.directory / "snapshot")
+        return shutil.move(self.directory / "dump.rdb", self.directory / f"snapshot-{uuid.uuid4()}")
 
     def restart(self, snapshot=None):
         self.stop()

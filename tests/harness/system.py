@@ -45,13 +45,19 @@ QUICK = {
 class System:
     """A context manager. `roles` maps process names to commands; with none, a test starts its own."""
 
-    def __init__(self, directory, aws, *, settings=None, roles=ROLES, qps=None, redis=RedisServer, program=TIDEPACK):
+    def __init__(
+        self, directory, aws, *, settings=None, roles=ROLES, crds=True, qps=None, redis=RedisServer, program=TIDEPACK
+    ):
         self.directory, self.aws, self._program = Path(directory), aws, program
         self.plane = ControlPlane(self.directory / "plane", qps=qps)
         self.redis = redis(self.directory / "redis")
-        self.settings = QUICK | {"clusterName": aws.cluster["name"], "interruptionQueue": aws.queue_name, "metricsPort": 0}
+        self.settings = QUICK | {
+            "clusterName": aws.cluster["name"],
+            "interruptionQueue": aws.queue_name,
+            "metricsPort": 0,
+        }
         self.settings |= {"kubeconfig": str(self.plane.kubeconfig), "redisUrl": self.redis.url} | (settings or {})
-        self._roles, self.children, self._commands = roles, {}, {}
+        self._roles, self._crds, self.children, self._commands = roles, crds, {}, {}
         self._stopped, self._lock = threading.Event(), threading.RLock()
         self.restarts = []  # processes that ended by themselves
         self.confirmations = []  # kept here too, as a consumer would, since a test may empty Redis
@@ -65,7 +71,8 @@ class System:
                 Keyspace(Address.parse(self.redis.url, "", "", "mymaster", "").connect(), "tidepack", 50_000)
             )
             self.api.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tidepack"}}])
-            self.api.apply(list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())))
+            if self._crds:
+                self.api.apply(list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())))
             self.configure()
             cleanup.callback(self._stop_all)
             for name, arguments in self._roles.items():
@@ -157,7 +164,5 @@ class System:
         """Gives things time to settle, and returns all that is wrong: an empty list, if all is well."""
         with suppress(TimeoutError):
             wait_for(lambda: not self.judge.loose_ends(self.confirmations), timeout, interval=0.3)
-        crashes = [
-            entry["exception"] for entry in self.logs() if "exception" in entry and "tidepack" in entry["exception"]
-        ]
+        crashes = [text[-1500:] for entry in self.logs() if "tidepack/stages/" in (text := entry.get("exception", ""))]
         return self.judge.harm() + self.judge.loose_ends(self.confirmations) + crashes[:1]

@@ -101,6 +101,7 @@ def run_flower() -> None:
 
     from flower.app import Flower
     from flower.options import options
+    from flower.urls import handlers
     from flower.urls import settings as web_settings
 
     settings = load_settings()
@@ -111,6 +112,7 @@ def run_flower() -> None:
     options.basic_auth, options.read_only = [f"{settings.flower_user}:{password}"], settings.flower_read_only
     options.tasks_columns = "name,state,args,result,received,runtime,worker"
     options.max_tasks, options.purge_offline_workers = 10_000, 300
+    handlers[:] = [handler for handler in handlers if handler[0] != "/metrics"]  # it would answer without a login
     flower = Flower(capp=start(settings), options=options, **web_settings | {"cookie_secret": options.cookie_secret})
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # it keeps nothing that could be lost
     flower.start()

@@ -1,0 +1,53 @@
+{{- /* Only the watcher and the launch workers talk to the API server. The other roles get no token. */}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tidepack.globalName" . }}-watcher
+  labels: {{- include "tidepack.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [list, watch]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tidepack.globalName" . }}-launch
+  labels: {{- include "tidepack.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  - {apiGroups: [tidepack.dev], resources: [nodepools], verbs: [get, list]}
+  - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses], verbs: [list]}
+  - {apiGroups: [tidepack.dev], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [tidepack.dev], resources: [nodepools/status, ec2nodeclasses/status, nodeclaims/status], verbs: [patch]}
+{{- range $role := list "watcher" "launch" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "tidepack.globalName" $ }}-{{ $role }}
+  labels: {{- include "tidepack.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "tidepack.globalName" $ }}-{{ $role }}}
+subjects: [{kind: ServiceAccount, name: {{ include "tidepack.name" $ }}-{{ $role }}, namespace: {{ $.Release.Namespace | quote }}}]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "tidepack.metadata" (list . "watcher") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [tidepack-brakes], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tidepack-watcher], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "tidepack.metadata" (list . "watcher") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "tidepack.name" . }}-watcher}
+subjects: [{kind: ServiceAccount, name: {{ include "tidepack.name" . }}-watcher, namespace: {{ .Release.Namespace | quote }}}]

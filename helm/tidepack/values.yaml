@@ -1,0 +1,104 @@
+image:
+  # Build the Dockerfile and push it to a registry of your own; docs/install.md shows how.
+  repository: tidepack
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any setting of docs/configuration.md, except passwords. clusterName is required.
+settings:
+  clusterName: ""
+  listenAddress: 0.0.0.0
+  metricsPort: 8080
+  flowerPort: 5555
+
+# The text of a price file, with the columns name, on_demand_price and spot_price.
+prices: ""
+
+# Each worker holds a copy of the mirror. The memory here is for up to about 50,000 pods.
+watcher:
+  replicas: 2
+  resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 1Gi}}
+beat:
+  resources: {requests: {cpu: 20m, memory: 128Mi}, limits: {memory: 256Mi}}
+workers:
+  control:
+    replicas: 2
+    resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 1Gi}}
+  pack:
+    replicas: 2
+    resources: {requests: {cpu: 500m, memory: 512Mi}, limits: {memory: 2Gi}}
+  launch:
+    replicas: 2
+    resources: {requests: {cpu: 200m, memory: 512Mi}, limits: {memory: 1Gi}}
+    # For IRSA: {eks.amazonaws.com/role-arn: ...}. Pod Identity needs none.
+    serviceAccountAnnotations: {}
+  disrupt:
+    replicas: 1
+    resources: {requests: {cpu: 200m, memory: 512Mi}, limits: {memory: 2Gi}}
+
+# How pack workers scale: none (workers.pack.replicas), hpa (on CPU) or keda (on queue depth).
+autoscaling:
+  mode: none
+  minReplicas: 1
+  maxReplicas: 8
+  cpuUtilization: 70
+  keda:
+    batchesPerWorker: 2
+    namespace: keda
+    # For an external Redis: the trigger's type, and its address, enableTLS or sentinelMaster.
+    triggerType: redis
+    triggerMetadata: {}
+
+flower:
+  enabled: true
+  # A Secret with the key flower-password. Without one, a password is generated and kept across upgrades.
+  existingSecret: ""
+  resources: {requests: {cpu: 50m, memory: 192Mi}, limits: {memory: 512Mi}}
+
+redis:
+  # A Secret with the key redis-password and, for Sentinel, sentinel-password. The bundled Redis generates one.
+  existingSecret: ""
+  external:
+    # Setting this turns the bundled Redis off: redis://, rediss://, sentinel:// or sentinels://, with no password.
+    url: ""
+    # A Secret with the key ca.crt, if the system's CAs do not do.
+    caSecret: ""
+  image: redis:7.4
+  port: 6379
+  maxmemory: 768mb
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1536Mi}}
+  persistence:
+    enabled: true
+    size: 4Gi
+    storageClass: ""
+
+# Helm never upgrades the CRDs in crds/, so a hook does.
+upgradeCrds: true
+
+priorityClass:
+  create: true
+  name: ""  # the release's full name
+# tidepack must not run on nodes that it, or Karpenter, may remove.
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+      - matchExpressions:
+          - {key: karpenter.sh/nodepool, operator: DoesNotExist}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+podAnnotations: {}
+extraEnv: []
+
+networkPolicy:
+  enabled: true
+  # Peers that may scrape the metrics, and that may reach Flower. A port-forward needs neither.
+  metricsFrom: [{namespaceSelector: {}}]
+  flowerFrom: []
+
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  dashboard: false  # as a ConfigMap for Grafana's sidecar
+  labels: {}

@@ -1,0 +1,25 @@
+from tests.chaos import faults
+from tests.chaos.schedules import Schedule, chaotic_system, run
+
+
+def test_a_short_set_of_schedules_does_no_harm(tmp_path, aws):
+    schedules = [
+        Schedule(1, ["kill -9 after launch", "Redis restart with no data"], ["kill -9 after terminate"]),
+        Schedule(2, ["tasks dropped, doubled and reordered", "EC2 times out after accepting"], ["kill -9 of watcher"]),
+    ]
+    with chaotic_system(tmp_path, aws) as system:
+        for schedule in schedules:
+            assert run(system, schedule).problems == [], schedule
+
+
+def test_the_harness_fails_without_the_sweep_and_without_idempotency(tmp_path, aws):
+    with chaotic_system(tmp_path, aws) as system:
+        with faults.wire(system, "no-sweep"), faults.wire(system, "drop") as dropped:
+            stalled = run(system, Schedule(3, [], []), patience=15)
+            assert not dropped.exists()
+        assert "running pods" in stalled.problems[0]
+
+        aws.ignore_client_token = True
+        aws.drop_next_reply()
+        system.await_pods(len(system.judge.pods()))  # the sweep is back, and finds the dropped task
+        assert any("the attempt for" in problem for problem in system.judge.harm())
