@@ -66,7 +66,7 @@ def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
         for uid, ticket in refused.items():
             # A busy cluster changes all the time, so the longer a pod has waited, the less each change counts.
             rested = ticket.setup != configured or now - ticket.since > min((ticket.since - ticket.seen) / 4, 30)
-            if (pod := state.pods.get(uid)) and (now >= ticket.retry or (changed and rested)):
+            if (pod := state.pods.get(uid)) and pod.pending and (now >= ticket.retry or (changed and rested)):
                 window = windows.get(pod.shape.id) or windows.setdefault(pod.shape.id, window_of(state, pod.shape))
                 window = QUARANTINE if ticket.reason == CRASHED else window
                 again = replace(ticket, stage=Stage.WINDOW, holder=window, since=now, level=0, dropped=(), avoid=())

@@ -8,7 +8,7 @@ from tidepack.model.claims import Claim, Phase
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind, Stage, Ticket
-from tidepack.model.resources import CPU, MEMORY, available
+from tidepack.model.resources import CPU, MEMORY, add, available
 from tidepack.model.taints import DISRUPTED
 from tidepack.planning.demand import Request
 from tidepack.planning.planner import plan
@@ -43,7 +43,7 @@ def needs_attention(state: ClusterState, claim: Claim) -> bool:
         return False
     if claim.phase is Phase.READY:
         return node.hold_annotated or keys.INITIALIZED not in node.labels or _stray_taint(state, claim, node)
-    return claim.phase is Phase.LAUNCHED or not awaited(claim, node)
+    return claim.phase is Phase.LAUNCHED or not awaited(claim, node) or (node.hold_annotated and not node.held)
 
 
 def _stray_taint(state: ClusterState, claim: Claim, node: Node) -> bool:
@@ -67,6 +67,8 @@ def _advance(context: Context, name: str) -> str:
         claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
     if claim.phase is Phase.REGISTERED:
         if why := awaited(claim, node):
+            if node.hold_annotated and not node.held:  # uncordoned: a later cordon must not pass for ours
+                cluster.patch_node(node, NodePatch(annotations={keys.HOLD: None}))
             return f"{node.name} is registered, but {why}"
         observe_capacity(context, claim, node)
         claim = cluster.update_claim(claim.advanced(Phase.READY, initialized=context.clock.time()))
@@ -172,21 +174,34 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
     The scheduler counts only bound pods and existing nodes, and its binds can land seconds after it decides.
     Given the slack, it would move such pods there while we bind their siblings, and the two together break the rule.
     """
-    hosts = state.hosts
-    if (host := hosts.get(name)) is None:
+    host = state.hosts.get(name)
+    if host is None or host.node is None:
         return False
-    starting = (
-        h
-        for h in hosts.values()
-        if h.claim and not h.leaving and (h.node is None or h.node.held or not h.claim.initialized)
-    )
-    planned = (state.pods.get(uid) for h in starting for uid, t in state.reserved_on(h.name) if t.stage is Stage.PLACED)
-    for shape in {pod.shape.id: pod.shape for pod in planned if pod and pod.pending}.values():
+    # To the scheduler, the room of DaemonSet pods that are still to come is free.
+    taken = dict(host.used)
+    add(taken, host.daemons, -1)
+    for pod in state.pods_on.get(host.node.name, {}).values():
+        if pod.shape.is_daemon:
+            add(taken, pod.shape.requests)
+    for pods in state.pending.values():
+        shape = next(iter(pods.values())).shape
         hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
-        fits = all(available(host.allocatable, r) - host.used.get(r, 0) >= n for r, n in shape.requests.items())
-        if fits and set(hard) - {keys.HOSTNAME}:
+        if (
+            set(hard) - {keys.HOSTNAME}
+            and all(available(host.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
+            and any(_awaits_our_bind(state, uid) for uid in pods)
+        ):
             return True
     return False
+
+
+def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
+    """It is planned on a node that is not open yet, or is between two such nodes."""
+    ticket = state.tickets.get(uid)
+    if ticket is None or ticket.stage is not Stage.PLACED:
+        return ticket is not None and ticket.stage is Stage.BATCH
+    host = state.hosts.get(ticket.holder)
+    return host is None or host.node is None or host.node.held or bool(host.claim and not host.claim.initialized)
 
 
 def _lift_hold(context: Context, claim: Claim, node: Node) -> None:

@@ -24,6 +24,7 @@ from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
+_FAULT_REST = 5  # seconds after a passing fault that came twice within _POOL_REST; with none, replanning would spin
 _SHUNS_A_ZONE = 30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
 
 
@@ -122,6 +123,8 @@ def _settle(context: Context, claims: list[Claim], answer: Launched) -> str:
     _note_failures(context, claims[0], answer.failures)
     unfilled = [claim for claim in claims if claim.unlaunched and claim.name not in instances]
     cause = answer.failures[0].code if answer.failures else "the fleet came back short"
+    if not instances and not any(failure.shun or failure.report for failure in answer.failures):
+        _rest_if_repeated(context, claims[0].pool, cause)
     # A filled first claim is written last; an unfilled one means that there is nothing to lose.
     stories = [_give_up(context, unfilled, cause)] if unfilled else []
     for claim in reversed(claims):
@@ -180,6 +183,11 @@ def _note_failures(context: Context, claim: Claim, failures: Sequence[Failure]) 
     shun(context, shuns)
 
 
+def _rest_if_repeated(context: Context, pool: str, cause: str) -> None:
+    if not context.store.first([f"fault:{pool}"], _POOL_REST)[0]:
+        shun(context, [Shun(ANY, ANY, ANY, pool, context.clock.time() + _FAULT_REST, cause)])
+
+
 def shun(context: Context, shuns: Sequence[Shun]) -> None:
     if not shuns:
         return
@@ -200,9 +208,14 @@ def _give_up(context: Context, claims: Sequence[Claim], cause: str) -> str:
         changes = [
             Change(Kind.PLANNED, claim.name, planned[claim.name], None) for claim in claims if claim.name in planned
         ]
-        for claim in claims:  # no node came of it, so it does not count against the pods
-            held = state.held_by[Stage.PLACED].get(claim.name, {}).items()
-            changes += [Change(Kind.TICKET, uid, t, replace(t, launches=max(t.launches - 1, 0))) for uid, t in held]
+        # No node came of it, so it does not count against the pods that it was bought for. `retry` says that they
+        # owe no back-off, and keeps a repeat of this step from forgiving them twice.
+        for claim in claims:
+            held = state.held_by[Stage.PLACED].get(claim.name, {})
+            for uid in claim.pods:
+                if (ticket := held.get(uid)) and not ticket.retry:
+                    forgiven = replace(ticket, launches=max(ticket.launches - 1, 0), retry=context.clock.time())
+                    changes.append(Change(Kind.TICKET, uid, ticket, forgiven))
     context.apply(changes)
     for claim in reversed(claims):
         if (stored := context.cluster.claim(claim.name)) and stored.unlaunched:

@@ -28,6 +28,8 @@ EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses th
 _OPTIMISTIC_TRIES = 3
 _FATAL_STARTS = 2  # one death may be chance
 _SPLIT = 16
+# Seconds that a crashing pod is set aside. The first time is short, since two outages look just like two crashes.
+_SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
 _QUIET_ABOVE = 50  # in a larger batch, only one pod of each shape gets an Event for being planned
 
 
@@ -144,7 +146,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
             types = {node.name: f"a new {node.types[0]} in {node.site.zone}" for node in plan.nodes}
             for host, pod in placements(plan):
                 outcome.refuse(pod, f"Dry run, as {dry}. It would go on {types.get(host, host)}.")
-            plan = Plan(refused=plan.refused)
+            plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)
         outcome.place(plan, claims)
         relaxing = {}
@@ -183,23 +185,31 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     return story
 
 
+def _waiting(outcome: _Outcome) -> list[Pod]:
+    """The batch's pods that still need room. The others go back to the batcher, which confirms or drops them."""
+    pods = []
+    for uid, ticket in outcome.tickets.items():
+        if ticket.slot:
+            pods.append(Pod(uid, uid, ticket.slot, node="(leaving)", volume_claims=ticket.volume_claims))
+        elif (pod := outcome.state.pods.get(uid)) and pod.pending:
+            pods.append(pod)
+        else:
+            outcome.changes.append(Change(Kind.TICKET, uid, ticket, replace(ticket, stage=Stage.REFUSED, holder="")))
+    return pods
+
+
 def _pods_to_plan(outcome: _Outcome, *, dry: bool) -> list[Pod]:
-    """Those that still wait and may be served. The others' tickets are dealt with here."""
+    """Those that may be served. The others are refused here."""
     state, tuning, pods = outcome.state, outcome.context.tuning, []
     rivals: dict[str, str] = {}
-    for uid, ticket in outcome.tickets.items():
-        pod = state.pods.get(uid)
-        if ticket.slot:
-            pod = Pod(uid, uid, ticket.slot, node="(leaving)", volume_claims=ticket.volume_claims)
-        elif pod is None or not pod.pending:
-            # The batcher confirms or drops it from here.
-            outcome.changes.append(Change(Kind.TICKET, uid, ticket, replace(ticket, stage=Stage.REFUSED, holder="")))
-            continue
+    for pod in _waiting(outcome):
         if pod.shape.id not in rivals:
             rivals[pod.shape.id] = "" if dry else brakes.contested(state, tuning, pod.shape)
         if rival := rivals[pod.shape.id]:
             outcome.refuse(pod, f"Karpenter's pool {rival} can serve it, and two autoscalers would both buy it a node.")
-        elif (wasted := outcome.launches(uid)) >= tuning.max_launches_per_pod and not ticket.retry:
+        elif (wasted := outcome.launches(pod.uid)) >= tuning.max_launches_per_pod and not outcome.tickets[
+            pod.uid
+        ].retry:
             wait = min(60 * 2 ** min(wasted - tuning.max_launches_per_pod, 6), 3600)
             reason = f"It landed on none of the {wasted} nodes launched for it, so the next waits {wait // 60} min."
             outcome.refuse(
@@ -230,12 +240,14 @@ def _split(context: Context, batch: Batch) -> str:
     with context.view.current() as state:
         tickets = dict(state.held_by[Stage.BATCH].get(batch.id, {}))
         shapes: dict[str, list[str]] = {}
-        for uid in tickets:
-            shapes.setdefault(state.pods[uid].shape.id if uid in state.pods else "", []).append(uid)
         outcome, pieces = _Outcome(context, state, batch, tickets), list[Batch]()
-        if len(shapes) == 1 and "" not in shapes:
-            for uid in tickets:
-                outcome.refuse(state.pods[uid], CRASHED, 300, BACKOFF + outcome.configuration)
+        pods = _waiting(outcome)
+        for pod in pods:
+            shapes.setdefault(pod.shape.id, []).append(pod.uid)
+        if len(shapes) == 1:
+            for pod in pods:
+                wait = _POISON_SECONDS if tickets[pod.uid].reason == CRASHED else _SUSPECT_SECONDS
+                outcome.refuse(pod, CRASHED, wait, BACKOFF + outcome.configuration)
         else:
             for number in range(min(_SPLIT, len(shapes))):
                 own = {

@@ -19,7 +19,8 @@ _RETRY_SECONDS = 300  # for a catalog that could not be had in full
 
 def refresh(context: Context) -> str:
     with context.store.lease("refresh", 3 * context.tuning.task_deadline_seconds) as held:
-        if not held:
+        if not held:  # the holder may have read the pools and classes before the change that this hint is about
+            context.later(Task.REFRESH, delay=1)
             return ""
         with context.view.current() as state:
             classes, known = dict(state.node_classes), dict(state.resolved)

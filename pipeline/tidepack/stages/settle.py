@@ -11,6 +11,7 @@ from tidepack.stages.context import Context, log
 from tidepack.stages.tickets import SCHEDULER, US, confirmation, publish, replan
 
 _RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
+_MOST_RENEWALS = 6  # of a reservation, or other pods' coming and going could starve a pod
 _SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
 
 
@@ -34,13 +35,14 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
     now, changes = context.clock.time(), list[Change]()
     stalled: dict[str, dict[str, tuple[Ticket | None, Ticket]]] = {"lost": {}, "unfilled": {}}
     slots: list[tuple[str, Ticket]] = []
-    hosts = state.hosts
+    hosts, patience = state.hosts, context.tuning.reservation_seconds
     # A batch's tickets are left alone, or pods that come and go could keep its commit from ever holding.
     for stage in (Stage.WINDOW, Stage.PLACED, Stage.BOUND, Stage.REFUSED):
         for holder, held in state.held_by[stage].items():
             host = hosts.get(holder) if stage is Stage.PLACED else None
             lost = stage is Stage.PLACED and (host is None or host.leaving)
-            expired = _open_since(host) + context.tuning.reservation_seconds < now
+            opened = _open_since(host)
+            filled = _last_filled(state, host) if opened + patience < now else 0
             for uid, ticket in held.items():
                 pod = state.pods.get(uid)
                 if ticket.slot:
@@ -53,7 +55,7 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
                         changes.append(_closing(state, uid, pod, ticket, now))
                 elif lost:
                     stalled["lost"][uid] = ticket, ticket
-                elif expired and ticket.since + context.tuning.reservation_seconds < now:
+                elif _reservation_start(max(opened, ticket.since), filled, patience) + patience < now:
                     stalled["unfilled"][uid] = ticket, replace(ticket, avoid=(*ticket.avoid[-7:], holder))
     publish(context, changes)
     _hand_on(context, state, slots)
@@ -66,6 +68,16 @@ def _open_since(host: Host | None) -> float:
     if host is None or host.node is None or host.node.held or (host.claim and not host.claim.initialized):
         return float("inf")
     return host.claim.initialized if host.claim else 0
+
+
+def _last_filled(state: ClusterState, host: Host | None) -> float:
+    pods = state.pods_on.get(host.node.name, {}) if host and host.node else {}
+    return max((pod.scheduled for pod in pods.values()), default=0)
+
+
+def _reservation_start(offered: float, filled: float, patience: float) -> float:
+    """The scheduler binds 50 pods a second. While it is still filling the node, replanning would buy the room twice."""
+    return max(offered, min(filled, offered + _MOST_RENEWALS * patience))
 
 
 def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now: float) -> Change:
