@@ -1,7 +1,6 @@
 """User data for AL2023 (nodeadm) and Bottlerocket. It states every kubelet setting that the planner assumed."""
 
-import email
-import tomllib
+import re
 from collections.abc import Mapping, Sequence
 from email.message import Message
 from email.policy import compat32
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import tomli_w
 import yaml
 
+from tidepack.adapters.aws import custom
 from tidepack.model.base import digest
 from tidepack.model.kubelet import DEFAULT_EVICTION, Machine, option
 from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
@@ -17,7 +17,7 @@ from tidepack.model.resources import CPU, MEMORY, PODS, STORAGE, format_resource
 from tidepack.model.taints import Taint
 
 MAX_BYTES = 16384
-_NODE_CONFIG = "application/node.eks.aws"
+_CONTAINER_DIRECTORIES = ("/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods")
 # The kubelet's names for its settings, and Bottlerocket's.
 _BOTTLEROCKET_NAMES = {
     "maxPods": "max-pods",
@@ -34,6 +34,13 @@ _BOTTLEROCKET_NAMES = {
     "cpuManagerPolicy": "cpu-manager-policy",
     "reservedSystemCPUs": "reserved-cpus",
 }
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes text that only Go's parser takes for a boolean or a number, such as y and 1e3."""
+
+
+_Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[-+.0-9]"), None)
 
 
 class ControlPlane(NamedTuple):
@@ -110,30 +117,9 @@ def _al2023(
     whole = Message()
     # A boundary from the content: the same for every worker, and in no part by accident.
     whole["MIME-Version"], whole["Content-Type"] = "1.0", f'multipart/mixed; boundary="{digest(spec.user_data)}"'
-    whole.set_payload(
-        [*_own_parts(spec.user_data), _part(_NODE_CONFIG, yaml.safe_dump(config, width=MAX_BYTES))]
-    )  # later wins
+    ours = custom.part(custom.NODE_CONFIG, yaml.dump(config, Dumper=_Dumper, width=MAX_BYTES))
+    whole.set_payload([*custom.mime_parts(spec), ours])  # later wins
     return whole.as_bytes(policy=compat32.clone(max_line_length=0, mangle_from_=False)).decode()
-
-
-def _own_parts(text: str) -> list[Message]:
-    if not text.strip():
-        return []
-    parsed = email.message_from_bytes(text.lstrip().encode())
-    if parsed.is_multipart():
-        return [part for part in parsed.walk() if not part.is_multipart()]
-    if text.startswith("#cloud-config"):
-        return [_part("text/cloud-config", text)]
-    try:
-        is_config = not text.startswith("#!") and isinstance(next(yaml.safe_load_all(text), None), dict)
-    except yaml.YAMLError:
-        is_config = False
-    return [_part(_NODE_CONFIG if is_config else "text/x-shellscript", text)]
-
-
-def _part(content_type: str, text: str) -> Message:
-    charset = "" if text.isascii() else '; charset="utf-8"\nContent-Transfer-Encoding: 8bit'
-    return email.message_from_bytes(f"Content-Type: {content_type}{charset}\n\n{text}".encode())
 
 
 def _bottlerocket(
@@ -143,10 +129,9 @@ def _bottlerocket(
     labels: Mapping[str, str],
     taints: Sequence[Taint],
 ) -> str:
-    document = tomllib.loads(spec.user_data)
+    document = custom.bottlerocket_document(spec)
     settings = document.setdefault("settings", {})
     own = settings.setdefault("kubernetes", {})
-    own.pop("reserved-cpus", None)
     own |= {"cluster-name": cluster.name, "api-server": cluster.endpoint, "cluster-certificate": cluster.certificate}
     own |= {_BOTTLEROCKET_NAMES[name]: value for name, value in kubelet.items()}
     own |= {"cpu-manager-policy-options": _cpu_options(spec), "node-labels": own.get("node-labels", {}) | dict(labels)}
@@ -154,7 +139,9 @@ def _bottlerocket(
         t.key: [f"{same.value}:{same.effect}" for same in taints if same.key == t.key] for t in taints
     }
     if spec.instance_store_policy:
-        commands = [["apiclient", "ephemeral-storage", step] for step in ("init", "bind")]
+        # Before release 1.46, `bind` needs to be told the directories.
+        steps = ["init"], ["bind", "--dirs", *_CONTAINER_DIRECTORIES]
+        commands = [["apiclient", "ephemeral-storage", *step] for step in steps]
         settings.setdefault("bootstrap-commands", {})["000-instance-store"] = {
             "commands": commands,
             "mode": "always",

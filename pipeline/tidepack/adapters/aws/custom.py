@@ -1,0 +1,120 @@
+"""Reads a node class's own user data, and refuses what would boot another node than the planner assumed."""
+
+import binascii
+import email
+import re
+import tomllib
+from email.message import Message
+from typing import Any
+
+import yaml
+
+from tidepack.model.base import InputError
+from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
+
+NODE_CONFIG = "application/node.eks.aws"
+_API_VERSION = "node.eks.aws/v1alpha1"
+# A flag beats the kubelet's configuration file, which is where our settings go.
+_OUR_FLAGS = re.compile(
+    r"--(max-pods|pods-per-core|kube-reserved|system-reserved|eviction-hard|reserved-cpus"
+    r"|cpu-manager-policy|cpu-manager-policy-options|register-with-taints)(?![\w-])"
+)
+
+
+def check(spec: NodeClassSpec) -> None:
+    (bottlerocket_document if spec.family == BOTTLEROCKET else mime_parts)(spec)
+
+
+def bottlerocket_document(spec: NodeClassSpec) -> dict[str, Any]:
+    document = tomllib.loads(spec.user_data)
+    _table(document, "settings", "bootstrap-commands")
+    _table(document, "settings", "kubernetes", "node-labels")
+    own = _table(document, "settings", "kubernetes")
+    _check_pinning(spec, own, "cpu-manager-policy", "cpu-manager-policy-options", "reserved-cpus")
+    return document
+
+
+def mime_parts(spec: NodeClassSpec) -> list[Message]:
+    text = spec.user_data.lstrip()
+    if not text:
+        return []
+    whole = email.message_from_bytes(text.encode())
+    if text.startswith("#") or "Content-Type" not in whole:
+        parts = [part(_content_type(text), text)]
+    elif whole.get_content_maintype() == "multipart" and not whole.is_multipart():
+        raise InputError("userData: the MIME document has no part with the boundary that it names")
+    else:
+        parts = [_seven_bit(found) for found in whole.walk() if not found.is_multipart()]
+    for found in parts:
+        if found.get_content_type() == NODE_CONFIG:
+            _check_node_config(spec, _payload(found))
+    return parts
+
+
+def part(content_type: str, text: str) -> Message:
+    return _seven_bit(email.message_from_bytes(f"Content-Type: {content_type}\n\n{text}".encode()))
+
+
+def _payload(found: Message) -> bytes:
+    payload = found.get_payload(decode=True)
+    return payload if isinstance(payload, bytes) else b""
+
+
+def _seven_bit(found: Message) -> Message:
+    """Python's parser, which cloud-init uses, garbles raw UTF-8. It and Go's, in nodeadm, both undo this encoding."""
+    payload = _payload(found)
+    if not payload.isascii() and found.get("Content-Transfer-Encoding", "").lower() != "base64":
+        del found["Content-Transfer-Encoding"]
+        found["Content-Transfer-Encoding"] = "quoted-printable"
+        found.set_param("charset", "utf-8")
+        found.set_payload(binascii.b2a_qp(payload).decode())
+    return found
+
+
+def _content_type(text: str) -> str:
+    if text.startswith("#cloud-config"):
+        return "text/cloud-config"
+    # Not by whether it parses: `echo "a: b"` is a YAML map too, and a mistyped NodeConfig is not a script.
+    is_config = not text.startswith("#!") and re.search(r"""apiVersion["']?\s*:\s*["']?node\.eks\.aws/""", text)
+    return NODE_CONFIG if is_config else "text/x-shellscript"
+
+
+def _check_node_config(spec: NodeClassSpec, text: bytes) -> None:
+    try:
+        documents = [document for document in yaml.safe_load_all(text) if document is not None]
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"userData: the NodeConfig is not YAML: {' '.join(str(error).split())[:200]}") from None
+    match documents:
+        case [{"apiVersion": version, "kind": "NodeConfig"} as document] if version == _API_VERSION:
+            flags, config = (
+                _table(document, "spec", "kubelet").get("flags"),
+                _table(document, "spec", "kubelet", "config"),
+            )
+        case _:
+            raise InputError(f"userData: each nodeadm part must be one {_API_VERSION} NodeConfig")
+    if flag := _OUR_FLAGS.search(" ".join(f for f in flags if isinstance(f, str)) if isinstance(flags, list) else ""):
+        raise InputError(f"userData: {flag[0]} would override the plan; use spec.kubelet, or the pool's taints")
+    if config.get("podsPerCore") and config["podsPerCore"] != spec.kubelet.pods_per_core:
+        raise InputError("userData: podsPerCore belongs in spec.kubelet, where the planner sees it")
+    _check_pinning(spec, config, "cpuManagerPolicy", "cpuManagerPolicyOptions", "reservedSystemCPUs")
+
+
+def _check_pinning(spec: NodeClassSpec, own: dict[str, Any], policy: str, options: str, cpus: str) -> None:
+    """Overwriting these would unpin pods without a word; keeping them would let the kubelet reject planned ones."""
+    kubelet = spec.kubelet
+    differs = {
+        policy: own.get(policy, kubelet.cpu_manager_policy) != kubelet.cpu_manager_policy,
+        options: own.get(options),
+        cpus: own.get(cpus) not in (None, "", kubelet.reserved_system_cpus),
+    }
+    for name in filter(differs.get, differs):
+        raise InputError(f"userData: {name} belongs in spec.kubelet, where the planner sees it")
+
+
+def _table(document: dict[str, Any], *path: str) -> dict[str, Any]:
+    for depth, name in enumerate(path, 1):
+        found = document.get(name)
+        if not isinstance(found, dict | None):
+            raise InputError(f"userData: {'.'.join(path[:depth])} must be a map")
+        document = found or {}
+    return document
