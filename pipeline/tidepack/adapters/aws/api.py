@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from tidepack import __version__
 from tidepack.model.base import InputError
@@ -19,7 +19,10 @@ Take = Callable[[str, float, float, float], float]
 # Burst, and refill a second: a little under AWS's own, as other tools share the account.
 _DESCRIBE, _MUTATE = (80, 16), (40, 4)
 _RATES = {"terminate_instances": (80, 4), "create_tags": (80, 8), "get_products": (8, 4), "instances": (900, 1.8)}
-_TRANSIENT = re.compile(r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|Unavailable")
+_TRANSIENT = re.compile(
+    r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|Unavailable|RequestTimeout"
+    r"|RequestExpired|ExpiredToken"  # credentials that ran out are renewed by the next call
+)
 _SHORT_WAIT = 0.3  # anything longer is scheduled, not slept
 
 
@@ -91,15 +94,26 @@ class Aws:
                 self._clients[service] = self._session.client(service, region_name=region, config=config)
             return self._clients[service]
 
-    def call(self, service: str, action: str, *, patience: float = _SHORT_WAIT, **params: Any) -> Json:
+    def call(
+        self, service: str, action: str, *, patience: float = _SHORT_WAIT, launches: int = 0, **params: Any
+    ) -> Json:
         """Raises BusyError when the outcome is unknown or the rate limit is reached, and AwsError for a definite no."""
+        self._wait_for_turn(action, 1, patience)
+        if launches:  # last, and once: this bucket takes minutes to refill, so a call that must wait spends none of it
+            self._wait_for_turn("instances", launches, patience)
+
+        def before(state: RetryCallState) -> None:
+            if state.attempt_number > 1:
+                self._wait_for_turn(action, 1, patience)
+
         retrying = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
             stop=stop_after_attempt(3 if patience <= _SHORT_WAIT else 6),
             wait=wait_random_exponential(0.1, max=patience),
+            before=before,
             reraise=True,
         )
-        return retrying(self._once, service, action, patience, params)
+        return retrying(self._once, service, action, params)
 
     def pages(self, service: str, action: str, field: str, *, patience: float = 5, **params: Any) -> Iterator[Any]:
         while True:
@@ -109,7 +123,7 @@ class Aws:
                 return
             params["NextToken"] = page["NextToken"]
 
-    def wait_for_turn(self, bucket: str, amount: float = 1, patience: float = _SHORT_WAIT) -> None:
+    def _wait_for_turn(self, bucket: str, amount: float, patience: float) -> None:
         burst, refill = _RATES.get(bucket) or (
             _DESCRIBE if bucket.startswith(("describe", "get", "receive", "delete_m")) else _MUTATE
         )
@@ -118,10 +132,9 @@ class Aws:
                 raise BusyError(f"the rate limit for {bucket} is reached", wait + random.uniform(0.2, 2))
             time.sleep(wait)
 
-    def _once(self, service: str, action: str, patience: float, params: Json) -> Json:
+    def _once(self, service: str, action: str, params: Json) -> Json:
         from botocore import exceptions
 
-        self.wait_for_turn(action, patience=patience)
         try:
             reply: Json = getattr(self._client(service), action)(**params)
         except exceptions.ClientError as error:

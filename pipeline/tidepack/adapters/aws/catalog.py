@@ -20,6 +20,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
 _LINUX = {"operatingSystem": "Linux", "preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand"}
+_ALIKE_BY_CHANCE = 10  # types
 _PRODUCTS = (("Shared", "Compute Instance"), ("Dedicated", "Compute Instance (bare metal)"))
 
 
@@ -79,7 +80,13 @@ def _spot_prices(aws: Aws) -> dict[str, dict[str, float]]:
     )
     prices: dict[str, dict[str, float]] = {}
     for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
-        prices.setdefault(entry["InstanceType"], {})[entry["AvailabilityZone"]] = float(entry["SpotPrice"])
+        if price := float(entry["SpotPrice"]):
+            prices.setdefault(entry["InstanceType"], {})[entry["AvailabilityZone"]] = price
+    distinct = {price for by_zone in prices.values() for price in by_zone.values()}
+    if len(distinct) == 1 and len(prices) > _ALIKE_BY_CHANCE:
+        log.warning(
+            "every spot price is the same, as from an emulator; plans with them mean nothing", price=min(distinct)
+        )
     return prices
 
 

@@ -1,10 +1,10 @@
 """The cloud port."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from tidepack.adapters.aws import fleets, nodeclasses, tags
+from tidepack.adapters.aws import custom, fleets, nodeclasses, tags
 from tidepack.adapters.aws.api import Aws, AwsError, Json, filters, tolerating
 from tidepack.adapters.aws.catalog import fetch_catalog
 from tidepack.adapters.aws.notices import read_notice
@@ -18,9 +18,10 @@ from tidepack.model.claims import Claim
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import Failure, Fleet, Instance, Launched, Notice, RefusedError, State
+from tidepack.ports import BusyError, Failure, Fleet, Instance, Launched, Notice, RefusedError, State
 
 _STATES = {"pending": State.RUNNING, "running": State.RUNNING, "terminated": State.GONE}
+_IDS_A_FILTER = 100  # EC2 takes 200 filter values a call
 
 
 class AwsCloud:
@@ -40,6 +41,8 @@ class AwsCloud:
 
     def _describe_cluster(self) -> ControlPlane:
         found = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+        if "endpoint" not in found or "data" not in found.get("certificateAuthority", {}):
+            raise BusyError(f"the cluster {self._cluster} has no endpoint yet", 30)
         network = found.get("kubernetesNetworkConfig", {})
         cidr = network.get("serviceIpv4Cidr") or network.get("serviceIpv6Cidr", "")
         self._control_plane = ControlPlane(
@@ -55,6 +58,7 @@ class AwsCloud:
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
         aws, spec = self._aws, node_class.spec
         try:
+            custom.check(spec)
             return Resolved(
                 node_class.spec_hash,
                 subnets=nodeclasses.subnets(aws, spec),
@@ -62,7 +66,7 @@ class AwsCloud:
                 images=nodeclasses.images(aws, spec, self._describe_cluster().version),
                 instance_profile=nodeclasses.instance_profile(aws, self._cluster, spec, read_only=read_only),
             )
-        except (nodeclasses.UnresolvedError, AwsError) as error:
+        except (InputError, AwsError) as error:
             return Resolved(node_class.spec_hash, problem=str(error))
 
     def prepare(self, fleet: Fleet) -> str:
@@ -72,8 +76,11 @@ class AwsCloud:
         # Labels that vary by type or zone are patched onto the Node, so that one template serves many launches.
         labels = {k: v for k, v in claim.labels.items() if not k.startswith((keys.INSTANCE, keys.ZONE_ID))}
         taints = (*claim.taints, *claim.startup_taints, UNREGISTERED)
-        templates, images = {}, {}
+        templates: dict[str, str] = {}
+        images = {}
         for kind in fleet.types:
+            if len(set(templates.values())) == fleets.MAX_TEMPLATES:
+                break
             if image := resolved.image_for(kind.arch, kind.image_variant):
                 joining = user_data(cluster, spec, machine(kind, spec, self._reserved_enis), labels, taints)
                 templates[kind.name] = self._templates.ensure(
@@ -97,17 +104,10 @@ class AwsCloud:
     def launch(self, request: str) -> Launched:
         recorded = json.loads(request)
         fleet, pool = recorded["fleet"], recorded["pool"]
-        self._aws.wait_for_turn("instances", fleet["TargetCapacitySpecification"]["TotalTargetCapacity"])
         try:
-            reply = self._aws.call("ec2", "create_fleet", **fleet)
+            reply = self._create_fleet(fleet)
         except AwsError as error:
-            # This may be a repeat, and the first call may have been accepted before things went wrong.
-            earlier = (
-                tuple(self.instances(token=fleet["ClientToken"])) if error.code == "IdempotentParameterMismatch" else ()
-            )
-            return self._answer(
-                earlier, fleets.failures(fleet, pool, error.code, error.detail, fleets.overrides(fleet))
-            )
+            return self._refused(fleet, pool, error)
         where = next(fleets.overrides(fleet))
         instances = tuple(
             Instance(
@@ -123,17 +123,28 @@ class AwsCloud:
             for entry in reply.get("Instances", ())
             for instance_id in entry["InstanceIds"]
         )
-        return self._answer(instances, self._errors(fleet, pool, reply))
+        return self._answer(instances, fleets.reply_failures(fleet, pool, reply))
 
-    def _errors(self, fleet: Json, pool: str, reply: Json) -> Iterator[Failure]:
-        for error in reply.get("Errors", ()):
-            named = error.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
-            failed = [named] if "InstanceType" in named else fleets.overrides(fleet)
-            yield from fleets.failures(
-                fleet, pool, error.get("ErrorCode", "Unknown"), error.get("ErrorMessage", ""), failed
-            )
+    def _create_fleet(self, fleet: Json) -> Json:
+        count = fleet["TargetCapacitySpecification"]["TotalTargetCapacity"]
+        try:
+            return self._aws.call("ec2", "create_fleet", launches=count, **fleet)
+        except AwsError as error:
+            if error.code not in fleets.MISSING_TEMPLATE:
+                raise
+        self._templates.restore(fleets.template_names(fleet))
+        return self._aws.call("ec2", "create_fleet", **fleet)
 
-    def _answer(self, instances: tuple[Instance, ...], failures: Iterator[Failure]) -> Launched:
+    def _refused(self, fleet: Json, pool: str, error: AwsError) -> Launched:
+        # This may be a repeat, and the first call may have been accepted before things went wrong.
+        with tolerating(""):  # if we may not look either, the reaper takes what there is
+            if earlier := self.instances(token=fleet["ClientToken"]):
+                return Launched(tuple(earlier))
+        if error.code == "IdempotentParameterMismatch":
+            raise BusyError("an earlier call used this token, and its instances are not listed yet", 5)
+        return self._answer((), fleets.failures(fleet, pool, error.code, error.detail, fleets.overrides(fleet)))
+
+    def _answer(self, instances: tuple[Instance, ...], failures: Iterable[Failure]) -> Launched:
         answer = Launched(instances, tuple(failures))
         if any(failure.code in fleets.MISSING_TEMPLATE for failure in answer.failures):
             self._templates.forget()  # the pods' next claim makes it again
@@ -151,8 +162,10 @@ class AwsCloud:
             )
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
-        conditions = ({"instance-id": list(ids)} if ids else {}) | ({f"tag:{tags.ATTEMPT}": [token]} if token else {})
-        return [_instance(found) for found in self._described(conditions)]
+        conditions = {f"tag:{tags.ATTEMPT}": [token]} if token else {}
+        conditions |= {"instance-id": list(ids)} if 0 < len(ids) <= _IDS_A_FILTER else {}
+        listed = map(_instance, self._described(conditions))
+        return [found for found in listed if (not ids or found.id in ids) and token in ("", found.token)]
 
     def name_instance(self, instance: Instance, claim: Claim) -> None:
         with tolerating("NotFound"):
@@ -183,7 +196,8 @@ class AwsCloud:
         return [read_notice(message["ReceiptHandle"], message.get("Body", "")) for message in messages]
 
     def acknowledge(self, notice: Notice) -> None:
-        self._aws.call("sqs", "delete_message", QueueUrl=self._queue_url, ReceiptHandle=notice.receipt)
+        with tolerating("ReceiptHandleIsInvalid"):  # it was delivered again, and that copy is deleted in its turn
+            self._aws.call("sqs", "delete_message", QueueUrl=self._queue_url, ReceiptHandle=notice.receipt)
 
     def tidy(self) -> None:
         running = self._described({"instance-state-name": ["pending", "running"]})

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from msgspec.structs import replace
+
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
@@ -11,14 +13,18 @@ from tidepack.ports import Failure
 
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
+    "InsufficientCapacity",
+    "InsufficientHostCapacity",
     "UnfulfillableCapacity",
     "Unsupported",
     "ReservationCapacityExceeded",
     "InvalidFleetConfiguration",
     "SpotMaxPriceTooLow",
 )
-_QUOTA = ("VcpuLimitExceeded", "MaxFleetCountExceeded", "InstanceLimitExceeded")
-_NO_SPOT = ("MaxSpotInstanceCountExceeded", "AuthFailure.ServiceLinkedRoleCreationNotPermitted")
+# A quota covers a group of families: none left for spot GPUs says nothing of other spot types.
+_QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "MaxFleetCountExceeded", "InstanceLimitExceeded")
+_NO_SPOT = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+MAX_TEMPLATES = 50  # in one fleet
 MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
 
 
@@ -56,11 +62,30 @@ def overrides(request: Json) -> Iterator[Json]:
     return (override for config in request["LaunchTemplateConfigs"] for override in config["Overrides"])
 
 
+def template_names(request: Json) -> list[str]:
+    return [config["LaunchTemplateSpecification"]["LaunchTemplateName"] for config in request["LaunchTemplateConfigs"]]
+
+
+def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[Failure]:
+    launched = any(entry.get("InstanceIds") for entry in reply.get("Instances", ()))
+    for error in reply.get("Errors", ()):
+        code, message = error.get("ErrorCode", "Unknown"), error.get("ErrorMessage", "")
+        named = error.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
+        for failure in failures(
+            request, pool, code, message, [named] if "InstanceType" in named else overrides(request)
+        ):
+            if launched and failure.report and not failure.shun and "InstanceType" in named:
+                # Another type did launch, so the fault is this one's, and the whole pool need not rest.
+                yield replace(failure, shun=Shun(named["InstanceType"], ANY, ANY, pool))
+            else:
+                yield failure
+
+
 def failures(request: Json, pool: str, code: str, message: str, failed: Iterable[Json]) -> Iterator[Failure]:
     """`failed` are the overrides that the error is about."""
     capacity_type = request["TargetCapacitySpecification"]["DefaultTargetCapacityType"]
     zone = next(overrides(request))["AvailabilityZone"]
-    if code in _NO_SPOT:
+    if code == _NO_SPOT:
         yield Failure(code, message, Shun(ANY, ANY, keys.SPOT), report=True)
     elif code == "InsufficientFreeAddressesInSubnet":  # it was the zone's emptiest subnet
         yield Failure(code, message, Shun(ANY, zone, ANY, pool), report=True)

@@ -4,14 +4,10 @@ from collections.abc import Iterator
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
-from tidepack.model.base import digest
+from tidepack.model.base import InputError, digest
 from tidepack.model.nodeclasses import Image, ImageTerm, NodeClassSpec, SecurityGroupTerm, Subnet, SubnetTerm
 
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
-
-
-class UnresolvedError(Exception):
-    """The class cannot launch, for the reason given."""
 
 
 def subnets(aws: Aws, spec: NodeClassSpec) -> tuple[Subnet, ...]:
@@ -24,7 +20,7 @@ def subnets(aws: Aws, spec: NodeClassSpec) -> tuple[Subnet, ...]:
         for s in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_matching(term, "subnet-id"))
     }
     if not found:
-        raise UnresolvedError("subnetSelectorTerms match no subnet")
+        raise InputError("subnetSelectorTerms match no subnet")
     return tuple(sorted(found.values(), key=lambda subnet: (subnet.zone, -subnet.free_addresses, subnet.id)))
 
 
@@ -37,7 +33,7 @@ def security_groups(aws: Aws, spec: NodeClassSpec) -> tuple[str, ...]:
         )
     }
     if not found:
-        raise UnresolvedError("securityGroupSelectorTerms match no security group")
+        raise InputError("securityGroupSelectorTerms match no security group")
     return tuple(sorted(found))
 
 
@@ -57,7 +53,7 @@ def images(aws: Aws, spec: NodeClassSpec, version: str) -> tuple[Image, ...]:
         else _newest([i for t in spec.ami_selector_terms for i in _selected(aws, t)])
     )
     if not found:
-        raise UnresolvedError(f"amiSelectorTerms match no image{f' for Kubernetes {version}' if alias else ''}")
+        raise InputError(f"amiSelectorTerms match no image{f' for Kubernetes {version}' if alias else ''}")
     return found
 
 
@@ -107,7 +103,7 @@ def _newest(described: list[Json]) -> tuple[Image, ...]:
         name, arch = image.get("Name", ""), _ARCHES.get(image["Architecture"])
         words = {"nvidia": "nvidia", "gpu": "nvidia", "neuron": "neuron", "-standard-": "standard"}
         variant = next((variant for word, variant in words.items() if word in name.lower()), "")
-        if arch:
+        if arch and not (variant == "standard" and (arch, "") in chosen):  # a newer one already serves plain types
             chosen.setdefault((arch, variant), Image(image["ImageId"], arch, variant, name))
     for (arch, _), newest in list(chosen.items()):  # an accelerated image also boots a plain type
         if (arch, "") not in chosen:
@@ -123,12 +119,13 @@ def instance_profile(aws: Aws, cluster: str, spec: NodeClassSpec, *, read_only: 
         roles = aws.call("iam", "get_instance_profile", patience=5, InstanceProfileName=name)["InstanceProfile"][
             "Roles"
         ]
-    if spec.instance_profile and roles is None:
-        raise UnresolvedError(f"the instance profile {name} does not exist")
+    if spec.instance_profile and not roles:
+        raise InputError(f"the instance profile {name} {'does not exist' if roles is None else 'holds no role'}")
     if spec.instance_profile or roles or read_only:
         return name
     if roles is None:
         with tolerating("EntityAlreadyExists"):
             aws.call("iam", "create_instance_profile", InstanceProfileName=name, Tags=tags.listed(tags.owned(cluster)))
-    aws.call("iam", "add_role_to_instance_profile", InstanceProfileName=name, RoleName=spec.role.rpartition("/")[2])
+    with tolerating("LimitExceeded"):  # a profile holds one role, so an earlier call got through
+        aws.call("iam", "add_role_to_instance_profile", InstanceProfileName=name, RoleName=spec.role.rpartition("/")[2])
     return name

@@ -3,7 +3,8 @@
 import base64
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
@@ -46,7 +47,7 @@ def template_data(spec: NodeClassSpec, resolved: Resolved, image: str, user_data
 def _block_device(device: BlockDevice) -> Json:
     ebs = device.ebs
     fields = {
-        "VolumeSize": ebs.volume_size and math.ceil(parse_amount(STORAGE, ebs.volume_size) / GIB),
+        "VolumeSize": math.ceil(parse_amount(STORAGE, ebs.volume_size or 0) / GIB) or None,
         "VolumeType": ebs.volume_type,
         "Iops": ebs.iops,
         "Throughput": ebs.throughput,
@@ -61,35 +62,49 @@ def _block_device(device: BlockDevice) -> Json:
     }
 
 
+class _Seen(NamedTuple):
+    time: float
+    request: Json
+
+
 class Templates:
     def __init__(self, aws: Aws, cluster: str) -> None:
         self._aws, self._cluster = aws, cluster
-        self._seen: dict[str, float] = {}
+        self._seen: dict[str, _Seen] = {}  # replaced whole, as threads share it
 
     def ensure(self, data: Json, own_tags: dict[str, str]) -> str:
         name, now = f"tidepack-{self._cluster[:90]}-{digest((self._cluster, data, own_tags))}", time.monotonic()
-        if now > self._seen.get(name, -math.inf) + _TRUSTED_SECONDS:
+        trusted = now - _TRUSTED_SECONDS
+        if not (seen := self._seen.get(name)) or seen.time < trusted:
             owned = own_tags | tags.owned(self._cluster)
-            on_launch = tags.specifications(owned | {tags.TEMPLATE: name}, "instance", "network-interface")
-            with tolerating("AlreadyExists"):
-                self._aws.call(
-                    "ec2",
-                    "create_launch_template",
-                    LaunchTemplateName=name,
-                    LaunchTemplateData=data | {"TagSpecifications": on_launch},
-                    TagSpecifications=tags.specifications(owned, "launch-template"),
-                )
-            self._seen = {known: at for known, at in self._seen.items() if now < at + _TRUSTED_SECONDS} | {name: now}
+            on_launch = tags.specifications(owned, "instance", "network-interface")
+            request = {
+                "LaunchTemplateName": name,
+                "LaunchTemplateData": data | {"TagSpecifications": on_launch},
+                "TagSpecifications": tags.specifications(owned, "launch-template"),
+            }
+            self._create(request)
+            self._seen = {n: s for n, s in self._seen.items() if s.time >= trusted} | {name: _Seen(now, request)}
         return name
+
+    def restore(self, names: Iterable[str]) -> None:
+        """Makes those again whose content this process knows: another may have deleted them as unused."""
+        for seen in filter(None, map(self._seen.get, names)):
+            self._create(seen.request)
+
+    def _create(self, request: Json) -> None:
+        with tolerating("AlreadyExists"):
+            self._aws.call("ec2", "create_launch_template", **request)
 
     def forget(self) -> None:
         self._seen = {}
 
     def delete_unused(self, in_use: Collection[str]) -> None:
-        ours = filters({f"tag:{tags.CLUSTER}": [self._cluster]})
+        """`in_use` holds ids."""
+        ours, old = filters({f"tag:{tags.CLUSTER}": [self._cluster]}), time.time() - _UNUSED_SECONDS
         for template in list(self._aws.pages("ec2", "describe_launch_templates", "LaunchTemplates", Filters=ours)):
-            name = template["LaunchTemplateName"]
-            if name not in in_use and template["CreateTime"].timestamp() < time.time() - _UNUSED_SECONDS:
-                self._seen.pop(name, None)
+            unused = template["LaunchTemplateId"] not in in_use and template["CreateTime"].timestamp() < old
+            if unused and tags.of(template).get(tags.CLUSTER) == self._cluster:
+                self.forget()
                 with tolerating("NotFound"):
-                    self._aws.call("ec2", "delete_launch_template", LaunchTemplateName=name)
+                    self._aws.call("ec2", "delete_launch_template", LaunchTemplateId=template["LaunchTemplateId"])
