@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: What tidepack needs in AWS for one EKS cluster. docs/install.md shows how to use it.
+Description: What tidepack needs in AWS for one EKS cluster. docs/aws.md explains it.
 
 Parameters:
   ClusterName:
