@@ -1,11 +1,10 @@
 """Tainting a node and evicting its pods: the one path that every removal takes."""
 
-from collections.abc import Callable
-
 from tidepack.model import labels as keys
 from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
+from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
 from tidepack.ports import Eviction
 from tidepack.stages.context import Context, log
@@ -55,27 +54,42 @@ def to_drain(pods: list[Pod], now: float) -> list[Pod]:
     ]
 
 
-def evict(context: Context, pods: list[Pod], deadline: float = 0, permit: Callable[[], bool] = lambda: True) -> int:
-    """Asks the first wave of these to go: ordinary pods, DaemonSets', critical ones, critical DaemonSets'.
+def evict(context: Context, pods: list[Pod], deadline: float = 0, *, voluntary: bool = False) -> tuple[int, bool]:
+    """Asks the first wave of these to go.
 
     With a `deadline`, a pod is deleted when only its own grace period is left, whatever protects it.
-    Returns how many have started to go.
+    Returns how many have started to go, and whether the cap on `voluntary` evictions held others back.
     """
-    now, started = context.clock.time(), 0
-    wave = min(map(_wave, pods), default=None)
-    for pod in pods:
+    now, started, capped = context.clock.time(), 0, False
+    wave = {pod.uid for pod in first_wave(pods)}
+    # Largest first, as they were planned: their successors need the room most.
+    for pod in sorted(pods, key=lambda p: (-p.shape.requests.get(CPU, 0), -p.shape.requests.get(MEMORY, 0))):
         if deadline and now >= deadline - pod.grace and not 0 < pod.deleted <= max(deadline, now) + 2:
             context.cluster.delete_pod(pod, max(int(deadline - now), 1))
-        elif pod.deleted or _wave(pod) != wave or pod.protected_until > now:
+        elif pod.deleted or pod.uid not in wave or pod.protected_until > now:
             continue
-        elif not permit():
+        elif capped := voluntary and not _spend(context, 1):
             break
         elif context.cluster.evict(pod) is Eviction.BLOCKED:
+            if voluntary:  # or one blocked pod, asked again at every look, would use up the whole cap
+                _spend(context, -1)
             continue
         started += 1
         log.debug("evicted", pod=pod.key, node=pod.node)
     context.metrics.count(Metric.EVICTIONS, by=started)
-    return started
+    return started, capped
+
+
+def _spend(context: Context, evictions: int) -> bool:
+    rate = context.tuning.evictions_per_minute
+    # A small burst, so that no sixty seconds hold much more than the cap.
+    return not context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
+
+
+def first_wave(pods: list[Pod]) -> list[Pod]:
+    """The waves are: ordinary pods, DaemonSets', critical ones, critical DaemonSets'."""
+    first = min(map(_wave, pods), default=None)
+    return [pod for pod in pods if _wave(pod) == first]
 
 
 def _wave(pod: Pod) -> tuple[bool, bool]:

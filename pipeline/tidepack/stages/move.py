@@ -1,12 +1,14 @@
 """Carries a move out. Its sources' claims are deleted only once they are empty, so until then it can be undone."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
 from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.pools import DRIFTED
+from tidepack.model.pools import DRIFTED, UNDERUTILIZED
 from tidepack.model.records import Kind, Move, MoveStep, Stage
 from tidepack.planning.consolidation.candidates import PodGuards
 from tidepack.planning.state import ClusterState
@@ -14,7 +16,7 @@ from tidepack.ports import Change, ConflictError, Task
 from tidepack.stages import brakes
 from tidepack.stages.context import Context, log
 from tidepack.stages.drain import remove
-from tidepack.stages.eviction import current_node, evict, taint, to_drain, untaint
+from tidepack.stages.eviction import current_node, evict, first_wave, taint, to_drain, untaint
 from tidepack.stages.metrics import Metric
 
 _STEP = 0.5  # seconds between looks
@@ -64,22 +66,23 @@ def _forced(found: Move, claim: Claim) -> bool:
     return found.reason == DRIFTED and claim.termination_grace is not None
 
 
-def _verify(context: Context, found: Move, claim: Claim, node: Node, guards: PodGuards, *, budgets: bool) -> list[Pod]:
+def _verify(context: Context, found: Move, claim: Claim, node: Node) -> list[Pod]:
     """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
     pods = context.cluster.pods_on(node.name)
     if node.protected:
         raise _CalledOffError(f"{node.name} has do-not-disrupt")
-    if not _forced(found, claim) and (blocker := guards.blocker(pods, budgets=budgets)):
+    if not _forced(found, claim) and (blocker := PodGuards((), context.clock.time()).blocker(pods)):
         raise _CalledOffError(blocker)
     if stranger := next((pod for pod in pods if pod.movable and pod.uid not in found.pods), None):
         raise _CalledOffError(f"pod {stranger.key} has landed on {node.name}")
     return pods
 
 
-def _verify_all(context: Context, found: Move, sources: list[tuple[Claim, Node]]) -> None:
+def _verify_all(context: Context, found: Move, sources: list[tuple[Claim, Node]]) -> str:
+    """Returns the objection of a PDB, if there is one."""
     guards = PodGuards(context.cluster.budgets() if found.pods else (), context.clock.time())
-    for claim, node in sources:
-        _verify(context, found, claim, node, guards, budgets=True)
+    verified = [(claim, _verify(context, found, claim, node)) for claim, node in sources]
+    return guards.blocker(pod for claim, pods in verified if not _forced(found, claim) for pod in pods)
 
 
 def _check(context: Context, found: Move) -> tuple[str, Move]:
@@ -88,15 +91,16 @@ def _check(context: Context, found: Move) -> tuple[str, Move]:
         raise _CalledOffError("one of its nodes is being removed already")
     sources = [(claim, taint(context, node, leaving=False)) for claim, node in sources]
     context.clock.sleep(_BIND_GAP)
-    _verify_all(context, found, sources)
+    if blocker := _verify_all(context, found, sources):
+        raise _CalledOffError(blocker)
     for claim, _ in sources:
         context.tell(claim, "Disrupting", f"Move {found.id} ({found.reason}): {found.summary}.")
     return f"tainted {counted(len(sources), 'node')}", replace(found, step=MoveStep.WAITING)
 
 
-def _lost_room(state: ClusterState, found: Move, uids: list[str]) -> str:
+def _lost_room(state: ClusterState, found: Move, uids: Iterable[str]) -> str:
     """Whether each of these pods still has its slot, on a node with the room for it."""
-    for uid in uids:
+    for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         slot = state.tickets.get(uid)
         host = state.hosts.get(slot.holder) if slot and slot.slot else None
         if not slot or not slot.slot or not host or not host.usable:
@@ -111,56 +115,68 @@ def _lost_room(state: ClusterState, found: Move, uids: list[str]) -> str:
 def _wait(context: Context, found: Move) -> tuple[str, Move]:
     with context.view.current() as state:
         claims = [state.claims.get(name) for name in found.replacements]
-        lost = _lost_room(state, found, [uid for uid in found.pods if uid in state.pods and state.pods[uid].movable])
+        lost = _lost_room(state, found, found.pods)
     if lost or not all(claim and not claim.leaving for claim in claims):
         raise _CalledOffError(lost or "a replacement could not be started")
     if not all(claim and claim.initialized for claim in claims):  # their own deadlines end this wait
         return "", found
-    if found.replacements:
-        _verify_all(context, found, _sources(context, found))
-    deadline = context.clock.time() + context.tuning.move_timeout_seconds
+    now, patience = context.clock.time(), context.tuning.move_timeout_seconds
+    # A PDB is at zero during every rollout. That is worth waiting out, now that the replacements are paid for.
+    if claims and (blocker := _verify_all(context, found, _sources(context, found))):
+        if now > max(claim.initialized for claim in claims if claim) + patience:
+            raise _CalledOffError(blocker)
+        return "", found
+    deadline = now + patience
     return "its replacements are ready" * bool(claims), replace(found, step=MoveStep.DRAINING, deadline=deadline)
 
 
 def _drain(context: Context, found: Move) -> tuple[str, Move]:
-    now, rate = context.clock.time(), context.tuning.evictions_per_minute
-    guards, evicted, left = PodGuards((), now), 0, 0
-
-    def permit() -> bool:
-        # A small burst, so that no sixty seconds hold much more than the cap.
-        return not context.store.take("evictions", max(rate / 10, 1), rate / 60)
-
+    now, moving = context.clock.time(), list[tuple[Claim, list[Pod]]]()
     for claim, node in _sources(context, found):
-        pods = _verify(context, found, claim, taint(context, node, leaving=False), guards, budgets=False)
-        moving = [pod for pod in to_drain(pods, now) if not pod.shape.is_daemon]
-        if not moving or _forced(found, claim):
-            remove(context, claim.name, found.reason, f"move {found.id}, {found.summary}")
-            continue
-        with context.view.current() as state:
-            lost = _lost_room(state, found, [pod.uid for pod in moving if pod.movable and pod.uid in state.pods])
-        if lost:
+        pods = _verify(context, found, claim, taint(context, node, leaving=False))
+        moving.append((claim, [pod for pod in to_drain(pods, now) if not pod.shape.is_daemon]))
+    everyone = [pod for _, pods in moving for pod in pods]
+    with context.view.current() as state:
+        if lost := _lost_room(state, found, (pod.uid for pod in everyone if pod.movable)):
             raise _CalledOffError(lost)
-        evicted += evict(context, moving, permit=permit)
-        left += len(moving)
+        due = _due(state, found, everyone)
+    evicted, left = 0, False
+    for claim, pods in moving:
+        forced = _forced(found, claim)
+        started, capped = evict(context, pods if forced else [pod for pod in pods if pod.uid in due], voluntary=True)
+        evicted += started
+        # What still resists on a forced node is left to the drain and its deadline.
+        if not pods or (forced and not started and not capped):
+            remove(context, claim.name, found.reason, f"move {found.id}, {found.summary}")
+        else:
+            left = True
+    renewed = replace(found, deadline=now + context.tuning.move_timeout_seconds)
     if not left:
-        return "its nodes are empty", replace(
-            found, step=MoveStep.SETTLING, deadline=now + context.tuning.move_timeout_seconds
-        )
-    if evicted:
-        return f"evicted {counted(evicted, 'pod')}", replace(found, deadline=now + context.tuning.move_timeout_seconds)
+        return "its nodes are empty", replace(renewed, step=MoveStep.SETTLING)
+    if evicted or any(pod.deleted for pod in everyone):  # a long grace period is not a stall
+        return f"evicted {counted(evicted, 'pod')}" if evicted else "", renewed
     if now > found.deadline:
         raise _CalledOffError("no pod could be evicted for too long")
     return "", found
 
 
+def _due(state: ClusterState, found: Move, pods: list[Pod]) -> set[str]:
+    """Pods planned on open nodes go first: the scheduler gives that room to whichever successor it sees first."""
+    wave = [pod.uid for pod in first_wave(pods) if pod.movable]
+    early = {uid for uid in wave if (slot := state.tickets.get(uid)) and slot.holder not in found.replacements}
+    return early or set(wave)
+
+
 def _settle(context: Context, found: Move) -> tuple[str, Move | None]:
-    """Its destinations stay held and exempt until the successors have come, or will not."""
+    """Its destinations stay held and exempt until the successors have come, or will not, and its nodes are gone."""
     with context.view.current() as state:
         slots = [uid for uid in found.pods if uid in state.tickets]
         heirs = any(
             t.stage is Stage.PLACED and not t.batch for name in found.destinations for _, t in state.reserved_on(name)
         )
-    if (slots or heirs) and context.clock.time() < found.deadline:
+        # Until then they take up the budget, and the next move would be a smaller and poorer one.
+        lingering = found.reason == UNDERUTILIZED and any(name in state.claims for name in found.sources)
+    if (slots or heirs or lingering) and context.clock.time() < found.deadline:
         return "", found
     context.metrics.count(Metric.MOVES, found.reason, "done")
     return f"done, saving ${found.saving:,.2f}/h", None

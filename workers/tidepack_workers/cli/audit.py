@@ -17,6 +17,7 @@ from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_pa
 from tidepack.model.base import counted
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.consolidation.audit import audit
+from tidepack.planning.consolidation.moves import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.planning.report import Json
 from tidepack.planning.state import ClusterState
@@ -34,7 +35,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> None:
     )
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
-    report = audit(state, Planner(settings), time.time(), settings.min_saving, settings.min_saving_per_hour)
+    report = audit(state, Planner(settings), time.time(), Thresholds(settings.min_saving, settings.min_saving_per_hour))
     report["scanSeconds"] = round(time.perf_counter() - started, 3)
     notes = [SAMPLE_NOTE] * (not catalog_file) + ["There are no Nodes to audit."] * (not state.nodes)
     report["warnings"] = list(dict.fromkeys(notes + inventory.warnings + report["warnings"]))

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tidepack.model import labels as keys
+from tidepack.model.pools import UNDERUTILIZED
 from tidepack.planning.consolidation.candidates import Candidate, PodGuards, pods_on, survey
-from tidepack.planning.consolidation.moves import Proposal, Scan
+from tidepack.planning.consolidation.moves import Proposal, Scan, Thresholds
 from tidepack.planning.demand import Request
 from tidepack.planning.hosts import Host
 from tidepack.planning.plan import Plan
@@ -17,7 +18,7 @@ _MOVES_LISTED = 10
 _REPACK_TRIES = 4
 
 
-def audit(state: ClusterState, planner: Planner, now: float, min_saving: float, min_saving_per_hour: float) -> Json:
+def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresholds) -> Json:
     """Ages and waiting times are left out: they change when a node goes, not whether."""
     surveyed, kept = survey(state)
     guards, candidates = PodGuards(state.budgets.values(), now), []
@@ -28,10 +29,14 @@ def audit(state: ClusterState, planner: Planner, now: float, min_saving: float, 
             candidates.append(candidate)
     setup = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
     sizes = {name: sum(host.pool == name for host in state.hosts.values()) for name in state.pools}
-    allowance = {name: max(pool.allowance("Underutilized", sizes[name], now), 1) for name, pool in state.pools.items()}
-    scan = Scan(setup, allowance, min_saving, min_saving_per_hour)
+    allowance = {name: max(pool.allowance(UNDERUTILIZED, sizes[name], now), 1) for name, pool in state.pools.items()}
+    scan = Scan(setup, allowance, thresholds)
     proposals = scan.proposals(candidates)
     repack = _repack(setup, candidates, kept)
+    bound = repack.lower_bound + sum(state.hosts[name].price for name in kept)
+    if repack.refused or repack.cost > sum(c.host.price for c in candidates if c.name not in kept) - 1e-9:
+        kept = dict.fromkeys((c.name for c in candidates), "no cheaper layout was found") | kept
+        repack = Plan()
 
     staying = [host for name, host in sorted(state.hosts.items()) if name in kept]
     kept_cost = sum(host.price for host in staying)
@@ -39,7 +44,7 @@ def audit(state: ClusterState, planner: Planner, now: float, min_saving: float, 
     target["nodes"] = [_kept_node(state, host, repack) for host in staying] + target["nodes"]
     target["existing"] = []
     target["hourlyCost"] = round(kept_cost + repack.cost, 6)
-    target["lowerBound"] = round(kept_cost + min(repack.lower_bound, repack.cost), 6)
+    target["lowerBound"] = min(round(bound, 6), target["hourlyCost"])
     return {
         "format": FORMAT,
         "nodes": len(state.hosts),
@@ -67,15 +72,11 @@ def _repack(setup: Setup, candidates: Sequence[Candidate], kept: dict[str, str])
         pods = [pod for candidate in moving for pod in candidate.pods]
         found = plan(setup, Request(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
         if not found.refused:
-            if found.cost < sum(candidate.host.price for candidate in moving) - 1e-9:
-                return found
             break
         homes = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
         for pod, reason, _ in found.refused:
             kept.setdefault(homes[pod.uid], f"pod {pod.key} would have no node. {reason}")
-    for candidate in candidates:
-        kept.setdefault(candidate.name, "no cheaper layout was found")
-    return Plan()
+    return found
 
 
 def _kept_node(state: ClusterState, host: Host, repack: Plan) -> Json:

@@ -34,7 +34,7 @@ class PodGuards:
         self._covering: dict[str, list[DisruptionBudget]] = {}
         self._now = now
 
-    def blocker(self, pods: Iterable[Pod], *, budgets: bool = True) -> str:
+    def blocker(self, pods: Iterable[Pod]) -> str:
         for pod in pods:
             if pod.protected_until > self._now and not pod.deleted:
                 return f"pod {pod.key} has do-not-disrupt"
@@ -43,7 +43,7 @@ class PodGuards:
             if not pod.shape.owner:
                 return f"pod {pod.key} has no controller to recreate it"
             # The Eviction API skips budgets for a pod that is not running yet.
-            covering = self._covering_budgets(pod.shape) if budgets and pod.running else []
+            covering = self._covering_budgets(pod.shape) if pod.running else []
             if len(covering) > 1:
                 return f"pod {pod.key} cannot be evicted: two PDBs match it, {covering[0].name} and {covering[1].name}"
             if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):

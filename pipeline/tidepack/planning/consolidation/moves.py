@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,18 @@ from tidepack.planning.planner import plan
 from tidepack.planning.setup import Setup
 
 # Packing costs a hundred times more than looking for room, so only the most promising nodes get it in one cycle.
-_REPLACEMENTS, _PAIRED = 6, 4
+_REPLACEMENTS, _PAIRED = 6, 8
 _MAX_MOVED_PODS = 2000
+_SECOND_MOVE = 3  # a node that a move launched must save as much as so many moves: its pods have moved once already
 _NEARLY_AS_GOOD = 0.7  # of the best saving a pod; among such moves the largest is taken, to finish in fewer cycles
+
+
+class Thresholds(NamedTuple):
+    """The settings of these names."""
+
+    min_saving: float
+    min_saving_per_hour: float
+    min_node_age_seconds: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +77,28 @@ def simulate(
     return Proposal(tuple(sources), plan(setup, request, relax=launch) if pods else Plan())
 
 
+def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The first of them that one move may take."""
+    taken, chosen, pods = Counter[str](), [], 0
+    for candidate in candidates:
+        if taken[candidate.pool.name] < allowance.get(candidate.pool.name, 0) and pods < _MAX_MOVED_PODS:
+            taken[candidate.pool.name] += 1
+            pods += len(candidate.pods)
+            chosen.append(candidate)
+    return chosen
+
+
 @dataclass
 class Scan:
     """One cycle's search."""
 
     setup: Setup
     allowance: Mapping[str, int]  # nodes, by pool
-    min_saving: float
-    min_saving_per_hour: float
+    thresholds: Thresholds
     closed: frozenset[str] = frozenset()
     cycle: int = 0  # rotates the nodes that get a closer look, so that hopeless ones do not hide the rest
     pool_totals: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # cost and disruption, for `Balanced`
+    launch: bool = True
     kept: dict[str, str] = field(default_factory=dict)
     scanned: int = 0
 
@@ -86,18 +107,18 @@ class Scan:
 
     def proposals(self, candidates: Sequence[Candidate]) -> list[Proposal]:
         """The move to make, then the other worthwhile ones. They are alternatives: each assumes today's room."""
-        deletions, staying = [], []
+        deletions, staying = [], set()
         for candidate in candidates:
             self.scanned += 1
             proposal = simulate(self.setup, [candidate], launch=False, closed=self.closed)
             if not proposal.plan.refused and self._worthwhile(proposal):
                 deletions.append(proposal)
             else:
-                staying.append(candidate)
+                staying.add(candidate)
                 self.kept[candidate.name] = "its pods fit on no other node, and no replacement saves enough"
         deletions.sort(key=lambda proposal: -self._merit(proposal))
         found = deletions + list(self._joint_deletions([proposal.sources[0] for proposal in deletions]))
-        found += filter(self._worthwhile, self._repacks(candidates, staying))
+        found += filter(self._worthwhile, self._repacks(candidates, staying) if self.launch else ())
         found.sort(key=lambda proposal: -self._merit(proposal))
         if not found:
             return []
@@ -105,19 +126,18 @@ class Scan:
             self.kept.pop(source.name, None)
         good = [proposal for proposal in found if self._merit(proposal) >= _NEARLY_AS_GOOD * self._merit(found[0])]
         best = max(good, key=self._saving)
-        return [best, *(proposal for proposal in found if proposal is not best)]
+        return [self._polished(best), *(proposal for proposal in found if proposal is not best)]
 
-    def within_allowance(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        taken, chosen, pods = Counter[str](), [], 0
-        for candidate in candidates:
-            if taken[candidate.pool.name] < self.allowance.get(candidate.pool.name, 0) and pods < _MAX_MOVED_PODS:
-                taken[candidate.pool.name] += 1
-                pods += len(candidate.pods)
-                chosen.append(candidate)
-        return chosen
+    def _polished(self, proposal: Proposal) -> Proposal:
+        """What a quick packing leaves unsaved, a later move would collect by evicting the same pods again."""
+        if not proposal.plan.nodes:
+            return proposal
+        again = simulate(self.setup, proposal.sources, launch=True, closed=self.closed, thorough=True)
+        better = not again.plan.refused and self._saving(again) > self._saving(proposal)
+        return again if better and self._worthwhile(again) else proposal
 
     def _joint_deletions(self, ranked: Sequence[Candidate]) -> Iterator[Proposal]:
-        allowed = self.within_allowance(ranked)
+        allowed = within(self.allowance, ranked)
         low, high = 1, len(allowed) + 1
         while high - low > 1:
             middle = (low + high) // 2
@@ -126,18 +146,18 @@ class Scan:
             if not proposal.plan.refused:
                 yield proposal
 
-    def _repacks(self, candidates: Sequence[Candidate], staying: Sequence[Candidate]) -> Iterator[Proposal]:
+    def _repacks(self, candidates: Sequence[Candidate], staying: set[Candidate]) -> Iterator[Proposal]:
         waste = {c: c.host.price - self._ideal_price(c) for c in candidates}
-        wasteful = [c for c in candidates if waste[c] >= self.min_saving * c.host.price]
+        wasteful = [c for c in candidates if waste[c] >= self.thresholds.min_saving * c.host.price]
         wasteful.sort(key=lambda c: -waste[c] / (1 + c.disruption))
-        singles = [c for c in wasteful if c in set(staying)] if len(staying) < len(candidates) else wasteful
+        singles = [c for c in wasteful if c in staying]
         start = self.cycle * _REPLACEMENTS % max(len(singles), 1)
         sets = [
             [c]
             for c in dict.fromkeys(singles[: _REPLACEMENTS // 2] + (singles[start:] + singles[:start])[:_REPLACEMENTS])
         ]
-        sets += [pair for two in combinations(wasteful[:_PAIRED], 2) if len(pair := self.within_allowance(two)) == 2]
-        allowed = self.within_allowance(wasteful)
+        sets += [pair for two in combinations(wasteful[:_PAIRED], 2) if len(pair := within(self.allowance, two)) == 2]
+        allowed = within(self.allowance, wasteful)
         sets += [allowed[:size] for size in sorted({4, 16, 64, len(allowed)}) if 2 < size <= len(allowed)]
         for sources in sets:
             if not (proposal := simulate(self.setup, sources, launch=True, closed=self.closed)).plan.refused:
@@ -165,9 +185,13 @@ class Scan:
     def _merit(self, proposal: Proposal) -> float:
         return self._saving(proposal) / (1 + sum(source.disruption for source in proposal.sources))
 
+    def _least_saving(self, source: Candidate) -> float:
+        moves = _SECOND_MOVE if source.host.claim and source.host.claim.move else 1
+        return source.host.price * (1 - (1 - self.thresholds.min_saving) ** moves)
+
     def _worthwhile(self, proposal: Proposal) -> bool:
         saving, nodes = self._saving(proposal), proposal.plan.nodes
-        if saving < max(self.min_saving * proposal.before, self.min_saving_per_hour, 1e-6):
+        if saving < max(sum(map(self._least_saving, proposal.sources)), self.thresholds.min_saving_per_hour, 1e-6):
             return False
         for pool in {source.pool.name for source in proposal.sources if source.pool.consolidation_policy == "Balanced"}:
             cost, disruption = self.pool_totals.get(pool, (0, 0))
