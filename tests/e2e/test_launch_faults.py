@@ -1,0 +1,361 @@
+"""What goes wrong between a plan and a running pod, with real workers.
+
+One System serves all. Each scenario has its own pool and node class, and those that break nothing shared run at once.
+"""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks import workloads
+from benchmarks.workloads import HOST, PREFERRED, ZONE, pod_rule, requirement
+from tests.harness.judge import CLAIMS, NODES, is_ready
+from tests.harness.kubelet import Boot
+from tests.harness.process import wait_for
+from tests.harness.system import System
+from tests.stages.rig import CATALOG, UNSCHEDULABLE, L, M, S, SteppedCluster
+from tidepack.adapters.sim.machines import Machines
+from tidepack.adapters.sim.server import Simulator
+from tidepack_workers.broker import make_app
+from tidepack_workers.demo.stack import running_stack
+
+POOL, POOL_TAG = "karpenter.sh/nodepool", "tidepack.dev/nodepool"
+TYPE, CAPACITY = "node.kubernetes.io/instance-type", "karpenter.sh/capacity-type"
+SETTINGS = {"registrationTimeoutSeconds": 12, "orphanGraceSeconds": 6, "taskDeadlineSeconds": 5}
+PATIENCE = 90
+SIDE_BY_SIDE = []
+boots, fleet_hooks = {}, {}  # by pool
+
+
+class Scene:
+    """One scenario's part of the system: the pools, pods and instances that carry its name."""
+
+    def __init__(self, system, name):
+        self.system, self.api, self.aws, self.name = system, system.api, system.aws, name
+
+    def pool(self, types=(S, M, L), suffix="", capacity="on-demand", **spec):
+        rules, never = [requirement(TYPE, *types), requirement(CAPACITY, capacity)], {"consolidateAfter": "Never"}
+        labels = {"scene": self.name}
+        return workloads.pool(self.name + suffix, rules, labels=labels, node_class=self.name, disruption=never, **spec)
+
+    def set_up(self, *pools, boot=None, **class_spec):
+        boots[self.name] = boot
+        self.api.apply([workloads.node_class(self.name, **class_spec), *(pools or [self.pool()])])
+
+    def add_pod(self, suffix="", *size, alone=False, **spec):
+        own = {"scene": self.name}
+        spec |= {"affinity": pod_rule("podAntiAffinity", own, HOST)} if alone else {}
+        return self.api.apply(workloads.pod(self.name + suffix, *size, labels=own, nodeSelector=own, **spec))[0]
+
+    def remove(self, found):
+        self.api.delete(self.api.path_of(found), grace=0)
+
+    def until(self, condition, what):
+        return wait_for(condition, PATIENCE, f"{what} ({self.name})", 0.2)
+
+    def running(self, pod):
+        """Waits until it runs, and returns its confirmation."""
+        uid, system = pod["metadata"]["uid"], self.system
+        self.until(lambda: any(p["metadata"]["uid"] == uid and is_ready(p) for p in system.judge.pods()), "the pod")
+        return self.until(lambda: next((c for c in system.confirmations if c["id"] == uid), None), "its confirmation")
+
+    def told(self, pod, *reasons):
+        def message():
+            events = self.api.list("/api/v1/events", fieldSelector=f"involvedObject.uid={pod['metadata']['uid']}")
+            return next((event["message"] for event in events if event["reason"] in reasons), None)
+
+        return self.until(message, f"an Event {reasons}")
+
+    def why_not_ready(self, plural, name):
+        def message():
+            conditions = self.api.get(f"/apis/tidepack.dev/v1/{plural}/{name}").get("status", {}).get("conditions", ())
+            return next((c["message"] for c in conditions if (c["type"], c["status"]) == ("Ready", "False")), None)
+
+        return self.until(message, f"the status of {name}")
+
+    def instances(self, state=None):
+        return [i for i in self.aws.instances(state) if i.tags.get(POOL_TAG, "").partition(".")[0] == self.name]
+
+    def claims(self):
+        return [claim for claim in self.system.claims() if claim["spec"]["nodeClassRef"]["name"] == self.name]
+
+    def fleet_calls(self):
+        return [call for call in self.aws.calls_to("CreateFleet") if pool_of(call).partition(".")[0] == self.name]
+
+    def end_instance(self, instance):
+        self.system.judge.doomed.add(instance.id)
+        self.aws.terminate(instance.id)
+
+    def await_a_whole_reaping(self):
+        def listings():
+            return sum(len(call.params["Filters"]) == 1 for call in self.aws.calls_to("DescribeInstances"))
+
+        before = listings()
+        self.until(lambda: listings() >= before + 2, "the reaper")
+
+
+def pool_of(call):
+    return next(tag["Value"] for tag in call.params["TagSpecifications"][0]["Tags"] if tag["Key"] == POOL_TAG)
+
+
+def boot_of(instance):
+    if POOL_TAG not in instance.tags:
+        return Boot(never_registers=True)
+    boot = boots.get(instance.tags[POOL_TAG])
+    return boot(instance) if callable(boot) else boot
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory, shared_aws):
+    shared_aws.reset()
+    shared_aws.on_fleet = lambda call, launched: fleet_hooks.get(pool_of(call), list)(launched)
+    with System(tmp_path_factory.mktemp("faults"), shared_aws, settings=SETTINGS) as system:
+        system.kubelets.behaviour = boot_of
+        yield system
+
+
+def side_by_side(scenario):
+    SIDE_BY_SIDE.append(scenario)
+    return scenario
+
+
+@side_by_side
+def a_limit_holds_while_nodes_never_register(scene):
+    live, pool = [], scene.pool([M], limits={"cpu": 10})
+    fleet_hooks[scene.name] = lambda _: live.append(len(scene.instances("running")))
+    scene.set_up(pool, boot=Boot(never_registers=True))
+    pods = []
+    for number in range(5):
+        pods.append(scene.add_pod(f"-{number}", alone=True))
+        scene.told(pods[-1], "Planned", "NoNode")
+    scene.until(lambda: len(scene.instances()) >= 4, "the first two to be replaced")
+    for found in (*pods, pool):
+        scene.remove(found)
+    scene.until(lambda: not scene.claims() and not scene.instances("running"), "the pool's end")
+    assert max(live) == 2
+
+
+@side_by_side
+def a_gpu_that_appears_late_is_waited_for(scene):
+    pool, taint = scene.pool(["g4dn.xlarge"]), {"key": "example.com/driver", "effect": "NoSchedule"}
+    pool["spec"]["template"]["spec"]["startupTaints"] = [taint]
+    scene.set_up(pool, boot=Boot(startup_taints=(taint["key"],), startup_taints_after=3, gpus_after=8))
+    confirmed = scene.running(scene.add_pod(more={"nvidia.com/gpu": "1"}))
+    [instance] = scene.instances()
+    assert confirmed["boundBy"] == "tidepack"
+    assert confirmed["time"] > instance.launch_time + 8
+
+
+def spot_runs_out(scene, instance_type, spot_nodes):
+    spot = scene.pool([instance_type], ".spot", "spot", weight=100)
+    scene.set_up(spot, scene.pool([instance_type], ".fallback", weight=10))
+    for pod in [scene.add_pod(f"-{number}", alone=True) for number in range(6)]:
+        scene.running(pod)
+    assert Counter(i.capacity_type for i in scene.instances()) == {"spot": spot_nodes, "on-demand": 6 - spot_nodes}
+    # A call buys a node or shuns a zone, and those in flight at that moment may fail too.
+    assert len(scene.fleet_calls()) <= 15
+
+
+@side_by_side
+def spot_runs_out_of_capacity_and_then_of_quota(scene):
+    """One after the other, since a quota is the whole account's."""
+    scene.aws.set_capacity(1, type="c5.large", capacity_type="spot")
+    spot_runs_out(scene, "c5.large", spot_nodes=3)
+    scene.aws.set_quota(3 * 2 + 2 * 2, "spot")
+    spot_runs_out(Scene(scene.system, "quota"), "c6i.large", spot_nodes=2)
+
+
+@side_by_side
+def a_new_instance_reuses_a_dead_nodes_name(scene):
+    scene.set_up(boot=Boot(name="twice"))
+    scene.running(first := scene.add_pod("-first"))
+    [old] = scene.claims()
+    # Another's finalizer keeps the dead claim, which names the node, until the new instance has taken that name.
+    path = f"{CLAIMS}/{old['metadata']['name']}"
+    scene.api.patch(path, {"metadata": {"finalizers": [*old["metadata"]["finalizers"], "example.com/slow"]}})
+    scene.end_instance(scene.instances()[0])
+    scene.remove(first)
+    scene.until(lambda: scene.api.get(path)["metadata"]["finalizers"] == ["example.com/slow"], "the old claim's end")
+
+    assert scene.running(scene.add_pod("-second"))["node"] == "twice"
+    scene.await_a_whole_reaping()
+    scene.api.patch(path, {"metadata": {"finalizers": []}})
+    dead, alive = scene.instances()
+    node = scene.api.get(f"{NODES}/twice")
+    assert (dead.state, alive.state) == ("terminated", "running")
+    assert (node["spec"]["providerID"], node["metadata"].get("deletionTimestamp")) == (alive.provider_id, None)
+    assert [claim["status"]["providerID"] for claim in scene.claims()] == [alive.provider_id]
+
+
+@side_by_side
+def an_orphan_is_terminated_after_its_grace_and_a_foreign_instance_never(scene):
+    aws = scene.aws
+    karpenters = {"kubernetes.io/cluster/test": "owned", "eks:eks-cluster-name": "test", POOL: "default"}
+    foreign = [aws.create_instance(tags, age=3600) for tags in ({}, karpenters, {"tidepack.dev/cluster": "another"})]
+    orphan = aws.create_instance({"tidepack.dev/cluster": "test", "tidepack.dev/attempt": "forgotten"})
+    [call] = scene.until(
+        lambda: [c for c in aws.calls_to("TerminateInstances") if orphan.id in c.params["InstanceIds"]], "the reaper"
+    )
+    # EC2 gives launch times in whole seconds.
+    assert call.time >= int(orphan.launch_time) + SETTINGS["orphanGraceSeconds"]
+    scene.await_a_whole_reaping()
+    states = {instance.id: instance.state for instance in aws.instances()}
+    assert [states[instance.id] for instance in (orphan, *foreign)] == ["terminated", *["running"] * 3]
+
+
+@side_by_side
+def an_instance_that_has_gone_takes_its_claim_and_node(scene):
+    scene.set_up()
+    node = scene.running(pod := scene.add_pod())["node"]
+    scene.end_instance(*scene.instances())
+    scene.until(lambda: not scene.claims(), "the claim to go")
+    assert scene.api.find(f"{NODES}/{node}") is None
+    scene.remove(pod)
+
+
+@side_by_side
+def an_instance_that_is_not_listed_yet_is_not_dead(scene):
+    fleet_hooks[scene.name] = lambda new: scene.aws.update_instance(new[0].id, visible_at=time.time() + 3600)
+    scene.set_up(boot=Boot(never_ready=True))  # a Ready node would vouch for it
+    pod = scene.add_pod()
+    scene.until(lambda: any(claim.get("status", {}).get("nodeName") for claim in scene.claims()), "its node")
+    scene.await_a_whole_reaping()
+    [claim], [instance] = scene.claims(), scene.instances()
+    scene.system.kubelets.set_ready(instance.id, True)
+    assert scene.running(pod)["claim"] == claim["metadata"]["name"]
+    assert [instance.state for instance in scene.instances()] == ["running"]
+
+
+@side_by_side
+def a_class_that_is_not_ready_launches_nothing_and_says_why(scene):
+    scene.set_up(subnetSelectorTerms=[{"tags": {"karpenter.sh/discovery": "misspelt"}}])
+    why = scene.why_not_ready("ec2nodeclasses", scene.name)
+    assert "subnet" in why
+    pod = scene.add_pod()
+    assert scene.told(pod, "NoNode")
+    assert why in scene.why_not_ready("nodepools", scene.name)
+    assert (scene.claims(), scene.fleet_calls()) == ([], [])
+    scene.set_up()
+    scene.running(pod)
+
+
+@side_by_side
+def an_invalid_pool_does_not_stop_the_others(scene):
+    invalid = scene.pool(suffix=".invalid", weight=100)
+    invalid["spec"]["template"]["spec"]["requirements"].append(requirement("scene", "another"))
+    scene.set_up(invalid, scene.pool())
+    scene.running(scene.add_pod())
+    assert [instance.tags[POOL_TAG] for instance in scene.instances()] == [scene.name]
+    assert "contradicts the template's label" in scene.why_not_ready("nodepools", invalid["metadata"]["name"])
+
+
+@side_by_side
+def a_refused_pod_is_told_why_and_tried_again_when_a_pool_appears(scene):
+    pod = scene.add_pod()
+    assert "scene" in scene.told(pod, "NoNode")
+    scene.set_up()
+    assert scene.running(pod)["boundBy"] == "tidepack"
+
+
+@side_by_side
+def a_relaxed_pod_is_told_what_was_dropped(scene):
+    scene.set_up()
+    wish = {"weight": 1, "preference": {"matchExpressions": [requirement(ZONE, "moon-1a")]}}
+    pod = scene.add_pod(affinity={"nodeAffinity": {PREFERRED: [wish]}})
+    [dropped] = scene.running(pod)["relaxed"]
+    assert dropped.startswith("preferred node affinity") and "moon-1a" in dropped
+    assert scene.told(pod, "Relaxed").endswith(f"without: {dropped}.")
+
+
+@pytest.fixture(scope="module")
+def outcomes(system):
+    with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as threads:
+        return {run: threads.submit(run, Scene(system, f"scene-{n}")) for n, run in enumerate(SIDE_BY_SIDE)}
+
+
+@pytest.mark.parametrize("scenario", SIDE_BY_SIDE)
+def test_side_by_side(outcomes, scenario):
+    outcomes[scenario].result()
+
+
+def test_they_did_no_harm_and_left_no_loose_end(system, outcomes):
+    assert system.verdict() == []
+
+
+def test_the_worker_dies_after_ec2_accepts_and_the_same_claim_adopts_the_instance(system):
+    scene, unsaved = Scene(system, "adopted"), []
+
+    def die(_):
+        system.kill("launch")
+        unsaved.extend(scene.claims())
+        system.start("launch")
+
+    fleet_hooks[scene.name] = die
+    scene.set_up()
+    confirmed = scene.running(scene.add_pod())
+    [before], [after], [instance] = unsaved, scene.claims(), scene.instances()
+    assert (before["status"]["phase"], before["status"].get("instanceID")) == ("Launching", None)
+    assert (after["metadata"]["uid"], after["status"]["instanceID"]) == (before["metadata"]["uid"], instance.id)
+    assert confirmed["claim"] == before["metadata"]["name"]
+    assert system.verdict() == []
+
+
+def test_a_node_with_too_little_memory_is_bought_once_even_after_an_empty_redis(system):
+    scene = Scene(system, "short")
+    scene.set_up(boot=lambda instance: Boot(memory_shortfall_mib=500 * (instance.type == S)))
+    scene.running(scene.add_pod("-first", "100m", "6700Mi", alone=True))
+    assert [instance.type for instance in scene.instances()] == [S, M]
+
+    system.redis.restart()
+    system.restart("launch", "pack")
+    scene.running(scene.add_pod("-second", "100m", "6700Mi", alone=True))
+    assert [instance.type for instance in scene.instances()] == [S, M, M]
+    assert system.verdict() == []
+
+
+def test_with_binding_left_to_the_scheduler_no_node_is_held(system):
+    scene, cordons = Scene(system, "unheld"), []
+    system.configure(binding="scheduler")
+    system.restart("launch")
+    watch = system.api.watch(
+        NODES, lambda _, node: cordons.append(node["spec"].get("unschedulable")), labelSelector=f"{POOL}={scene.name}"
+    )
+    try:
+        scene.set_up(boot=Boot(ready_after=1))
+        confirmed = [scene.running(pod) for pod in [scene.add_pod(f"-{number}") for number in range(3)]]
+    finally:
+        watch.stop()
+        system.configure(binding="direct")
+    assert [(c["boundBy"], c["node"]) for c in confirmed] == [("scheduler", c["plannedNode"]) for c in confirmed]
+    assert (len(scene.instances()), set(cordons)) == (1, {None})
+    assert system.verdict() == []
+
+
+def test_three_pools_of_2000_pods_are_packed_by_different_workers_and_no_pod_is_claimed_twice():
+    names, cluster = ("red", "green", "blue"), SteppedCluster(Machines(CATALOG))
+    cluster.scheduling = False
+    cluster.load([workloads.node_class(), *map(workloads.pool, names)])
+    cluster.load(workloads.deployment(name, 2000, "250m", nodeSelector={POOL: name}) for name in names)
+    for _ in range(6):
+        cluster.step()
+    pods = {pod["metadata"]["uid"]: pod["spec"]["nodeSelector"][POOL] for pod in cluster.objects["pods"].items.values()}
+
+    def claimed(cluster):
+        claims = cluster.objects["nodeclaims"].items.values()
+        launched = [claim for claim in claims if claim.get("status", {}).get("instanceID")]
+        return [(uid, claim["metadata"]["labels"][POOL]) for claim in launched for uid in claim["spec"]["pods"]]
+
+    # Its nodes never boot, so nothing may be replaced or sent twice meanwhile.
+    patient = {"registration_timeout_seconds": 900, "task_deadline_seconds": 60, "disruption_seconds": 900}
+    with Simulator(cluster) as simulator, running_stack(simulator.url, 3, patient, flower=False) as stack:
+        with make_app(stack.settings) as app:
+            wait_for(lambda: len(app.control.ping(timeout=1, limit=4)) == 4, PATIENCE, "the workers")
+        simulator.ask(lambda c: [c.objects["pods"].patch(f"default/{name}-0", UNSCHEDULABLE) for name in names])
+        wait_for(lambda: len(simulator.ask(claimed)) >= 6000, PATIENCE, "a launched claim for each pod", 0.3)
+
+        assert sorted(simulator.ask(claimed)) == sorted(pods.items())
+        assert simulator.ask(lambda c: len(c.machines.boxes) - len(c.objects["nodeclaims"].items)) == 0
+        packed = [log.read_text().count(": 2,000 pods ") for log in stack.folder.glob("pack-*.log")]
+        assert sum(packed) == 3 > max(packed)

@@ -1,0 +1,255 @@
+"""The stages in one thread, on a real Redis and the simulator. Time, messages and the mirror move only when told."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+from benchmarks import workloads
+from tidepack.adapters.kube.client import Client
+from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.redis.connection import Keyspace
+from tidepack.adapters.redis.mirror import Mirror
+from tidepack.adapters.redis.store import RedisStore
+from tidepack.adapters.sim.cloud import SimulatedCloud
+from tidepack.adapters.sim.cluster import SimulatedCluster
+from tidepack.adapters.sim.machines import Machines
+from tidepack.adapters.sim.server import Simulator
+from tidepack.manifests.catalog import make_catalog, read_catalog
+from tidepack.manifests.common import Object, decode
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.model.base import encode
+from tidepack.model.records import Kind
+from tidepack.planning.planner import Planner
+from tidepack.ports import Task
+from tidepack.stages.context import Context
+from tidepack.stages.metrics import Tally
+from tidepack.stages.tuning import Tuning
+from tidepack.stages.view import View
+from tidepack_workers.hints import Hints
+from tidepack_workers.tasks import STAGES
+
+S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"
+CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in (S, M, L)])
+UNSCHEDULABLE = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
+_MIRRORED = [kind for kind in RESOURCES if kind is not Kind.KARPENTER_POOL]
+
+
+class Crash(BaseException):
+    """A worker's death: no `except Exception` sees it."""
+
+
+class Message(NamedTuple):
+    due: float
+    task: Task
+    ids: tuple
+
+
+class Clock:
+    def __init__(self):
+        self.now = float(int(time.time()))
+
+    def time(self):
+        return self.now
+
+    def sleep(self, seconds):
+        pass
+
+
+class Queue:
+    def __init__(self, clock):
+        self._clock, self.waiting = clock, []
+
+    def send(self, task, *ids, delay=0):
+        self.waiting.append(Message(self._clock.now + delay, task, ids))
+
+    def take(self, task):
+        """Removes that task's messages, due or not, and returns their arguments."""
+        taken = [message.ids[0] for message in self.waiting if message.task is task]
+        self.waiting = [message for message in self.waiting if message.task is not task]
+        return taken
+
+
+class Store(RedisStore):
+    """Its marks expire by the settable clock, not by Redis's."""
+
+    def __init__(self, keys, clock, marks):
+        super().__init__(keys)
+        self._clock, self._marks = clock, marks
+
+    def first(self, names, seconds):
+        free = [self._marks.get(name, 0) <= self._clock.now for name in names]
+        self._marks |= {name: self._clock.now + seconds for name, first in zip(names, free, strict=True) if first}
+        return free
+
+
+class SteppedCluster(SimulatedCluster):
+    scheduling = True
+
+    def tick(self):
+        pass
+
+    def step(self):
+        self._next_pass = 0 if self.scheduling else float("inf")
+        super().tick()
+
+
+class Rig:
+    def __init__(self, redis, simulator, cluster, **tuning):
+        self.redis, self.simulator, self.cluster, self.machines = redis, simulator, cluster, cluster.machines
+        self.clock, self.tuning, self.metrics = Clock(), Tuning(**tuning), Tally()
+        self.queue, self._client, self._marks = Queue(self.clock), Client(simulator=simulator.url), {}
+        self.context = self.worker()
+        self.store = self.context.store
+        self.attach()
+
+    def worker(self):
+        """What another process would have: leases, a view and a planner of its own."""
+        store = Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
+        ports = store, self.queue, KubeCluster(self._client), SimulatedCloud(self._client), self.clock
+        return Context(self.tuning, *ports, View(store), Planner(self.tuning), self.metrics)
+
+    # The watcher's part
+
+    def attach(self):
+        self.mirror, self._hints, self._read = Mirror(self.store.keys), Hints(), {}
+
+    def sync(self):
+        """Brings the mirror up to date, and sends the hints. True if anything had changed."""
+        for kind in _MIRRORED:
+            resource, present = RESOURCES[kind], set()
+            for document in self.objects(resource.plural):
+                version = document["metadata"]["resourceVersion"]
+                if version not in self._read:
+                    self._read[version] = resource.key(decode({"metadata": document["metadata"]}, Object).metadata)
+                    self._set(kind, self._read[version], resource.read(document))
+                present.add(self._read[version])
+            for key in set(self.mirror.keys_of(kind)) - present:
+                self._set(kind, key, None)
+        changed = bool(self.mirror.unsent)
+        self.mirror.flush(600)
+        for task, *ids in self._hints.take(batch=True):
+            self.queue.send(task, *ids)
+        return changed
+
+    def _set(self, kind, key, value):
+        if self.mirror.set(kind, key, b"" if value is None else encode(value)):
+            self._hints.note(kind, key, value)
+
+    # The cluster's part
+
+    def objects(self, plural):
+        return list(self.cluster.objects[plural].items.values())
+
+    def load(self, *documents):
+        """Creates them and lets the cluster react. No stage runs."""
+        self.cluster.load(documents)
+        self.step()
+
+    def step(self):
+        self.cluster.step()
+        return self.sync()
+
+    def patch(self, plural, key, patch):
+        self.cluster.objects[plural].patch(key, patch)
+        self.sync()
+
+    def events(self, reason):
+        return [(e["involvedObject"]["name"], e["message"]) for e in self.objects("events") if e["reason"] == reason]
+
+    def bound(self):
+        return {pod["metadata"]["name"]: node for pod in self.objects("pods") if (node := pod["spec"].get("nodeName"))}
+
+    def launched(self):
+        return [box.instance.instance_type for box in self.machines.boxes.values()]
+
+    # The workers' part
+
+    def call(self, task, *ids, **ports):
+        """One delivery, with any of the worker's ports swapped."""
+        return STAGES[task][0](replace(self.context, **ports), *ids)
+
+    def run(self, seconds=0, *, without=(), deliveries=1):
+        """Delivers all that falls due in that time. The tasks in `without` stay in the queue."""
+        end = self.clock.now + seconds
+        for _ in range(2000):
+            changed = self.step()
+            ready = [message for message in self.queue.waiting if message.due <= end and message.task not in without]
+            if not ready and not changed:
+                self.clock.now = end
+                return
+            if ready and (not changed or min(ready).due <= self.clock.now):
+                message = min(ready, key=lambda message: message.due)
+                self.queue.waiting.remove(message)
+                self.clock.now = max(self.clock.now, message.due)
+                for _ in range(deliveries):
+                    self.call(message.task, *message.ids)
+        raise AssertionError(f"the stages never come to rest: {self.queue.waiting[:5]}")
+
+    def sweep(self, after=0, **options):
+        """Waits, sweeps, and sees the work through."""
+        self.clock.now += after
+        self.call(Task.SWEEP)
+        self.run(2, **options)
+
+    def close(self, *documents):
+        """Loads them, and returns the batches that their windows close into, unpacked."""
+        self.load(*documents)
+        self.run(1.5, without=(Task.PACK, Task.LAUNCH, Task.BIND))
+        return self.queue.take(Task.PACK)
+
+    # What tidepack holds
+
+    @property
+    def state(self):
+        with self.context.view.current(restoring=True) as state:
+            return state
+
+    def tickets(self):
+        state = self.state
+        return {state.pods[uid].name: ticket for uid, ticket in state.tickets.items()}
+
+    def batches(self):
+        return sorted((batch.pool, batch.pods, batch.why) for batch in self.state.batches.values())
+
+    def confirmations(self):
+        return list(self.store.all_confirmations())
+
+    def counted(self, metric, *labels):
+        return self.metrics.get(metric.key(*labels), 0)
+
+
+class Tampered:
+    """A port with something done just before or after the first call of one method."""
+
+    def __init__(self, port, method, *, before=None, after=None):
+        self._port, self._method, self._hooks = port, method, (before, after)
+
+    def __getattr__(self, name):
+        found = getattr(self._port, name)
+        if name != self._method or not any(self._hooks):
+            return found
+        (before, after), self._hooks = self._hooks, ()
+
+        def call(*args, **kwargs):
+            if before:
+                before()
+            result = found(*args, **kwargs)
+            if after:
+                after()
+            return result
+
+        return call
+
+
+def crash():
+    raise Crash
+
+
+def start(stack, redis, *documents, **tuning):
+    """A rig that has its catalog and node class. With no documents it has one pool, `general`."""
+    cluster = SteppedCluster(Machines(CATALOG, boot_seconds=0))
+    rig = Rig(redis, stack.enter_context(Simulator(cluster)), cluster, **tuning)
+    rig.load(workloads.node_class(), *(documents or [workloads.pool()]))
+    rig.call(Task.BATCH)
+    rig.run()
+    return rig

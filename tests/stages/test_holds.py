@@ -1,0 +1,103 @@
+"""The hold on a new node, and the reservation on an open one."""
+
+from benchmarks.workloads import daemon_set, deployment, pod, spread
+from tests.stages.rig import UNSCHEDULABLE, S
+from tidepack.manifests.common import format_time
+from tidepack.ports import Task
+from tidepack.stages.metrics import Metric
+
+NODE = "node-0000"
+
+
+def registered(rig, workload):
+    """Runs until the first node is held but not yet Ready, and returns a function that makes it Ready."""
+    rig.call(Task.PACK, *rig.close(workload))
+    rig.call(Task.LAUNCH, *rig.queue.take(Task.LAUNCH))
+    box = rig.machines.running()[0]
+    box.ready = float("inf")
+    rig.run()
+    assert rig.state.nodes[NODE].held
+
+    def ready():
+        box.ready = 0
+        rig.run(1)
+
+    return ready
+
+
+def test_pods_are_bound_once_the_node_is_ready_and_then_the_hold_lifts(rig):
+    ready = registered(rig, pod("first"))
+    rig.load(pod("second"))
+    rig.run(2)
+    assert rig.bound() == {}
+    ready()
+    assert [(c.node, c.planned_node, c.bound_by) for c in rig.confirmations()] == [(NODE, NODE, "tidepack")] * 2
+    assert (rig.launched(), rig.state.nodes[NODE].cordoned) == ([S], False)
+
+
+def test_uncordon_ends_the_hold_and_leaves_the_pods_to_the_scheduler(rig):
+    ready = registered(rig, pod("web"))
+    rig.patch("nodes", f"/{NODE}", {"spec": {"unschedulable": False}})
+    ready()
+    assert [(c.node, c.bound_by) for c in rig.confirmations()] == [(NODE, "scheduler")]
+    assert not rig.state.nodes[NODE].hold_annotated
+
+
+def test_a_cordon_after_an_uncordon_is_the_operators_own(rig):
+    ready = registered(rig, pod("web"))
+    for cordoned in (False, True):
+        rig.patch("nodes", f"/{NODE}", {"spec": {"unschedulable": cordoned}})
+        rig.run()
+    ready()
+    assert (rig.bound(), rig.state.nodes[NODE].cordoned) == ({}, True)
+
+
+def test_another_schedulers_pod_is_not_bound(rig):
+    rig.load(pod("theirs", schedulerName="volcano"))
+    rig.run(2)
+    assert [c.bound_by for c in rig.confirmations()] == ["scheduler"]
+
+
+def test_a_hold_stays_while_spread_siblings_wait_for_their_node_but_not_for_ever(rig):
+    rig.machines.duds = 1
+    rig.load(deployment("web", 3, topologySpreadConstraints=[spread({"app": "web"})]))
+    rig.run(2)
+    rig.sweep(100)
+    assert (len(rig.bound()), [node.held for node in rig.state.nodes.values()]) == (2, [True, True])
+    rig.sweep(20)
+    assert [node.cordoned for node in rig.state.nodes.values()] == [False, False]
+
+
+def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
+    rig.machines.duds = 1
+    rig.load(daemon_set("agent", "1"), deployment("web", 2, "900m", topologySpreadConstraints=[spread({"app": "web"})]))
+    rig.run(2)
+    rig.sweep(2)
+    assert (rig.launched(), len(rig.bound()), [node.held for node in rig.state.nodes.values()]) == ([S, S], 1, [True])
+
+
+def reserved(start):
+    """An open node with room planned for ten pods, and a scheduler that does nothing by itself."""
+    rig = start(binding="scheduler")
+    rig.cluster.scheduling = False
+    rig.load(deployment("web", 10))
+    rig.patch("pods", "default/web-0", UNSCHEDULABLE)
+    rig.run(2)
+    return rig
+
+
+def test_room_that_the_scheduler_leaves_unfilled_is_planned_elsewhere(start):
+    rig = reserved(start)
+    rig.sweep(25)
+    assert rig.launched() == [S]
+    rig.sweep(5)
+    assert (rig.launched(), rig.counted(Metric.REPLANS, "unfilled")) == ([S, S], 10)
+
+
+def test_room_is_not_bought_twice_while_a_slow_scheduler_is_filling_it(start):
+    rig = reserved(start)
+    for number in range(10):
+        rig.sweep(15)
+        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(rig.clock.now)}
+        rig.patch("pods", f"default/web-{number}", {"spec": {"nodeName": NODE}, "status": {"conditions": [scheduled]}})
+    assert rig.launched() == [S]
