@@ -21,17 +21,9 @@ def test_pending_pods_become_running_pods_and_only_the_dud_is_replaced(tmp_path,
 
         assert system.verdict() == []
         assert {c["id"] for c in system.confirmations} == {pod["metadata"]["uid"] for pod in system.judge.pods()}
-        assert (
-            len(
-                {
-                    event["involvedObject"]["name"]
-                    for event in system.events("NeverInitialized")
-                    if "Claim" in str(event)
-                }
-            )
-            == 1
-        )
-        assert aws.instances()[1].state == "terminated"
+        assert [instance.index for instance in aws.instances("terminated")] == [aws.instances()[1].index]
+        subjects = [event["involvedObject"]["kind"] for event in system.events("NeverInitialized")]
+        assert sorted(subjects) == ["Node", "NodeClaim"]
         for deployment in deployments:
             spreads = deployment["spec"]["template"]["spec"].get("topologySpreadConstraints", [])
             if spreads and spreads[0]["whenUnsatisfiable"] == "DoNotSchedule":

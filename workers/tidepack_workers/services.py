@@ -1,6 +1,7 @@
 """The long-running processes besides the watcher: workers, beat and Flower."""
 
 import os
+import signal
 import socket
 import time
 from collections.abc import Sequence
@@ -97,8 +98,6 @@ def run_beat() -> None:
 
 
 def run_flower() -> None:
-    import signal
-
     from flower.app import Flower
     from flower.options import options
     from flower.urls import handlers
@@ -112,7 +111,13 @@ def run_flower() -> None:
     options.basic_auth, options.read_only = [f"{settings.flower_user}:{password}"], settings.flower_read_only
     options.tasks_columns = "name,state,args,result,received,runtime,worker"
     options.max_tasks, options.purge_offline_workers = 10_000, 300
-    handlers[:] = [handler for handler in handlers if handler[0] != "/metrics"]  # it would answer without a login
+    # Its own /metrics would name tasks and workers without a login.
+    handlers[:] = [handler for handler in handlers if not (isinstance(handler, tuple) and handler[0] == "/metrics")]
     flower = Flower(capp=start(settings), options=options, **web_settings | {"cookie_secret": options.cookie_secret})
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # it keeps nothing that could be lost
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))  # it keeps nothing that could be lost
+    try:
+        flower.start_http_server()
+    except OSError as error:
+        raise InputError(f"flowerPort: cannot listen on {settings.flower_port}: {error.strerror}") from None
     flower.start()

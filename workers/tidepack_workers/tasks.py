@@ -68,9 +68,7 @@ class Runtime:
         settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
         cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
         context = Context(settings, store, CeleryQueue(self._app), cluster, cloud, time, View(store), Planner(settings))
-        # The view is large and long-lived: scanning it for cycles at Python's usual pace would double a plan's time.
-        gc.freeze()
-        gc.set_threshold(50_000, 20, 100)
+        tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
         return context
 
@@ -97,6 +95,12 @@ class Runtime:
             finally:
                 with suppress(OutageError):
                     context.store.add_metrics(context.metrics)
+
+
+def tune_collector() -> None:
+    """The view is large and long-lived: scanning it for cycles at Python's usual pace would double a plan's time."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 def _follow(context: Context) -> None:

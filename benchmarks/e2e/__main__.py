@@ -1,0 +1,26 @@
+"""`python -m benchmarks.e2e [PART...]`: the running pipeline. docs/performance.md explains each figure."""
+
+import argparse
+
+from benchmarks.e2e import control_plane, simulated, watcher, workers
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("parts", nargs="*")
+parser.add_argument("--workload", help="for `burst`: a List of pools, DaemonSets and Deployments")
+parser.add_argument("--catalog", help="for `burst`: the types and prices that the EC2 double offers")
+parser.add_argument("--runs", type=int, default=3)
+arguments = parser.parse_args()
+PARTS = {
+    "burst": lambda: control_plane.burst(arguments.workload, arguments.catalog, arguments.runs),
+    "first-fleet": control_plane.first_fleet,
+    "many-nodes": control_plane.many_nodes,
+    "large": simulated.large,
+    "rounds": simulated.rounds,
+    "watcher": watcher.intake,
+    "workers": workers.scaling,
+}
+if unknown := set(arguments.parts) - PARTS.keys():
+    parser.error(f"no part {min(unknown)}; they are {', '.join(PARTS)}")
+for name in arguments.parts or PARTS:
+    print(name, flush=True)
+    PARTS[name]()

@@ -1,0 +1,75 @@
+"""Measurements with real processes on the simulated cluster."""
+
+import time
+from contextlib import contextmanager
+
+import msgspec
+
+from benchmarks import workloads
+from benchmarks.e2e.figures import print_stages
+from tests.harness.process import wait_for
+from tidepack.adapters.sim.cluster import SimulatedCluster
+from tidepack.adapters.sim.machines import Machines
+from tidepack.adapters.sim.server import Simulator
+from tidepack.manifests.catalog import read_catalog
+from tidepack_workers.demo.progress import figures
+from tidepack_workers.demo.stack import running_stack
+
+
+@contextmanager
+def _stack(boot_seconds=2, **settings):
+    cluster = SimulatedCluster(Machines(read_catalog(None), boot_seconds))
+    overrides = {
+        "min_node_age_seconds": 3600,
+        "task_deadline_seconds": 10,
+        "registration_timeout_seconds": 900,
+    } | settings
+    with Simulator(cluster) as simulator, running_stack(simulator.url, 2, overrides, flower=False) as stack:
+        wait_for(stack.store.trusted_epoch, 60, "the watcher")
+        time.sleep(3)  # the workers have started too
+        yield simulator, stack
+
+
+def _await(simulator, pods):
+    def settled():
+        now = simulator.ask(figures)
+        return now if now.bound == now.pods == pods and now.settled and (pods or not now.instances) else None
+
+    return wait_for(settled, 600, f"{pods} bound pods", 0.25)
+
+
+def large(pods=20_000):
+    with _stack(reservation_seconds=30) as (simulator, stack):
+        started = time.monotonic()
+        simulator.ask(lambda cluster: cluster.load(workloads.services(pods)))
+        end = _await(simulator, pods)
+        print(f"  {pods:,} pods bound in {time.monotonic() - started:.1f} s on {end.instances} nodes;", end=" ")
+        print(f"Redis peaked at {stack.store.keys.client.info()['used_memory_peak'] >> 20} MiB")
+        print_stages([msgspec.to_builtins(found) for found in stack.store.all_confirmations()])
+
+
+def rounds(count=10, pods=1000):
+    """The streams are cut to 1,000 entries here, so that they are full from the first round on."""
+    objects = workloads.services(pods)
+    objects[0]["spec"]["disruption"] = {"budgets": [{"nodes": "100%"}]}
+
+    def scale(cluster, replicas):
+        for key, workload in cluster.workloads.items():
+            workload.replicas = replicas.get(key, 0)
+
+    with _stack(0.3, stream_length=1000, batch_idle_seconds=0.3) as (simulator, stack):
+        simulator.ask(lambda cluster: cluster.load(objects))
+        full, client, sizes = (
+            simulator.ask(lambda c: {key: w.replicas for key, w in c.workloads.items()}),
+            stack.store.keys.client,
+            [],
+        )
+        for _ in range(count):
+            simulator.ask(lambda cluster: scale(cluster, full))
+            _await(simulator, pods)
+            simulator.ask(lambda cluster: scale(cluster, {}))
+            _await(simulator, 0)
+            time.sleep(1.5)
+            lasting = [key for key in client.scan_iter() if client.ttl(key) == -1]
+            sizes.append(f"{len(lasting)}/{sum(client.memory_usage(key, samples=0) or 0 for key in lasting) >> 10}")
+        print(f"  after each round of {pods:,} pods up and down, lasting keys/KiB: {' '.join(sizes)}")

@@ -1,0 +1,101 @@
+"""Builds running clusters from manifests, and asks a cycle about them."""
+
+from datetime import UTC, datetime
+
+from benchmarks.running import parse
+from benchmarks.workloads import node_class
+from tests.planning import support
+from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
+from tidepack.model.claims import Attempt, Claim, Phase
+from tidepack.model.policy import Policy
+from tidepack.model.records import ONLY, Brakes, Kind
+from tidepack.planning.consolidation.cycle import Cycle
+from tidepack.planning.consolidation.moves import Thresholds
+from tidepack.planning.planner import Planner
+from tidepack.planning.state import ClusterState
+
+NOW = datetime(2026, 7, 6, 12, tzinfo=UTC).timestamp()  # a Monday
+_SIZES = {S: ("1930m", "6903Mi"), M: ("3920m", "14162Mi"), L: ("7910m", "29317Mi")}
+_DEFAULTS = Thresholds(0.05, 0.01)
+
+
+def pool(name="general", *, budgets=({"nodes": "100%"},), policy="WhenEmptyOrUnderutilized", after="0s", **more):
+    disruption = {"budgets": list(budgets), "consolidationPolicy": policy, "consolidateAfter": after}
+    return support.pool(name, disruption=disruption, **more)
+
+
+def pod(name, on, cpu="100m", *, app="", ready=True, owned=True, annotations=None, **spec):
+    made = support.running(name, on, app or name, cpu, **spec)
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app or name, "uid": "1", "controller": True}
+    made["metadata"] |= {"ownerReferences": [owner] * owned, "annotations": annotations or {}}
+    return made | {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}}
+
+
+def node(name, kind, *loads, pool="general", capacity="on-demand", zone=A, annotations=None):
+    """The node, and a pod for each amount of CPU."""
+    made = support.node(name, zone, *_SIZES[kind], labels={TYPE: kind, POOL: pool, CAPACITY: capacity})
+    made["spec"]["providerID"], made["metadata"]["annotations"] = name, annotations or {}
+    return [made, *(pod(f"{name}-{number}", name, cpu) for number, cpu in enumerate(loads))]
+
+
+def pdb(app, name="", *, allowed=None, **spec):
+    """With `allowed`, it has the status that its controller would write."""
+    spec = {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": 1} | spec
+    status = {} if allowed is None else {"status": {"disruptionsAllowed": allowed}}
+    return manifest("PodDisruptionBudget", name or app, "policy/v1", namespace="default", spec=spec, **status)
+
+
+def flat(*objects):
+    return [found for entry in objects for found in (entry if isinstance(entry, list) else [entry])]
+
+
+def claim_for(state, node, created):
+    owner = state.pools[node.labels[POOL]]
+    return Claim(
+        node.name,
+        owner.name,
+        owner.node_class,
+        node.labels[support.ZONE],
+        node.labels[CAPACITY],
+        (node.labels[TYPE],),
+        Attempt("", ()),
+        0,
+        node.labels,
+        node.capacity,
+        node.allocatable,
+        pool_hash=owner.template_hash,
+        class_hash=state.node_classes[owner.node_class].launch_hash,
+        phase=Phase.READY,
+        provider_id=node.provider_id,
+        created=created,
+        initialized=created,
+    )
+
+
+def cluster(*objects, catalog=SAMPLE):
+    """Each node has a claim of its name, an hour old. Without a pool among the objects, there is one of S, M and L."""
+    objects = flat(*objects)
+    objects += [node_class(), *[pool()] * all(found["kind"] != "NodePool" for found in objects)]
+    state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
+    for found in state.nodes.values():
+        state.set(Kind.CLAIM, found.name, claim_for(state, found, NOW - 3600))
+    return state
+
+
+def decide(state, *, now=NOW, number=0, planner=None, paused=None, **thresholds):
+    """The decision, if any, and why each node stays. The verdicts are stored, as a worker would."""
+    thresholds = _DEFAULTS._replace(**thresholds)
+    cycle = Cycle(state, planner or Planner(Policy()), thresholds, paused or Brakes(), now, number)
+    decision = cycle.choose()
+    for name, verdict in cycle.verdicts().items():
+        state.set(Kind.VERDICT, name, verdict)
+    return decision, {name: verdict.kept for name, verdict in cycle.verdicts().items() if verdict.kept}
+
+
+def move(state, **options):
+    """The reason, the nodes that go and the types that come; or None."""
+    decision, _ = decide(state, **options)
+    if decision is None:
+        return None
+    sources, new = decision.proposal.sources, decision.proposal.plan.nodes
+    return decision.reason, sorted(source.name for source in sources), sorted(found.types[0] for found in new)
