@@ -212,6 +212,9 @@ class Cloud(Protocol):
     def catalog(self, last: Catalog) -> Catalog:
         """Keeps the values of `last` for whatever cannot be had now."""
 
+    def price_overrides(self) -> str:
+        """A digest of the operator's own prices."""
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved: ...
     def prepare(self, fleet: Fleet) -> str:
         """Returns the request that `launch` will send. It launches nothing."""

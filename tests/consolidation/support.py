@@ -8,7 +8,7 @@ from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
 from tidepack.model.claims import Attempt, Claim, Phase
 from tidepack.model.policy import Policy
-from tidepack.model.records import ONLY, Brakes, Kind
+from tidepack.model.records import ONLY, Brakes, Kind, Stage, Ticket
 from tidepack.planning.consolidation.cycle import Cycle
 from tidepack.planning.consolidation.moves import Thresholds
 from tidepack.planning.planner import Planner
@@ -72,13 +72,18 @@ def claim_for(state, node, created):
     )
 
 
-def cluster(*objects, catalog=SAMPLE):
-    """Each node has a claim of its name, an hour old. Without a pool among the objects, there is one of S, M and L."""
+def cluster(*objects, catalog=SAMPLE, waiting=()):
+    """Each node has a claim of its name, an hour old, and the pods named in `waiting` are in a window.
+
+    Without a pool among the objects, there is one of S, M and L.
+    """
     objects = flat(*objects)
     objects += [node_class(), *[pool()] * all(found["kind"] != "NodePool" for found in objects)]
     state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
     for found in state.nodes.values():
         state.set(Kind.CLAIM, found.name, claim_for(state, found, NOW - 3600))
+    for uid in [found.uid for found in state.pods.values() if found.name in waiting]:
+        state.set(Kind.TICKET, uid, Ticket(Stage.WINDOW, "general", NOW))
     return state
 
 

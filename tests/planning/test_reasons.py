@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.workloads import HOST, ZONE, daemon_set, deployment, pod, pod_rule, requirement, spread
+from benchmarks.workloads import HOST, REQUIRED, ZONE, daemon_set, deployment, pod, pod_rule, requirement, spread
 from tests.planning.support import (
     ARCH,
     GPU,
@@ -31,6 +31,9 @@ CASES = {
         pod("web"),
     ],
     f"the pod or its volume needs {ARCH} In [arm64], but it offers amd64": [pod("web", nodeSelector={ARCH: "arm64"})],
+    "the pod or its volume needs a node affinity term that can match, and has only empty or invalid ones": [
+        pod("web", affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}]}}})
+    ],
     "no type is large enough; the pod asks for 8 cpu, and the nearest, m5.2xlarge, has 7810m free": [
         daemon_set("agent"),
         pod("web", "8"),

@@ -83,6 +83,7 @@ class Catalog(Value, frozen=True):
     types: tuple[InstanceType, ...]
     id: str  # changes with the content
     fetched: float = 0
+    overrides: str = ""  # a digest of the price file that it was made with
 
 
 class Shun(Value, frozen=True):

@@ -106,4 +106,4 @@ def anchors(selector: Term) -> list[tuple[str, str]] | None:
 
 
 def describe(requirements: Term) -> str:
-    return " and ".join(map(str, requirements)) or "anything"
+    return "nothing" if requirements == NOTHING else " and ".join(map(str, requirements)) or "anything"

@@ -7,7 +7,7 @@ import numpy as np
 from tidepack.model import labels as keys
 from tidepack.model.pods import PodShape
 from tidepack.model.pools import Pool
-from tidepack.model.requirements import Clause, Requirement, describe
+from tidepack.model.requirements import NOTHING, Clause, Requirement, describe
 from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STORAGE, VOLUMES, format_amount
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
@@ -92,7 +92,7 @@ def verdict(
 
 def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
     misses = []
-    for option in clause[:3]:
+    for option in [option for option in clause if option != NOTHING][:3]:
         left = bits
         for requirement in option:
             if not (narrowed := left & offerings.labels.meeting(requirement)).any():
@@ -102,7 +102,7 @@ def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
                 misses.append(f"{requirement}, but it offers {offered or 'no such label'}")
                 break
             left = narrowed
-    return f"the pod or its volume needs {'; or '.join(misses) or 'a node affinity term, and has none'}"
+    return f"the pod or its volume needs {'; or '.join(misses) or 'a node affinity term that can match, and has only empty or invalid ones'}"
 
 
 def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:

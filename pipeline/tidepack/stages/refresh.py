@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tidepack.manifests.common import Document, format_time
+from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
@@ -29,9 +30,8 @@ def refresh(context: Context) -> str:
             if (resolved := _resolve(context, node_class, known.get(name))) != known.get(name):
                 changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
         context.apply(changes)
-        stories = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes] + _refresh_catalog(
-            context
-        )
+        stories = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
+        stories += _refresh_catalog(context)
         context.queue.send(Task.BATCH)
         if not context.tuning.dry_run:
             _write_statuses(context)
@@ -54,13 +54,13 @@ def _refresh_catalog(context: Context) -> list[str]:
     now = context.clock.time()
     with context.view.current() as state:
         last = state.catalog
-    if last.id and (
-        now < last.fetched + context.tuning.catalog_seconds or not context.store.first(["catalog"], _RETRY_SECONDS)[0]
-    ):
-        return []
     try:
-        catalog = context.cloud.catalog(last)
-    except OutageError as error:
+        overrides = context.cloud.price_overrides()
+        fresh = overrides == last.overrides and now < last.fetched + context.tuning.catalog_seconds
+        if last.id and (fresh or not context.store.first([f"catalog:{overrides}"], _RETRY_SECONDS)[0]):
+            return []
+        catalog = replace(context.cloud.catalog(last), overrides=overrides)
+    except (OutageError, InputError) as error:
         context.metrics.count(Metric.CLOUD_ERRORS, "Catalog")
         log.warning("catalog not refreshed", error=str(error))
         return []

@@ -9,6 +9,7 @@ from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.kube import permissions
 from tidepack.adapters.kube.client import NotFoundError
 from tidepack.adapters.redis.store import RedisStore
+from tidepack.manifests.catalog import read_prices
 from tidepack.manifests.common import Object, Source, decode
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.manifests.nodeclasses import read_node_class
@@ -72,7 +73,7 @@ class _Doctor:
                     f"Mend the class. If a call was denied: {_POLICY}",
                 )
             self._check("EC2 permissions", self._permissions, _POLICY)
-            self._check("Prices", self._prices, f"{_POLICY} Where there is no Pricing API, set priceFile.")
+            self._check("Prices", self._prices, f"{_POLICY} Where there is no Pricing API, set or mend priceFile.")
             if self._settings.interruption_queue:
                 self._check("Interruption queue", self._queue, f"Set interruptionQueue to the queue's name. {_POLICY}")
         return self._findings
@@ -133,7 +134,7 @@ class _Doctor:
 
     def _prices(self) -> str:
         if self._settings.price_file:
-            return f"from {self._settings.price_file}"
+            return f"{counted(len(read_prices(self._settings.price_file)), 'type')} in {self._settings.price_file}"
         self._aws.call("pricing", "get_products", ServiceCode="AmazonEC2", MaxResults=1)
         return "the Pricing API answers"
 

@@ -12,7 +12,7 @@ from tidepack.adapters.aws.templates import Templates, template_data
 from tidepack.adapters.aws.userdata import ControlPlane, user_data
 from tidepack.manifests.catalog import make_catalog, read_prices, with_prices
 from tidepack.model import labels as keys
-from tidepack.model.base import InputError
+from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog
 from tidepack.model.claims import Claim
 from tidepack.model.kubelet import machine
@@ -54,6 +54,9 @@ class AwsCloud:
         prices = read_prices(self._price_file) if self._price_file else {}
         fetched = fetch_catalog(self._aws, last)
         return make_catalog([with_prices(kind, prices) for kind in fetched.types], fetched.fetched)
+
+    def price_overrides(self) -> str:
+        return digest(read_prices(self._price_file)) if self._price_file else ""
 
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
         aws, spec = self._aws, node_class.spec

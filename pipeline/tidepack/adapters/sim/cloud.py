@@ -28,6 +28,9 @@ class SimulatedCloud:
     def catalog(self, last: Catalog) -> Catalog:
         return self._call("catalog", Catalog)
 
+    def price_overrides(self) -> str:
+        return ""
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
         subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in self._call("zones", list[str]))
         images = Image(IMAGE, "amd64"), Image(IMAGE, "arm64")

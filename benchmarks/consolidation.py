@@ -1,0 +1,56 @@
+"""`python -m benchmarks.consolidation`: a scan of 1,000 nodes, and what one simulation costs with each set-up."""
+
+import time
+
+from benchmarks import catalogs, workloads
+from benchmarks.clusters import dealt_evenly
+from tidepack.model.policy import Policy
+from tidepack.planning.consolidation.audit import audit
+from tidepack.planning.consolidation.candidates import survey
+from tidepack.planning.consolidation.moves import Thresholds, simulate
+from tidepack.planning.planner import Planner
+from tidepack.planning.state import ClusterState
+from tidepack_workers.tasks import tune_collector
+
+NODES, PODS, FRESH_SAMPLE = 1000, 20_000, 10
+
+
+def with_shared_setup(records, count=None, *, launch=False):
+    state = ClusterState(records)
+    candidates = survey(state)[0][:count]
+    setup = Planner(Policy()).prepare(state.snapshot(), (pod for found in candidates for pod in found.pods))
+    return [simulate(setup, [found], launch=launch) for found in candidates]
+
+
+def with_fresh_setups(records, count, *, launch=False):
+    """The snapshot, the catalog and the domains are built again for each node."""
+    proposals = []
+    for number in range(count):
+        state = ClusterState(records)
+        found = survey(state)[0][number]
+        proposals.append(simulate(Planner(Policy()).prepare(state.snapshot(), found.pods), [found], launch=launch))
+    return proposals
+
+
+def _timed(function, *arguments):
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
+
+
+def main():
+    records = dealt_evenly(workloads.services(PODS), NODES, catalogs.broad())
+    tune_collector()
+    shared = _timed(with_shared_setup, records)[1] / NODES
+    fresh = _timed(with_fresh_setups, records, FRESH_SAMPLE)[1] / FRESH_SAMPLE
+    print(f"One removal from {NODES:,} nodes with {PODS:,} pods, set-up included:")
+    print(
+        f"  shared set-up {shared * 1000:.1f} ms; fresh set-up {fresh * 1000:.0f} ms, {fresh / shared:.0f} times that"
+    )
+    report, seconds = _timed(lambda: audit(ClusterState(records), Planner(Policy()), 0, Thresholds(0.05, 0.01)))
+    now, target, bound = (report[key] for key in ("currentCost", "achievableCost", "lowerBound"))
+    print(f"An audit scans {report['nodesScanned']:,} nodes and repacks them in {seconds:.1f} s:")
+    print(f"  ${now:,.0f}/h → ${target:,.0f}/h, {target / bound - 1:.1%} over the bound")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+from tidepack.model.base import InputError
+from tidepack.ports import Task
+from tidepack.stages.metrics import Metric
+
+
+def test_a_changed_price_file_is_taken_at_once_and_a_broken_one_changes_nothing(rig, monkeypatch):
+    def broken():
+        raise InputError("prices.csv: line 2: name is empty")
+
+    monkeypatch.setattr(rig.context.cloud, "price_overrides", lambda: "discounts")
+    assert rig.call(Task.REFRESH) == "the catalog has 3 types"
+    assert rig.call(Task.REFRESH) == ""
+
+    monkeypatch.setattr(rig.context.cloud, "price_overrides", broken)
+    assert rig.call(Task.REFRESH) == ""
+    assert (rig.state.catalog.overrides, rig.counted(Metric.CLOUD_ERRORS, "Catalog")) == ("discounts", 1)
