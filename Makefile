@@ -10,7 +10,7 @@ demo: .venv/demo-installed
 	$(BIN)/tidepack demo
 
 test: .venv/dev-installed tools
-	$(BIN)/pytest -q -n 3 --dist worksteal $(TESTS)
+	$(BIN)/pytest -q -n 3 --dist loadfile $(TESTS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

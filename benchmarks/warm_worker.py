@@ -64,7 +64,7 @@ def main():
         median = statistics.median(warm)
         print(f"A worker's first batch, which reads the whole mirror: {cold:.2f} s")
         print(
-            f"Warm, over {BATCHES} batches: median {median:.3f} s, slowest {max(warm):.3f} s (target {TARGET_SECONDS} s)"
+            f"{BATCHES} warm batches: median {median:.3f} s, slowest {max(warm):.3f} s (target {TARGET_SECONDS} s)"
         )
         print(f"Redis holds the mirror in {server.client.info()['used_memory'] >> 20} MiB")
     return median > TARGET_SECONDS

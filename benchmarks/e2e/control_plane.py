@@ -63,10 +63,7 @@ def burst(workload, catalog, runs):
                     seconds.append(time.monotonic() - started)
                     cost = sum(instance.price for instance in judge.ours())
                     sizes = [entry["pods"] for entry in system.logs() if entry["event"] == "batch closed"]
-                    print(
-                        f"  binding {binding}: {pods:,} pods bound in {seconds[-1]:.1f} s on {len(judge.ours())} nodes,",
-                        end=" ",
-                    )
+                    print(f"  {pods:,} pods bound in {seconds[-1]:.1f} s on {len(judge.ours())} nodes,", end=" ")
                     print(f"${cost:.2f}/h, {cost / bound - 1:.1%} over the bound of {bound:.2f}; batches {sizes}")
                     print("    problems:", system.verdict() or "none")
                     print_stages(system.confirmations)

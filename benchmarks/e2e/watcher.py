@@ -110,7 +110,6 @@ def intake():
         peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{child.pid}/status").read_text())[1]) >> 10
         child.kill()
         server.shutdown()
-        print(
-            f"  {NODES:,} nodes and {PODS:,} pods of {len(template):,} bytes mirrored in {listed:.1f} s; then {rate:,.0f} events/s"
-        )
+        print(f"  {NODES:,} nodes and {PODS:,} pods of {len(template):,} bytes mirrored in {listed:.1f} s")
+        print(f"  then {rate:,.0f} events/s")
         print(f"  the watcher peaked at {peak} MiB; Redis holds {redis.client.info()['used_memory'] >> 20} MiB")

@@ -47,17 +47,12 @@ def _measure(workers):
         lines = (line for log in Path(folder).glob("pack-*.log") for line in log.read_text().splitlines())
         conflicts = Counter(json.loads(line)["batch"] for line in lines if "plan conflicted" in line)
         share = conflicts.total() / (conflicts.total() + BATCHES)
-        print(
-            f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s; {share:.0%} of commits conflicted,", end=" "
-        )
-        print(
-            f"one batch {max(conflicts.values(), default=0)} times at most; Redis took {spent / BATCHES * 1000:.1f} ms a batch"
-        )
+        print(f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s, {seconds / BATCHES * 1000:.0f} ms a batch")
+        print(f"    {share:.0%} of commits conflicted, one batch {max(conflicts.values(), default=0)} times at most")
+        print(f"    Redis took {spent / BATCHES * 1000:.1f} ms a batch")
         return seconds
 
 
 def scaling():
     one, two, _ = map(_measure, (1, 2, 8))
-    print(
-        f"  a batch of {PODS} takes one worker {one / BATCHES * 1000:.0f} ms; two workers are {one / two:.2f} times as fast"
-    )
+    print(f"  two workers are {one / two:.2f} times as fast as one")

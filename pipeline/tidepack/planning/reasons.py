@@ -102,7 +102,8 @@ def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
                 misses.append(f"{requirement}, but it offers {offered or 'no such label'}")
                 break
             left = narrowed
-    return f"the pod or its volume needs {'; or '.join(misses) or 'a node affinity term that can match, and has only empty or invalid ones'}"
+    needs = "; or ".join(misses) or "a node affinity term that can match, and has only empty or invalid ones"
+    return f"the pod or its volume needs {needs}"
 
 
 def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
