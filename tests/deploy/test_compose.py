@@ -85,9 +85,8 @@ def test_the_services_bind_the_workload_and_flower_tells_it_after_a_login(ports,
         assert stranger.goto(f"{flower}/tasks").status == 401
         assert "tidepack." not in stranger.content()
 
-        operator = browser.new_context(
-            http_credentials={"username": "admin", "password": PASSWORD}, viewport={"width": 1400, "height": 800}
-        )
+        login = {"username": "admin", "password": PASSWORD, "send": "always"}
+        operator = browser.new_context(http_credentials=login, viewport={"width": 1400, "height": 580})
         page = operator.new_page()
         page.goto(f"{flower}/tasks")
         page.get_by_role("searchbox").fill("batch")
