@@ -37,7 +37,8 @@ def redis_command(port: int) -> list[str]:
 
 class Processes:
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        self._folder, self._environment = folder, environment
+        self._folder = folder
+        self._environment = {**environment, "TMPDIR": str(folder)}  # a killed child cannot remove its own files
         self._running: dict[str, tuple[Sequence[str], subprocess.Popen[bytes]]] = {}
         self._deaths: dict[str, int] = {}
 
