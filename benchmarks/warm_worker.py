@@ -63,9 +63,7 @@ def main():
         cold, *warm = seconds
         median = statistics.median(warm)
         print(f"A worker's first batch, which reads the whole mirror: {cold:.2f} s")
-        print(
-            f"{BATCHES} warm batches: median {median:.3f} s, slowest {max(warm):.3f} s (target {TARGET_SECONDS} s)"
-        )
+        print(f"{BATCHES} warm batches: median {median:.3f} s, slowest {max(warm):.3f} s (target {TARGET_SECONDS} s)")
         print(f"Redis holds the mirror in {server.client.info()['used_memory'] >> 20} MiB")
     return median > TARGET_SECONDS
 

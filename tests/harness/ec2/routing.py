@@ -52,7 +52,8 @@ def answer(aws, call, request):
         call.error = error.code
         return encode_error(service, error)
     except Exception as error:
-        traceback.print_exc()
+        if aws.serving:  # else moto was stopped under a long poll
+            traceback.print_exc()
         call.error = "HarnessError"
         return encode_error(service, AwsError(call.error, repr(error)))
 

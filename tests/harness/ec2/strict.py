@@ -48,6 +48,10 @@ class StrictAws:
             raise
         return self
 
+    @property
+    def serving(self):
+        return self._server is not None
+
     def stop(self):
         if self._server:
             self._server.stop()

@@ -46,7 +46,7 @@ class Processes:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for name in list(self._running):
+        for name in reversed(list(self._running)):
             self._end(name)
 
     def start(self, name: str, command: Sequence[str]) -> None:
