@@ -76,12 +76,13 @@ def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
     assert (rig.launched(), len(rig.bound()), [node.held for node in rig.state.nodes.values()]) == ([S, S], 1, [True])
 
 
-def reserved(start):
+def reserved(start, verdicts=10):
     """An open node with room planned for ten pods, and a scheduler that does nothing by itself."""
     rig = start(binding="scheduler")
     rig.cluster.scheduling = False
     rig.load(deployment("web", 10))
-    rig.patch("pods", "default/web-0", UNSCHEDULABLE)
+    for number in range(verdicts):
+        rig.patch("pods", f"default/web-{number}", UNSCHEDULABLE)
     rig.run(2)
     return rig
 
@@ -92,6 +93,12 @@ def test_room_that_the_scheduler_leaves_unfilled_is_planned_elsewhere(start):
     assert rig.launched() == [S]
     rig.sweep(5)
     assert (rig.launched(), rig.counted(Metric.REPLANS, "unfilled")) == ([S, S], 10)
+
+
+def test_room_is_kept_for_pods_that_the_scheduler_has_not_come_to(start):
+    rig = reserved(start, verdicts=1)
+    rig.sweep(600)
+    assert rig.counted(Metric.REPLANS, "unfilled") == 1
 
 
 def test_room_is_not_bought_twice_while_a_slow_scheduler_is_filling_it(start):

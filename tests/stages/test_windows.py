@@ -61,6 +61,20 @@ def test_siblings_join_on_one_verdict_and_strangers_do_not(rig):
     assert sorted(rig.tickets()) == ["a", "web-0", "web-1", "web-2", "web-3", "web-4"]
 
 
+def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig):
+    rig.cluster.scheduling = False
+    rig.load(pod("first"), pod("late"), pod("new"), pod("foreign", schedulerName="other"))
+    long_ago = {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}}
+    rig.patch("pods", "default/late", long_ago)
+    rig.patch("pods", "default/foreign", long_ago)
+    rig.run()
+    assert rig.tickets() == {}
+    rig.patch("pods", "default/first", UNSCHEDULABLE)
+    rig.run()
+    rig.call(Task.BATCH)
+    assert sorted(rig.tickets()) == ["first", "late", "new"]
+
+
 def test_gated_and_nominated_siblings_stay_out(rig):
     rig.cluster.scheduling = False
     rig.load(deployment("web", 3))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.pods import PodShape
+from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
@@ -18,6 +18,7 @@ NO_POOL = "(no pool)"
 # Pods that crashed a planner get a window of their own, so that their retries harm no other pod.
 CRASHED, QUARANTINE = "Planning this pod crashed its worker several times; it will be tried again.", "(quarantine)"
 BACKOFF = "backoff:"
+_VERDICT_SECONDS = 2  # a scheduler that keeps up needs milliseconds, but creation times are whole seconds
 _CLOUD_PATIENCE = 60  # seconds that a window waits for the first catalog, or for a changed node class
 
 
@@ -43,6 +44,7 @@ def window_of(state: ClusterState, shape: PodShape) -> str:
 
 def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
     now = context.clock.time()
+    behind = _scheduler_is_behind(state, now)
     # These pods' room is being planned already, under their predecessors' names.
     awaited = {t.slot.id for held in state.held_by[Stage.BATCH].values() for t in held.values() if t.slot}
     for shape_id, pods in state.pending.items():
@@ -51,9 +53,28 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
             continue
         # The scheduler marks only 50 pods a second, and its verdict on one replica holds for the rest.
         if not (shape.owner and any(pod.unschedulable for pod in pods.values())):
-            new = [pod for pod in new if pod.unschedulable]
+            new = [pod for pod in new if pod.unschedulable or (behind and _in_the_queue(pod))]
         ticket = Ticket(Stage.WINDOW, window_of(state, shape), now, seen=now)
         yield from (Change(Kind.TICKET, pod.uid, None, ticket) for pod in new)
+
+
+def _scheduler_is_behind(state: ClusterState, now: float) -> bool:
+    """In a scale-up, verdicts that trickle in would cut the burst into many small, poorly packed batches."""
+    short = late = False
+    for pods in state.pending.values():
+        for uid, pod in pods.items():
+            if pod.unschedulable:
+                short = short or (uid in state.tickets and state.tickets[uid].stage is not Stage.REFUSED)
+            else:
+                late = late or (now > pod.created + _VERDICT_SECONDS and _in_the_queue(pod))
+            if short and late:
+                return True
+    return False
+
+
+def _in_the_queue(pod: Pod) -> bool:
+    """Others can lack a verdict for long: their scheduler may be absent, or be waiting for a volume."""
+    return not (pod.shape.other_scheduler or pod.volume_claims)
 
 
 def _retries(context: Context, state: ClusterState) -> Iterator[Change]:

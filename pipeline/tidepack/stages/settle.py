@@ -55,7 +55,8 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
                         changes.append(_closing(state, uid, pod, ticket, now))
                 elif lost:
                     stalled["lost"][uid] = ticket, ticket
-                elif _reservation_start(max(opened, ticket.since), filled, patience) + patience < now:
+                # Without a verdict, the scheduler has not come to the pod yet, and the room is not in doubt.
+                elif pod.unschedulable and _reservation_end(max(opened, ticket.since), filled, patience) < now:
                     stalled["unfilled"][uid] = ticket, replace(ticket, avoid=(*ticket.avoid[-7:], holder))
     publish(context, changes)
     _hand_on(context, state, slots)
@@ -75,9 +76,9 @@ def _last_filled(state: ClusterState, host: Host | None) -> float:
     return max((pod.scheduled for pod in pods.values()), default=0)
 
 
-def _reservation_start(offered: float, filled: float, patience: float) -> float:
+def _reservation_end(offered: float, filled: float, patience: float) -> float:
     """The scheduler binds 50 pods a second. While it is still filling the node, replanning would buy the room twice."""
-    return max(offered, min(filled, offered + _MOST_RENEWALS * patience))
+    return max(offered, min(filled, offered + _MOST_RENEWALS * patience)) + patience
 
 
 def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now: float) -> Change:
