@@ -29,7 +29,8 @@ from tidepack_workers.services import start, touch
 from tidepack_workers.settings import Settings, load_settings
 
 log = structlog.get_logger()
-_TICK = 0.1  # also the least time between two hints for the batcher
+_TICK = 0.05
+_BATCHER_REST = 0.25  # between two hints for the batcher, as each look goes through all pending pods
 _HEARTBEAT = 1
 _TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on it
 
@@ -92,7 +93,7 @@ class Term:
         try:
             while election.leading and not stopping.is_set():
                 with suppress(queue.Empty):
-                    update = self._updates.get(timeout=_TICK / 2)
+                    update = self._updates.get(timeout=_TICK)
                     for found in (update, *(self._updates.get_nowait() for _ in range(self._updates.qsize()))):
                         self.absorb(found)
                 self._publish()
@@ -134,4 +135,4 @@ class Term:
         self._trusted = trusted
         for task, *ids in self._hints.take(batch=now > self._batch_at) if trusted else ():
             self._tasks.send(task, *ids)
-            self._batch_at = now + _TICK if task is Task.BATCH else self._batch_at
+            self._batch_at = now + _BATCHER_REST if task is Task.BATCH else self._batch_at

@@ -109,7 +109,8 @@ def _close_windows(context: Context, state: ClusterState) -> str:
             queued, why = queued[: len(queued) - len(queued) % tuning.batch_max_pods], "size"
             context.later(Task.BATCH, delay=0.1)
         elif now < due:
-            if context.store.first([f"window:{due:.2f}"], due - now + 1)[0]:
+            # One timer a window. New pods only put its end off, so an early timer just sets the next.
+            if context.store.first([f"window:{pool}"], due - now)[0]:
                 context.queue.send(Task.BATCH, delay=due - now + 0.01)
             continue
         for closed in send_to_pack(context, {uid: (ticket, ticket) for uid, ticket in queued}, why, pool):

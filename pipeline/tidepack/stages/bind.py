@@ -1,5 +1,7 @@
 """Sees a launched claim through: registers its node, binds its pods behind the hold, and lifts the hold."""
 
+from itertools import compress
+
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
@@ -22,6 +24,8 @@ from tidepack.stages.tickets import US, confirmation, publish, replan
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
 _ALL_PREFERENCES = 1000
+_WAVE = 32  # binds in flight for one node
+_AGAIN = 0.25  # seconds until the next look, which costs two reads from the API server
 
 
 def bind(context: Context, name: str) -> str:
@@ -33,7 +37,7 @@ def bind(context: Context, name: str) -> str:
                 return _advance(context, name)
         except ConflictError:
             pass
-    context.later(Task.BIND, name, delay=0.1)
+    context.later(Task.BIND, name, delay=_AGAIN)
     return ""
 
 
@@ -56,7 +60,7 @@ def _advance(context: Context, name: str) -> str:
     cluster, stop = context.cluster, context.clock.time() + context.tuning.task_deadline_seconds / 2
     with context.view.current() as state:
         mirrored = state.claims.get(name)
-        if mirrored and mirrored.instance_id and not needs_attention(state, mirrored):
+        if mirrored and mirrored.instance_id and (not needs_attention(state, mirrored) or _idle(context, mirrored)):
             return ""
     claim = cluster.claim(name)
     node = claim and current_node(context, claim)
@@ -80,10 +84,23 @@ def _advance(context: Context, name: str) -> str:
     bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
     story = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:
-        context.later(Task.BIND, name, delay=0.1)
+        context.later(Task.BIND, name, delay=_AGAIN)
     elif not (node.held and _keeps_hold(context, claim)):
         _lift_hold(context, claim, node)
     return story
+
+
+def _idle(context: Context, claim: Claim) -> bool:
+    """It has its pods and only keeps its hold, which needs no word with the API server."""
+    with context.view.current() as state:
+        node = state.node_at(claim.provider_id)
+        if not (node and node.held and claim.phase is Phase.READY) or _stray_taint(state, claim, node):
+            return False
+        return not _due(state, claim) and _keeps_hold(context, claim)
+
+
+def _due(state: ClusterState, claim: Claim) -> dict[str, Ticket]:
+    return {uid: t for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED and not t.slot}
 
 
 def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple[int, bool]:
@@ -97,7 +114,7 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
             or awaited(claim, mirrored)
         ):
             return 0, _overdue(context, claim)  # the check below reads the mirror, which must catch up first
-        tickets = {uid: t for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED and not t.slot}
+        tickets = _due(state, claim)
         accepted, rejected = _check(context, state, claim.name, tickets)
         accepted = [pod for pod in accepted if _ours_to_bind(state, pod)]
         # Replicas that are between two claims will fill the short domain in a moment.
@@ -107,13 +124,14 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
             for shape in shapes
             for uid in state.pending.get(shape, ())
         )
+    accepted.sort(key=lambda pod: (-pod.shape.requests.get(CPU, 0), -pod.shape.requests.get(MEMORY, 0)))
     changes, finished = [], True
     try:
-        for pod in sorted(accepted, key=lambda p: (-p.shape.requests.get(CPU, 0), -p.shape.requests.get(MEMORY, 0))):
+        for wave in (accepted[start : start + _WAVE] for start in range(0, len(accepted), _WAVE)):
             # Past its lease, a worker could be binding to a node that another has opened.
             if not (finished := context.clock.time() < stop):
                 break
-            if context.cluster.bind(pod, node.name):
+            for pod in compress(wave, context.cluster.bind(wave, node.name)):
                 ticket = tickets[pod.uid]
                 confirmed = confirmation(pod, ticket, node.name, claim, US, context.clock.time())
                 changes.append(Change(Kind.TICKET, pod.uid, ticket, replace(ticket, stage=Stage.BOUND), confirmed))

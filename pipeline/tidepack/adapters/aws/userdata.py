@@ -36,7 +36,7 @@ _BOTTLEROCKET_NAMES = {
 }
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     """Also quotes text that only Go's parser takes for a boolean or a number, such as y and 1e3."""
 
 

@@ -65,7 +65,7 @@ class Client:
                         str(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig"
                     )
                     raise InputError(f"{self._kubeconfig or 'kubeconfig'}: {problem}") from None
-                settings.connection_pool_maxsize = 32
+                settings.connection_pool_maxsize = 64
                 self._api = client.ApiClient(settings)
             return self._api
 

@@ -1,7 +1,10 @@
 """The cluster port."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache, partial
+from multiprocessing.pool import ThreadPool
 
 import msgspec
 import structlog
@@ -23,6 +26,13 @@ from tidepack.ports import ConflictError, Eviction, OutageError
 log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
 _EVENT_BYTES = 1000
+_BINDERS = 32
+
+
+@cache
+def _binders() -> ThreadPool:
+    """One fixed set for the process, however many pods wait. A bind is one call, so in turn they would take seconds."""
+    return ThreadPool(_BINDERS)
 
 
 class _AttachmentSpec(Wire):
@@ -125,7 +135,10 @@ class KubeCluster:
         except NotFoundError as error:
             raise ConflictError(str(error)) from None
 
-    def bind(self, pod: Pod, node: str) -> bool:
+    def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
+        return _binders().map(partial(self._bind, node=node), pods, chunksize=1)
+
+    def _bind(self, pod: Pod, node: str) -> bool:
         # The API server copies the annotation onto the pod, so who bound it is known even if we crash now.
         metadata = {"name": pod.name, "uid": pod.uid, "annotations": {keys.BOUND_BY: "tidepack"}}
         binding = {
