@@ -13,6 +13,7 @@ from tidepack.planning.packing.problem import Bin, Problem
 from tidepack.planning.packing.trials import Trials
 
 CLOSE_ENOUGH = 0.003  # over the bound
+_MANY_NODES, _CLOSE_FOR_MANY = 30, 0.01  # waste this thinly spread is out of reach of a few nodes at a time
 _NODES = (6, 4, 9, 5)  # taken at a time, in turn
 _MAX_ROUNDS = 20
 _MAX_IDLE = 8  # rounds in a row that gain next to nothing; fewer near the bound
@@ -24,10 +25,11 @@ _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
     """Rounds are counted and the randomness is seeded, so that one input gives one result."""
     rng, ideal, idle = default_rng(0), float(worth @ problem.count), 0
+    close = _CLOSE_FOR_MANY * (sum(bin.copies for bin in bins) >= _MANY_NODES)
     tried: set[tuple[bytes, float]] = set()
     for nodes in islice(cycle(_NODES), _MAX_ROUNDS):
         cost = problem.cost(bins)
-        if idle >= _MAX_IDLE or cost - ideal <= (idle + 1) * CLOSE_ENOUGH * cost:
+        if idle >= _MAX_IDLE or cost - ideal <= max((idle + 1) * CLOSE_ENOUGH, close) * cost:
             break
         idle += 1
         chosen = _wasteful(problem, bins, worth, nodes, rng)
