@@ -83,10 +83,7 @@ class Placement:
         else:
             layout = self._setup.cells(ties.partitions)
             of_host = layout.of_host[hosts]
-            cells = {
-                number: _Cell(dict(zip(ties.partitions, domains, strict=True)), hosts[of_host == number])
-                for number, domains in enumerate(layout.domains)
-            }
+            cells = {number: _Cell(domain, hosts[of_host == number]) for number, domain in enumerate(layout.domains)}
             choices = self._setup.cell_choices(ties.partitions, demand.rules.offerings) if market else {}
         if market and self.parcels and demand.shape.priority >= self._setup.policy.min_priority:
             for number, allowed in choices.items():

@@ -68,6 +68,5 @@ class TagIndex(Generic[T]):
     def candidates(self, shape: PodShape) -> list[T]:
         if not self._anchored:
             return self._loose
-        return list(
-            dict.fromkeys(self._loose + [e for tag in sorted(tags(shape)) for e in self._anchored.get(tag, ())])
-        )
+        found = [entry for tag in sorted(self._anchored.keys() & tags(shape)) for entry in self._anchored[tag]]
+        return list(dict.fromkeys(self._loose + found))

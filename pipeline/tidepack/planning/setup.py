@@ -26,7 +26,7 @@ _HOSTS = Scope(keys.HOSTNAME)
 class Cells(NamedTuple):
     """Hosts and offerings, sorted by their domain in each of several partitions."""
 
-    domains: list[list[int]]
+    domains: list[dict[Partition, int]]
     of_host: Ints
     of_offering: Ints
 
@@ -82,7 +82,8 @@ class Setup:
             for column, partition in enumerate(partitions):
                 table[:, column] = np.concatenate((partition.of_host, partition.of_offering))
             first, number = group_rows(table)
-            self._cells[partitions] = Cells(table[first].tolist(), number[:hosts], number[hosts:])
+            domains = [dict(zip(partitions, row, strict=True)) for row in table[first].tolist()]
+            self._cells[partitions] = Cells(domains, number[:hosts], number[hosts:])
         return self._cells[partitions]
 
     def cell_choices(self, partitions: tuple[Partition, ...], choice: Choice) -> dict[int, Choice]:
