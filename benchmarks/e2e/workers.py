@@ -13,7 +13,9 @@ from benchmarks.feeder import Feeder, fresh_services
 from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK
+from tidepack.model.labels import ON_DEMAND
 from tidepack.ports import Task
+from tidepack.stages.view import View
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
 from tidepack_workers.settings import Settings
@@ -44,11 +46,16 @@ def _measure(workers):
         # A batch's leftovers may go on in a relax batch, which is part of the work.
         wait_for(lambda: not redis.client.exists("tidepack:1:records:batch"), 600, "the batches")
         seconds, spent = time.monotonic() - started, _redis_seconds(redis.client) - spent
-        lines = (line for log in Path(folder).glob("pack-*.log") for line in log.read_text().splitlines())
-        conflicts = Counter(json.loads(line)["batch"] for line in lines if "plan conflicted" in line)
-        share = conflicts.total() / (conflicts.total() + BATCHES)
+        lines = [line for log in Path(folder).glob("pack-*.log") for line in log.read_text().splitlines()]
+        entries = [json.loads(line) for line in lines if line.startswith("{")]
+        conflicts = Counter(entry["batch"] for entry in entries if entry["event"] == "plan conflicted")
+        stories = [entry["event"] for entry in entries if "→" in entry["event"]]
+        share = conflicts.total() / (conflicts.total() + len(stories))
+        with View(feeder.store).current() as state:
+            cost = sum(state.types[claim.options[0]].price(claim.zone, ON_DEMAND) for claim in state.claims.values())
         print(f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s, {seconds / BATCHES * 1000:.0f} ms a batch")
         print(f"    {share:.0%} of commits conflicted, one batch {max(conflicts.values(), default=0)} times at most")
+        print(f"    {sum('to pack again' in story for story in stories)} of those kept their new nodes; ${cost:.2f}/h")
         print(f"    Redis took {spent / BATCHES * 1000:.1f} ms a batch")
         return seconds
 

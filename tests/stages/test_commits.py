@@ -63,6 +63,16 @@ def test_two_plans_cannot_take_one_nodes_room(rig):
     assert nodes["first"] == nodes["quick"] != nodes["slow"]
 
 
+def test_a_plan_that_loses_room_keeps_its_new_nodes_and_only_the_losers_are_packed_again(rig):
+    rig.call(Task.PACK, *rig.close(pod("first", "500m")))
+    [slow], [quick] = rig.close(pod("large", "7500m"), pod("small", "1")), rig.close(pod("quick", "1"))
+    assert overtaken(rig, slow, quick).endswith("1 to pack again")
+    assert (rig.tickets()["large"].stage, rig.batches()) == (Stage.PLACED, [("general", 1, "conflict")])
+    rig.run(2)
+    nodes = rig.bound()
+    assert nodes["first"] == nodes["quick"] and len({nodes[name] for name in ("first", "large", "small")}) == 3
+
+
 def zones(rig):
     zone = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in rig.objects("nodes")}
     return sorted(Counter(zone[node] for node in rig.bound().values()).values())

@@ -1,0 +1,41 @@
+"""Finds the pods that crash the planner, so that the rest of their batch goes on."""
+
+from tidepack.model.records import Batch, Kind, Stage
+from tidepack.ports import Change
+from tidepack.stages.announce import queue_events
+from tidepack.stages.batch import BACKOFF, CRASHED
+from tidepack.stages.context import Context, log
+from tidepack.stages.outcome import Outcome
+from tidepack.stages.tickets import dispatch
+
+FATAL_STARTS = 2  # one death may be chance
+_SPLIT = 16
+# Seconds that a crashing pod is set aside. The first time is short, since two outages look just like two crashes.
+_SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
+
+
+def split(context: Context, batch: Batch) -> str:
+    """A batch that kills its worker is cut by shape until the culprit stands alone; then that is refused."""
+    with context.view.current() as state:
+        tickets = dict(state.held_by[Stage.BATCH].get(batch.id, {}))
+        shapes: dict[str, list[str]] = {}
+        outcome = Outcome(context, state, batch, tickets)
+        pods = outcome.waiting()
+        for pod in pods:
+            shapes.setdefault(pod.shape.id, []).append(pod.uid)
+        if len(shapes) == 1:
+            for pod in pods:
+                wait = _POISON_SECONDS if tickets[pod.uid].reason == CRASHED else _SUSPECT_SECONDS
+                outcome.refuse(pod, CRASHED, wait, BACKOFF + outcome.configuration)
+        else:
+            for number in range(min(_SPLIT, len(shapes))):
+                own = {uid: tickets[uid] for uids in list(shapes.values())[number::_SPLIT] for uid in uids}
+                outcome.hand_on(own, "split", starts=FATAL_STARTS - 1)
+    pieces = outcome.follow_ups
+    changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *queue_events(batch.id, outcome.events)]
+    if context.store.commit(context.view.epoch, changes):
+        return ""
+    for piece in pieces:
+        dispatch(context, piece)
+    log.error("batch crashed its workers", batch=batch.id, pieces=len(pieces), refused=outcome.refused)
+    return f"batch {batch.id} crashed its workers: {f'split in {len(pieces)}' if pieces else 'its pods are set aside'}"

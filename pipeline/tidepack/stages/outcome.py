@@ -1,0 +1,102 @@
+"""What becomes of a batch's pods: their new tickets, and the Events that say so."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tidepack.model.claims import Claim
+from tidepack.model.pods import Pod
+from tidepack.model.records import Batch, Event, Kind, Stage, Ticket
+from tidepack.planning.plan import Plan
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change
+from tidepack.stages.commit import placements
+from tidepack.stages.context import Context
+from tidepack.stages.tickets import circumstances, configuration, new_batch
+
+_QUIET_ABOVE = 50  # in a larger batch, only one pod of each shape gets an Event for being planned
+
+
+@dataclass
+class Outcome:
+    context: Context
+    state: ClusterState
+    batch: Batch
+    tickets: Mapping[str, Ticket]
+    silent: bool = False
+    changes: list[Change] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    follow_ups: list[Batch] = field(default_factory=list)
+    refused: int = 0
+
+    def __post_init__(self) -> None:
+        self.now = self.context.clock.time()
+        self.configuration, self.circumstances = configuration(self.state), circumstances(self.state, self.now)
+
+    def copy(self) -> "Outcome":
+        twin = copy.copy(self)
+        twin.changes, twin.events, twin.follow_ups = [*self.changes], [*self.events], [*self.follow_ups]
+        return twin
+
+    def waiting(self) -> list[Pod]:
+        """The pods that still need room. The others go back to the batcher, which confirms or drops them."""
+        pods = []
+        for uid, ticket in self.tickets.items():
+            if ticket.slot:
+                pods.append(Pod(uid, uid, ticket.slot, node="(leaving)", volume_claims=ticket.volume_claims))
+            elif (pod := self.state.pods.get(uid)) and pod.pending:
+                pods.append(pod)
+            else:
+                self.changes.append(Change(Kind.TICKET, uid, ticket, replace(ticket, stage=Stage.REFUSED, holder="")))
+        return pods
+
+    def launches(self, uid: str) -> int:
+        ticket = self.tickets[uid]
+        return ticket.launches if ticket.setup == self.configuration else 0
+
+    def refuse(self, pod: Pod, reason: str, wait: float = 0, holder: str = "") -> None:
+        ticket = self.tickets[pod.uid]
+        self.refused += 1
+        if ticket.slot:  # its successor will try for itself
+            self.changes.append(Change(Kind.TICKET, pod.uid, ticket, None))
+            return
+        retry = self.now + (wait or min(max((self.now - ticket.seen) / 2, 15), 300))
+        self._set(pod, Stage.REFUSED, holder or self.circumstances, self.launches(pod.uid), reason=reason, retry=retry)
+        if reason != ticket.reason:
+            self._tell(pod, "NoNode", reason, warning=True)
+
+    def place(self, plan: Plan, claims: Iterable[Claim]) -> None:
+        bought, told = {claim.name: claim for claim in claims}, set[str]()
+        for host, pod in placements(plan):
+            dropped = plan.relaxed.get(pod.uid, ())
+            self._set(
+                pod, Stage.PLACED, host, self.launches(pod.uid) + (host in bought), dropped=dropped, reason="", retry=0
+            )
+            where = f"a new {bought[host].options[0]}, claim {host}" if host in bought else host
+            if dropped:
+                self._tell(
+                    pod, "Relaxed", f"Batch {self.batch.id} planned it on {where}, without: {'; '.join(dropped)}."
+                )
+            elif self.batch.pods <= _QUIET_ABOVE or (pod.shape.owner and pod.shape.id not in told):
+                self._tell(pod, "Planned", f"Batch {self.batch.id} planned it on {where}.")
+                told.add(pod.shape.id)
+
+    def hand_on(self, tickets: Mapping[str, Ticket], why: str, starts: int = 0) -> None:
+        """Into a batch of their own, with no window."""
+        updates = {uid: (self.tickets[uid], ticket) for uid, ticket in tickets.items()}
+        batch, changes = new_batch(self.context, updates, why, self.batch.pool, starts)
+        self.follow_ups.append(batch)
+        self.changes += changes
+
+    def _set(self, pod: Pod, stage: Stage, holder: str, launches: int, **fields: object) -> None:
+        old = self.tickets[pod.uid]
+        new = replace(
+            old, stage=stage, holder=holder, since=self.now, launches=launches, setup=self.configuration, **fields
+        )
+        self.changes.append(Change(Kind.TICKET, pod.uid, old, new))
+
+    def _tell(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
+        if not self.silent and not pod.node:
+            self.events.append(Event(Kind.POD, pod.name, reason, message, pod.shape.namespace, pod.uid, warning))
