@@ -14,6 +14,7 @@ from tidepack.adapters.sim.server import Simulator
 from tidepack.manifests.catalog import read_catalog
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.stack import running_stack
+from tidepack_workers.settings import Settings
 
 
 @contextmanager
@@ -39,7 +40,8 @@ def _await(simulator, pods):
 
 
 def large(pods=20_000):
-    with _stack(reservation_seconds=30) as (simulator, stack):
+    usual = ("reservation_seconds", "sweep_seconds", "disruption_seconds", "reap_seconds", "lease_seconds")
+    with _stack(**{name: Settings.model_fields[name].default for name in usual}) as (simulator, stack):
         started = time.monotonic()
         simulator.ask(lambda cluster: cluster.load(workloads.services(pods)))
         end = _await(simulator, pods)

@@ -42,7 +42,7 @@ def _measure(workers):
         time.sleep(2)  # their views are loaded
         started, spent = time.monotonic(), _redis_seconds(redis.client)
         for batch in batches:
-            CeleryQueue(app).send(Task.PACK, batch)
+            CeleryQueue(app, feeder.store.keys).send(Task.PACK, batch)
         # A batch's leftovers may go on in a relax batch, which is part of the work.
         wait_for(lambda: not redis.client.exists("tidepack:1:records:batch"), 600, "the batches")
         seconds, spent = time.monotonic() - started, _redis_seconds(redis.client) - spent

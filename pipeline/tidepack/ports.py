@@ -113,6 +113,8 @@ class Task(StrEnum):
 
 class Queue(Protocol):
     def send(self, task: Task, *ids: str, delay: float = 0) -> None: ...
+    def backed_up(self) -> set[Task]:
+        """The tasks whose queue holds messages that no worker has taken yet."""
 
 
 class Clock(Protocol):

@@ -57,10 +57,13 @@ class Clock:
 
 class Queue:
     def __init__(self, clock):
-        self._clock, self.waiting = clock, []
+        self._clock, self.waiting, self.backlog = clock, [], set()
 
     def send(self, task, *ids, delay=0):
         self.waiting.append(Message(self._clock.now + delay, task, ids))
+
+    def backed_up(self):
+        return self.backlog
 
     def take(self, task):
         """Removes that task's messages, due or not, and returns their arguments."""

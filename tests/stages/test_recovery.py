@@ -76,6 +76,16 @@ def test_a_crash_between_an_effect_and_its_record(rig, task, port, effect):
     assert_done_once(rig)
 
 
+def test_the_sweep_adds_nothing_to_a_backlog(rig):
+    rig.close(pod("web"))  # its task is lost
+    rig.queue.backlog = {Task.PACK}
+    rig.sweep(5)
+    assert rig.launched() == []
+    rig.queue.backlog = set()
+    rig.sweep(5)
+    assert list(rig.bound()) == ["web"]
+
+
 def test_a_lost_reply_is_met_with_the_same_call(rig):
     rig.simulator.lost_replies = 4  # more than the client's own retries
     rig.load(WEB)

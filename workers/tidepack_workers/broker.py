@@ -12,7 +12,7 @@ from tidepack_workers.settings import Settings
 from tidepack_workers.wiring import redis_address
 
 # Only `launch` touches the cluster or the cloud, so only its workers need credentials.
-QUEUES = {
+QUEUES: dict[str, tuple[Task, ...]] = {
     "control": (Task.BATCH, Task.SWEEP),
     "pack": (Task.PACK, Task.RELAX),
     "launch": (
@@ -42,7 +42,7 @@ def make_app(settings: Settings) -> Any:
         broker_password=address.password or None,
         broker_use_ssl=address.tls_options or None,
         broker_transport_options={
-            "global_keyprefix": _queue_prefix(settings),
+            "global_keyprefix": f"{settings.redis_prefix}:celery:",
             # The sweep sends lost work again. Redelivery would add nothing, and with it a worker that holds a task
             # exits when Redis restarts.
             "ack_emulation": False,
@@ -67,18 +67,17 @@ def make_app(settings: Settings) -> Any:
     return app
 
 
-def _queue_prefix(settings: Settings) -> str:
-    return f"{settings.redis_prefix}:celery:"
-
-
-def queue_depths(settings: Settings, keys: Keyspace) -> dict[str, int]:
-    with keys.reaching() as client:
-        return {queue: client.llen(_queue_prefix(settings) + queue) for queue in QUEUES}
-
-
 class CeleryQueue:
-    def __init__(self, app: Any) -> None:
-        self._app = app
+    def __init__(self, app: Any, keys: Keyspace) -> None:
+        self._app, self._keys = app, keys
+
+    def depths(self) -> dict[str, int]:
+        prefix = self._app.conf.broker_transport_options["global_keyprefix"]
+        with self._keys.reaching() as client:
+            return {queue: client.llen(prefix + queue) for queue in QUEUES}
+
+    def backed_up(self) -> set[Task]:
+        return {task for queue, depth in self.depths().items() if depth for task in QUEUES[queue]}
 
     def send(self, task: Task, *ids: str, delay: float = 0) -> None:
         try:

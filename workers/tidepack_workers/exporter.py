@@ -11,13 +11,13 @@ from prometheus_client.metrics_core import Metric as Family
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.ports import OutageError
 from tidepack.stages.metrics import SEPARATOR, Metric
-from tidepack_workers.broker import queue_depths
+from tidepack_workers.broker import CeleryQueue
 from tidepack_workers.settings import Settings
 
 
 class Exporter:
-    def __init__(self, settings: Settings, store: RedisStore, leading: Callable[[], bool]) -> None:
-        self._settings, self._store, self._leading = settings, store, leading
+    def __init__(self, settings: Settings, store: RedisStore, queue: CeleryQueue, leading: Callable[[], bool]) -> None:
+        self._settings, self._store, self._queue, self._leading = settings, store, queue, leading
 
     def serve(self) -> None:
         registry = CollectorRegistry(auto_describe=False)
@@ -28,7 +28,7 @@ class Exporter:
         values: dict[str, float] | None = None
         with suppress(OutageError):
             if self._leading():
-                depths = queue_depths(self._settings, self._store.keys)
+                depths = self._queue.depths()
                 values = self._store.metrics() | {Metric.QUEUE_DEPTH.key(name): n for name, n in depths.items()}
         yield GaugeMetricFamily("tidepack_leader", "1 on the watcher that keeps the mirror.", values is not None)
         if values is not None:

@@ -67,7 +67,8 @@ class Runtime:
     def _context(self) -> Context:
         settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
         cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
-        context = Context(settings, store, CeleryQueue(self._app), cluster, cloud, time, View(store), Planner(settings))
+        queue = CeleryQueue(self._app, store.keys)
+        context = Context(settings, store, queue, cluster, cloud, time, View(store), Planner(settings))
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
         return context

@@ -37,14 +37,15 @@ _TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on i
 
 def run() -> None:
     settings = load_settings()
-    tasks, client, keys = CeleryQueue(start(settings)), wiring.kube_client(settings), wiring.keyspace(settings)
+    client, keys = wiring.kube_client(settings), wiring.keyspace(settings)
+    tasks = CeleryQueue(start(settings), keys)
     identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
     election, stopping = Election(client, settings.namespace, identity, settings.lease_seconds), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
     if settings.metrics_port:
         try:
-            Exporter(settings, RedisStore(keys), lambda: election.leading).serve()
+            Exporter(settings, RedisStore(keys), tasks, lambda: election.leading).serve()
         except OSError as error:
             raise InputError(f"metricsPort: cannot listen on {settings.metrics_port}: {error.strerror}") from None
     _campaign(election)  # here first, so that a bad kubeconfig ends the process

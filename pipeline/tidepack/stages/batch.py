@@ -19,14 +19,16 @@ NO_POOL = "(no pool)"
 CRASHED, QUARANTINE = "Planning this pod crashed its worker several times; it will be tried again.", "(quarantine)"
 BACKOFF = "backoff:"
 _VERDICT_SECONDS = 2  # a scheduler that keeps up needs milliseconds, but creation times are whole seconds
+_SLOW_LOOK, _LONGEST_REST = 0.1, 0.75  # seconds; the rest is shorter than a window's idle time
 _CLOUD_PATIENCE = 60  # seconds that a window waits for the first catalog, or for a changed node class
 
 
 def batch(context: Context) -> str:
     with context.lease("batcher") as held:
         if not held:
-            context.later(Task.BATCH, delay=0.1)
+            context.later(Task.BATCH, delay=0.2)
             return ""
+        started = context.clock.time()
         with context.view.current(restoring=True) as state:
             if RESTORED not in state.records[Kind.NOTE]:
                 restore_tickets(context, state)
@@ -35,7 +37,11 @@ def batch(context: Context) -> str:
         with context.view.current() as state:
             context.apply([*_admissions(context, state), *_retries(context, state)])
         with context.view.current() as state:
-            return _close_windows(context, state)
+            story = _close_windows(context, state)
+        # A look goes through every waiting pod. With thousands, one look after another would starve the binds.
+        if (spent := context.clock.time() - started) > _SLOW_LOOK:
+            context.clock.sleep(min(3 * spent, _LONGEST_REST))
+    return story
 
 
 def window_of(state: ClusterState, shape: PodShape) -> str:

@@ -41,12 +41,16 @@ def bind(context: Context, name: str) -> str:
     return ""
 
 
-def needs_attention(state: ClusterState, claim: Claim) -> bool:
+def needs_attention(context: Context, state: ClusterState, claim: Claim) -> bool:
     node = state.node_at(claim.provider_id)
     if node is None or claim.leaving:
         return False
     if claim.phase is Phase.READY:
-        return node.hold_annotated or keys.INITIALIZED not in node.labels or _stray_taint(state, claim, node)
+        if _stray_taint(state, claim, node):
+            return True
+        if node.held:  # one that has its pods and only keeps its hold needs no word with the API server
+            return bool(_due(state, claim)) or not _keeps_hold(context, state, claim)
+        return node.hold_annotated or keys.INITIALIZED not in node.labels
     return claim.phase is Phase.LAUNCHED or not awaited(claim, node) or (node.hold_annotated and not node.held)
 
 
@@ -60,7 +64,7 @@ def _advance(context: Context, name: str) -> str:
     cluster, stop = context.cluster, context.clock.time() + context.tuning.task_deadline_seconds / 2
     with context.view.current() as state:
         mirrored = state.claims.get(name)
-        if mirrored and mirrored.instance_id and (not needs_attention(state, mirrored) or _idle(context, mirrored)):
+        if mirrored and mirrored.instance_id and not needs_attention(context, state, mirrored):
             return ""
     claim = cluster.claim(name)
     node = claim and current_node(context, claim)
@@ -85,18 +89,12 @@ def _advance(context: Context, name: str) -> str:
     story = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:
         context.later(Task.BIND, name, delay=_AGAIN)
-    elif not (node.held and _keeps_hold(context, claim)):
+        return story
+    with context.view.current() as state:
+        kept = node.held and _keeps_hold(context, state, claim)
+    if not kept:
         _lift_hold(context, claim, node)
     return story
-
-
-def _idle(context: Context, claim: Claim) -> bool:
-    """It has its pods and only keeps its hold, which needs no word with the API server."""
-    with context.view.current() as state:
-        node = state.node_at(claim.provider_id)
-        if not (node and node.held and claim.phase is Phase.READY) or _stray_taint(state, claim, node):
-            return False
-        return not _due(state, claim) and _keeps_hold(context, claim)
 
 
 def _due(state: ClusterState, claim: Claim) -> dict[str, Ticket]:
@@ -171,19 +169,14 @@ def _overdue(context: Context, claim: Claim) -> bool:
     return context.clock.time() > claim.initialized + context.tuning.hold_seconds
 
 
-def _keeps_hold(context: Context, claim: Claim) -> bool:
-    with context.view.current() as state:
-        waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED]
-        pods = [
-            Pod(uid, "", t.slot, volume_claims=t.volume_claims) if t.slot else state.pods[uid] for uid, t in waiting
-        ]
-        if not all(_ours_to_bind(state, pod) for pod in pods):
-            return False
-        if any(ticket.slot for _, ticket in waiting) and any(
-            claim.name in m.destinations for m in state.moves.values()
-        ):
-            return True  # the move has a deadline of its own
-        return not _overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
+def _keeps_hold(context: Context, state: ClusterState, claim: Claim) -> bool:
+    waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED]
+    pods = [Pod(uid, "", t.slot, volume_claims=t.volume_claims) if t.slot else state.pods[uid] for uid, t in waiting]
+    if not all(_ours_to_bind(state, pod) for pod in pods):
+        return False
+    if any(ticket.slot for _, ticket in waiting) and any(claim.name in m.destinations for m in state.moves.values()):
+        return True  # the move has a deadline of its own
+    return not _overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
 
 
 def _tempts_scheduler(state: ClusterState, name: str) -> bool:

@@ -23,10 +23,12 @@ class _Work(NamedTuple):
 
 
 def sweep(context: Context) -> str:
+    # Work behind a backlog is probably in it. Sending it again each time would bury a busy worker for good.
+    backed_up = context.queue.backed_up()
     context.queue.send(Task.BATCH)  # first: after a rebuild, nothing else is ready until the batcher has run
     now = context.clock.time()
     with context.view.current() as state:
-        work = list(dict.fromkeys(_unfinished(context, state, now)))
+        work = [found for found in dict.fromkeys(_unfinished(context, state, now)) if found.task not in backed_up]
         expired = [Change(Kind.SHUN, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now]
         gauges, stale = _gauges(context, state, now), awaiting_cloud(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
@@ -57,7 +59,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
                 yield _Work(Task.LAUNCH, claim.attempt.token, f"launch:{claim.attempt.token}")
         elif doomed(state, context.tuning, claim, state.node_at(claim.provider_id), now):
             yield _Work(Task.DRAIN, claim.name, f"claim:{claim.name}")
-        elif needs_attention(state, claim):
+        elif needs_attention(context, state, claim):
             yield _Work(Task.BIND, claim.name, f"claim:{claim.name}")
 
 

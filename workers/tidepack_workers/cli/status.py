@@ -14,7 +14,7 @@ from tidepack.stages import brakes
 from tidepack.stages.refresh import pool_usage
 from tidepack.stages.view import NotReadyError, View
 from tidepack_workers import wiring
-from tidepack_workers.broker import make_app, queue_depths
+from tidepack_workers.broker import CeleryQueue, make_app
 from tidepack_workers.cli.output import money, print_json, print_table, say
 from tidepack_workers.settings import Settings, load_settings
 
@@ -25,8 +25,9 @@ def run(as_json: bool) -> None:
     report = _report(settings, ClusterState(live=True)) | {"mirrorCurrent": False}
     with suppress(NotReadyError), View(store).current() as state:
         report = _report(settings, state) | {"mirrorCurrent": True}
-    report["queues"] = queue_depths(settings, store.keys)
-    report["workers"] = sorted(make_app(settings).control.inspect(timeout=1).ping() or ())
+    app = make_app(settings)
+    report["queues"] = CeleryQueue(app, store.keys).depths()
+    report["workers"] = sorted(app.control.inspect(timeout=1).ping() or ())
     (print_json if as_json else _print)(report)
 
 

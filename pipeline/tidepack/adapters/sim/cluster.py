@@ -13,6 +13,7 @@ from tidepack.manifests import controllers
 from tidepack.manifests.common import Document, Object, decode, format_time
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
+from tidepack.model.pods import Pod
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
 from tidepack.model.resources import INTERNAL, Resources, format_resources
@@ -102,8 +103,8 @@ class SimulatedCluster:
         if self.state.pending and self._scheduled_at != self.objects.version and time.monotonic() > self._next_pass:
             started = time.monotonic()
             self._schedule()
-            # A quarter of the time at most, so that a large backlog leaves the API responsive.
-            self._scheduled_at, self._next_pass = self.objects.version, started + 4 * (time.monotonic() - started)
+            # A tenth of the time at most, so that a large backlog leaves the API responsive.
+            self._scheduled_at, self._next_pass = self.objects.version, started + 10 * (time.monotonic() - started)
 
     def _keep_replicas(self) -> None:
         budget = 1000  # pods a tick
@@ -123,16 +124,19 @@ class SimulatedCluster:
                 self.objects["pods"].delete(next(reversed(workload.pods)))
 
     def _schedule(self) -> None:
-        pending = [pod for same in self.state.pending.values() for pod in same.values()]
         held = frozenset(name for name, node in self.state.nodes.items() if node.cordoned)
-        setup = self._planner.prepare(self.state.snapshot(), ())
-        placed = plan(setup, Request(pending, launch=False, closed=held), relax=True)
-        for node, pods in placed.existing.items():
-            for pod in pods:
-                self.bind(pod.key, pod.uid, node, {})
-        for refusal in placed.refused:
-            if not refusal.pod.unschedulable:
-                self.objects["pods"].patch(refusal.pod.key, _UNSCHEDULABLE)
+        setup, waiting = self._planner.prepare(self.state.snapshot(), ()), self.state.pending
+
+        def seats(pods: list[Pod]) -> list[tuple[Pod, str]]:
+            placed = plan(setup, Request(pods, launch=False, closed=held), relax=True)
+            return [(pod, node) for node, seated in placed.existing.items() for pod in seated]
+
+        # One pod of each shape goes ahead, since most of a large backlog fits nowhere.
+        hopeful = seats([next(iter(same.values())) for same in waiting.values()])
+        for pod, node in seats([pod for first, _ in hopeful for pod in waiting[first.shape.id].values()]):
+            self.bind(pod.key, pod.uid, node, {})
+        for pod in [pod for same in waiting.values() for pod in same.values() if not pod.unschedulable]:
+            self.objects["pods"].patch(pod.key, _UNSCHEDULABLE)
 
     def bind(self, key: str, uid: str, node: str, annotations: Document) -> None:
         pod = self.objects["pods"].get(key)
