@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.workloads import ZONE, deployment, pod, pod_rule, pool, requirement, spread
 from tests.stages.rig import M, S, Tampered
-from tidepack.model.records import Stage
-from tidepack.ports import OutageError, Task
+from tidepack.model.records import Kind, Stage
+from tidepack.ports import Change, OutageError, Task
 from tidepack.stages.metrics import Metric
 from tidepack.stages.pack import EXCLUSIVE, pack
 from tidepack.stages.view import NotReadyError
@@ -100,6 +100,24 @@ def test_a_batch_that_keeps_losing_packs_under_the_exclusive_lease(rig):
     assert [name for name, ticket in rig.tickets().items() if ticket.stage is Stage.BATCH] == ["web-4"]
     rig.run(2)
     assert zones(rig) == [1, 2, 2]
+
+
+def test_a_change_holds_while_another_thread_is_bringing_the_view_up_to_date(rig, monkeypatch):
+    read, made = rig.store.read, []
+
+    def meanwhile():
+        made.extend(rig.context.apply([Change(Kind.NOTE, "test", None, "text")]))
+        yield from ()
+
+    monkeypatch.setattr(rig.store, "read", lambda *since: read(*since)._replace(records=meanwhile()))
+    assert rig.state and made == [True]
+
+
+def test_a_worker_with_no_epoch_changes_nothing_in_an_untrusted_mirror(rig):
+    rig.mirror.flush(0)
+    for write in (rig.store.apply, rig.store.commit):
+        with pytest.raises(OutageError):
+            write("", [Change(Kind.NOTE, "test", None, "text")])
 
 
 def test_nothing_is_planned_from_or_committed_to_an_untrusted_mirror(rig):

@@ -18,21 +18,22 @@ class View:
         self._store = store
         self._lock = threading.RLock()
         self._state = ClusterState(live=True)
-        self.epoch, self.position = "", 0
+        self.epoch, self.position = "", 0  # other threads read these without the lock
+        self._whole = False
 
     @contextmanager
     def current(self, *, restoring: bool = False) -> Iterator[ClusterState]:
         """Up to date, and unchanging inside the block. Threads share it, so do no slow I/O there."""
         with self._lock:
-            feed = self._store.read(self.epoch, self.position)
+            feed = self._store.read(self.epoch if self._whole else "", self.position)
             if not feed.epoch:
                 raise NotReadyError("no watcher is keeping the mirror up to date")
-            self.epoch = ""  # if applying fails half-way, the next read starts afresh
+            self._whole = False  # if applying fails half-way, the next read starts afresh
             if feed.complete:
                 self._state = ClusterState(live=True)
             for kind, key, value in feed.records:
                 self._state.set(kind, key, value)
-            self.epoch, self.position = feed.epoch, feed.position
+            self.epoch, self.position, self._whole = feed.epoch, feed.position, True
             if not restoring and RESTORED not in self._state.records[Kind.NOTE]:
                 raise NotReadyError("the pods' tickets are being restored")
             yield self._state

@@ -1,5 +1,5 @@
 -- ARGV: epoch, changes. Makes each change whose record is as expected.
-if trusted_epoch() ~= ARGV[3] then return false end
+if ARGV[3] == '' or trusted_epoch() ~= ARGV[3] then return false end
 local made = {}
 for i, change in ipairs(changes_from(4)) do
   made[i] = get(change[1], change[2]) == change[3] and 1 or 0

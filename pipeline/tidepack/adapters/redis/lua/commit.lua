@@ -1,5 +1,5 @@
 -- ARGV: epoch, the caller's token for the exclusive lease, guards as JSON, changes. All or nothing.
-if trusted_epoch() ~= ARGV[3] then return false end
+if ARGV[3] == '' or trusted_epoch() ~= ARGV[3] then return false end
 local guards, changes = cjson.decode(ARGV[5]), changes_from(6)
 local since, reads, writes, grants = guards[1], guards[2], guards[3], guards[4]
 local touched, granted = prefix .. 'touched', prefix .. 'granted'
