@@ -42,14 +42,21 @@ def _deployments(objects):
     return [found for found in objects if found["kind"] == "Deployment"]
 
 
-def _await_binds(judge, pods):
-    wait_for(lambda: sum("nodeName" in pod["spec"] for pod in judge.pods()) == pods, 300, "the binds", 0.25)
+def _workload(path):
+    objects = yaml.safe_load(Path(path).read_text())["items"] if path else workloads.services(2000)
+    return objects, sum(found["spec"]["replicas"] for found in _deployments(objects))
+
+
+def _time_to_bind(system, objects, pods):
+    started = time.monotonic()
+    system.api.apply(_deployments(objects))
+    wait_for(lambda: sum("nodeName" in pod["spec"] for pod in system.judge.pods()) == pods, 300, "the binds", 0.25)
+    return time.monotonic() - started
 
 
 def burst(workload, catalog, runs):
     """From creating the Deployments until every pod is bound."""
-    objects = yaml.safe_load(Path(workload).read_text())["items"] if workload else workloads.services(2000)
-    pods = sum(found["spec"]["replicas"] for found in _deployments(objects))
+    objects, pods = _workload(workload)
     bound = plan_inventory(parse(objects), read_catalog(catalog)).lower_bound
     with StrictAws(catalog=catalog or SAMPLE) as aws:
         for binding, count in (("direct", runs), ("scheduler", 1)):
@@ -57,10 +64,8 @@ def burst(workload, catalog, runs):
             for _ in range(count):
                 aws.reset(catalog=catalog or SAMPLE)
                 with ready_system(aws, objects, binding=binding) as system:
-                    started, judge = time.monotonic(), system.judge
-                    system.api.apply(_deployments(objects))
-                    _await_binds(judge, pods)
-                    seconds.append(time.monotonic() - started)
+                    judge = system.judge
+                    seconds.append(_time_to_bind(system, objects, pods))
                     cost = sum(instance.price for instance in judge.ours())
                     sizes = [entry["pods"] for entry in system.logs() if entry["event"] == "batch closed"]
                     print(f"  {pods:,} pods bound in {seconds[-1]:.1f} s on {len(judge.ours())} nodes,", end=" ")
@@ -68,6 +73,23 @@ def burst(workload, catalog, runs):
                     print("    problems:", system.verdict() or "none")
                     print_stages(system.confirmations)
             print(f"  binding {binding}: median {statistics.median(seconds):.1f} s")
+
+
+def floor(workload, catalog):
+    """The same burst with room to spare and no tidepack running: what the control plane alone takes."""
+    objects, pods = _workload(workload)
+    apart = workloads.pod_rule("podAntiAffinity", {"app": "ballast"}, workloads.HOST)
+    spread = [workloads.spread({"app": "ballast"})]
+    ballast = workloads.deployment("ballast", 90, "40", "150Gi", affinity=apart, topologySpreadConstraints=spread)
+    with StrictAws(catalog=catalog or SAMPLE) as aws, ready_system(aws, objects) as system:
+        system.api.apply([ballast])
+        system.await_pods(90)
+        wait_for(lambda: not system.judge.loose_ends(system.confirmations), 60, "open nodes", 1)
+        for name in list(system.children):
+            system.kill(name)
+        system.api.delete(system.api.path_of(ballast))
+        system.await_pods(0)
+        print(f"  {pods:,} pods bound by the scheduler alone in {_time_to_bind(system, objects, pods):.1f} s")
 
 
 def _first_fleet_delay(system, aws, calls_before):

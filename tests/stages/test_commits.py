@@ -73,6 +73,15 @@ def test_a_plan_that_loses_room_keeps_its_new_nodes_and_only_the_losers_are_pack
     assert nodes["first"] == nodes["quick"] and len({nodes[name] for name in ("first", "large", "small")}) == 3
 
 
+def test_under_a_limit_a_pod_that_loses_its_room_still_goes_before_a_lower_one(start):
+    rig = start(pool(requirements=[requirement(TYPE, M)], limits={"cpu": 8}))
+    rig.call(Task.PACK, *rig.close(pod("first", "1")))
+    [slow], [quick] = rig.close(pod("high", "2500m", priority=10), pod("low", "3")), rig.close(pod("quick", "2"))
+    overtaken(rig, slow, quick)
+    rig.run(2)
+    assert sorted(rig.bound()) == ["first", "high", "quick"]
+
+
 def zones(rig):
     zone = {node["metadata"]["name"]: node["metadata"]["labels"][ZONE] for node in rig.objects("nodes")}
     return sorted(Counter(zone[node] for node in rig.bound().values()).values())

@@ -2,6 +2,7 @@
 
 from benchmarks.workloads import daemon_set, deployment, pod, spread
 from tests.stages.rig import UNSCHEDULABLE, S
+from tidepack.adapters.sim.objects import StatusError
 from tidepack.manifests.common import format_time
 from tidepack.ports import Task
 from tidepack.stages.metrics import Metric
@@ -97,8 +98,26 @@ def test_room_that_the_scheduler_leaves_unfilled_is_planned_elsewhere(start):
 
 def test_room_is_kept_for_pods_that_the_scheduler_has_not_come_to(start):
     rig = reserved(start, verdicts=1)
-    rig.sweep(600)
+    rig.sweep(300)
     assert rig.counted(Metric.REPLANS, "unfilled") == 1
+    rig.sweep(300)
+    assert rig.counted(Metric.REPLANS, "unfilled") >= 10
+
+
+def test_a_bind_that_a_policy_forbids_holds_up_neither_the_others_nor_the_node(rig, monkeypatch):
+    bind = rig.cluster.bind
+
+    def guarded(key, *rest):
+        if key == "default/web-0":
+            raise StatusError(403, "a policy forbids it")
+        bind(key, *rest)
+
+    rig.load(deployment("web", 40, "10m", "10Mi"))
+    rig.cluster.scheduling = False
+    monkeypatch.setattr(rig.cluster, "bind", guarded)
+    rig.run(2)
+    rig.sweep(121)
+    assert len(rig.bound()) == 39 and not any(node.held for node in rig.state.nodes.values())
 
 
 def test_room_is_not_bought_twice_while_a_slow_scheduler_is_filling_it(start):

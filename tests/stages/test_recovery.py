@@ -76,14 +76,12 @@ def test_a_crash_between_an_effect_and_its_record(rig, task, port, effect):
     assert_done_once(rig)
 
 
-def test_the_sweep_adds_nothing_to_a_backlog(rig):
-    rig.close(pod("web"))  # its task is lost
+def test_the_sweep_adds_to_a_backlog_only_twice_a_minute(rig):
+    [batch] = rig.close(pod("web"))
     rig.queue.backlog = {Task.PACK}
-    rig.sweep(5)
-    assert rig.launched() == []
-    rig.queue.backlog = set()
-    rig.sweep(5)
-    assert list(rig.bound()) == ["web"]
+    for _ in range(10):
+        rig.sweep(4, without=[Task.PACK])
+    assert rig.queue.take(Task.PACK) == [batch, batch]
 
 
 def test_a_lost_reply_is_met_with_the_same_call(rig):

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from benchmarks.workloads import deployment, pod, pool
+from benchmarks.workloads import deployment, pod, pool, spread
 from tests.stages.rig import UNSCHEDULABLE
 from tidepack.model.records import Stage
 from tidepack.ports import Task
@@ -63,7 +63,9 @@ def test_siblings_join_on_one_verdict_and_strangers_do_not(rig):
 
 def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig):
     rig.cluster.scheduling = False
-    rig.load(pod("first"), pod("late"), pod("new"), pod("foreign", schedulerName="other"))
+    soft = spread({"app": "x"}) | {"whenUnsatisfiable": "ScheduleAnyway"}
+    choosy = pod("choosy", topologySpreadConstraints=[soft])
+    rig.load(pod("first"), pod("late"), pod("new"), pod("foreign", schedulerName="other"), choosy)
     long_ago = {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}}
     rig.patch("pods", "default/late", long_ago)
     rig.patch("pods", "default/foreign", long_ago)

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.pods import Pod, PodShape
+from tidepack.model.pods import PodShape
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.planning.relaxation import preferences
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.brakes import could_serve, in_scope
 from tidepack.stages.context import Context
 from tidepack.stages.settle import restore_tickets, settle_tickets
-from tidepack.stages.tickets import circumstances, configuration, send_to_pack
+from tidepack.stages.tickets import awaits_verdict, circumstances, configuration, send_to_pack
 
 NO_POOL = "(no pool)"
 # Pods that crashed a planner get a window of their own, so that their retries harm no other pod.
@@ -59,7 +60,9 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
             continue
         # The scheduler marks only 50 pods a second, and its verdict on one replica holds for the rest.
         if not (shape.owner and any(pod.unschedulable for pod in pods.values())):
-            new = [pod for pod in new if pod.unschedulable or (behind and _in_the_queue(pod))]
+            # For a preference we would buy a node, where the scheduler might make do with the ones that it has.
+            hurried = behind and not preferences(shape, False)
+            new = [pod for pod in new if pod.unschedulable or (hurried and awaits_verdict(pod))]
         ticket = Ticket(Stage.WINDOW, window_of(state, shape), now, seen=now)
         yield from (Change(Kind.TICKET, pod.uid, None, ticket) for pod in new)
 
@@ -72,15 +75,10 @@ def _scheduler_is_behind(state: ClusterState, now: float) -> bool:
             if pod.unschedulable:
                 short = short or (uid in state.tickets and state.tickets[uid].stage is not Stage.REFUSED)
             else:
-                late = late or (now > pod.created + _VERDICT_SECONDS and _in_the_queue(pod))
+                late = late or (now > pod.created + _VERDICT_SECONDS and awaits_verdict(pod))
             if short and late:
                 return True
     return False
-
-
-def _in_the_queue(pod: Pod) -> bool:
-    """Others can lack a verdict for long: their scheduler may be absent, or be waiting for a volume."""
-    return not (pod.shape.other_scheduler or pod.volume_claims)
 
 
 def _retries(context: Context, state: ClusterState) -> Iterator[Change]:

@@ -8,6 +8,7 @@ from tidepack.model.base import counted
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Kind, Stage
 from tidepack.planning.demand import Request
+from tidepack.planning.limits import limits
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan as plan_pods
 from tidepack.planning.report import over_bound
@@ -83,9 +84,8 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         _refuse_or_relax(outcome, plan)
         conflict = _commit(outcome.copy(), setup, plan, granted)
-        # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes,
-        # unless pods on those nodes follow others.
-        if conflict.startswith("room:") and plan.nodes and not any(pod.shape.affinity for pod in pods):
+        # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes.
+        if conflict.startswith("room:") and _separable(setup, plan):
             losers = {pod.uid: tickets[pod.uid] for seated in plan.existing.values() for pod in seated}
             outcome.hand_on(losers, "conflict")
             plan.existing = {}
@@ -99,6 +99,16 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     context.metrics.count(Metric.SOLVER_FAILURES, by=plan.solver_failed)
     log.info(story, batch=batch.id, claims=[node.name for node in plan.nodes[:20]])
     return story
+
+
+def _separable(setup: Setup, plan: Plan) -> bool:
+    """Not if pods on its new nodes may follow the others, or would use up a limit that those have the right to."""
+    bought = [pod for node in plan.nodes for pod in node.pods]
+    if not bought or any(pod.shape.affinity for pod in bought):
+        return False
+    lowest = min(pod.shape.priority for pod in bought)
+    outranked = any(pod.shape.priority > lowest for seated in plan.existing.values() for pod in seated)
+    return not (outranked and list(limits(setup)))
 
 
 def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:

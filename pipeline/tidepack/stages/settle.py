@@ -8,10 +8,11 @@ from tidepack.planning.hosts import Host
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
-from tidepack.stages.tickets import SCHEDULER, US, confirmation, publish, replan
+from tidepack.stages.tickets import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
 
 _RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
 _MOST_RENEWALS = 6  # of a reservation, or other pods' coming and going could starve a pod
+_UNSEEN_PATIENCE = 20  # reservations' time for a pod that is still in the scheduler's queue
 _SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
 
 
@@ -55,8 +56,7 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
                         changes.append(_closing(state, uid, pod, ticket, now))
                 elif lost:
                     stalled["lost"][uid] = ticket, ticket
-                # Without a verdict, the scheduler has not come to the pod yet, and the room is not in doubt.
-                elif pod.unschedulable and _reservation_end(max(opened, ticket.since), filled, patience) < now:
+                elif _reservation_end(pod, max(opened, ticket.since), filled, patience) < now:
                     stalled["unfilled"][uid] = ticket, replace(ticket, avoid=(*ticket.avoid[-7:], holder))
     publish(context, changes)
     _hand_on(context, state, slots)
@@ -76,8 +76,10 @@ def _last_filled(state: ClusterState, host: Host | None) -> float:
     return max((pod.scheduled for pod in pods.values()), default=0)
 
 
-def _reservation_end(offered: float, filled: float, patience: float) -> float:
+def _reservation_end(pod: Pod, offered: float, filled: float, patience: float) -> float:
     """The scheduler binds 50 pods a second. While it is still filling the node, replanning would buy the room twice."""
+    if awaits_verdict(pod):  # it has not even come to this pod
+        return offered + _UNSEEN_PATIENCE * patience
     return max(offered, min(filled, offered + _MOST_RENEWALS * patience)) + patience
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 from tidepack.model.records import Kind, Stage
@@ -15,6 +16,8 @@ from tidepack.stages.drain import doomed
 from tidepack.stages.metrics import Metric, Tally
 from tidepack.stages.refresh import pool_usage
 
+_BACKLOG_SECONDS = 30
+
 
 class _Work(NamedTuple):
     task: Task
@@ -23,15 +26,18 @@ class _Work(NamedTuple):
 
 
 def sweep(context: Context) -> str:
-    # Work behind a backlog is probably in it. Sending it again each time would bury a busy worker for good.
     backed_up = context.queue.backed_up()
     context.queue.send(Task.BATCH)  # first: after a rebuild, nothing else is ready until the batcher has run
     now = context.clock.time()
     with context.view.current() as state:
-        work = [found for found in dict.fromkeys(_unfinished(context, state, now)) if found.task not in backed_up]
+        work = list(dict.fromkeys(_unfinished(context, state, now)))
         expired = [Change(Kind.SHUN, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now]
         gauges, stale = _gauges(context, state, now), awaiting_cloud(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
+    # Work behind a backlog is probably in it. Sending it again at every sweep would bury a busy worker for good.
+    queued = [w for w in idle if w.task in backed_up]
+    overdue = context.store.first([f"backlog:{w.task}:{w.id}" for w in queued], _BACKLOG_SECONDS)
+    idle = [w for w in idle if w.task not in backed_up] + list(compress(queued, overdue))
     # The key is the one that follow-ups take, so work that is already on its way is skipped.
     fresh = context.store.first([f"{w.task}:{w.id}" for w in idle], context.tuning.sweep_seconds / 2)
     sent: Counter[str] = Counter()

@@ -91,6 +91,11 @@ def publish(context: Context, changes: list[Change]) -> int:
     return len(sent)
 
 
+def awaits_verdict(pod: Pod) -> bool:
+    """Whether one is sure to come soon. Another scheduler may be absent, and a volume can take minutes."""
+    return not (pod.unschedulable or pod.shape.other_scheduler or pod.volume_claims)
+
+
 def configuration(state: ClusterState) -> str:
     """Changes when a pool or a node class does."""
     return digest((state.pools_in_order(), {name: found.spec_hash for name, found in state.node_classes.items()}))

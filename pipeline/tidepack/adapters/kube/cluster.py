@@ -21,7 +21,7 @@ from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import DisruptionBudget, Pod
 from tidepack.model.records import Event, Kind
-from tidepack.ports import ConflictError, Eviction, OutageError
+from tidepack.ports import ConflictError, Eviction, OutageError, RefusedError
 
 log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
@@ -150,6 +150,9 @@ class KubeCluster:
         try:
             self._client.call("POST", _PODS.path(pod.shape.namespace, pod.name) + "/binding", binding)
         except (NotFoundError, ConflictError):
+            return False
+        except RefusedError as error:  # by an admission policy, say; the node's other pods go on
+            log.warning("bind refused", pod=pod.key, node=node, error=str(error))
             return False
         return True
 
