@@ -1,6 +1,7 @@
 """`python -m benchmarks.warm_worker`: a pack task of 100 pods, against 5,000 nodes and 150,000 running pods.
 
-The time is the whole task's: catching up on 1,000 pod changes from Redis, planning, and the commit.
+The time is the whole task's: catching up on 1,000 pod changes from Redis, planning, and the commit. Each change is on
+another node: half are a new status, a quarter are deletions, and a quarter are new pods.
 """
 
 import gc
@@ -41,6 +42,13 @@ def running_cluster():
     return nodes, pods
 
 
+def changes(pods, turn):
+    """The new pods take the places of those that the turn before deleted."""
+    yield from ((Kind.POD, pod.uid, replace(pod, ready=True)) for pod in pods[turn * CHANGES :][:CHANGES:2])
+    yield from ((Kind.POD, pod.uid, None) for pod in pods[turn * CHANGES :][1:CHANGES:4])
+    yield from ((Kind.POD, pod.uid, pod) for pod in pods[(turn - 1) * CHANGES :][1:CHANGES:4])
+
+
 def main():
     configure_logging("warning")
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
@@ -53,8 +61,7 @@ def main():
         tune_collector()
         seconds = []
         for seed in range(1, BATCHES + 2):
-            changed = pods[seed * CHANGES : (seed + 1) * CHANGES]
-            feeder.publish((Kind.POD, pod.uid, replace(pod, ready=True)) for pod in changed)
+            feeder.publish(changes(pods, seed))
             batch = feeder.batch(fresh_services(100, seed))
             started = time.perf_counter()
             story = pack(context, batch)

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import AffinityTerm, PodShape
-from tidepack.model.resources import Resources
+from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.model.taints import Taint
 
 Tag = tuple[str, str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Host:
     name: str  # its claim's if it has one, so that the name holds from the plan to the end
     labels: Mapping[str, str]
@@ -28,6 +29,10 @@ class Host:
     unsettled: tuple[str, ...] = ()
     node: Node | None = None
     claim: Claim | None = None
+
+    @cached_property
+    def fullness(self) -> float:
+        return max(self.used.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))
 
 
 def tags(shape: PodShape) -> Iterator[Tag]:

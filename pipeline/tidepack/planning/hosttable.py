@@ -5,21 +5,17 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tidepack.model.pods import PodShape
-from tidepack.model.resources import CPU, MEMORY, available
+from tidepack.model.resources import available
 from tidepack.model.taints import Taint, Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.hosts import Host
 from tidepack.planning.labeltable import LabelTable
 
 
-def fullness(host: Host) -> float:
-    return max(host.used.get(r, 0) / (host.allocatable.get(r) or 1) for r in (CPU, MEMORY))
-
-
 class HostTable:
     def __init__(self, hosts: Iterable[Host]) -> None:
         # Fullest first, which leaves the emptiest ones free to be removed.
-        self.hosts = sorted(hosts, key=lambda host: (-fullness(host), host.name))
+        self.hosts = sorted(hosts, key=lambda host: (-host.fullness, host.name))
         self.index = {host.name: number for number, host in enumerate(self.hosts)}
         self.labels = LabelTable.of([host.labels for host in self.hosts])
         self.usable = np.array([host.usable for host in self.hosts], bool)
@@ -32,7 +28,8 @@ class HostTable:
 
     def free(self, resource: str) -> Floats:
         if resource not in self._free:
-            amounts = [available(host.allocatable, resource) - host.used.get(resource, 0) for host in self.hosts]
+            unstated = available({}, resource)
+            amounts = [host.allocatable.get(resource, unstated) - host.used.get(resource, 0) for host in self.hosts]
             self._free[resource] = np.array(amounts, float)
         return self._free[resource]
 

@@ -33,6 +33,7 @@ _SHAPING_HOSTS = {
     Kind.NODE_CLASS: attrgetter("launch_hash"),
     Kind.CATALOG: attrgetter("id"),
 }
+_SEAT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a host knows of its pods
 
 
 def file_under(index: dict[str, dict[str, T]], group: str, key: str, value: T | None) -> None:
@@ -113,12 +114,15 @@ class ClusterState:
         if new:  # one object a shape, however many pods have it
             force_setattr(new, "shape", self._shapes.setdefault(new.shape.id, new.shape))
             self._shape_users[new.shape.id] += 1
+        # Most events only bring a new status. Pods with volumes are recounted, as their claims may have been bound.
+        same_seat = old and new and _SEAT(old) == _SEAT(new) and not new.volume_claims
         for pod, value in ((old, None), (new, new)):
             if pod is None:
                 continue
             if where := pod.node or pod.nominated:
                 file_under(self.pods_on, where, uid, value)
-                self._stale.add(where)
+                if not same_seat:
+                    self._stale.add(where)
                 for key in claim_keys(pod.shape, pod.volume_claims):
                     file_under(self._mounted, key, uid, True if value else None)
             elif pod.pending:
@@ -264,7 +268,7 @@ class ClusterState:
         counts: dict[str, int] = {}
         volumes: list[str] = []
 
-        def seat(shape: PodShape, claims: tuple[str, ...] = ()) -> None:
+        def seat(shape: PodShape, claims: tuple[str, ...]) -> None:
             shapes[shape.id] = shape
             counts[shape.id] = counts.get(shape.id, 0) + 1
             if claims:
@@ -279,16 +283,18 @@ class ClusterState:
             shape = ticket.slot or self.pods[uid].shape
             seat(shape, ticket.volume_claims if ticket.slot else self.pods[uid].volume_claims)
             self._census.add(name, shape)
-        present = {(shape.namespace, shape.owner) for shape in shapes.values() if shape.is_daemon}
+        used, daemons, present = self.storage.attachments(volumes) if volumes else {}, Resources(), set()
+        for shape, count in zip(shapes.values(), counts.values(), strict=True):
+            if shape.is_daemon:
+                present.add((shape.namespace, shape.owner))
+                add(daemons, shape.requests, count)
+            else:
+                add(used, shape.requests, count)
         for daemon in self.records[Kind.DAEMON_SET].values():
             if (daemon.namespace, daemon.owner) not in present and runs_on(daemon, labels, taints):
-                seat(daemon)
+                add(daemons, daemon.requests)
                 self._census.add(name, daemon)
-        used, daemons = self.storage.attachments(volumes) if volumes else {}, Resources()
-        for shape_id, count in counts.items():
-            add(used, shapes[shape_id].requests, count)
-            if shapes[shape_id].is_daemon:
-                add(daemons, shapes[shape_id].requests, count)
+        add(used, daemons)
         return used, daemons
 
 
