@@ -19,6 +19,7 @@ from tests.harness.process import wait_for
 from tests.harness.system import QUICK, ROOT, System
 from tidepack.manifests.catalog import read_catalog
 from tidepack_workers.settings import Settings
+from tidepack_workers.tasks import tune_collector
 
 SAMPLE = ROOT / "pipeline/tidepack/data/sample-catalog.csv"
 _DEFAULTS = {name: Settings.model_fields[to_snake(name)].default for name in QUICK}
@@ -35,6 +36,7 @@ def ready_system(aws, objects, **settings):
         )
         wait_for(lambda: system.api.get("/apis/tidepack.dev/v1/ec2nodeclasses/default").get("status"), 120, "the class")
         time.sleep(2)  # start-up is over
+        tune_collector()  # of this process, which plays EC2 and the kubelets
         yield system
 
 
@@ -48,9 +50,12 @@ def _workload(path):
 
 
 def _time_to_bind(system, objects, pods):
-    started = time.monotonic()
+    def done():  # the cheap test first, as this process shares the cores
+        return len(judge.bound) >= pods and sum("nodeName" in pod["spec"] for pod in judge.pods()) == pods
+
+    judge, started = system.judge, time.monotonic()
     system.api.apply(_deployments(objects))
-    wait_for(lambda: sum("nodeName" in pod["spec"] for pod in system.judge.pods()) == pods, 300, "the binds", 0.25)
+    wait_for(done, 600, "the binds", 0.25)
     return time.monotonic() - started
 
 

@@ -5,6 +5,7 @@ import json
 import threading
 from urllib.parse import urlencode
 
+import msgspec
 import urllib3
 
 from tests.harness.process import wait_for
@@ -123,7 +124,8 @@ class Api:
 class Watch:
     """Calls handle(type, object) on one thread, for what exists and then for each change, until stop().
 
-    After a break it lists again: what exists comes as ADDED once more, and what vanished meanwhile as DELETED.
+    The API server drops a watch that lags, and then it resumes. After an error it lists again: what exists comes
+    as ADDED once more, and what vanished meanwhile as DELETED.
     """
 
     def __init__(self, api, path, handle, query):
@@ -146,7 +148,9 @@ class Watch:
     def _run(self):
         while not self._stopped.is_set():
             with contextlib.suppress(ApiError, urllib3.exceptions.HTTPError, OSError):
-                self._follow(self._list())
+                version = self._list()
+                while version and not self._stopped.is_set():
+                    version = self._follow(version)
             self._stopped.wait(0.2)
 
     def _list(self):
@@ -160,6 +164,7 @@ class Watch:
         return listing["metadata"]["resourceVersion"]
 
     def _follow(self, version):
+        """Returns the version to resume from, if any."""
         self._response = response = self._api.send(
             "GET", self._path, stream=True, watch="true", resourceVersion=version, **self._query
         )
@@ -167,12 +172,14 @@ class Watch:
             rest = b""
             for chunk in response.stream(65536):
                 *lines, rest = (rest + chunk).split(b"\n")
-                for event in map(json.loads, lines):
+                for event in map(msgspec.json.decode, lines):
                     if event["type"] == "ERROR" or self._stopped.is_set():
-                        return
+                        return None
                     self._emit(event["type"], event["object"])
+                    version = event["object"]["metadata"]["resourceVersion"]
         finally:
             response.close()
+        return version
 
     def _emit(self, kind, item):
         if kind == "DELETED":
