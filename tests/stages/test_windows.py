@@ -61,10 +61,15 @@ def test_siblings_join_on_one_verdict_and_strangers_do_not(rig):
     assert sorted(rig.tickets()) == ["a", "web-0", "web-1", "web-2", "web-3", "web-4"]
 
 
-def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig):
+@pytest.mark.parametrize("room", [True, False])
+def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig, room):
+    """One with a preference waits for its verdict while a node could take it."""
+    if room:
+        rig.load(pod("resident", "100m", "100Mi"))
+        rig.run(5)
     rig.cluster.scheduling = False
     soft = spread({"app": "x"}) | {"whenUnsatisfiable": "ScheduleAnyway"}
-    choosy = pod("choosy", topologySpreadConstraints=[soft])
+    choosy = pod("choosy", "100m", "100Mi", topologySpreadConstraints=[soft])
     rig.load(pod("first"), pod("late"), pod("new"), pod("foreign", schedulerName="other"), choosy)
     long_ago = {"metadata": {"creationTimestamp": "2020-01-01T00:00:00Z"}}
     rig.patch("pods", "default/late", long_ago)
@@ -74,7 +79,7 @@ def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig):
     rig.patch("pods", "default/first", UNSCHEDULABLE)
     rig.run()
     rig.call(Task.BATCH)
-    assert sorted(rig.tickets()) == ["first", "late", "new"]
+    assert sorted(rig.tickets()) == ["choosy"] * (not room) + ["first", "late", "new"]
 
 
 def test_gated_and_nominated_siblings_stay_out(rig):

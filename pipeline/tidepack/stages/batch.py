@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from tidepack.model.base import counted
 from tidepack.model.pods import PodShape
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.model.resources import available
+from tidepack.model.taints import untolerated
 from tidepack.planning.relaxation import preferences
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
@@ -61,10 +63,18 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
         # The scheduler marks only 50 pods a second, and its verdict on one replica holds for the rest.
         if not (shape.owner and any(pod.unschedulable for pod in pods.values())):
             # For a preference we would buy a node, where the scheduler might make do with the ones that it has.
-            hurried = behind and not preferences(shape, False)
+            hurried = behind and not (preferences(shape, False) and _has_open_room(state, shape))
             new = [pod for pod in new if pod.unschedulable or (hurried and awaits_verdict(pod))]
         ticket = Ticket(Stage.WINDOW, window_of(state, shape), now, seen=now)
         yield from (Change(Kind.TICKET, pod.uid, None, ticket) for pod in new)
+
+
+def _has_open_room(state: ClusterState, shape: PodShape) -> bool:
+    return any(
+        all(available(host.allocatable, r) - host.used.get(r, 0) >= n for r, n in shape.requests.items())
+        for host in state.hosts.values()
+        if host.node and not host.node.cordoned and not untolerated(host.node.taints, shape.tolerations)
+    )
 
 
 def _scheduler_is_behind(state: ClusterState, now: float) -> bool:

@@ -1,5 +1,6 @@
 """The cluster port."""
 
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,7 @@ log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
 _EVENT_BYTES = 1000
 _BINDERS = 32
+_STARTING = threading.Lock()  # `cache` lets threads that come at once each make a value
 
 
 @cache
@@ -136,7 +138,9 @@ class KubeCluster:
             raise ConflictError(str(error)) from None
 
     def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
-        return _binders().map(partial(self._bind, node=node), pods, chunksize=1)
+        with _STARTING:
+            binders = _binders()
+        return binders.map(partial(self._bind, node=node), pods, chunksize=1)
 
     def _bind(self, pod: Pod, node: str) -> bool:
         # The API server copies the annotation onto the pod, so who bound it is known even if we crash now.
