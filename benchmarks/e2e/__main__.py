@@ -6,13 +6,12 @@ from benchmarks.e2e import control_plane, simulated, watcher, workers
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*")
-parser.add_argument("--workload", help="for `burst` and `floor`: a List of manifests")
-parser.add_argument("--catalog", help="for `burst` and `floor`: the types and prices that the EC2 double offers")
+parser.add_argument("--workload", help="for `burst`: a List of manifests")
+parser.add_argument("--catalog", help="for `burst`: the types and prices that the EC2 double offers")
 parser.add_argument("--runs", type=int, default=3)
 arguments = parser.parse_args()
 PARTS = {
     "burst": lambda: control_plane.burst(arguments.workload, arguments.catalog, arguments.runs),
-    "floor": lambda: control_plane.floor(arguments.workload, arguments.catalog),
     "first-fleet": control_plane.first_fleet,
     "many-nodes": control_plane.many_nodes,
     "large": simulated.large,

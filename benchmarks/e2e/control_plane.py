@@ -80,23 +80,6 @@ def burst(workload, catalog, runs):
             print(f"  binding {binding}: median {statistics.median(seconds):.1f} s")
 
 
-def floor(workload, catalog):
-    """The same burst with room to spare and no tidepack running: what the control plane alone takes."""
-    objects, pods = _workload(workload)
-    apart = workloads.pod_rule("podAntiAffinity", {"app": "ballast"}, workloads.HOST)
-    spread = [workloads.spread({"app": "ballast"})]
-    ballast = workloads.deployment("ballast", 90, "40", "150Gi", affinity=apart, topologySpreadConstraints=spread)
-    with StrictAws(catalog=catalog or SAMPLE) as aws, ready_system(aws, objects) as system:
-        system.api.apply([ballast])
-        system.await_pods(90)
-        wait_for(lambda: not system.judge.loose_ends(system.confirmations), 60, "open nodes", 1)
-        for name in list(system.children):
-            system.kill(name)
-        system.api.delete(system.api.path_of(ballast))
-        system.await_pods(0)
-        print(f"  {pods:,} pods bound by the scheduler alone in {_time_to_bind(system, objects, pods):.1f} s")
-
-
 def _first_fleet_delay(system, aws, calls_before):
     call = wait_for(lambda: aws.calls_to("ec2:CreateFleet")[calls_before:], 120, "a fleet call")[0]
     closings = [entry for entry in system.logs() if entry["event"] == "batch closed"]
