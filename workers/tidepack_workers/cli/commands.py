@@ -23,11 +23,16 @@ class Brake(StrEnum):
     DISRUPTION = "disruption"
 
 
-Files = Annotated[list[str] | None, Option("--filename", "-f", help="A manifest, a folder, or - for standard input.")]
-MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files, as a shell glob gives them.")]
-CatalogFile = Annotated[str | None, Option("--catalog", help="Instance types and prices, from `tidepack catalog`.")]
+Files = Annotated[
+    list[str] | None, Option("--filename", "-f", metavar="FILE", help="Manifests, folders, or - for standard input.")
+]
+# What a shell glob leaves after -f.
+MoreFiles = Annotated[list[str] | None, Argument(metavar="FILE", hidden=True)]
+CatalogFile = Annotated[
+    str | None, Option("--catalog", metavar="CSV", help="Instance types and prices, from `tidepack catalog`.")
+]
 Output = Annotated[Format, Option("--output", "-o", help="For people, or for programs.")]
-Kubeconfig = Annotated[str | None, Option(help="A kubeconfig file, instead of the usual ones.")]
+Kubeconfig = Annotated[str | None, Option(metavar="FILE", help="A kubeconfig file, instead of the usual ones.")]
 Namespace = Annotated[str | None, Option("--namespace", "-n", help="The namespace that tidepack runs in.")]
 
 
@@ -48,7 +53,7 @@ def _files(files: list[str] | None, more: list[str] | None) -> list[str]:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def root(
-    config: Annotated[str | None, Option(help="A YAML file of settings.")] = None,
+    config: Annotated[str | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
     version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """A Kubernetes node autoscaler for AWS that packs pods by price."""
@@ -57,7 +62,12 @@ def root(
 
 @app.command()
 def plan(
-    files: Files = None, more: MoreFiles = None, catalog: CatalogFile = None, output: Output = Format.TABLE
+    files: Files = None,
+    more:
+    # What a shell glob leaves after -f.
+    MoreFiles = None,
+    catalog: CatalogFile = None,
+    output: Output = Format.TABLE,
 ) -> None:
     """Plan nodes for manifests, offline.
 
@@ -71,7 +81,9 @@ def plan(
 @app.command()
 def audit(
     files: Files = None,
-    more: MoreFiles = None,
+    more:
+    # What a shell glob leaves after -f.
+    MoreFiles = None,
     kubeconfig: Kubeconfig = None,
     catalog: CatalogFile = None,
     output: Output = Format.TABLE,
@@ -99,7 +111,12 @@ def demo(
 
 
 @app.command()
-def convert(files: Files = None, more: MoreFiles = None) -> None:
+def convert(
+    files: Files = None,
+    more:
+    # What a shell glob leaves after -f.
+    MoreFiles = None,
+) -> None:
     """Turn Karpenter's manifests into tidepack's.
 
     What cannot be carried over is listed on standard error, and the exit code is then 1.
@@ -149,7 +166,7 @@ def status(output: Output = Format.TABLE) -> None:
 
 @app.command()
 def explain(
-    subject: Annotated[list[str], Argument(metavar="pod NAMESPACE/NAME | node NAME")],
+    subject: Annotated[list[str], Argument(metavar="pod NAMESPACE/NAME | node NAME", hidden=True)],
     namespace: Annotated[str, Option("--namespace", "-n", help="The pod's namespace.")] = "default",
     output: Output = Format.TABLE,
 ) -> None:
