@@ -33,6 +33,15 @@ def test_help_imports_nothing_heavy():
     assert not re.findall(r"\| +(numpy|celery|pydantic|boto3|kubernetes|redis)$", done.stderr, re.MULTILINE)
 
 
+def test_every_module_imports_with_the_declared_dependencies_alone():
+    files = [file.relative_to(ROOT / top) for top in ("pipeline", "workers") for file in (ROOT / top).rglob("*.py")]
+    modules = [".".join(file.with_suffix("").parts) for file in files if not file.name.startswith("__")]
+    modules += ["kombu.transport.redis", "importlib.util"]
+    code = f"import {', '.join(modules)}; print(importlib.util.find_spec('moto'))"
+    done = subprocess.run([TIDEPACK[0], "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("None\n", "")
+
+
 def test_the_examples_plan():
     done = tidepack(
         "--config",

@@ -3,13 +3,11 @@
 import base64
 import os
 import re
-import sys
 from pathlib import Path
 
 from tests.harness.process import Child
+from tests.harness.runtime import programs
 from tests.harness.tools import require
-
-PROGRAMS = Path(sys.executable).parent
 
 
 def on_loopback(text):
@@ -18,7 +16,7 @@ def on_loopback(text):
 
 
 def search_path():
-    return os.pathsep.join((str(PROGRAMS), str(Path(require("redis-server")).parent), "/usr/bin", "/bin"))
+    return os.pathsep.join((str(programs()), str(Path(require("redis-server")).parent), "/usr/bin", "/bin"))
 
 
 class Container:

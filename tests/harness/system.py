@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -16,12 +15,13 @@ from tests.harness.judge import CLAIMS, Judge
 from tests.harness.kubelet import Kubelets
 from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
+from tests.harness.runtime import programs
 from tidepack.adapters.redis.connection import Address, Keyspace
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.ports import OutageError
 
 ROOT = Path(__file__).parents[2]
-TIDEPACK = (sys.executable, "-m", "tidepack_workers")
+TIDEPACK = (str(programs() / "python"), "-m", "tidepack_workers")
 ROLES = {
     "watcher": ("watcher",),
     "launch": ("worker", "--queues", "control,launch"),
