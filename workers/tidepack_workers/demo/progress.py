@@ -24,8 +24,8 @@ class Figures(NamedTuple):
     settled: bool  # every claim is ready, and every instance is a node
 
     def __str__(self) -> str:
-        booting = f" ({self.instances - self.nodes} booting)" if self.instances > self.nodes else ""
-        nodes = f"{counted(self.instances, 'node')}{booting}"
+        closed = f" ({self.instances - self.nodes} booting or draining)" if self.instances > self.nodes else ""
+        nodes = f"{counted(self.instances, 'node')}{closed}"
         return f"{self.bound:,} of {counted(self.pods, 'pod')} bound, {nodes}, ${self.cost:,.2f}/h"
 
 
