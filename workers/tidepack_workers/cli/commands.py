@@ -62,12 +62,7 @@ def root(
 
 @app.command()
 def plan(
-    files: Files = None,
-    more:
-    # What a shell glob leaves after -f.
-    MoreFiles = None,
-    catalog: CatalogFile = None,
-    output: Output = Format.TABLE,
+    files: Files = None, more: MoreFiles = None, catalog: CatalogFile = None, output: Output = Format.TABLE
 ) -> None:
     """Plan nodes for manifests, offline.
 
@@ -81,9 +76,7 @@ def plan(
 @app.command()
 def audit(
     files: Files = None,
-    more:
-    # What a shell glob leaves after -f.
-    MoreFiles = None,
+    more: MoreFiles = None,
     kubeconfig: Kubeconfig = None,
     catalog: CatalogFile = None,
     output: Output = Format.TABLE,
@@ -111,12 +104,7 @@ def demo(
 
 
 @app.command()
-def convert(
-    files: Files = None,
-    more:
-    # What a shell glob leaves after -f.
-    MoreFiles = None,
-) -> None:
+def convert(files: Files = None, more: MoreFiles = None) -> None:
     """Turn Karpenter's manifests into tidepack's.
 
     What cannot be carried over is listed on standard error, and the exit code is then 1.
