@@ -90,10 +90,11 @@ def _advance(context: Context, name: str) -> str:
     if not done:
         context.later(Task.BIND, name, delay=_AGAIN)
         return story
-    with context.view.current() as state:
-        kept = node.held and _keeps_hold(context, state, claim)
-    if not kept:
-        _lift_hold(context, claim, node)
+    if node.held:
+        with context.view.current() as state:
+            if _keeps_hold(context, state, claim):
+                return story
+    _lift_hold(context, claim, node)
     return story
 
 
