@@ -11,7 +11,7 @@ from tidepack.model.catalog import Catalog, InstanceType, Shun
 from tidepack.model.claims import Claim
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.nodes import Node, NodePatch
-from tidepack.model.pods import DisruptionBudget, Pod
+from tidepack.model.pods import DisruptionBudget, Pod, Workload
 from tidepack.model.records import Confirmation, Event, Kind
 
 
@@ -130,7 +130,19 @@ class Eviction(Enum):
 class Cluster(Protocol):
     """Reads here go to the API server, never to the mirror."""
 
+    def identity(self) -> str:
+        """The UID of kube-system. Unlike a cluster's name, it cannot be copied from one installation to another."""
+
     def node(self, name: str) -> Node | None: ...
+    def find_node(self, provider_id: str) -> Node | None:
+        """It lists all nodes, so it is for the rare case in which the node's name is not known."""
+
+    def workload(self, namespace: str, owner: str) -> Workload | None:
+        """None for a kind of owner that we cannot read. One that is gone wants no replicas."""
+
+    def lease_renewals(self, name: str) -> list[str]:
+        """The last renewal of each held Lease of that name, in any namespace, as its holder wrote it."""
+
     def pods_on(self, node: str) -> list[Pod]: ...
     def budgets(self) -> list[DisruptionBudget]: ...
     def attached_volumes(self, node: str) -> int: ...
@@ -165,6 +177,7 @@ class Fleet(NamedTuple):
     node_class: NodeClass
     resolved: Resolved
     types: Sequence[InstanceType]
+    cluster_uid: str = ""
 
 
 class State(StrEnum):
@@ -186,6 +199,8 @@ class Instance(Value, frozen=True):
     image: str = ""
     subnet: str = ""
     security_groups: tuple[str, ...] = ()
+    pool: str = ""
+    cluster_uid: str = ""  # empty on an instance of the first release
 
 
 class Failure(Value, frozen=True):
@@ -225,7 +240,10 @@ class Cloud(Protocol):
         """The same request never launches twice."""
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
-        """This cluster's, by our tags. A new one may be missing for minutes."""
+        """Those that are tagged with this cluster's name. A new one may be missing for minutes."""
+
+    def lookup(self, instance_id: str) -> Instance | None:
+        """Asks for one instance by its id, whatever its tags say."""
 
     def name_instance(self, instance: Instance, claim: Claim) -> None: ...
     def terminate(self, instance_id: str) -> bool:

@@ -18,7 +18,12 @@ metadata:
   name: {{ include "tidepack.globalName" . }}-launch
   labels: {{- include "tidepack.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch, delete]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

@@ -17,8 +17,10 @@ SPOT, ON_DEMAND = "spot", "on-demand"
 GROUP = "tidepack.dev"
 CLAIM = f"{GROUP}/nodeclaim"
 HOLD = f"{GROUP}/hold"
+CORDONED = f"{GROUP}/cordoned"  # on a leaving node, so that a move which is called off lifts only our own cordon
 BOUND_BY = f"{GROUP}/bound-by"
 FINALIZER = f"{GROUP}/termination"
+KARPENTER_LEASE = "karpenter-leader-election"
 DO_NOT_DISRUPT = ("karpenter.sh/do-not-disrupt", f"{GROUP}/do-not-disrupt")
 
 ALIASES = {

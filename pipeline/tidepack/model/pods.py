@@ -132,6 +132,14 @@ class Pod(Value, frozen=True):
         return not (self.node or self.nominated or self.gated) and self.movable
 
 
+class Workload(Value, frozen=True):
+    """A pod's controller."""
+
+    replicas: int  # how many pods it wants now
+    failing: bool = False  # the API server refuses the pods that it tries to create
+    node_name: str = ""  # set if its template puts every pod on one node
+
+
 class DisruptionBudget(Value, frozen=True):
     """A PodDisruptionBudget."""
 

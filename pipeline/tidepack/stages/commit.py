@@ -1,6 +1,5 @@
 """Turns a plan into claims, and says what must be unchanged for the plan to hold."""
 
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
@@ -30,16 +29,16 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
         node.options = node.options[: node.essential] + tuple(
             o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * node.price
         )
-        node.name = (
-            f"{node.site.pool.name[:54].rstrip('.-')}-{''.join(secrets.choice(_NAME_LETTERS) for _ in range(8))}"
-        )
+        node.name = f"{node.site.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
     plan.nodes.sort(key=lambda node: node.options)
     claims = []
     for _, equal in groupby(plan.nodes, key=lambda node: node.options):
         nodes = list(equal)
         for start in range(0, len(nodes), _FLEET_SIZE):
             fleet = nodes[start : start + _FLEET_SIZE]
-            attempt = Attempt(secrets.token_hex(16), tuple(node.name for node in fleet), context.view.epoch)
+            attempt = Attempt(
+                context.random.randbytes(16).hex(), tuple(node.name for node in fleet), context.view.epoch
+            )
             claims += [_claim(node, attempt, origin, batch, move, context.clock.time()) for node in fleet]
     return claims
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from random import Random, SystemRandom
 
 import structlog
 
@@ -28,6 +29,7 @@ class Context:
     view: View
     planner: Planner  # use it only while holding the view
     metrics: Tally = field(default_factory=Tally)
+    random: Random = field(default_factory=SystemRandom)  # a simulation passes a seeded one
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """It saves work; correctness rests on compare-and-set, since a frozen worker outlives its lease."""

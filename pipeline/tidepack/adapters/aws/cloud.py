@@ -94,7 +94,8 @@ class AwsCloud:
             raise RefusedError(
                 f"node class {claim.node_class} no longer has a subnet in {claim.zone} or a fitting image"
             )
-        request = fleets.fleet_request(claim, subnet, templates, spec.tags | tags.owned(self._cluster))
+        own_tags = spec.tags | tags.owned(self._cluster) | {tags.CLUSTER_UID: fleet.cluster_uid}
+        request = fleets.fleet_request(claim, subnet, templates, own_tags)
         recorded = {
             "format": 1,
             "pool": claim.pool,
@@ -170,6 +171,13 @@ class AwsCloud:
         listed = map(_instance, self._described(conditions))
         return [found for found in listed if (not ids or found.id in ids) and token in ("", found.token)]
 
+    def lookup(self, instance_id: str) -> Instance | None:
+        with tolerating("InvalidInstanceID.NotFound"):
+            reply = self._aws.call("ec2", "describe_instances", patience=1, InstanceIds=[instance_id])
+            listed = (_instance(found) for group in reply["Reservations"] for found in group["Instances"])
+            return next((found for found in listed if found.id == instance_id), None)
+        return None
+
     def name_instance(self, instance: Instance, claim: Claim) -> None:
         with tolerating("NotFound"):
             named = {tags.CLAIM: claim.name} | ({} if instance.named else {"Name": claim.node})
@@ -226,4 +234,6 @@ def _instance(found: Json) -> Instance:
         image=found.get("ImageId", ""),
         subnet=found.get("SubnetId", ""),
         security_groups=tuple(group["GroupId"] for group in found.get("SecurityGroups", ())),
+        pool=own.get(tags.POOL, ""),
+        cluster_uid=own.get(tags.CLUSTER_UID, ""),
     )

@@ -6,6 +6,7 @@ from tidepack.adapters.aws.api import Json
 
 CLUSTER, FORMAT = "tidepack.dev/cluster", "tidepack.dev/format"
 POOL, ATTEMPT, CLAIM = "tidepack.dev/nodepool", "tidepack.dev/attempt", "tidepack.dev/nodeclaim"
+CLUSTER_UID = "tidepack.dev/cluster-uid"
 TEMPLATE = "aws:ec2launchtemplate:id"  # EC2 sets this one
 
 

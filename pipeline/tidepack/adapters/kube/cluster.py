@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 from multiprocessing.pool import ThreadPool
+from urllib.parse import quote
 
 import msgspec
 import structlog
 
 from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked
+from tidepack.adapters.kube.election import Lease
 from tidepack.manifests.claims import claim_object, claim_status, read_claim
 from tidepack.manifests.common import Document, Object, Wire, decode, format_time
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.manifests.nodes import read_node
 from tidepack.manifests.pods import read_disruption_budget, read_pod
+from tidepack.manifests.workloads import WORKLOAD_KINDS, read_workload
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node, NodePatch
-from tidepack.model.pods import DisruptionBudget, Pod
+from tidepack.model.pods import DisruptionBudget, Pod, Workload
 from tidepack.model.records import Event, Kind
 from tidepack.ports import ConflictError, Eviction, OutageError, RefusedError
 
@@ -48,10 +51,34 @@ class _Attachment(Wire):
 class KubeCluster:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._identity = ""
+
+    def identity(self) -> str:
+        if not self._identity:
+            found = self._client.call("GET", RESOURCES[Kind.NAMESPACE].path(name="kube-system"))
+            self._identity = decode(found, Object).metadata.uid
+        return self._identity
 
     def node(self, name: str) -> Node | None:
         found = self._client.find(_NODES.path(name=name))
         return read_node(found) if found else None
+
+    def find_node(self, provider_id: str) -> Node | None:
+        wanted = provider_id.encode()
+        nodes = (read_node(item) for item in self._client.items(_NODES.path()) if wanted in bytes(item))
+        return next((node for node in nodes if node.provider_id == provider_id), None)
+
+    def workload(self, namespace: str, owner: str) -> Workload | None:
+        kind, _, name = owner.partition("/")
+        if kind not in WORKLOAD_KINDS:
+            return None
+        found = self._client.find(api_path(*WORKLOAD_KINDS[kind], namespace, quote(name, safe="")))
+        return read_workload(found) if found else Workload(0)
+
+    def lease_renewals(self, name: str) -> list[str]:
+        items = self._client.items(api_path("coordination.k8s.io/v1", "leases"), fieldSelector=f"metadata.name={name}")
+        specs = (decode(item, Lease).spec for item in items)
+        return [spec.renew_time or "" for spec in specs if spec.holder_identity]
 
     def pods_on(self, node: str) -> list[Pod]:
         pods = map(read_pod, self._client.items(_PODS.path(), fieldSelector=f"spec.nodeName={node}"))

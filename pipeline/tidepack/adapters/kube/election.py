@@ -16,9 +16,10 @@ LEASE_NAME = "tidepack-watcher"
 class _LeaseSpec(Wire):
     holder_identity: str | None = None
     lease_duration_seconds: int = 0
+    renew_time: str | None = None
 
 
-class _Lease(Object):
+class Lease(Object):
     spec: _LeaseSpec = msgspec.field(default_factory=_LeaseSpec)
 
 
@@ -43,7 +44,7 @@ class Election:
             if found is None:
                 self._client.call("POST", self._collection, {"metadata": {"name": LEASE_NAME}, "spec": spec})
             else:
-                lease = decode(found, _Lease)
+                lease = decode(found, Lease)
                 if self._seen[0] != lease.metadata.resource_version:
                     self._seen = lease.metadata.resource_version, started
                 taken = lease.spec.holder_identity not in (None, "", self._identity)
@@ -61,7 +62,7 @@ class Election:
         """So that the standby need not wait the Lease out."""
         with suppress(OutageError, ConflictError):
             if self.leading and (found := self._client.find(self._path)):
-                self._until, lease = 0, decode(found, _Lease)
+                self._until, lease = 0, decode(found, Lease)
                 if lease.spec.holder_identity == self._identity:
                     body = {
                         "metadata": {"resourceVersion": lease.metadata.resource_version},

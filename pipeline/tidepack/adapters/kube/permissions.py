@@ -7,7 +7,8 @@ import msgspec
 
 from tidepack.adapters.kube.client import Client
 from tidepack.manifests.kinds import RESOURCES, api_path
-from tidepack.model.labels import GROUP
+from tidepack.manifests.workloads import WORKLOAD_KINDS
+from tidepack.model.labels import GROUP, KARPENTER_LEASE
 from tidepack.model.records import Kind
 
 
@@ -37,7 +38,10 @@ ROLES = {
         *_each("coordination.k8s.io", "leases", "get patch", True, "tidepack-watcher"),
     ],
     "launch": [
-        *_each("", "nodes", "get patch delete"),
+        *_each("", "nodes", "get list patch delete"),
+        *_each("", "namespaces", "get", name="kube-system"),
+        *(Permission("get", version.rpartition("/")[0], plural) for version, plural in WORKLOAD_KINDS.values()),
+        *_each("coordination.k8s.io", "leases", "list", name=KARPENTER_LEASE),
         *_each("", "pods", "list delete"),
         *(p for resource in ("pods/binding", "pods/eviction", "events") for p in _each("", resource, "create")),
         *_each("policy", "poddisruptionbudgets", "list"),
