@@ -48,6 +48,8 @@ class SimulatedCloud:
             {key: value for key, value in claim.labels.items() if not key.startswith(keys.INSTANCE)},
             (*claim.taints, UNREGISTERED),
             claim.startup_taints,
+            fleet.cluster_uid,
+            claim.pool,
         )
         return msgspec.json.encode(order).decode()
 
@@ -56,6 +58,9 @@ class SimulatedCloud:
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
         return self._call("instances", list[Instance], {"ids": ids, "token": token})
+
+    def lookup(self, instance_id: str) -> Instance | None:
+        return next(iter(self._call("lookup", list[Instance], {"id": instance_id})), None)
 
     def name_instance(self, instance: Instance, claim: Claim) -> None:
         self._call("name", bool, {"id": instance.id, "claim": claim.name})

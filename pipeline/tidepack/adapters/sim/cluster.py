@@ -26,12 +26,21 @@ _STORED = {
     RESOURCES[kind].name: RESOURCES[kind] for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.DAEMON_SET, Kind.NAMESPACE)
 }
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+# For each kind of workload, the object that owns its pods: API version, kind, and the field that counts them.
+_OWNERS = {
+    "Deployment": ("apps/v1", "ReplicaSet", "replicas"),
+    "Job": ("batch/v1", "Job", "parallelism"),
+    "CronJob": ("batch/v1", "Job", "parallelism"),
+    "ReplicationController": ("v1", "ReplicationController", "replicas"),
+}
 _UNSCHEDULABLE = {"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}}
 
 
 @dataclass
 class Workload:
+    api_version: str
     kind: str
+    count_field: str
     name: str
     namespace: str
     template: Document
@@ -52,6 +61,7 @@ class SimulatedCluster:
         self._next_box, self._scheduled_at, self._next_pass = 0, 0, 0.0
         for kind in _SCHEDULING:
             self.objects[RESOURCES[kind].plural].observers.append(partial(self._observe, kind))
+        self.objects["namespaces"].create({"metadata": {"name": "kube-system"}})
 
     def _observe(self, kind: Kind, document: Document, gone: bool) -> None:
         resource, meta = RESOURCES[kind], decode({"metadata": document["metadata"]}, Object).metadata
@@ -79,15 +89,19 @@ class SimulatedCluster:
                     "metadata": own,
                     "spec": document.get("spec", {}),
                 }
-                self.objects[resource.plural].create(stored)
+                collection = self.objects[resource.plural]
+                if kind == "Namespace" and key_of(stored) in collection.items:
+                    collection.patch(key_of(stored), stored)
+                else:
+                    collection.create(stored)
             elif kind == "Pod" and not meta.get("ownerReferences"):
                 self._create_pod(own | {"namespace": namespace}, document["spec"])
             elif kind in controllers.KINDS and not meta.get("ownerReferences"):
                 spec = document["spec"]["jobTemplate"]["spec"] if kind == "CronJob" else document["spec"]
-                workload = Workload(
-                    kind, own["name"], namespace, spec["template"], controllers.read_controller(document).replicas
-                )
-                self.workloads[namespace, f"{kind}/{workload.name}"] = workload
+                owner = _OWNERS.get(kind, ("apps/v1", kind, "replicas"))
+                replicas = controllers.read_controller(document).replicas
+                workload = Workload(*owner, own["name"], namespace, spec["template"], replicas)
+                self.workloads[namespace, f"{workload.kind}/{workload.name}"] = workload
 
     def _create_pod(self, metadata: Document, spec: Document) -> Document:
         spec = {name: value for name, value in spec.items() if name not in ("volumes", "nodeName", "schedulingGates")}
@@ -109,7 +123,7 @@ class SimulatedCluster:
     def _keep_replicas(self) -> None:
         budget = 1000  # pods a tick
         for workload in self.workloads.values():
-            owner = {"kind": workload.kind, "name": workload.name, "controller": True}
+            owner = self._publish(workload)
             while len(workload.pods) < workload.replicas and (budget := budget - 1) >= 0:
                 named = {
                     "name": f"{workload.name}-{workload.made}",
@@ -122,6 +136,18 @@ class SimulatedCluster:
                 ] = None
             while len(workload.pods) > workload.replicas and (budget := budget - 1) >= 0:
                 self.objects["pods"].delete(next(reversed(workload.pods)))
+
+    def _publish(self, workload: Workload) -> Document:
+        """Keeps the workload's API object up to date, and returns the owner reference for its pods."""
+        collection, key = self.objects[f"{workload.kind.lower()}s"], f"{workload.namespace}/{workload.name}"
+        identity = {"apiVersion": workload.api_version, "kind": workload.kind}
+        spec = {workload.count_field: workload.replicas, "template": workload.template}
+        if key not in collection.items:
+            metadata = {"name": workload.name, "namespace": workload.namespace}
+            collection.create(identity | {"metadata": metadata, "spec": spec})
+        elif collection.items[key]["spec"] != spec:
+            collection.replace(collection.items[key] | {"spec": spec})
+        return identity | {"name": workload.name, "uid": collection.items[key]["metadata"]["uid"], "controller": True}
 
     def _schedule(self) -> None:
         held = frozenset(name for name, node in self.state.nodes.items() if node.cordoned)

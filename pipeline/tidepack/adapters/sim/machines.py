@@ -33,6 +33,8 @@ class Order(Value, frozen=True):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     startup_taints: tuple[Taint, ...]
+    cluster_uid: str = ""
+    pool: str = ""
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Box:
     price: float
     registers: float
     ready: float
+    tagged: bool = True  # without the cluster's tags, an instance can only be looked up by its id
 
 
 class Machines:
@@ -86,6 +89,7 @@ class Machines:
         name, now, zone = f"i-{len(self.boxes):017x}", time.time(), order.zone
         instance = Instance(name, option.instance_type, zone, f"aws:///{zone}/{name}", token=order.token, launched=now)
         instance = replace(instance, image=IMAGE, subnet=f"subnet-{zone}", security_groups=(SECURITY_GROUP,))
+        instance = replace(instance, cluster_uid=order.cluster_uid, pool=order.pool)
         registers = float("inf") if self.duds else now + self._boot * self._random.uniform(0.3, 0.7)
         self.duds = max(self.duds - 1, 0)
         price = self._types[option.instance_type].price(zone, order.capacity_type) or 0
@@ -98,6 +102,10 @@ class Machines:
         if box := self.boxes.get(instance_id):
             box.instance = replace(box.instance, **fields)
         return box is not None
+
+    def terminate(self, instance_id: str) -> bool:
+        box = self.boxes.get(instance_id)
+        return box is not None and box.tagged and self.update(instance_id, state=State.GONE)
 
     def running(self) -> list[Box]:
         return [box for box in self.boxes.values() if box.instance.state is State.RUNNING]

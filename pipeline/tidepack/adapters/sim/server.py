@@ -74,7 +74,7 @@ class Simulator:
             if "watch" in request.query:
                 return await self._watch(request, collection)
             if not name and request.method == "GET":
-                return _json(self._list(collection, request.query.get("fieldSelector", "")))
+                return _json(self._list(collection, namespace, request.query.get("fieldSelector", "")))
             if not name:
                 if plural == "events" and len(collection.items) >= _EVENTS_KEPT:
                     collection.delete(next(iter(collection.items)))
@@ -84,8 +84,8 @@ class Simulator:
         except StatusError as error:
             return _json({"kind": "Status", "code": error.code, "message": str(error)}, error.code)
 
-    def _list(self, collection: Collection, selector: str) -> Document:
-        items = list(collection.items.values())
+    def _list(self, collection: Collection, namespace: str, selector: str) -> Document:
+        items = [item for key, item in collection.items.items() if not namespace or key.startswith(f"{namespace}/")]
         if (node := selector.removeprefix("spec.nodeName=")) != selector:
             items = [collection.items[pod.key] for pod in self._cluster.state.pods_on.get(node, {}).values()]
         return {"metadata": {"resourceVersion": str(self._cluster.objects.version)}, "items": items}
@@ -143,11 +143,13 @@ class Simulator:
                 return answer
             case "instances":
                 boxes = filter(None, map(machines.boxes.get, body["ids"])) if body["ids"] else machines.boxes.values()
-                return [box.instance for box in boxes if body["token"] in ("", box.instance.token)]
+                return [box.instance for box in boxes if box.tagged and body["token"] in ("", box.instance.token)]
+            case "lookup":
+                return [box.instance] if (box := machines.boxes.get(body["id"])) else []
             case "name":
                 return machines.update(body["id"], claim=body["claim"])
             case "terminate":
-                return machines.update(body["id"], state=State.GONE)
+                return machines.terminate(body["id"])
             case "notices":
                 return list(machines.notices.values())[:10]
             case "acknowledge":
