@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from enum import Enum, StrEnum, auto
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from tidepack.manifests.common import Document
@@ -62,6 +62,12 @@ class Guards(NamedTuple):
     grants: Sequence[Grant] = ()
 
 
+class Unreadable(NamedTuple):
+    """Stands in a feed for a record that cannot be decoded. To a compare-and-set, such a record is absent."""
+
+    problem: str
+
+
 class Feed(NamedTuple):
     epoch: str  # empty while the mirror is missing, stale or being rebuilt
     position: int
@@ -78,6 +84,9 @@ class Store(Protocol):
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
         """Each change on its own."""
+
+    def set_aside(self, kind: Kind, key: str) -> bool:
+        """Keeps a copy of an unreadable record, and has a mirrored one written again. False if that is under way."""
 
     def granted(self) -> dict[str, int]: ...
     def lease(self, name: str, seconds: float) -> AbstractContextManager[bool]: ...
@@ -122,11 +131,6 @@ class Clock(Protocol):
     def sleep(self, seconds: float, /) -> None: ...
 
 
-class Eviction(Enum):
-    DONE = auto()
-    BLOCKED = auto()
-
-
 class Cluster(Protocol):
     """Reads here go to the API server, never to the mirror."""
 
@@ -164,8 +168,12 @@ class Cluster(Protocol):
     def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
         """All at once. False for a pod that is gone, was bound already, or may not be bound."""
 
-    def evict(self, pod: Pod) -> Eviction: ...
-    def delete_pod(self, pod: Pod, grace: int) -> None: ...
+    def evict(self, pod: Pod) -> str:
+        """Returns the API server's refusal, if any: a PDB's, a policy's or a webhook's. It concerns this pod only."""
+
+    def delete_pod(self, pod: Pod, grace: int) -> str:
+        """Returns the API server's refusal, if any."""
+
     def patch_status(self, kind: Kind, name: str, status: Document) -> None: ...
     def post(self, event: Event) -> None: ...
 
@@ -223,6 +231,7 @@ class Notice(Value, frozen=True):
     cause: str = ""
     drain: bool = False
     shun: bool = False
+    reclaim: bool = False  # the cloud takes a spot instance back
 
 
 class Cloud(Protocol):

@@ -1,8 +1,10 @@
 """The Celery app, and the queue port on it."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from celery import Celery
+from celery.worker.request import Request
 from kombu.exceptions import KombuError
 from redis import RedisError
 
@@ -28,6 +30,7 @@ QUEUES: dict[str, tuple[Task, ...]] = {
     "disrupt": (Task.DISRUPT,),
 }
 TIME_LIMIT = 300  # seconds, after which a task counts as stuck
+DELAY, PERIOD = "tidepack_delay", "tidepack_period"  # message headers, in seconds
 
 
 def make_app(settings: Settings) -> Any:
@@ -67,6 +70,19 @@ def make_app(settings: Settings) -> Any:
     return app
 
 
+class DelayedRequest(Request):  # type: ignore[misc]
+    """Counts a delay from the message's arrival. Celery's own ETA is a time on the sender's clock."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._arrived = datetime.now(UTC)
+
+    @property
+    def eta(self) -> Any:
+        delay = self.request_dict.get(DELAY)
+        return self._arrived + timedelta(seconds=delay) if delay else super().eta
+
+
 class CeleryQueue:
     def __init__(self, app: Any, keys: Keyspace) -> None:
         self._app, self._keys = app, keys
@@ -81,6 +97,7 @@ class CeleryQueue:
 
     def send(self, task: Task, *ids: str, delay: float = 0) -> None:
         try:
-            self._app.send_task(task.value, ids, countdown=delay or None, ignore_result=True)
+            # The countdown is for workers of the first release, which do not know the header.
+            self._app.send_task(task.value, ids, countdown=delay or None, headers={DELAY: delay}, ignore_result=True)
         except (KombuError, RedisError, OSError) as error:
             raise OutageError(f"the broker: {error}") from None

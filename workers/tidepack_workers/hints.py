@@ -33,7 +33,7 @@ class Hints:
             if self._class_hashes.get(key) != spec_hash:
                 self._class_hashes[key] = spec_hash
                 self._due[Task.REFRESH,] = None
-        elif kind in (Kind.POOL, Kind.PROBLEM):
+        elif kind in (Kind.POOL, Kind.PROBLEM, Kind.KARPENTER_POOL):
             self._due[Task.REFRESH,] = None
         elif kind is Kind.BRAKES:
             self._due[Task.BATCH,] = None

@@ -12,7 +12,7 @@ from celery import signals
 
 from tidepack.model.base import InputError
 from tidepack.ports import Task
-from tidepack_workers.broker import QUEUES, TIME_LIMIT, make_app
+from tidepack_workers.broker import PERIOD, QUEUES, TIME_LIMIT, make_app
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings, load_settings
 
@@ -88,9 +88,9 @@ def run_beat() -> None:
     }
     if settings.interruption_queue or settings.simulator_url:
         periods[Task.INTERRUPTIONS] = _INTERRUPTION_SECONDS
-    # They expire, so that a worker that was away does not come back to a heap of them.
+    # Workers skip the heap that builds up while they are away. An expiry would depend on this machine's clock.
     app.conf.beat_schedule = {
-        task.value: {"task": task.value, "schedule": seconds, "options": {"expires": 5 * seconds + 5}}
+        task.value: {"task": task.value, "schedule": seconds, "options": {"headers": {PERIOD: seconds}}}
         for task, seconds in periods.items()
     }
     signals.after_task_publish.connect(lambda **_: touch(settings), weak=False)

@@ -12,6 +12,7 @@ from typing import Any
 import structlog
 
 from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
 from tidepack.planning.planner import Planner
@@ -32,7 +33,7 @@ from tidepack.stages.refresh import refresh
 from tidepack.stages.sweep import sweep
 from tidepack.stages.view import NotReadyError, View
 from tidepack_workers import wiring
-from tidepack_workers.broker import CeleryQueue
+from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
 from tidepack_workers.settings import Settings
 
 log = structlog.get_logger()
@@ -68,7 +69,9 @@ class Runtime:
         settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
         cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
         queue = CeleryQueue(self._app, store.keys)
-        context = Context(settings, store, queue, cluster, cloud, time, View(store), Planner(settings))
+        context = Context(
+            settings, store, queue, cluster, cloud, ClusterClock(store.keys), View(store), Planner(settings)
+        )
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
         return context
@@ -77,11 +80,14 @@ class Runtime:
         with self._lock:
             return replace(self._context, metrics=Tally())
 
-    def run(self, task: Task, *ids: str) -> str:
+    def run(self, task: Task, *ids: str, period: float = 0) -> str:
+        """`period` is set on a message from beat."""
         stage, noun = STAGES[task]
         context = self.context()
         with structlog.contextvars.bound_contextvars(task=task.value, **dict(zip([noun], ids, strict=False))):
             try:
+                if period and not context.store.first([f"beat:{task}"], period / 2)[0]:
+                    return ""
                 return stage(context, *ids)
             except (NotReadyError, ConflictError) as error:
                 log.debug("left to the sweep", why=str(error))
@@ -116,13 +122,15 @@ def register_tasks(app: Any, settings: Settings) -> Runtime:
     runtime = Runtime(app, settings)
     for task, (_, noun) in STAGES.items():
         # Periodic tasks would bury the rest in Flower, so they show only when they did something.
-        app.task(name=task.value, bind=True, send_events=bool(noun), shared=False)(_body(runtime, task, quiet=not noun))
+        app.task(name=task.value, bind=True, send_events=bool(noun), shared=False, Request=DelayedRequest)(
+            _body(runtime, task, quiet=not noun)
+        )
     return runtime
 
 
 def _body(runtime: Runtime, task: Task, *, quiet: bool) -> Callable[..., str]:
     def run(self: Any, *ids: str) -> str:
-        started, story = time.monotonic(), runtime.run(task, *ids)
+        started, story = time.monotonic(), runtime.run(task, *ids, period=self.request.get(PERIOD) or 0)
         if quiet and story:
             with suppress(Exception):  # Flower is a courtesy
                 self.send_event("task-received", retry=False, name=task.value, args="()", kwargs="{}")

@@ -183,7 +183,8 @@ def claim_object(claim: Claim) -> Document:
     )
     api_version = f"{keys.GROUP}/v1"
     owner = {"apiVersion": api_version, "kind": "NodePool", "name": claim.pool, "uid": claim.pool_uid}
-    metadata = {"name": claim.name, "labels": chosen, "finalizers": [keys.FINALIZER], "ownerReferences": [owner]}
+    metadata: Document = {"name": claim.name, "labels": chosen, "finalizers": [keys.FINALIZER]}
+    metadata |= {"ownerReferences": [owner]} if claim.pool_uid else {}
     return {"apiVersion": api_version, "kind": "NodeClaim", "metadata": metadata, "spec": msgspec.to_builtins(spec)}
 
 

@@ -14,6 +14,7 @@ from tidepack.model.records import Brakes, Kind
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
 BRAKES_NAME = "tidepack-brakes"
+_RUNNING = ("", "running", "resumed", "false")
 
 
 class Resource(NamedTuple):
@@ -43,7 +44,8 @@ class _ConfigMap(Object):
 
 def read_brakes(source: Source) -> Brakes:
     data = decode(source, _ConfigMap).data
-    return Brakes(data.get("launches") == "paused", data.get("disruption") == "paused")
+    # People type these by hand in an incident, so any value that does not clearly mean "go on" is a pause.
+    return Brakes(*(data.get(name, "").strip().lower() not in _RUNNING for name in ("launches", "disruption")))
 
 
 RESOURCES = {

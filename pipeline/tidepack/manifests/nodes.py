@@ -45,6 +45,7 @@ def read_node(source: Source) -> Node:
         ready_changed=timestamp(ready.last_transition_time) if ready else 0,
         cordoned=node.spec.unschedulable,
         hold_annotated=keys.HOLD in meta.annotations,
+        cordon_annotated=keys.CORDONED in meta.annotations,
         protected=any(meta.annotations.get(key) == "true" for key in keys.DO_NOT_DISRUPT),
         deleting=meta.deletion_timestamp is not None,
         version=meta.resource_version,

@@ -172,7 +172,10 @@ def _protected_until(pod: PodObject) -> float:
             return math.inf
         if value:
             with suppress(InputError):  # "false", like anything else that is no duration
-                return timestamp(pod.status.start_time or pod.metadata.creation_timestamp) + (duration(value) or 0)
+                # The kubelet stamps the start, and its clock may be slow. The API server stamps the others.
+                bound = [c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"]
+                started = max(map(timestamp, (pod.status.start_time, pod.metadata.creation_timestamp, *bound)))
+                return started + (duration(value) or 0)
     return 0
 
 

@@ -19,6 +19,7 @@ class Node(Value, frozen=True):
     ready_changed: float = 0
     cordoned: bool = False
     hold_annotated: bool = False
+    cordon_annotated: bool = False  # we cordoned it because it is leaving
     protected: bool = False  # do-not-disrupt
     deleting: bool = False
     version: str = ""  # only on a node read from the API server

@@ -89,6 +89,15 @@ class PodShape(Value, frozen=True):
         )
 
     @property
+    def workload(self) -> str:
+        return f"{self.namespace}/{self.owner}"
+
+    @property
+    def lineage(self) -> tuple[str, str]:
+        """What an evicted pod shares with its replacement. Labels and requests can change while a pod runs."""
+        return self.workload, self.labels.get("statefulset.kubernetes.io/pod-name", "")
+
+    @property
     def is_daemon(self) -> bool:
         return self.owner.startswith("DaemonSet/")
 

@@ -9,6 +9,7 @@ from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.nodes import Node
 from tidepack.model.pods import DisruptionBudget, Pod, PodShape
 from tidepack.model.pools import Pool
+from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.storage import StorageClass, Volume, VolumeClaim
 
 
@@ -145,6 +146,15 @@ class Kind(StrEnum):
     VERDICT = "verdict"
     EVENTS = "events"  # waiting to be posted
     NOTE = "note"
+    TIMER = "timer"
+    REMOVALS = "removals"
+    AWAITED_WORKLOAD = "awaitedworkload"
+    NODE_BACKOFF = "nodebackoff"
+    BREAKER = "breaker"
+
+
+_KINDS = list(Kind)
+MIRRORED = frozenset(_KINDS[: _KINDS.index(Kind.PLANNED)])  # the watcher writes these, and workers write the rest
 
 
 TYPES: dict[Kind, type] = {
@@ -173,6 +183,11 @@ TYPES: dict[Kind, type] = {
     Kind.VERDICT: Verdict,
     Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,
+    Kind.TIMER: Timer,
+    Kind.REMOVALS: dict[str, Removal],  # by NodeClaim
+    Kind.AWAITED_WORKLOAD: AwaitedWorkload,
+    Kind.NODE_BACKOFF: NodeBackoff,
+    Kind.BREAKER: Breaker,
 }
 RESTORED = "restored"  # the note which says that this epoch has its tickets back
 ONLY = "only"  # the key in a kind that has one record

@@ -32,6 +32,11 @@ class Toleration(Value, frozen=True):
 
 UNREGISTERED = Taint(f"{GROUP}/unregistered", NO_SCHEDULE)
 DISRUPTED = Taint(f"{GROUP}/disrupted", NO_SCHEDULE)
+# Pods that tolerate every NoSchedule taint are at least steered away from a leaving node by this one.
+DISRUPTED_SOFT = Taint(DISRUPTED.key, PREFER_NO_SCHEDULE)
+# Database operators, the EBS CSI driver and load balancer controllers know cluster-autoscaler's taint. They know
+# Karpenter's too, but a Karpenter in the same cluster would take that one for its own.
+TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 CORDON = Taint("node.kubernetes.io/unschedulable", NO_SCHEDULE)
 
 # A booting node loses these by itself.

@@ -19,7 +19,9 @@ from tidepack.model.pools import Pool
 from tidepack.model.records import ONLY, Batch, Kind, Move, Stage, Ticket
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
+from tidepack.model.safeguards import AwaitedWorkload, Breaker, Condition, NodeBackoff, Timer
 from tidepack.model.taints import CORDON, DISRUPTED, TRANSIENT, UNREGISTERED, Taint, untolerated
+from tidepack.planning.breakers import closed_offerings
 from tidepack.planning.hosts import Census, Host
 from tidepack.planning.snapshot import Snapshot
 from tidepack.planning.volumes import Storage, claim_keys
@@ -61,6 +63,12 @@ class ClusterState:
         self.batches: Mapping[str, Batch] = self.records[Kind.BATCH]
         self.moves: Mapping[str, Move] = self.records[Kind.MOVE]
         self.shuns: Mapping[str, Shun] = self.records[Kind.SHUN]
+        self._timers: Mapping[str, Timer] = self.records[Kind.TIMER]
+        self.awaited_workloads: Mapping[str, AwaitedWorkload] = self.records[Kind.AWAITED_WORKLOAD]
+        self.node_backoffs: Mapping[str, NodeBackoff] = self.records[Kind.NODE_BACKOFF]
+        self.breakers: Mapping[str, Breaker] = self.records[Kind.BREAKER]
+        self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
+        self.pods_of: dict[str, dict[str, Pod]] = {}  # by workload
         self.claims: dict[str, Claim] = {}  # recorded ones, and planned ones that are not recorded yet
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
@@ -119,6 +127,8 @@ class ClusterState:
         for pod, value in ((old, None), (new, new)):
             if pod is None:
                 continue
+            if pod.shape.owner:
+                file_under(self.pods_of, pod.shape.workload, uid, value)
             if where := pod.node or pod.nominated:
                 file_under(self.pods_on, where, uid, value)
                 if not same_seat:
@@ -151,6 +161,13 @@ class ClusterState:
                 self._stale.update(self._nodes_at.get(machine.provider_id, ()))
                 self._stale.update(self._claims_at.get(machine.provider_id, ()))
 
+    def timer(self, condition: Condition, name: str) -> Timer | None:
+        return self._timers.get(f"{condition}/{name}")
+
+    def timers(self, condition: Condition) -> dict[str, Timer]:
+        prefix = f"{condition}/"
+        return {key.removeprefix(prefix): found for key, found in self._timers.items() if key.startswith(prefix)}
+
     def node_at(self, provider_id: str) -> Node | None:
         return next(iter(self._nodes_at.get(provider_id, {}).values()), None)
 
@@ -170,7 +187,8 @@ class ClusterState:
         self._stale.clear()
         return self._hosts
 
-    def snapshot(self, now: float = 0) -> Snapshot:
+    def snapshot(self, now: float = 0, *, probing: bool = True) -> Snapshot:
+        """Without `probing`, a zone whose last nodes did not start is left out even when its back-off is over."""
         return Snapshot(
             catalog=self.catalog,
             pools=self.pools_in_order(),
@@ -181,7 +199,8 @@ class ClusterState:
             censuses=(self._census,),
             namespaces=self.records[Kind.NAMESPACE],
             storage=self.storage,
-            shuns=[shun for shun in self.shuns.values() if shun.until > now],
+            shuns=[shun for shun in self.shuns.values() if shun.until > now]
+            + closed_offerings(self.breakers.values(), self.claims.values(), self.pools.values(), now, probing),
         )
 
     def pools_in_order(self) -> list[Pool]:

@@ -16,6 +16,7 @@ from tidepack.stages.brakes import could_serve, in_scope
 from tidepack.stages.context import Context
 from tidepack.stages.settle import restore_tickets, settle_tickets
 from tidepack.stages.tickets import awaits_verdict, circumstances, configuration, send_to_pack
+from tidepack.stages.unreadable import set_aside_unreadable
 
 NO_POOL = "(no pool)"
 # Pods that crashed a planner get a window of their own, so that their retries harm no other pod.
@@ -32,6 +33,8 @@ def batch(context: Context) -> str:
             context.later(Task.BATCH, delay=0.2)
             return ""
         started = context.clock.time()
+        with context.view.current(restoring=True) as state:
+            set_aside_unreadable(context, state)
         with context.view.current(restoring=True) as state:
             if RESTORED not in state.records[Kind.NOTE]:
                 restore_tickets(context, state)
@@ -55,10 +58,10 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
     now = context.clock.time()
     behind = _scheduler_is_behind(state, now)
     # These pods' room is being planned already, under their predecessors' names.
-    awaited = {t.slot.id for held in state.held_by[Stage.BATCH].values() for t in held.values() if t.slot}
-    for shape_id, pods in state.pending.items():
+    awaited = {t.slot.lineage for held in state.held_by[Stage.BATCH].values() for t in held.values() if t.slot}
+    for pods in state.pending.values():
         new = [pod for uid, pod in pods.items() if uid not in state.tickets]
-        if not new or shape_id in awaited or not in_scope(state, context.tuning, shape := new[0].shape):
+        if not new or new[0].shape.lineage in awaited or not in_scope(state, context.tuning, shape := new[0].shape):
             continue
         # The scheduler marks only 50 pods a second, and its verdict on one replica holds for the rest.
         if not (shape.owner and any(pod.unschedulable for pod in pods.values())):

@@ -11,18 +11,19 @@ from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind, Stage, Ticket
 from tidepack.model.resources import CPU, MEMORY, add, available
-from tidepack.model.taints import DISRUPTED
 from tidepack.planning.demand import Request
 from tidepack.planning.planner import plan
 from tidepack.planning.state import ClusterState
 from tidepack.planning.volumes import claim_keys
-from tidepack.ports import Change, ConflictError, Task
+from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages.context import Context
-from tidepack.stages.eviction import current_node, untaint
+from tidepack.stages.marks import current_node, is_marked, unmark
 from tidepack.stages.register import awaited, observe_capacity, registration
 from tidepack.stages.tickets import US, confirmation, publish, replan
+from tidepack.stages.timers import report_blocked
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
+_FAILURE_SECONDS = 60
 _ALL_PREFERENCES = 1000
 _WAVE = 32  # binds in flight for one node
 _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API server
@@ -37,8 +38,23 @@ def bind(context: Context, name: str) -> str:
                 return _advance(context, name)
         except ConflictError:
             pass
+        except (RefusedError, BusyError) as error:
+            _report(context, name, error)
+            raise
     context.later(Task.BIND, name, delay=_AGAIN)
     return ""
+
+
+def _report(context: Context, name: str, error: Exception) -> None:
+    with context.view.current() as state:
+        claim = state.claims.get(name)
+        node = claim and state.node_at(claim.provider_id)
+    # An API server that is only busy gets a few more tries first.
+    failed_before = not context.store.first([f"bind-failed:{name}"], _FAILURE_SECONDS)[0]
+    if claim and node and (isinstance(error, RefusedError) or failed_before):
+        action = "registered" if claim.phase is Phase.LAUNCHED else "opened for pods"
+        message = f"Its Node cannot be {action}: {error}"
+        report_blocked(context, replace(claim, node=node.name), "RegistrationBlocked", message)
 
 
 def needs_attention(context: Context, state: ClusterState, claim: Claim) -> bool:
@@ -55,9 +71,8 @@ def needs_attention(context: Context, state: ClusterState, claim: Claim) -> bool
 
 
 def _stray_taint(state: ClusterState, claim: Claim, node: Node) -> bool:
-    """Left by a move that was lost with the store."""
-    tainted = any(taint.key == DISRUPTED.key for taint in node.taints)
-    return tainted and not any(claim.name in move.sources for move in state.moves.values())
+    """Left by a move that was lost with the store, or that could not lift it."""
+    return is_marked(node) and not any(claim.name in move.sources for move in state.moves.values())
 
 
 def _advance(context: Context, name: str) -> str:
@@ -84,7 +99,7 @@ def _advance(context: Context, name: str) -> str:
     with context.view.current() as state:
         stray = _stray_taint(state, claim, node)
     if stray:
-        node = untaint(context, node)
+        node = unmark(context, node)
     bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
     story = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:

@@ -1,4 +1,4 @@
-"""What keeps tidepack from acting: a pause, a dry run, its scope, or a Karpenter in the same cluster."""
+"""What keeps tidepack from acting: a pause, or the scope that it was given."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ from tidepack.model.pods import PodShape, namespace_labels
 from tidepack.model.pools import Pool
 from tidepack.model.records import Brakes, Kind
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
-from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
+from tidepack.model.taints import untolerated
 from tidepack.planning.state import ClusterState
 from tidepack.stages.tuning import Tuning, parse_selector
 
@@ -15,25 +15,10 @@ _selector = lru_cache(parse_selector)
 
 
 def paused(state: ClusterState) -> Brakes:
+    if any(kind is Kind.BRAKES for kind, _ in state.unreadable):
+        return Brakes(disruption=True)
     brakes: Brakes = next(iter(state.records[Kind.BRAKES].values()), Brakes())
     return brakes
-
-
-def dry_run(state: ClusterState, tuning: Tuning) -> str:
-    """Why plans are only reported, if so."""
-    if tuning.dry_run:
-        return "dryRun is set"
-    for theirs in _karpenter_pools(state, tuning):
-        for ours in state.pools_in_order():
-            # Requirements do not part two pools: a pod with no selector suits both.
-            if _barriers(ours) == _barriers(theirs):
-                return f"Karpenter's pool {theirs.name} overlaps our pool {ours.name}"
-    return ""
-
-
-def contested(state: ClusterState, tuning: Tuning, shape: PodShape) -> str:
-    """The Karpenter pool that would buy a node for this pod too, if any."""
-    return next((pool.name for pool in _karpenter_pools(state, tuning) if could_serve(pool, shape)), "")
 
 
 def in_scope(state: ClusterState, tuning: Tuning, shape: PodShape) -> bool:
@@ -59,15 +44,3 @@ def could_serve(pool: Pool, shape: PodShape) -> bool:
         return all(map(possible, option))
 
     return all(any(map(open_to, clause)) for clause in shape.node_affinity)
-
-
-def _karpenter_pools(state: ClusterState, tuning: Tuning) -> list[Pool]:
-    """A limit of zero is how Karpenter's users switch a pool off."""
-    if tuning.allow_karpenter_overlap:
-        return []
-    pools: list[Pool] = [pool for _, pool in sorted(state.records[Kind.KARPENTER_POOL].items())]
-    return [p for p in pools if not p.deleting and all(p.limits.get(r) != 0 for r in ("cpu", "memory", "nodes"))]
-
-
-def _barriers(pool: Pool) -> set[Taint]:
-    return {taint for taint in pool.taints if taint.effect != PREFER_NO_SCHEDULE}

@@ -1,38 +1,46 @@
 """One consolidation cycle: find what may go, within the budgets, and start a move."""
 
+from functools import partial
+
 from tidepack.model.records import Kind, Move, MoveStep, Stage, Ticket
 from tidepack.planning.consolidation.cycle import Cycle, Decision
 from tidepack.planning.consolidation.moves import Thresholds
+from tidepack.planning.probes import probes
+from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages import brakes
 from tidepack.stages.commit import guards, make_claims, placements
 from tidepack.stages.context import Context, log
+from tidepack.stages.karpenter import rival_for, rival_pools
 
 
 def disrupt(context: Context) -> str:
     tuning = context.tuning
-    thresholds = Thresholds(tuning.min_saving, tuning.min_saving_per_hour, tuning.min_node_age_seconds)
+    thresholds = Thresholds(*(getattr(tuning, name) for name in Thresholds._fields))
     with context.store.lease("disrupt", 2 * tuning.task_deadline_seconds) as held:
         if not held:
             return ""
         granted, number = context.store.granted(), context.store.next_number("cycle")
         with context.view.current() as state:
-            cycle = Cycle(state, context.planner, thresholds, brakes.paused(state), context.clock.time(), number)
+            now = context.clock.time()
+            rivals = rival_pools(state, tuning, now)
+            rival = partial(rival_for, rivals) if rivals and not tuning.dry_run else None
+            cycle = Cycle(state, context.planner, thresholds, brakes.paused(state), now, number, rival)
             decision = cycle.choose()
             old, new = state.records[Kind.VERDICT], cycle.verdicts()
             changed = (name for name in old | new if old.get(name) != new.get(name))
             context.apply([Change(Kind.VERDICT, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
                 return ""
-            if dry := brakes.dry_run(state, tuning):
-                log.info(f"would {decision.summary}", reason=decision.reason, dry_run=dry)
-                return f"would {decision.summary} (dry run: {dry})"
-            story = _start(context, str(number), decision, granted)
+            if tuning.dry_run:
+                log.info(f"would {decision.summary}", reason=decision.reason, dry_run=True)
+                return f"would {decision.summary} (dry run: dryRun is set)"
+            story = _start(context, state, str(number), decision, granted)
     context.later(Task.DISRUPT, delay=0.5)  # the budgets may allow another
     return story
 
 
-def _start(context: Context, name: str, decision: Decision, granted: dict[str, int]) -> str:
+def _start(context: Context, state: ClusterState, name: str, decision: Decision, granted: dict[str, int]) -> str:
     """The move, its replacements and its slots are committed together, with the budgets that it takes."""
     reason, summary, setup, proposal = decision
     now, planned = context.clock.time(), proposal.plan
@@ -53,6 +61,7 @@ def _start(context: Context, name: str, decision: Decision, granted: dict[str, i
         )
         changes.append(Change(Kind.TICKET, pod.uid, None, slot))
     taken = [f"room:{source}" for source in sources] + [f"budget:{source.pool.name}" for source in proposal.sources]
+    taken += [f"breaker:{key}" for key in probes(state.breakers.values(), planned)[0]]
     if conflict := context.store.commit(
         context.view.epoch, changes, guards(setup, planned, context.view.position, granted, taken)
     ):

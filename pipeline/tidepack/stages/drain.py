@@ -1,7 +1,9 @@
-"""Removes a claim, a short step at a time: taint, evict, await volumes, terminate, release.
+"""The one way to end an instance, a short step at a time: mark, evict, await volumes, terminate, release.
 
-Each step is decided from the API server, so a crash anywhere only repeats one.
+Each step is decided from the API server and the cloud, so a crash anywhere only repeats one.
 """
+
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,64 +11,28 @@ from tidepack.model.base import counted
 from tidepack.model.claims import Claim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import Kind, Stage, Ticket
-from tidepack.planning.state import ClusterState
-from tidepack.ports import BusyError, ConflictError, State, Task
+from tidepack.model.records import Stage, Ticket
+from tidepack.ports import BusyError, ConflictError, Instance, OutageError, RefusedError, State, Task
 from tidepack.stages import brakes
 from tidepack.stages.context import Context
-from tidepack.stages.eviction import current_node, evict, is_tainted, taint, to_drain
-from tidepack.stages.metrics import Metric
-from tidepack.stages.register import awaited
+from tidepack.stages.eviction import Evictions, has_returned, tolerates_removal
+from tidepack.stages.marks import current_node, is_in_notice, is_tainted, mark_leaving
+from tidepack.stages.termination import (
+    INSTANCE_GONE,
+    UNHEALTHY,
+    TerminationRules,
+    count_against_cap,
+    is_long_not_ready,
+    is_long_unlisted,
+    remove,
+)
 from tidepack.stages.tickets import send_to_pack
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.timers import report_blocked
 
-INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
-_STEP = 1  # seconds between looks
+_STEP, _SLOW_STEP, _BLOCKED_STEP = 1, 3, 10  # seconds between looks
 _DETACH_SECONDS = 120  # terminating detaches the volumes too, only more slowly
-_MOST_UNHEALTHY = 0.2  # more points to a fault that new nodes would share
-
-
-def remove(context: Context, name: str, reason: str, detail: str) -> None:
-    """Decides a claim's end. `reason` is one word, for metrics."""
-    claim = context.cluster.claim(name)
-    if claim is None:
-        return
-    if not claim.removal or (reason == INSTANCE_GONE and not claim.removal.startswith(reason)):
-        now = context.clock.time()
-        # Nothing on a dead node answers an eviction, so there a budget could block for ever.
-        grace = 0 if reason in (INSTANCE_GONE, UNHEALTHY) else claim.termination_grace
-        deadline = 0 if grace is None else now + grace
-        context.cluster.update_claim(replace(claim, removal=f"{reason}: {detail}", drain_deadline=deadline))
-        if not claim.removal:
-            context.metrics.count(Metric.REMOVALS, reason)
-            context.tell(claim, reason, f"Removing it: {detail}.", warning=reason.startswith(("Never", UNHEALTHY)))
-    if not claim.deleted:
-        context.cluster.delete_claim(name)
-    context.queue.send(Task.DRAIN, name)
-
-
-def doomed(state: ClusterState, tuning: Tuning, claim: Claim, node: Node | None, now: float) -> tuple[str, str] | None:
-    """Why a launched claim must go, if it must."""
-    pool = state.pools.get(claim.pool)
-    if claim.deleted or claim.removal:
-        return "Deleted", "its NodeClaim was deleted"
-    if (pool is None or pool.deleting) and f"{Kind.POOL}/{claim.pool}" not in state.records[Kind.PROBLEM]:
-        return "PoolDeleted", f"its pool {claim.pool} was deleted"
-    if node is None:
-        if claim.node:
-            return "NodeDeleted", "its Node is gone"
-        late = now > claim.launched + tuning.registration_timeout_seconds
-        return ("NeverRegistered", "no Node appeared in time; check the node role's access entry") if late else None
-    if node.deleting:
-        return "NodeDeleted", "its Node was deleted"
-    if claim.phase is Phase.REGISTERED and now > claim.registered + tuning.initialization_timeout_seconds:
-        return ("NeverInitialized", f"{why} after the time allowed") if (why := awaited(claim, node)) else None
-    if claim.initialized and not node.ready and now > node.ready_changed + tuning.repair_after_seconds:
-        peers = [state.node_at(c.provider_id) for c in state.claims.values() if c.pool == claim.pool and c.initialized]
-        unhealthy = sum(not peer.ready for peer in peers if peer)
-        if unhealthy <= max(_MOST_UNHEALTHY * len(peers), 1) and not brakes.paused(state).disruption:
-            return UNHEALTHY, "its Node has stayed NotReady"
-    return None
+_PATIENCE_SECONDS = 120  # for refusals on a NotReady node, and for pods that keep coming back
+_SHUTDOWN_SECONDS = 1200  # metal types can take that long
 
 
 def drain(context: Context, name: str) -> str:
@@ -85,57 +51,174 @@ def drain(context: Context, name: str) -> str:
 
 
 def _step(context: Context, name: str) -> tuple[str, float]:
-    """Returns the story, and the time until the next look."""
-    cluster, now = context.cluster, context.clock.time()
-    claim = cluster.claim(name)
+    """Returns a summary, and the time until the next look."""
+    claim = context.cluster.claim(name)
     if claim is None:
         return "", 0
     if claim.unlaunched:
         context.later(Task.LAUNCH, claim.attempt.token, delay=0.1)  # only the launch can tell what there is to remove
         return "", 0
     node = current_node(context, claim)
-    if not (claim.removal and claim.deleted):
-        with context.view.current() as state:
-            verdict = doomed(state, context.tuning, claim, node, now)
-        if verdict and not (verdict[0] == "PoolDeleted" and cluster.exists(Kind.POOL, claim.pool)):
-            remove(context, name, *verdict)
-        return f"{name} goes: {verdict[1]}" if verdict else "", 0
+    try:
+        if not (claim.removal and claim.deleted):
+            return _decide(context, claim, node), 0
+        return _end(context, claim, node)
+    except OutageError as error:
+        # A call that is only throttled or slow is repeated in silence, until it has failed for a while.
+        if isinstance(error, RefusedError) or 0 < claim.deleted < context.clock.time() - _PATIENCE_SECONDS:
+            report_blocked(context, claim, "DrainBlocked", f"Its removal cannot go on: {error}")
+        raise
+
+
+def _decide(context: Context, claim: Claim, node: Node | None) -> str:
+    with context.view.current() as state:
+        found = TerminationRules(state, context.tuning, context.clock.time()).termination(claim, node)
+    if found is None:
+        return ""
+    if found.reason == INSTANCE_GONE and not found.objection:
+        instance = context.cloud.lookup(claim.instance_id)
+        if instance and instance.state is State.RUNNING:  # the listing was wrong, or has only lost our tags
+            found = found._replace(objection="EC2 says that it runs when asked for it by id")
+    if objection := found.objection or (count_against_cap(context, [claim.name]) if found.capped else ""):
+        message = f"It is kept although {found.detail}, because {objection}. `kubectl delete node` removes it."
+        reason = "RepairBlocked" if found.reason in (UNHEALTHY, INSTANCE_GONE) else "RemovalCapped"
+        report_blocked(context, claim, reason, message)
+        return ""
+    remove(context, claim, found.reason, found.detail)
+    return f"{claim.name} goes: {found.detail}"
+
+
+def _end(context: Context, claim: Claim, node: Node | None) -> tuple[str, float]:
+    cluster, cloud, now = context.cluster, context.cloud, context.clock.time()
     if claim.phase is not Phase.TERMINATING:
-        if node and not claim.removal.startswith(INSTANCE_GONE):
-            if left := _evict(context, claim, node):
-                return f"{node.name}: {counted(left, 'pod')} still to go", _STEP
-            if cluster.attached_volumes(node.name) and not 0 < claim.drain_deadline < now:
-                if not claim.drained:
-                    claim = cluster.update_claim(replace(claim, drained=now))
-                if now < claim.drained + _DETACH_SECONDS:
-                    return f"{node.name}: volumes are detaching", _STEP
-        elif node:
-            taint(context, node, leaving=True)
-        if not context.cloud.terminate(claim.instance_id) and now < claim.launched + context.tuning.visibility_seconds:
-            return f"{claim.instance_id} is not listed yet", 2 * _STEP
-        claim = cluster.update_claim(claim.advanced(Phase.TERMINATING))
+        node = node or (None if claim.node else cluster.find_node(claim.provider_id))
+        ready = node is not None and node.ready
+        if not ready and _is_dead(context, claim, node, cloud.lookup(claim.instance_id)):
+            with suppress(OutageError):
+                if node:
+                    mark_leaving(context, node)
+        elif waiting := _evict(context, claim, node) or _await_volumes(context, claim, node):
+            return f"{node.name if node else claim.node}: {waiting}", _STEP if ready else _SLOW_STEP
+        if cloud.terminate(claim.instance_id):
+            claim = cluster.update_claim(claim.advanced(Phase.TERMINATING, drained=claim.drained or now))
     # While the machine runs, its kubelet could register again, and its pods could still be writing.
-    if any(instance.state is not State.GONE for instance in context.cloud.instances(ids=[claim.instance_id])):
-        return f"{claim.instance_id} is shutting down", 3 * _STEP
+    instance, terminated = cloud.lookup(claim.instance_id), claim.phase is Phase.TERMINATING
+    if instance and instance.state is not State.GONE:
+        return _await_shutdown(context, claim, instance)
+    if not (instance and terminated) and not _is_dead(context, claim, node, instance):
+        if node and node.ready:
+            message = f"Its Node is Ready, but EC2 does not list {claim.instance_id} as running. Check the account."
+            report_blocked(context, claim, "DrainBlocked", message)
+        return f"{claim.instance_id} is not listed", _SLOW_STEP
     if node := current_node(context, claim):
         cluster.delete_node(node)
     cluster.finish_claim(claim)
-    return f"{name} is gone ({claim.removal})", 0
+    return f"{claim.name} is gone ({claim.removal})", 0
 
 
-def _evict(context: Context, claim: Claim, node: Node) -> int:
-    first_look, now = not is_tainted(node), context.clock.time()
-    taint(context, node, leaving=True)
-    pods = context.cluster.pods_on(node.name)
-    if first_look:
-        _plan_successors(context, pods)
-    pods = to_drain(pods, now)
-    evict(context, pods, claim.drain_deadline)
-    return 0 if claim.drain_deadline and now > claim.drain_deadline + _STEP else len(pods)
+def _is_dead(context: Context, claim: Claim, node: Node | None, instance: Instance | None) -> bool:
+    """It takes two fresh signs: the Node is NotReady or gone, and EC2 says that the instance is not running."""
+    if node and node.ready:
+        return False
+    if instance:
+        return instance.state is not State.RUNNING
+    # EC2 forgets an instance an hour after its end, but it also misses new ones, and one answer can be wrong.
+    now = context.clock.time()
+    if node is None or claim.phase is Phase.TERMINATING:
+        return now > claim.launched + context.tuning.visibility_seconds
+    with context.view.current() as state:
+        return is_long_unlisted(state, context.tuning, claim, now)
 
 
-def _plan_successors(context: Context, pods: list[Pod]) -> None:
-    """The replacement launches now, not when each pod has been evicted and found unschedulable."""
+def _evict(context: Context, claim: Claim, node: Node | None) -> str:
+    """Returns what the node still waits for."""
+    cluster, now, since, refusal = context.cluster, context.clock.time(), claim.deleted, ""
+    if node is None:
+        # Pods outlive their Node for a minute, and their machine may still run them.
+        pods = cluster.pods_on(claim.node) if claim.node and not cluster.node(claim.node) else []
+    else:
+        try:
+            since = mark_leaving(context, node)
+        except OutageError as error:
+            refusal = f"it cannot be tainted, so evicted pods would come back: {error}"
+        pods = cluster.pods_on(node.name)
+        if not refusal and not is_tainted(node):
+            _plan_replacements(context, pods)
+    overdue = 0 < claim.drain_deadline < now - _STEP
+    if node and claim.registered and not (refusal or overdue) and is_in_notice(context, since):
+        return "other controllers are given time to react"
+    evictions = Evictions(context)
+    pods = evictions.remaining(pods, since)
+    with context.view.current() as state:
+        failed = node is not None and is_long_not_ready(state, context.tuning, claim, node, now)
+    impatient = now > max(since, claim.deleted) + _PATIENCE_SECONDS
+    holding = [pod for pod in pods if _holds_node(evictions, pod, since, now, failed=failed, impatient=impatient)]
+    deleted = evictions.delete_overdue(pods, claim.drain_deadline)
+    if not holding:
+        evictions.evict(pod for pod in pods if pod.uid not in deleted)  # so that they too are asked to stop
+    elif not refusal:
+        due = [pod for pod in evictions.due(holding, since) if pod.uid not in deleted]
+        evictions.evict(pod for pod in due if not (tolerates_removal(pod) and _awaits_replacement(context, pod)))
+    if overdue or not holding:
+        return ""
+    if blocker := refusal or evictions.progress.blocker or _returning(holding, since):
+        way_out = "It waits until that is mended, or until the pool's terminationGracePeriod is over"
+        report_blocked(context, claim, "DrainBlocked", f"Its drain is blocked, because {blocker}. {way_out}.")
+    return f"{counted(len(holding), 'pod')} still to go"
+
+
+def _holds_node(evictions: Evictions, pod: Pod, since: float, now: float, *, failed: bool, impatient: bool) -> bool:
+    """Whether the instance must wait for this pod. It always does for one that is Ready under a PDB."""
+    if failed and impatient:
+        return pod.ready or now < pod.deleted
+    if not has_returned(pod, since) or pod.protected_until > now:
+        return True
+    # Such a pod's replacement comes back too, so there may never be a moment at which the node is empty.
+    if impatient:
+        return pod.ready and not pod.deleted and evictions.guards.is_covered(pod)
+    return pod.ready or bool(pod.deleted)
+
+
+def _returning(pods: list[Pod], since: float) -> str:
+    returned = (pod for pod in pods if has_returned(pod, since))
+    return next((f"pods of {pod.shape.workload} keep coming back to it" for pod in returned), "")
+
+
+def _awaits_replacement(context: Context, pod: Pod) -> bool:
+    """With no other node to go to yet, a pod that tolerates the taint would only come back."""
+    with context.view.current() as state:
+        ticket = state.tickets.get(pod.uid)
+        target = state.claims.get(ticket.holder) if ticket else None
+    return bool(ticket and ticket.slot and (ticket.stage is Stage.BATCH or (target and not target.initialized)))
+
+
+def _await_volumes(context: Context, claim: Claim, node: Node | None) -> str:
+    now = context.clock.time()
+    if node is None or 0 < claim.drain_deadline < now or not context.cluster.attached_volumes(node.name):
+        return ""
+    if not claim.drained:
+        claim = context.cluster.update_claim(replace(claim, drained=now))
+    return "volumes are detaching" if now < claim.drained + _DETACH_SECONDS else ""
+
+
+def _await_shutdown(context: Context, claim: Claim, instance: Instance) -> tuple[str, float]:
+    if claim.phase is not Phase.TERMINATING or (
+        instance.state is State.RUNNING and not context.cloud.terminate(instance.id)
+    ):
+        message = (
+            f"Instance {instance.id} is still billed, but has lost the tag tidepack.dev/cluster, so tidepack may not "
+            "terminate it. Restore the tag, or terminate it yourself."
+        )
+        report_blocked(context, claim, "InstanceNotOwned", message)
+        return message, _BLOCKED_STEP
+    if context.clock.time() > (claim.drained or claim.deleted) + _SHUTDOWN_SECONDS:
+        message = f"Instance {instance.id} has been shutting down for a long time. AWS Support can end it."
+        report_blocked(context, claim, "DrainBlocked", message)
+    return f"{instance.id} is shutting down", _SLOW_STEP
+
+
+def _plan_replacements(context: Context, pods: list[Pod]) -> None:
+    """The replacement node launches now, not when each pod has been evicted and found unschedulable."""
     now = context.clock.time()
     with context.view.current() as state:
         moving = [p for p in pods if p.movable and p.shape.owner and brakes.in_scope(state, context.tuning, p.shape)]

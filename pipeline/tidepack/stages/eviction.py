@@ -1,96 +1,108 @@
-"""Tainting a node and evicting its pods: the one path that every removal takes."""
+"""Which pods of a leaving node go, in what order, and their eviction. Moves and drains both use it."""
 
-from tidepack.model import labels as keys
-from tidepack.model.claims import Claim
-from tidepack.model.nodes import Node, NodePatch
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
-from tidepack.ports import Eviction
+from tidepack.planning.consolidation.candidates import PodGuards
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 
 _CRITICAL = 2_000_000_000
 _STUCK_SECONDS = 60  # past its grace period, a pod's kubelet is not coming back
+_RETURN_SECONDS = 10  # the least time that a pod which came back runs before it is evicted again
 
 
-def current_node(context: Context, claim: Claim) -> Node | None:
-    """From the API server, and by provider id: a new instance may reuse a dead node's name."""
-    with context.view.current() as state:
-        mirrored = state.node_at(claim.provider_id)
-    name = mirrored.name if mirrored else claim.node
-    node = context.cluster.node(name) if name else None
-    return node if node and node.provider_id == claim.provider_id else None
+class Pacer(Protocol):
+    def allows(self, pod: Pod) -> bool: ...
+    def record(self, pod: Pod, *, evicted: bool) -> None:
+        """Called after each eviction that it allowed."""
 
 
-def is_tainted(node: Node) -> bool:
-    return any(taint.key == DISRUPTED.key for taint in node.taints)
+@dataclass
+class Progress:
+    evicted: int = 0
+    paced: bool = False  # some pods were held back by our own pacing
+    blocker: str = ""  # the first pod that someone else keeps from going, and why
 
 
-def taint(context: Context, node: Node, *, leaving: bool) -> Node:
-    """A node that is `leaving` for certain is also taken out of load balancers."""
-    if is_tainted(node) and (not leaving or keys.NO_LOAD_BALANCERS in node.labels):
-        return node
-    taints = node.taints if is_tainted(node) else (*node.taints, DISRUPTED)
-    return context.cluster.patch_node(
-        node, NodePatch({keys.NO_LOAD_BALANCERS: keys.GROUP} if leaving else {}, taints=taints)
-    )
+class Evictions:
+    """One look at the pods of leaving nodes."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._now = context, context.clock.time()
+        self.progress = Progress()
+
+    @cached_property
+    def guards(self) -> PodGuards:
+        """With the PDBs as the API server has them now. They are read only if they matter."""
+        return PodGuards(self._context.cluster.budgets(), self._now)
+
+    def remaining(self, pods: Iterable[Pod], since: float) -> list[Pod]:
+        """The pods that must go before their node does. It has been leaving `since` then."""
+        return [pod for pod in pods if self._must_go(pod, since)]
+
+    def _must_go(self, pod: Pod, since: float) -> bool:
+        if pod.shape.is_static or (pod.deleted and self._now > pod.deleted + _STUCK_SECONDS):
+            return False
+        if pod.shape.is_daemon and tolerates_removal(pod):
+            # It would only come back, and may be the CNI or a CSI driver. But a PDB must still give its consent.
+            return not has_returned(pod, since) and self.guards.is_covered(pod)
+        return True
+
+    def due(self, pods: Sequence[Pod], since: float) -> list[Pod]:
+        """The first wave of these. Pods that keep coming back are evicted at ever longer intervals."""
+        first = min(map(_wave, pods), default=None)
+        rest = max(_RETURN_SECONDS, (self._now - since) / 2)
+        return [p for p in pods if _wave(p) == first and not (has_returned(p, since) and self._now < p.created + rest)]
+
+    def evict(self, pods: Iterable[Pod], pacer: Pacer | None = None) -> None:
+        # Largest first, as they were planned: their replacements need the room most.
+        for pod in sorted(pods, key=lambda p: (-p.shape.requests.get(CPU, 0), -p.shape.requests.get(MEMORY, 0))):
+            if pod.deleted:
+                continue
+            if pod.protected_until > self._now:
+                self._note(pod, "it has do-not-disrupt")
+            elif pacer and not pacer.allows(pod):
+                self.progress.paced = True
+            else:
+                refusal = self._context.cluster.evict(pod)
+                self._note(pod, refusal)
+                if pacer:
+                    pacer.record(pod, evicted=not refusal)
+
+    def delete_overdue(self, pods: Iterable[Pod], deadline: float) -> Collection[str]:
+        """Deletes each pod that has only its own grace period left, whatever protects it. Returns their UIDs."""
+        now, deleted = self._now, set()
+        for pod in pods if deadline else ():
+            if now >= deadline - pod.grace and not 0 < pod.deleted <= max(deadline, now) + 2:
+                self._note(pod, self._context.cluster.delete_pod(pod, max(int(deadline - now), 1)))
+                deleted.add(pod.uid)
+        return deleted
+
+    def _note(self, pod: Pod, refusal: str) -> None:
+        if refusal:
+            self.progress.blocker = self.progress.blocker or f"pod {pod.key} cannot be evicted: {refusal.rstrip('.')}"
+        else:
+            self.progress.evicted += 1
+            self._context.metrics.count(Metric.EVICTIONS)
+            log.debug("evicted", pod=pod.key, node=pod.node)
 
 
-def untaint(context: Context, node: Node) -> Node:
-    if not is_tainted(node):
-        return node
-    return context.cluster.patch_node(node, NodePatch(taints=tuple(t for t in node.taints if t.key != DISRUPTED.key)))
+def tolerates_removal(pod: Pod) -> bool:
+    return not untolerated([DISRUPTED], pod.shape.tolerations)
 
 
-def to_drain(pods: list[Pod], now: float) -> list[Pod]:
-    """A pod that tolerates the taint would only come back, so it stays until the node is gone."""
-    return [
-        pod
-        for pod in pods
-        if not pod.shape.is_static
-        and untolerated([DISRUPTED], pod.shape.tolerations)
-        and not (pod.deleted and now > pod.deleted + _STUCK_SECONDS)
-    ]
+def has_returned(pod: Pod, since: float) -> bool:
+    """Whether it came to the node when that was leaving already, by its tolerations or by its nodeName."""
+    return pod.created >= since
 
 
-def evict(context: Context, pods: list[Pod], deadline: float = 0, *, voluntary: bool = False) -> tuple[int, bool]:
-    """Asks the first wave of these to go.
-
-    With a `deadline`, a pod is deleted when only its own grace period is left, whatever protects it.
-    Returns how many have started to go, and whether the cap on `voluntary` evictions held others back.
-    """
-    now, started, capped = context.clock.time(), 0, False
-    wave = {pod.uid for pod in first_wave(pods)}
-    # Largest first, as they were planned: their successors need the room most.
-    for pod in sorted(pods, key=lambda p: (-p.shape.requests.get(CPU, 0), -p.shape.requests.get(MEMORY, 0))):
-        if deadline and now >= deadline - pod.grace and not 0 < pod.deleted <= max(deadline, now) + 2:
-            context.cluster.delete_pod(pod, max(int(deadline - now), 1))
-        elif pod.deleted or pod.uid not in wave or pod.protected_until > now:
-            continue
-        elif capped := voluntary and not _spend(context, 1):
-            break
-        elif context.cluster.evict(pod) is Eviction.BLOCKED:
-            if voluntary:  # or one blocked pod, asked again at every look, would use up the whole cap
-                _spend(context, -1)
-            continue
-        started += 1
-        log.debug("evicted", pod=pod.key, node=pod.node)
-    context.metrics.count(Metric.EVICTIONS, by=started)
-    return started, capped
-
-
-def _spend(context: Context, evictions: int) -> bool:
-    rate = context.tuning.evictions_per_minute
-    # A small burst, so that no sixty seconds hold much more than the cap.
-    return not context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
-
-
-def first_wave(pods: list[Pod]) -> list[Pod]:
-    """The waves are: ordinary pods, DaemonSets', critical ones, critical DaemonSets'."""
-    first = min(map(_wave, pods), default=None)
-    return [pod for pod in pods if _wave(pod) == first]
-
-
-def _wave(pod: Pod) -> tuple[bool, bool]:
-    return pod.shape.priority >= _CRITICAL, pod.shape.is_daemon
+def _wave(pod: Pod) -> tuple[bool, ...]:
+    """Ordinary pods, DaemonSets', critical ones, critical DaemonSets'. In each, tolerating pods go last."""
+    tolerant, daemon = tolerates_removal(pod), pod.shape.is_daemon
+    return tolerant and daemon, pod.shape.priority >= _CRITICAL, daemon, tolerant

@@ -8,6 +8,7 @@ from tidepack.model.claims import Claim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import Confirmation, Kind, Stage, Ticket
+from tidepack.model.safeguards import Condition
 from tidepack.planning.consolidation.candidates import pods_on
 from tidepack.planning.demand import Request, collapse
 from tidepack.planning.limits import affordable, limits
@@ -144,10 +145,14 @@ def explain_node(state: ClusterState, name: str) -> Json:
 
 
 def _kept(state: ClusterState, claim: Claim, node: Node | None) -> str:
+    blocked = state.timer(Condition.BLOCKED, claim.name)
+    note = f". {blocked.detail.removesuffix('.')}" if blocked else ""
     if claim.leaving:
-        return f"it is not: {claim.removal or 'its NodeClaim was deleted'}"
+        return f"it is not: {claim.removal or 'its NodeClaim was deleted'}{note}"
     if move := next((move for move in state.moves.values() if claim.name in move.sources), None):
-        return f"it is not: move {move.id} is {move.step}, to {move.summary}"
+        return f"it is not: move {move.id} is {move.step}, to {move.summary}{note}"
+    if blocked:
+        return blocked.detail.removesuffix(".")
     if claim.phase is not Phase.READY:
         return f"it {_starting(claim, node)}"
     found = state.records[Kind.VERDICT].get(claim.name)

@@ -1,10 +1,13 @@
 """Acts on the cloud's warnings. A notice is deleted only once it has been dealt with."""
 
+from tidepack.model import labels as keys
 from tidepack.model.catalog import Shun
-from tidepack.ports import ConflictError, Notice
+from tidepack.model.safeguards import Condition, Timer
+from tidepack.ports import ConflictError, Notice, Task
 from tidepack.stages.context import Context
-from tidepack.stages.drain import remove
 from tidepack.stages.launch import shun
+from tidepack.stages.termination import remove
+from tidepack.stages.timers import set_timer
 
 _ROUNDS = 20  # of ten notices; a wave of reclaims is worked off without waiting for the next tick
 
@@ -30,8 +33,14 @@ def _handle(context: Context, notice: Notice) -> list[str]:
         if notice.shun:  # first, so that the replacement is not the same offering
             until = context.clock.time() + context.tuning.shun_seconds
             shun(context, [Shun(claim.instance_type, claim.zone, claim.capacity_type, until=until, cause=notice.cause)])
-        if notice.drain:
-            remove(context, claim.name, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
+        if notice.reclaim and claim.capacity_type == keys.SPOT:  # it ends in two minutes, so a cap would save nothing
+            if stored := context.cluster.claim(claim.name):
+                remove(context, stored, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
+        elif notice.drain:  # one notice can name the whole cluster, so these wait for the cap on removals
+            with context.view.current() as state:
+                waiting = Timer(context.clock.time(), notice.cause)
+                context.apply([set_timer(state, Condition.NOTICE, claim.name, waiting)])
+            context.queue.send(Task.DRAIN, claim.name)
         else:
             context.tell(claim, notice.cause, f"The cloud sent a notice for {claim.instance_id}; nothing is changed.")
     return [f"{notice.cause} for {claim.name}" for claim in claims]

@@ -53,8 +53,12 @@ def _launch(context: Context, token: str) -> str:
             return ""
     try:
         claims = _record(context, sample.attempt.claims, planned, fleet)
-    except RefusedError as error:
-        if any(claim.phase is not Phase.PLANNED for claim in known):
+    except (RefusedError, BusyError) as error:
+        patient = (
+            isinstance(error, BusyError)
+            and context.clock.time() < sample.created + context.tuning.launch_timeout_seconds
+        )
+        if patient or any(claim.phase is not Phase.PLANNED for claim in known):
             raise
         _note_failures(context, sample, [Failure("Refused", str(error), report=True)])
         return _give_up(context, known, str(error))
@@ -94,7 +98,11 @@ def _record(context: Context, names: Sequence[str], planned: Mapping[str, Claim]
     claims: list[Claim] = []
     for name in names:
         if name in planned and fleet:
-            request = claims[0].attempt.request if claims else context.cloud.prepare(fleet)
+            request = (
+                claims[0].attempt.request
+                if claims
+                else context.cloud.prepare(fleet._replace(cluster_uid=context.cluster.identity()))
+            )
             attempt = replace(planned[name].attempt, request=request)
             claims.append(context.cluster.create_claim(replace(planned[name], attempt=attempt)))
         elif stored := context.cluster.claim(name):

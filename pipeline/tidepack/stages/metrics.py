@@ -34,6 +34,7 @@ class Metric(Enum):
     REMOVALS = Definition("counter", "Claims removed.", ("reason",))
     MOVES = Definition("counter", "Voluntary disruptions that have ended.", ("reason", "outcome"))
     EVICTIONS = Definition("counter", "Pods evicted.")
+    RECORDS_SET_ASIDE = Definition("counter", "Records in Redis that could not be decoded.", ("kind",))
     TASK_FAILURES = Definition("counter", "Tasks that ended in an error.", ("task",))
 
     HOURLY_COST = Definition("gauge", "The $/h of all claims.", ("pool",))
@@ -45,6 +46,10 @@ class Metric(Enum):
     BRAKES = Definition("gauge", "1 while paused, or in dry run.", ("brake",))
     LAST_SWEEP_TIMESTAMP_SECONDS = Definition("gauge", "When the last sweep ran.")
     ORPHANS_IN_USE = Definition("gauge", "Instances with no claim, kept because pods run on them.")
+    FOREIGN_INSTANCES = Definition("gauge", "Instances that have our cluster's name and are not ours.")
+    LAUNCHES_STOPPED = Definition("gauge", "1 while pods wait and no node can be launched for them.", ("cause",))
+    BLOCKED_NODES = Definition("gauge", "Nodes whose registration, repair or removal cannot go on.")
+    STALLED_WORKLOADS = Definition("gauge", "Workloads whose evicted pods have no Ready replacements.")
     QUEUE_DEPTH = Definition("gauge", "Tasks waiting.", ("queue",))
 
     def key(self, *labels: str) -> str:

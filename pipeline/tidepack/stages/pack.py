@@ -11,6 +11,7 @@ from tidepack.planning.demand import Request
 from tidepack.planning.limits import limits
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan as plan_pods
+from tidepack.planning.probes import probes
 from tidepack.planning.report import over_bound
 from tidepack.planning.setup import Setup
 from tidepack.ports import Change, OutageError, Task
@@ -20,6 +21,7 @@ from tidepack.stages.batch import BACKOFF
 from tidepack.stages.commit import guards, make_claims, placements
 from tidepack.stages.context import Context, log
 from tidepack.stages.crashes import FATAL_STARTS, split
+from tidepack.stages.karpenter import rival_for, rival_pools
 from tidepack.stages.metrics import Metric
 from tidepack.stages.outcome import Outcome
 from tidepack.stages.settle import wake_held
@@ -67,14 +69,17 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     granted = context.store.granted()
     with context.view.current() as state:
         tickets = state.held_by[Stage.BATCH].get(batch.id, {})
-        dry = brakes.dry_run(state, context.tuning)
+        dry = "dryRun is set" if context.tuning.dry_run else ""
         outcome = Outcome(context, state, batch, tickets, silent=bool(dry))
         pods, started = _pods_to_plan(outcome, dry=bool(dry)), context.clock.time()
         levels = {uid: ticket.level for uid, ticket in tickets.items() if ticket.level}
         avoid = {uid: ticket.avoid for uid, ticket in tickets.items() if ticket.avoid}
-        setup = context.planner.prepare(state.snapshot(started), pods)
+        # A zone where nodes did not start is tried again only for pods that were refused without it.
+        probing = any(ticket.retry for ticket in tickets.values())
+        setup = context.planner.prepare(state.snapshot(started, probing=probing), pods)
         plan = plan_pods(setup, Request(pods, levels, avoid, launch=not brakes.paused(state).launches), relax=bool(dry))
         outcome.now = context.clock.time()
+        _hold_back_probes(outcome, plan, dry=bool(dry))
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
         story = _story(batch, plan, dry)
         if dry:
@@ -99,6 +104,13 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     context.metrics.count(Metric.SOLVER_FAILURES, by=plan.solver_failed)
     log.info(story, batch=batch.id, claims=[node.name for node in plan.nodes[:20]])
     return story
+
+
+def _hold_back_probes(outcome: Outcome, plan: Plan, *, dry: bool) -> None:
+    """Where a breaker has tripped, one node is tried. The next batch sees it, and plans the other pods elsewhere."""
+    if not dry and (surplus := probes(outcome.state.breakers.values(), plan)[1]):
+        plan.nodes = [node for node in plan.nodes if not any(node is other for other in surplus)]
+        outcome.hand_on({pod.uid: outcome.tickets[pod.uid] for node in surplus for pod in node.pods}, "breaker")
 
 
 def _separable(setup: Setup, plan: Plan) -> bool:
@@ -132,7 +144,10 @@ def _commit(outcome: Outcome, setup: Setup, plan: Plan, granted: Mapping[str, in
     announcements = queue_events(batch.id, outcome.events)
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *announcements]
     changes += [Change(Kind.PLANNED, claim.name, None, claim) for claim in claims]
-    conflict = context.store.commit(context.view.epoch, changes, guards(setup, plan, context.view.position, granted))
+    tried = [f"breaker:{key}" for key in probes(outcome.state.breakers.values(), plan)[0]]
+    conflict = context.store.commit(
+        context.view.epoch, changes, guards(setup, plan, context.view.position, granted, tried)
+    )
     context.metrics.count(Metric.COMMITS, conflict.partition(":")[0] or "committed")
     if conflict:
         log.info("plan conflicted", batch=batch.id, over=conflict)
@@ -151,9 +166,10 @@ def _pods_to_plan(outcome: Outcome, *, dry: bool) -> list[Pod]:
     """Those that may be served. The others are refused here."""
     state, tuning, pods = outcome.state, outcome.context.tuning, []
     rivals: dict[str, str] = {}
+    pools = [] if dry else rival_pools(state, tuning, outcome.now)
     for pod in outcome.waiting():
         if pod.shape.id not in rivals:
-            rivals[pod.shape.id] = "" if dry else brakes.contested(state, tuning, pod.shape)
+            rivals[pod.shape.id] = rival_for(pools, pod.shape)
         wasted = outcome.launches(pod.uid)
         if rival := rivals[pod.shape.id]:
             outcome.refuse(pod, f"Karpenter's pool {rival} can serve it, and two autoscalers would both buy it a node.")

@@ -13,6 +13,7 @@ from tidepack.planning.sites import unusable
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages.context import Context, log
+from tidepack.stages.karpenter import observe_lease
 from tidepack.stages.metrics import Metric
 
 _RETRY_SECONDS = 300  # for a catalog that could not be had in full
@@ -32,6 +33,7 @@ def refresh(context: Context) -> str:
         context.apply(changes)
         stories = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
         stories += _refresh_catalog(context)
+        observe_lease(context)
         context.queue.send(Task.BATCH)
         if not context.tuning.dry_run:
             _write_statuses(context)
@@ -59,7 +61,11 @@ def _refresh_catalog(context: Context) -> list[str]:
         fresh = overrides == last.overrides and now < last.fetched + context.tuning.catalog_seconds
         if last.id and (fresh or not context.store.first([f"catalog:{overrides}"], _RETRY_SECONDS)[0]):
             return []
-        catalog = replace(context.cloud.catalog(last), overrides=overrides)
+        catalog = context.cloud.catalog(last)
+        # One that came with gaps keeps its old time, so that it is soon fetched again.
+        catalog = replace(
+            catalog, overrides=overrides, fetched=last.fetched if catalog.fetched == last.fetched else now
+        )
     except (OutageError, InputError) as error:
         context.metrics.count(Metric.CLOUD_ERRORS, "Catalog")
         log.warning("catalog not refreshed", error=str(error))
@@ -102,7 +108,11 @@ def _write_statuses(context: Context) -> None:
             ready = {"type": "Ready", "status": str(not problem), "reason": "NotReady" if problem else "Ready"}
             kind, _, name = key.partition("/")
             condition = ready | {"message": problem, "lastTransitionTime": since}
-            context.cluster.patch_status(Kind(kind), name, status | {"conditions": [condition]})
+            try:
+                context.cluster.patch_status(Kind(kind), name, status | {"conditions": [condition]})
+            except OutageError as error:  # the other objects still get theirs
+                log.warning("a status was not written", object=key, error=str(error))
+                continue
             changes.append(Change(Kind.NOTE, key, notes.get(key), f"{since} {note}"))
     context.apply(changes)
 

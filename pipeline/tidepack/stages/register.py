@@ -10,7 +10,8 @@ from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind
 from tidepack.model.resources import MEMORY, is_extended
 from tidepack.model.taints import TRANSIENT, UNREGISTERED
-from tidepack.stages.context import Context
+from tidepack.ports import OutageError
+from tidepack.stages.context import Context, log
 
 _OBSERVATION_SECONDS = 60 * 86400
 
@@ -57,5 +58,9 @@ def observe_capacity(context: Context, claim: Claim, node: Node) -> bool:
     if key in node_class.observed and key not in old and node_class.observed[key].memory <= memory:
         return False
     changes = dict.fromkeys(old) | {key: msgspec.to_builtins(Observation(memory, now))}
-    context.cluster.patch_status(Kind.NODE_CLASS, claim.node_class, {"observedCapacity": changes})
+    try:
+        context.cluster.patch_status(Kind.NODE_CLASS, claim.node_class, {"observedCapacity": changes})
+    except OutageError as error:  # that concerns the class, and must not keep this node from starting
+        log.warning("the observed capacity was not recorded", nodeclass=claim.node_class, error=str(error))
+        return False
     return True

@@ -95,15 +95,17 @@ def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now
 def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticket]]) -> None:
     """An evicted pod comes back under a new UID, and takes its slot without a window."""
     now, taken, waking = context.clock.time(), set[str](), set[str]()
-    for uid, slot in slots:
+    waiting: dict[tuple[str, str], list[Pod]] = {}
+    for pods in state.pending.values() if slots else ():
+        for pod in pods.values():
+            if pod.uid not in state.tickets or state.tickets[pod.uid].stage in (Stage.WINDOW, Stage.REFUSED):
+                waiting.setdefault(pod.shape.lineage, []).append(pod)
+    # Where one owner's pods differ, those that look like their predecessors are matched first.
+    for uid, slot in sorted(slots, key=lambda entry: not (entry[1].slot and entry[1].slot.id in state.pending)):
         assert slot.slot is not None
-        heirs = (
-            heir
-            for heir in state.pending.get(slot.slot.id, ())
-            if heir not in taken
-            and (heir not in state.tickets or state.tickets[heir].stage in (Stage.WINDOW, Stage.REFUSED))
-        )
-        if heir := next(heirs, None):
+        shape = slot.slot
+        heirs = [pod for pod in waiting.get(shape.lineage, ()) if pod.uid not in taken]
+        if heir := next((pod.uid for pod in heirs if pod.shape.id == shape.id), heirs[0].uid if heirs else ""):
             placed = replace(slot, slot=None, volume_claims=(), since=now, seen=now, closed=0, retry=0)
             changes = [Change(Kind.TICKET, uid, slot, None), Change(Kind.TICKET, heir, state.tickets.get(heir), placed)]
             context.store.commit(context.view.epoch, changes)

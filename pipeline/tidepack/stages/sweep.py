@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
 
-from tidepack.model.records import Kind, Stage
+from tidepack.model.records import Kind
+from tidepack.model.safeguards import Condition
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
-from tidepack.stages import brakes
 from tidepack.stages.batch import awaiting_cloud
 from tidepack.stages.bind import needs_attention
+from tidepack.stages.breakers import resets
 from tidepack.stages.context import Context
-from tidepack.stages.drain import doomed
-from tidepack.stages.metrics import Metric, Tally
-from tidepack.stages.refresh import pool_usage
+from tidepack.stages.gauges import gauges
+from tidepack.stages.termination import TerminationRules, not_ready_period
+from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 
 _BACKLOG_SECONDS = 30
 
@@ -32,7 +33,8 @@ def sweep(context: Context) -> str:
     with context.view.current() as state:
         work = list(dict.fromkeys(_unfinished(context, state, now)))
         expired = [Change(Kind.SHUN, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now]
-        gauges, stale = _gauges(context, state, now), awaiting_cloud(state)
+        expired += resets(state, now) + finished_timers(state, now) + _time_not_ready_nodes(state, now)
+        readings, stale = gauges(state, context.tuning, now), awaiting_cloud(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
     # Work behind a backlog is probably in it. Sending it again at every sweep would bury a busy worker for good.
     queued = [w for w in idle if w.task in backed_up]
@@ -48,12 +50,18 @@ def sweep(context: Context) -> str:
     if stale:
         context.later(Task.REFRESH, delay=0.1)
     context.apply(expired)
-    context.store.set_gauges("sweep", gauges)
+    context.store.set_gauges("sweep", readings)
     return ", ".join(f"{count} {task}" for task, count in sent.items())
 
 
+def _time_not_ready_nodes(state: ClusterState, now: float) -> list[Change]:
+    nodes = ((claim, state.node_at(claim.provider_id)) for claim in state.claims.values() if claim.registered)
+    not_ready = {claim.name: not_ready_period(node) for claim, node in nodes if node and not node.ready}
+    return track(state, Condition.NOT_READY, not_ready, now)
+
+
 def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_Work]:
-    old = now - context.tuning.sweep_seconds
+    old, rules = now - context.tuning.sweep_seconds, TerminationRules(state, context.tuning, now)
     for batch in state.batches.values():
         if batch.closed < old:
             yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id, f"batch:{batch.id}")
@@ -63,27 +71,10 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
         if claim.unlaunched:
             if claim.created < old:
                 yield _Work(Task.LAUNCH, claim.attempt.token, f"launch:{claim.attempt.token}")
-        elif doomed(state, context.tuning, claim, state.node_at(claim.provider_id), now):
-            yield _Work(Task.DRAIN, claim.name, f"claim:{claim.name}")
+        elif termination := rules.termination(claim, state.node_at(claim.provider_id)):
+            # A node that must wait needs a look only to say so.
+            said = state.timer(Condition.BLOCKED, claim.name)
+            if not (termination.objection and said and now < said.since + BLOCKED_RENEWAL):
+                yield _Work(Task.DRAIN, claim.name, f"claim:{claim.name}")
         elif needs_attention(context, state, claim):
             yield _Work(Task.BIND, claim.name, f"claim:{claim.name}")
-
-
-def _gauges(context: Context, state: ClusterState, now: float) -> Tally:
-    gauges, paused = Tally(), brakes.paused(state)
-    for name, used in pool_usage(state).items():
-        gauges.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
-        for resource, limit in state.pools[name].limits.items():
-            gauges.count(Metric.LIMIT_USED_RATIO, name, resource, by=used[resource] / limit if limit else 1)
-    for claim in state.claims.values():
-        gauges.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)
-    for stage in Stage:
-        gauges.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.held_by[stage].values())))
-    not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
-    gauges.count(Metric.INVALID_OBJECTS, by=len(state.records[Kind.PROBLEM]) + not_ready)
-    gauges.count(Metric.SHUNNED_OFFERINGS, by=sum(shun.until > now for shun in state.shuns.values()))
-    gauges.count(Metric.BRAKES, "launches", by=paused.launches)
-    gauges.count(Metric.BRAKES, "disruption", by=paused.disruption)
-    gauges.count(Metric.BRAKES, "dry-run", by=bool(brakes.dry_run(state, context.tuning)))
-    gauges.count(Metric.LAST_SWEEP_TIMESTAMP_SECONDS, by=now)
-    return gauges

@@ -8,6 +8,7 @@ from tidepack.model.base import digest
 from tidepack.model.claims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Confirmation, Kind, Stage, Ticket
+from tidepack.planning.breakers import is_open
 from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
@@ -110,6 +111,7 @@ def circumstances(state: ClusterState, now: float) -> str:
             state.catalog.id,
             {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
             sorted(key for key, shun in state.shuns.items() if shun.until > now),
+            sorted((key, is_open(b, state.claims.values(), now)) for key, b in state.breakers.items()),
             [records[kind] for kind in (Kind.DAEMON_SET, Kind.BRAKES, Kind.KARPENTER_POOL, Kind.STORAGE_CLASS)],
             [len(records[kind]) for kind in (Kind.NODE, Kind.VOLUME, Kind.VOLUME_CLAIM)],
             len(state.claims),

@@ -53,7 +53,9 @@ class Tuning(Policy):
     )
     shun_seconds: float = Field(180, gt=0, description="How long an offering without capacity is left alone.")
     max_launches_per_pod: int = Field(3, ge=1, description="A pod backs off after so many nodes that it never ran on.")
-    orphan_grace_seconds: float = Field(120, ge=0, description="An instance with no claim is terminated at this age.")
+    orphan_grace_seconds: float = Field(
+        120, ge=0, description="An instance of ours is removed when it has had no claim for so long."
+    )
     visibility_seconds: float = Field(300, ge=0, description="How long EC2 may take to list a new instance.")
     task_deadline_seconds: float = Field(
         10, gt=0, description="A worker's lease on a batch or claim. After it, the sweep hands the work to another."
@@ -64,6 +66,17 @@ class Tuning(Policy):
     min_saving_per_hour: float = Field(0.01, ge=0, description="The least $/h that a move which evicts must save.")
     evictions_per_minute: int = Field(120, ge=1, description="The cap on evictions for voluntary moves.")
     move_timeout_seconds: float = Field(600, gt=0, description="A drain that makes no progress for so long is undone.")
+    drain_notice_seconds: float = Field(
+        5, ge=0, description="How long other controllers see that a node is leaving before its first pod is evicted."
+    )
+    max_removed_share: float = Field(
+        0.3,
+        gt=0,
+        le=1,
+        description="The most nodes with pods that go unasked within `removalWindowSeconds`, as a share of all pools' "
+        "nodes. Three always may, and 1 turns the cap off.",
+    )
+    removal_window_seconds: float = Field(300, gt=0, description="The time over which `maxRemovedShare` counts.")
     repair_after_seconds: float = Field(600, gt=0, description="A node that is NotReady for so long is replaced.")
 
     sweep_seconds: float = Field(2, gt=0, description="Time between sweeps for overdue work.")

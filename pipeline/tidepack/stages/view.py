@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tidepack.model.records import RESTORED, Kind
 from tidepack.planning.state import ClusterState
-from tidepack.ports import OutageError, Store
+from tidepack.ports import OutageError, Store, Unreadable
 
 
 class NotReadyError(OutageError):
@@ -31,7 +31,12 @@ class View:
             self._whole = False  # if applying fails half-way, the next read starts afresh
             if feed.complete:
                 self._state = ClusterState(live=True)
+            unreadable = self._state.unreadable
             for kind, key, value in feed.records:
+                if isinstance(value, Unreadable):
+                    unreadable[kind, key], value = value.problem, None
+                elif unreadable:
+                    unreadable.pop((kind, key), None)
                 self._state.set(kind, key, value)
             self.epoch, self.position, self._whole = feed.epoch, feed.position, True
             if not restoring and RESTORED not in self._state.records[Kind.NOTE]:

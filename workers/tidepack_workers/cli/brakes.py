@@ -9,8 +9,9 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind
-from tidepack.model.taints import DISRUPTED, UNREGISTERED
+from tidepack.model.taints import UNREGISTERED
 from tidepack.ports import ConflictError
+from tidepack.stages.marks import is_marked, unmarking
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import say
 from tidepack_workers.settings import load_settings
@@ -48,16 +49,15 @@ def release() -> None:
 
 def _release_node(cluster: KubeCluster, node: Node | None) -> bool:
     while node:
-        taints = tuple(taint for taint in node.taints if taint.key not in (DISRUPTED.key, UNREGISTERED.key))
+        unmarked = unmarking(node)
+        taints = tuple(taint for taint in unmarked.taints or () if taint.key != UNREGISTERED.key)
         finalizers = tuple(finalizer for finalizer in node.finalizers if finalizer != keys.FINALIZER)
-        if not node.hold_annotated and (taints, finalizers) == (node.taints, node.finalizers):
+        if not (node.hold_annotated or is_marked(node)) and (taints, finalizers) == (node.taints, node.finalizers):
             return False
-        ours = node.labels.get(keys.NO_LOAD_BALANCERS) == keys.GROUP
-        labels: dict[str, str | None] = {keys.NO_LOAD_BALANCERS: None} if ours else {}
+        annotations = unmarked.annotations | {keys.HOLD: None}
+        cordoned = False if node.held else unmarked.cordoned
         try:
-            cluster.patch_node(
-                node, NodePatch(labels, {keys.HOLD: None}, taints, finalizers, False if node.held else None)
-            )
+            cluster.patch_node(node, NodePatch(unmarked.labels, annotations, taints, finalizers, cordoned))
             return True
         except ConflictError:
             node = cluster.node(node.name)

@@ -1,7 +1,6 @@
 """`tidepack explain`."""
 
-import time
-
+from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
 from tidepack.planning.planner import Planner
@@ -33,7 +32,8 @@ def run(subject: list[str], namespace: str, as_json: bool) -> None:
             report = explain_node(state, name)
         else:
             key = name if "/" in name else f"{namespace}/{name}"
-            report = explain_pod(state, settings, Planner(settings), key, store.all_confirmations(), time.time())
+            now = ClusterClock(store.keys).time()
+            report = explain_pod(state, settings, Planner(settings), key, store.all_confirmations(), now)
     if as_json:
         print_json(report)
         return

@@ -1,16 +1,18 @@
 """`tidepack status`."""
 
-import time
 from collections import Counter
 from contextlib import suppress
 
+from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.records import Kind, Stage
 from tidepack.model.resources import NODES, PRICE, format_resources
+from tidepack.model.safeguards import Condition
 from tidepack.planning.report import FORMAT, Json
 from tidepack.planning.sites import unusable
 from tidepack.planning.state import ClusterState
 from tidepack.stages import brakes
+from tidepack.stages.karpenter import rival_pools
 from tidepack.stages.refresh import pool_usage
 from tidepack.stages.view import NotReadyError, View
 from tidepack_workers import wiring
@@ -22,20 +24,22 @@ from tidepack_workers.settings import Settings, load_settings
 def run(as_json: bool) -> None:
     settings = load_settings()
     store = RedisStore(wiring.keyspace(settings))
-    report = _report(settings, ClusterState(live=True)) | {"mirrorCurrent": False}
+    now = ClusterClock(store.keys).time()
+    report = _report(settings, ClusterState(live=True), now) | {"mirrorCurrent": False}
     with suppress(NotReadyError), View(store).current() as state:
-        report = _report(settings, state) | {"mirrorCurrent": True}
+        report = _report(settings, state, now) | {"mirrorCurrent": True}
     app = make_app(settings)
     report["queues"] = CeleryQueue(app, store.keys).depths()
     report["workers"] = sorted(app.control.inspect(timeout=1).ping() or ())
     (print_json if as_json else _print)(report)
 
 
-def _report(settings: Settings, state: ClusterState) -> Json:
-    now, usage, snapshot, paused = time.time(), pool_usage(state), state.snapshot(), brakes.paused(state)
+def _report(settings: Settings, state: ClusterState, now: float) -> Json:
+    usage, snapshot, paused = pool_usage(state), state.snapshot(), brakes.paused(state)
     return {
         "format": FORMAT,
-        "dryRun": brakes.dry_run(state, settings) or None,
+        "dryRun": "dryRun is set" if settings.dry_run else None,
+        "karpenterPools": [pool.name for pool in rival_pools(state, settings, now)],
         "paused": {"launches": paused.launches, "disruption": paused.disruption},
         "hourlyCost": round(sum(host.price for host in state.hosts.values() if host.claim), 6),
         "pools": [
@@ -72,7 +76,14 @@ def _report(settings: Settings, state: ClusterState) -> Json:
             for _, shun in sorted(state.shuns.items())
             if shun.until > now
         ],
-        "invalidObjects": dict(state.records[Kind.PROBLEM]),
+        "launchBackoffs": [
+            {"scope": b.scope, "failures": b.failures, "cause": b.cause, "secondsLeft": max(round(b.until - now), 0)}
+            for _, b in sorted(state.breakers.items())
+        ],
+        "blockedNodes": {name: t.detail for name, t in state.timers(Condition.BLOCKED).items() if name in state.claims},
+        "stalledWorkloads": {key: w.problem for key, w in state.awaited_workloads.items() if w.problem},
+        "invalidObjects": dict(state.records[Kind.PROBLEM])
+        | {f"{kind}/{key}": f"its record cannot be decoded: {why}" for (kind, key), why in state.unreadable.items()},
     }
 
 
@@ -84,6 +95,11 @@ def _print(report: Json) -> None:
         say("No watcher is keeping the mirror current, so nothing is being planned or shown.", "bold red")
     if report["dryRun"]:
         say(f"Dry run: {report['dryRun']}.", "bold yellow")
+    if report["karpenterPools"]:
+        say(
+            f"Pods that these Karpenter pools can serve are left to it: {', '.join(report['karpenterPools'])}.",
+            "bold yellow",
+        )
     if stopped := [what for what, paused in report["paused"].items() if paused]:
         say(f"Paused: {' and '.join(stopped)}.", "bold yellow")
     rows = (
@@ -102,6 +118,11 @@ def _print(report: Json) -> None:
     print_table(
         ("shunned type", "zone", "capacity", "pool", "cause", "left (s) "), (s.values() for s in report["shunned"])
     )
+    print_table(
+        ("launches back off for", "failures ", "cause", "left (s) "), (b.values() for b in report["launchBackoffs"])
+    )
+    print_table(("blocked node", "why"), report["blockedNodes"].items())
+    print_table(("stalled workload", "why"), report["stalledWorkloads"].items())
     print_table(("left out", "why"), report["invalidObjects"].items())
     say(f"Cost:    {money(report['hourlyCost'])}")
     say(f"Claims:  {listed(report['claims'])}")

@@ -2,7 +2,10 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,7 +18,8 @@ from tidepack.model.base import InputError
 from tidepack.ports import BusyError, ConflictError, OutageError, RefusedError
 
 MERGE, APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
-_TIMEOUT = urllib3.Timeout(connect=3, read=30)
+_CONNECT_SECONDS = 10  # this covers the TLS handshake, which a busy API server is slow at
+_READ_SECONDS = 30
 _PAGE = 1000
 
 
@@ -44,6 +48,7 @@ class Client:
         self._kubeconfig, self._simulator = kubeconfig, simulator
         self._api: Any = None
         self._lock = threading.Lock()
+        self._last_date = "", 0.0
 
     def _connected(self) -> Any:
         with self._lock:
@@ -82,13 +87,21 @@ class Client:
                 f"{api.configuration.host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
                 body=None if body is None else msgspec.json.encode(body),
                 headers=headers,
-                timeout=urllib3.Timeout(connect=3, read=stream) if stream else _TIMEOUT,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=stream or _READ_SECONDS),
                 retries=False,
                 preload_content=not stream,
             )
         except urllib3.exceptions.HTTPError as error:
             raise BusyError(f"the API server did not answer: {error}") from None
+        self._last_date = response.headers.get("Date", ""), time.monotonic()
         return response
+
+    def clock_origin(self) -> float | None:
+        """The API server's time less our monotonic clock's, going by its last reply."""
+        date, received = self._last_date
+        with suppress(ValueError):
+            return parsedate_to_datetime(date).timestamp() + 0.5 - received  # the header drops the fraction
+        return None
 
     # Every write that we make is conditional or idempotent, so each may be repeated.
     @retry(
@@ -118,14 +131,17 @@ class Client:
         return (item for page in self.pages(path, **query) for item in page.items or ())
 
 
+def error_message(response: urllib3.BaseHTTPResponse) -> str:
+    try:
+        return str(msgspec.json.decode(response.data)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return str(response.reason)
+
+
 def checked(response: urllib3.BaseHTTPResponse, what: str) -> bytes:
     if response.status < 300:
         return response.data
-    try:
-        detail = msgspec.json.decode(response.data)["message"]
-    except (msgspec.DecodeError, KeyError, TypeError):
-        detail = response.reason
-    message = f"{what}: {response.status} {detail}"
+    message = f"{what}: {response.status} {error_message(response)}"
     if response.status == 429 or response.status >= 500:
         raise BusyError(message)
     raise {404: NotFoundError, 409: ConflictError, 410: ExpiredError}.get(response.status, RefusedError)(message)

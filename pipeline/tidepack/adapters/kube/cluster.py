@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 import structlog
 
-from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked
+from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked, error_message
 from tidepack.adapters.kube.election import Lease
 from tidepack.manifests.claims import claim_object, claim_status, read_claim
 from tidepack.manifests.common import Document, Object, Wire, decode, format_time
@@ -25,7 +25,7 @@ from tidepack.model.claims import Claim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import DisruptionBudget, Pod, Workload
 from tidepack.model.records import Event, Kind
-from tidepack.ports import ConflictError, Eviction, OutageError, RefusedError
+from tidepack.ports import BusyError, ConflictError, OutageError
 
 log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
@@ -182,25 +182,29 @@ class KubeCluster:
             self._client.call("POST", _PODS.path(pod.shape.namespace, pod.name) + "/binding", binding)
         except (NotFoundError, ConflictError):
             return False
-        except RefusedError as error:  # by an admission policy, say; the node's other pods go on
+        except OutageError as error:  # from a policy or a webhook, say; the node's other pods go on
             log.warning("bind refused", pod=pod.key, node=node, error=str(error))
+            message = f"It could not be bound to {node}, and is left to its scheduler when the hold ends: {error}"
+            self.post(Event(Kind.POD, pod.name, "BindRefused", message, pod.shape.namespace, pod.uid, warning=True))
             return False
         return True
 
-    def evict(self, pod: Pod) -> Eviction:
+    def evict(self, pod: Pod) -> str:
         metadata, options = {"name": pod.name, "namespace": pod.shape.namespace}, {"preconditions": {"uid": pod.uid}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
-        response = self._client.send("POST", _PODS.path(pod.shape.namespace, pod.name) + "/eviction", body)
-        if response.status in (429, 500):  # a budget, or two that cover one pod
-            return Eviction.BLOCKED
-        with suppress(NotFoundError, ConflictError):
-            checked(response, f"evict {pod.key}")
-        return Eviction.DONE
+        return self._refusal("POST", _PODS.path(pod.shape.namespace, pod.name) + "/eviction", body)
 
-    def delete_pod(self, pod: Pod, grace: int) -> None:
+    def delete_pod(self, pod: Pod, grace: int) -> str:
         options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
-        with suppress(NotFoundError, ConflictError):
-            self._client.call("DELETE", _PODS.path(pod.shape.namespace, pod.name), options)
+        return self._refusal("DELETE", _PODS.path(pod.shape.namespace, pod.name), options)
+
+    def _refusal(self, method: str, path: str, body: Document) -> str:
+        try:
+            response = self._client.send(method, path, body)
+        except BusyError as error:  # a webhook that hangs looks like this
+            return str(error)
+        # 404 and 409 mean that the pod has gone, or that another has its name.
+        return "" if response.status < 300 or response.status in (404, 409) else error_message(response)
 
     def patch_status(self, kind: Kind, name: str, status: Document) -> None:
         with suppress(ConflictError):

@@ -22,6 +22,7 @@ from tidepack.ports import BusyError, OutageError
 log = structlog.get_logger()
 _WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet
 _ABSENT_SECONDS = 10  # between looks for Karpenter's CRD
+OPTIONAL = Kind.KARPENTER_POOL  # another project's CRD, which may be absent or broken
 
 
 class Reduced(NamedTuple):
@@ -35,6 +36,7 @@ class Update(NamedTuple):
     objects: list[Reduced]
     listed: set[str] | None = None  # at the end of a list: all the keys that there are
     current: bool | None = None  # whether the watch is running, when that changes
+    problem: str | None = None  # why the kind cannot be read; empty once it can
 
 
 class _Event(msgspec.Struct):
@@ -76,9 +78,11 @@ class Reflector(threading.Thread):
                 self._version = ""
                 self._emit(Update(self._kind, [], current=False))
             except (OutageError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
-                if isinstance(error, NotFoundError) and self._kind is Kind.KARPENTER_POOL:
+                if self._kind is OPTIONAL and not self._stopped.is_set():
                     self._version = ""
-                    self._emit(Update(self._kind, [], set(), current=True))
+                    absent = isinstance(error, NotFoundError)
+                    problem = "" if absent else f"Karpenter's pools cannot be listed, so the last known count: {error}"
+                    self._emit(Update(self._kind, [], set() if absent else None, current=True, problem=problem))
                     self._stopped.wait(_ABSENT_SECONDS)
                 elif not self._stopped.is_set():
                     self._emit(Update(self._kind, [], current=False))
@@ -99,7 +103,7 @@ class Reflector(threading.Thread):
             listed.update(reduced.key for reduced in objects)
             self._emit(Update(self._kind, objects))
         self._version = page.metadata.resource_version
-        self._emit(Update(self._kind, [], listed))
+        self._emit(Update(self._kind, [], listed, problem=""))
 
     def _watch(self) -> None:
         query = {"resourceVersion": self._version, "fieldSelector": self._selector, "allowWatchBookmarks": "true"}

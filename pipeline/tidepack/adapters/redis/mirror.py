@@ -7,7 +7,8 @@ from tidepack.adapters.redis.connection import Keyspace
 from tidepack.model.records import Kind
 from tidepack.ports import OutageError
 
-_KEPT = (Kind.CATALOG, Kind.RESOLVED, Kind.SHUN)  # an old copy of these misleads nobody
+# An old copy of these misleads nobody, or errs on the side of keeping nodes.
+_KEPT = (Kind.CATALOG, Kind.RESOLVED, Kind.SHUN, Kind.BREAKER, Kind.NODE_BACKOFF, Kind.REMOVALS, Kind.AWAITED_WORKLOAD)
 _EPOCH_KEYS = ["changes", "touched", "granted", *(f"records:{kind}" for kind in Kind if kind not in _KEPT)]
 _PAGE = 1000
 
@@ -46,5 +47,5 @@ class Mirror:
         for start in range(0, len(self.unsent) or 1, 3 * _PAGE):
             page = self.unsent[start : start + 3 * _PAGE]
             if not self._keys.run("publish", self._token, int(trusted_for * 1000), *page):
-                raise OutageError("another watcher has taken over, or Redis has lost its data")
+                raise OutageError("another watcher has taken over, or Redis has lost or damaged its data")
         self.unsent.clear()

@@ -8,14 +8,15 @@ from typing import Any
 
 import msgspec
 
+from tidepack.adapters.redis.codec import Codec
 from tidepack.adapters.redis.connection import Keyspace
-from tidepack.model.base import encode
-from tidepack.model.records import TYPES, Confirmation, Kind
+from tidepack.model.base import digest
+from tidepack.model.records import MIRRORED, Confirmation, Kind
 from tidepack.ports import Change, Feed, Guards, OutageError
 
 _PAGE = 5000
 _GAUGE_SECONDS = 300
-_DECODERS: dict[str, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
+_SET_ASIDE_SECONDS = 600  # also the least time between two rebuilds of the mirror for the same bytes
 _KINDS: dict[str, Kind] = {kind: kind for kind in Kind}
 _Raw = tuple[str, str, bytes]
 
@@ -24,16 +25,17 @@ class RedisStore:
     def __init__(self, keys: Keyspace) -> None:
         self.keys, self._prefix = keys, keys.prefix
         self._tokens: dict[tuple[int, str], str] = {}
+        self._codec = Codec()
 
     def read(self, epoch: str, position: int) -> Feed:
         if epoch and (changes := self._changes(epoch, position)):
-            return Feed(epoch, changes[0], False, _decoded(changes[1]))
+            return Feed(epoch, changes[0], False, self._decoded(changes[1]))
         # Scanned while it changes; replaying those changes afterwards makes the copy whole.
         found, position, _ = self.keys.run("read", 0, 0)
         if epoch := found.decode():
             records: list[_Raw] = [(kind, key, value) for kind in Kind for key, value in self.keys.scan(kind)]
             if changes := self._changes(epoch, position):
-                return Feed(epoch, changes[0], True, _decoded(records + changes[1]))
+                return Feed(epoch, changes[0], True, self._decoded(records + changes[1]))
         return Feed("", 0, False, ())
 
     def trusted_epoch(self) -> str:
@@ -57,12 +59,32 @@ class RedisStore:
         # Amounts go as text, since Lua's JSON would round large ones.
         stated = msgspec.json.encode([since, reads, writes, [list(map(str, grant)) for grant in grants]])
         token = self._tokens.get((threading.get_ident(), "exclusive"), "")
-        conflict: str = _trusted(self.keys.run("commit", epoch, token, stated, *_flat(changes))).decode()
+        conflict: str = _trusted(self.keys.run("commit", epoch, token, stated, *self._flat(changes))).decode()
         return conflict
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
         pages = (changes[start : start + _PAGE] for start in range(0, len(changes), _PAGE))
-        return [bool(made) for page in pages for made in _trusted(self.keys.run("apply", epoch, *_flat(page)))]
+        return [bool(made) for page in pages for made in _trusted(self.keys.run("apply", epoch, *self._flat(page)))]
+
+    def _decoded(self, records: list[_Raw]) -> Iterator[tuple[Kind, str, object]]:
+        """A kind that a newer release added is skipped."""
+        for name, key, value in records:
+            if kind := _KINDS.get(name):
+                yield kind, key, self._codec.decode(kind, key, value)
+
+    def _flat(self, changes: Sequence[Change]) -> Iterator[str | bytes]:
+        for change in changes:
+            yield from (change.kind.value, change.key, *self._codec.encode(change))
+            yield msgspec.json.encode(change.confirmation) if change.confirmation else b""
+
+    def set_aside(self, kind: Kind, key: str) -> bool:
+        stored = self._codec.unreadable(kind, key)
+        name = f"{self._prefix}set-aside:{kind}:{key}:{digest(stored)}"
+        with self.keys.reaching() as client:
+            first = bool(stored and client.set(name, stored, nx=True, ex=_SET_ASIDE_SECONDS))
+            if first and kind in MIRRORED:
+                client.hdel(self._prefix + "meta", "watcher")  # a watcher that is fenced off lists everything again
+        return first
 
     def granted(self) -> dict[str, int]:
         with self.keys.reaching() as client:
@@ -130,8 +152,8 @@ class RedisStore:
 
     def last_confirmation(self) -> str:
         with self.keys.reaching() as client:
-            newest = _confirmations(client.xrevrange(self._prefix + "confirmations", count=1))
-        return newest[0][0] if newest else "0"
+            newest = client.xrevrange(self._prefix + "confirmations", count=1)
+        return str(newest[0][0].decode()) if newest else "0"
 
     def all_confirmations(self) -> Iterator[Confirmation]:
         after = "0"
@@ -141,30 +163,14 @@ class RedisStore:
 
 
 def _confirmations(entries: Any) -> list[tuple[str, Confirmation]]:
-    return [(place.decode(), msgspec.json.decode(fields[b"json"], type=Confirmation)) for place, fields in entries]
+    found = []
+    for place, fields in entries:
+        with suppress(KeyError, ValueError):  # an entry that someone else wrote must not hide the rest
+            found.append((place.decode(), msgspec.json.decode(fields[b"json"], type=Confirmation)))
+    return found
 
 
 def _trusted(reply: Any) -> Any:
     if reply is None or reply is False:
         raise OutageError("the mirror is stale or was rebuilt, so the change was not made")
     return reply
-
-
-def _decoded(records: list[_Raw]) -> Iterator[tuple[Kind, str, object]]:
-    """A kind that a newer release added is skipped."""
-    return (
-        (_KINDS[kind], key, _DECODERS[kind].decode(value) if value else None)
-        for kind, key, value in records
-        if kind in _KINDS
-    )
-
-
-def _flat(changes: Sequence[Change]) -> Iterator[str | bytes]:
-    for kind, key, old, new, confirmation in changes:
-        yield from (kind.value, key, _stored(kind, old), _stored(kind, new))
-        yield msgspec.json.encode(confirmation) if confirmation else b""
-
-
-def _stored(kind: Kind, value: object) -> bytes:
-    """Compare-and-set compares bytes. The round trip gives a value the bytes that its decoded copy will have."""
-    return b"" if value is None else encode(_DECODERS[kind].decode(encode(value)))

@@ -17,7 +17,6 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Order
 from tidepack.adapters.sim.objects import Collection, StatusError
 from tidepack.manifests.common import Document
-from tidepack.ports import State
 
 T = TypeVar("T")
 _PATH = re.compile(r"/(?:api/v1|apis/([^/]+)/v1)(?:/namespaces/([^/]+)(?=/))?/([^/]+)(?:/([^/]+))?(?:/([^/]+))?")

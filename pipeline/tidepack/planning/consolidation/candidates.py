@@ -38,7 +38,7 @@ class PodGuards:
         for pod in pods:
             if pod.protected_until > self._now and not pod.deleted:
                 return f"pod {pod.key} has do-not-disrupt"
-            if not pod.movable:
+            if pod.deleted or pod.shape.is_static:  # a DaemonSet's pod does not move, but its PDB still counts
                 continue
             if not pod.shape.owner:
                 return f"pod {pod.key} has no controller to recreate it"
@@ -49,6 +49,9 @@ class PodGuards:
             if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):
                 return f"PDB {covering[0].namespace}/{covering[0].name} allows no disruption of pod {pod.key}"
         return ""
+
+    def is_covered(self, pod: Pod) -> bool:
+        return bool(self._covering_budgets(pod.shape))
 
     def _covering_budgets(self, shape: PodShape) -> list[DisruptionBudget]:
         if shape.id not in self._covering:

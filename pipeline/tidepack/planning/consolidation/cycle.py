@@ -1,21 +1,24 @@
 """One look at a live cluster: what may go within the budgets, and which move comes first."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tidepack.model.base import digest
-from tidepack.model.pods import Pod
+from tidepack.model.claims import Claim
+from tidepack.model.pods import Pod, PodShape
 from tidepack.model.pools import DRIFTED, EMPTY, UNDERUTILIZED
 from tidepack.model.records import Brakes, Kind, Stage, Verdict
+from tidepack.model.safeguards import Condition
+from tidepack.planning.consolidation.budgets import Budgets
 from tidepack.planning.consolidation.candidates import Candidate, PodGuards, drift, pods_on, survey
 from tidepack.planning.consolidation.moves import Proposal, Scan, Thresholds, simulate, within
 from tidepack.planning.consolidation.zones import keep_zones
 from tidepack.planning.demand import Request
 from tidepack.planning.planner import Planner, plan
+from tidepack.planning.probes import probes
 from tidepack.planning.setup import Setup
 from tidepack.planning.state import ClusterState
 
@@ -37,6 +40,7 @@ class Cycle:
     paused: Brakes
     now: float
     number: int
+    rival: Callable[[PodShape], str] | None = None  # the Karpenter pool that would buy a node for such a pod
 
     def __post_init__(self) -> None:
         self._kept: dict[str, str] = {}
@@ -46,9 +50,13 @@ class Cycle:
                 pods = digest(sorted(pod.uid for pod in pods_on(self.state, host) if pod.movable))
                 last: Verdict | None = self.state.records[Kind.VERDICT].get(name)
                 self._activity[name] = last if last and last.pods == pods else Verdict(pods, self.now)
-        started = [host for host in self.state.hosts.values() if host.claim and host.claim.initialized]
-        self._sizes = Counter(host.pool for host in started)
-        self._down = Counter(host.pool for host in started if host.leaving or not (host.node and host.node.ready))
+        self._probing = False
+        patience = self.thresholds.repair_after_seconds
+        failed = [
+            name for name, seen in self.state.timers(Condition.NOT_READY).items() if self.now > seen.since + patience
+        ]
+        failed_drifted = {name for name in failed if self._drift(self.state.claims.get(name))}
+        self._budgets = Budgets(self.state, self.thresholds, self.now, failed_drifted)
 
     def verdicts(self) -> dict[str, Verdict]:
         """For every claim, once `choose` has run."""
@@ -62,7 +70,10 @@ class Cycle:
             self._kept |= dict.fromkeys((c.name for c in candidates), why)
             return None
         waiting = self._waiting()
-        setup = self.planner.prepare(state.snapshot(self.now), waiting + [pod for c in candidates for pod in c.pods])
+        # Where nodes did not start, a drifted node is worth another try, and a saving is not.
+        self._probing = bool(state.breakers) and any(self._drift(c.host.claim) for c in candidates)
+        snapshot = state.snapshot(self.now, probing=self._probing)
+        setup = self.planner.prepare(snapshot, waiting + [pod for c in candidates for pod in c.pods])
         # Pending pods come first: the room that they would take is theirs.
         wanted = frozenset(plan(setup, Request(waiting, launch=False)).existing) if waiting else frozenset()
         self._kept |= dict.fromkeys(wanted, "pending pods need its room")
@@ -103,12 +114,14 @@ class Cycle:
         for sources in [together] * (len(together) > 1) + singles:
             proposal = simulate(setup, sources, launch=not self.paused.launches, closed=closed, thorough=True)
             why = outdated[sources[0]]
-            if not proposal.plan.refused:
+            if proposal.plan.refused:
+                problem = f"its pods have nowhere to go. {proposal.plan.refused[0].reason}"
+            elif self._exceeds_breakers(proposal):
+                problem = "its pods need several nodes, and launches go one at a time since a node did not start"
+            else:
                 return Decision(DRIFTED, f"{proposal}, as {why}", setup, proposal)
             if len(sources) == 1:
-                self._kept[sources[0].name] = (
-                    f"{why}, but its pods have nowhere to go. {proposal.plan.refused[0].reason}"
-                )
+                self._kept[sources[0].name] = f"{why}, but {problem}"
         return None
 
     def _consolidate(self, setup: Setup, loaded: Sequence[Candidate], closed: frozenset[str]) -> Decision | None:
@@ -123,22 +136,49 @@ class Cycle:
         for host in hosts.values():
             cost, pods = totals.get(host.pool, (0, 0))
             totals[host.pool] = cost + host.price, pods + sum(pod.movable for pod in pods_on(self.state, host))
-        scan = Scan(setup, allowance, self.thresholds, closed, self.number, totals, launch=not self.paused.launches)
-        proposals = scan.proposals(allowed)
+        launch = not (self.paused.launches or self._probing)
+        scan = Scan(setup, allowance, self.thresholds, closed, self.number, totals, launch)
+        proposals = [proposal for proposal in scan.proposals(allowed) if not self._exceeds_breakers(proposal)]
         self._kept |= scan.kept
         return Decision(UNDERUTILIZED, str(proposals[0]), setup, proposals[0]) if proposals else None
+
+    def _exceeds_breakers(self, proposal: Proposal) -> bool:
+        return bool(probes(self.state.breakers.values(), proposal.plan)[1])
+
+    def _drift(self, claim: Claim | None) -> str:
+        state = self.state
+        if claim is None or (pool := state.pools.get(claim.pool)) is None:
+            return ""
+        expired = pool.expire_after is not None and self.now > claim.created + pool.expire_after
+        why = drift(claim, pool, state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class))
+        return why or ("it has expired" if expired else "")
+
+    def _safeguard(self, candidate: Candidate) -> str:
+        """What keeps the node whatever its pool allows, even under terminationGracePeriod."""
+        backoff = self.state.node_backoffs.get(candidate.name)
+        if backoff and self.now < backoff.until:
+            return f"its last move was called off: {backoff.reason}"
+        for pod in candidate.pods if self.rival or self.state.awaited_workloads else ():
+            if (awaited := self.state.awaited_workloads.get(pod.shape.workload)) and awaited.problem:
+                return awaited.problem
+            if self.rival and (pool := self.rival(pod.shape)):
+                return f"Karpenter's pool {pool} would buy a node for the replacement of pod {pod.key}"
+        return ""
 
     def _sort(self, candidates: Sequence[Candidate]) -> tuple[dict[Candidate, str], list[Candidate], list[Candidate]]:
         """Into drifted or expired (oldest first, with why), empty (dearest first) and loaded. The rest are kept."""
         state, guards = self.state, PodGuards(self.state.budgets.values(), self.now)
         outdated, empty, loaded = dict[Candidate, str](), list[Candidate](), list[Candidate]()
-        renewing = self._budgets(DRIFTED)
+        renewing = self._budgets.total(DRIFTED)
         for candidate in sorted(candidates, key=lambda c: c.host.claim.created if c.host.claim else 0):
             claim, pool = candidate.host.claim, candidate.pool
             assert claim is not None
-            why = drift(claim, pool, state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class))
-            if pool.expire_after is not None and self.now > claim.created + pool.expire_after:
-                why = why or "it has expired"
+            if safeguard := self._safeguard(candidate):
+                self._kept[candidate.name] = safeguard
+                continue
+            # If a wrong input makes every new node drift at once, this is what slows the loop down.
+            just_replaced = claim.move and self.now < claim.initialized + self.thresholds.min_node_age_seconds
+            why = "" if just_replaced else self._drift(claim)
             blocker = guards.blocker(pods_on(state, candidate.host))
             kept = blocker or self._too_soon(candidate, claim.initialized)
             if not kept and not candidate.pods:
@@ -164,13 +204,10 @@ class Cycle:
             return "it is younger than minNodeAgeSeconds"
         return ""
 
-    def _budgets(self, reason: str) -> dict[str, int]:
-        return {name: pool.allowance(reason, self._sizes[name], self.now) for name, pool in self.state.pools.items()}
-
     def _budgeted(self, reason: str, candidates: Sequence[Candidate]) -> tuple[list[Candidate], dict[str, int]]:
         """Those whose pool may lose another node now, and how many each pool may lose."""
-        allowance = {name: nodes - self._down[name] for name, nodes in self._budgets(reason).items()}
-        for candidate in candidates:
-            if allowance[candidate.pool.name] < 1:
-                self._kept[candidate.name] = f"its pool's budget allows no more {reason} nodes to go now"
-        return [c for c in candidates if allowance[c.pool.name] > 0], allowance
+        allowance = self._budgets.allowance(reason)
+        pools = dict.fromkeys(candidate.pool.name for candidate in candidates)
+        objections = {pool: self._budgets.objection(reason, pool, allowance) for pool in pools}
+        self._kept |= {c.name: objections[c.pool.name] for c in candidates if objections[c.pool.name]}
+        return [c for c in candidates if not objections[c.pool.name]], allowance

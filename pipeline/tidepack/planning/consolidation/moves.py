@@ -22,6 +22,7 @@ from tidepack.planning.setup import Setup
 # Packing costs a hundred times more than looking for room, so only the most promising nodes get it in one cycle.
 _REPLACEMENTS, _PAIRED = 6, 8
 _MAX_MOVED_PODS = 2000
+ALL_POOLS = "*"  # in an allowance: the most nodes of all pools together
 _SECOND_MOVE = 3  # a node that a move launched must save as much as so many moves: its pods have moved once already
 _NEARLY_AS_GOOD = 0.7  # of the best saving a pod; among such moves the largest is taken, to finish in fewer cycles
 
@@ -32,6 +33,9 @@ class Thresholds(NamedTuple):
     min_saving: float
     min_saving_per_hour: float
     min_node_age_seconds: float = 0
+    repair_after_seconds: float = 600
+    max_removed_share: float = 1
+    removal_window_seconds: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +83,10 @@ def simulate(
 
 def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> list[Candidate]:
     """The first of them that one move may take."""
-    taken, chosen, pods = Counter[str](), [], 0
+    taken, chosen, pods = Counter[str](), list[Candidate](), 0
     for candidate in candidates:
+        if len(chosen) >= allowance.get(ALL_POOLS, len(candidates)):
+            break
         if taken[candidate.pool.name] < allowance.get(candidate.pool.name, 0) and pods < _MAX_MOVED_PODS:
             taken[candidate.pool.name] += 1
             pods += len(candidate.pods)

@@ -1,0 +1,83 @@
+"""The gauges that the sweep publishes."""
+
+from collections.abc import Iterator
+
+from tidepack.model.catalog import ANY
+from tidepack.model.pools import Pool
+from tidepack.model.records import Kind, Stage
+from tidepack.model.safeguards import Condition
+from tidepack.planning.sites import unusable
+from tidepack.planning.snapshot import Snapshot
+from tidepack.planning.state import ClusterState
+from tidepack.stages import brakes
+from tidepack.stages.karpenter import rival_for, rival_pools
+from tidepack.stages.metrics import Metric, Tally
+from tidepack.stages.refresh import pool_usage
+from tidepack.stages.tuning import Tuning
+
+_CAUSES = ("paused", "karpenter", "catalog", "pool", "workers")
+_OVERDUE_SECONDS = 60  # for a step that takes a second or less
+
+
+def gauges(state: ClusterState, tuning: Tuning, now: float) -> Tally:
+    found, paused = Tally(), brakes.paused(state)
+    for name, used in pool_usage(state).items():
+        found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
+        for resource, limit in state.pools[name].limits.items():
+            found.count(Metric.LIMIT_USED_RATIO, name, resource, by=used[resource] / limit if limit else 1)
+    for claim in state.claims.values():
+        found.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)
+    for stage in Stage:
+        found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.held_by[stage].values())))
+    not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
+    found.count(Metric.INVALID_OBJECTS, by=len(state.records[Kind.PROBLEM]) + len(state.unreadable) + not_ready)
+    found.count(Metric.SHUNNED_OFFERINGS, by=sum(shun.until > now for shun in state.shuns.values()))
+    found.count(Metric.BLOCKED_NODES, by=sum(name in state.claims for name in state.timers(Condition.BLOCKED)))
+    found.count(Metric.STALLED_WORKLOADS, by=sum(bool(w.problem) for w in state.awaited_workloads.values()))
+    stopped = set(launch_stoppers(state, tuning, now))
+    for cause in _CAUSES:
+        found.count(Metric.LAUNCHES_STOPPED, cause, by=cause in stopped)
+    found.count(Metric.BRAKES, "launches", by=paused.launches)
+    found.count(Metric.BRAKES, "disruption", by=paused.disruption)
+    found.count(Metric.BRAKES, "dry-run", by=tuning.dry_run)
+    found.count(Metric.LAST_SWEEP_TIMESTAMP_SECONDS, by=now)
+    return found
+
+
+def launch_stoppers(state: ClusterState, tuning: Tuning, now: float) -> Iterator[str]:
+    """What keeps waiting pods from getting a node, apart from the pods' own requests and rules."""
+    if tuning.dry_run:
+        return
+    overdue = now - _OVERDUE_SECONDS - tuning.batch_max_seconds
+    queued = (
+        t for stage in (Stage.WINDOW, Stage.BATCH) for held in state.held_by[stage].values() for t in held.values()
+    )
+    if any(t.since < overdue for t in queued) or any(
+        c.unlaunched and c.created < overdue for c in state.claims.values()
+    ):
+        yield "workers"
+    refused = (state.pods.get(uid) for held in state.held_by[Stage.REFUSED].values() for uid in held)
+    shapes = {pod.shape.id: pod.shape for pod in refused if pod and pod.shape.priority >= tuning.min_priority}
+    if not shapes:
+        return
+    snapshot, rivals = state.snapshot(now, probing=False), rival_pools(state, tuning, now)
+    stopped = {pool.name for pool in snapshot.pools if _is_stopped(snapshot, pool)}
+    for shape in shapes.values():
+        pools = {pool.name for pool in snapshot.pools if brakes.could_serve(pool, shape)}
+        if pools and rival_for(rivals, shape):
+            yield "karpenter"
+        elif pools and brakes.paused(state).launches:
+            yield "paused"
+        elif not state.catalog.id:
+            yield "catalog"
+        elif not snapshot.pools or (pools and pools <= stopped):
+            yield "pool"
+
+
+def _is_stopped(snapshot: Snapshot, pool: Pool) -> bool:
+    if unusable(pool, snapshot):
+        return True
+    whole = (shun for shun in snapshot.shuns if (shun.instance_type, shun.capacity_type) == (ANY, ANY))
+    closed = {shun.zone for shun in whole if shun.pool in (ANY, pool.name)}
+    subnets = snapshot.resolved[pool.node_class].subnets if snapshot.resolved else ()
+    return ANY in closed or {subnet.zone for subnet in subnets} <= closed

@@ -1,0 +1,79 @@
+"""Empties the nodes of a move, at a pace that their workloads can bear."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tidepack.model.base import counted
+from tidepack.model.claims import Claim
+from tidepack.model.pods import Pod
+from tidepack.model.records import Move, MoveStep
+from tidepack.stages import replacements
+from tidepack.stages.context import Context
+from tidepack.stages.eviction import Evictions, Progress
+from tidepack.stages.marks import is_in_notice, mark_leaving
+from tidepack.stages.move_validation import (
+    CalledOffError,
+    is_forced,
+    lost_room,
+    remaining_sources,
+    report_waiting,
+    verify,
+)
+from tidepack.stages.termination import remove
+
+
+class _Source(NamedTuple):
+    claim: Claim
+    pods: list[Pod]  # those that must still go
+    due: list[Pod]
+
+
+def empty_sources(context: Context, move: Move) -> tuple[str, Move]:
+    replacements.review_workloads(context)
+    with context.lease(replacements.LEASE) as held:
+        return _step(context, move) if held else ("", move)
+
+
+def _step(context: Context, move: Move) -> tuple[str, Move]:
+    now, evictions, sources = context.clock.time(), Evictions(context), []
+    marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, move)]
+    for claim, node, since in marked:
+        if is_in_notice(context, since):
+            return "", move
+        pods = evictions.remaining(verify(context, move, claim, node, since), since)
+        sources.append(_Source(claim, pods, evictions.due(pods, since)))
+    pods = [pod for source in sources for pod in source.pods]
+    with context.view.current() as state:
+        if lost := lost_room(state, move, (pod.uid for pod in pods if pod.movable and pod.uid in move.pods)):
+            raise CalledOffError(lost)
+        planned_on = {pod.uid: state.tickets[pod.uid].holder for pod in pods if pod.uid in state.tickets}
+        late = next((found.problem for found in replacements.awaited_by(state, move.sources) if found.problem), "")
+    # Pods planned on open nodes go first: the scheduler gives that room to whichever replacement it sees first.
+    early = {uid for uid, host in planned_on.items() if host not in move.replacements}
+    progress = _evict(context, evictions, sources, early)
+    if not (progress.evicted or progress.paced):
+        _evict(context, evictions, sources, {pod.uid for pod in pods} - early)
+    # What still resists on a forced node is left to the drain and its deadline.
+    resisting = progress.blocker and not (progress.evicted or progress.paced or late)
+    done = [source for source in sources if not source.pods or (resisting and is_forced(move, source.claim))]
+    for source in done:
+        remove(context, source.claim, move.reason, f"move {move.id}, {move.summary}")
+    renewed = replace(move, deadline=now + context.tuning.move_timeout_seconds)
+    if len(done) == len(sources):
+        return "its nodes are empty", replace(renewed, step=MoveStep.SETTLING)
+    if progress.evicted or any(pod.deleted for pod in pods):  # a long grace period is not a stall
+        return f"evicted {counted(progress.evicted, 'pod')}" if progress.evicted else "", renewed
+    if now > move.deadline:
+        raise CalledOffError(late or progress.blocker or "no pod could be evicted for too long")
+    if blocker := late or progress.blocker:
+        report_waiting(context, move, blocker)
+    return "", move
+
+
+def _evict(context: Context, evictions: Evictions, sources: list[_Source], uids: set[str]) -> Progress:
+    for claim, _, due in sources:
+        if chosen := [pod for pod in due if pod.uid in uids]:
+            with replacements.paced(context, evictions, claim, chosen) as pacer:
+                evictions.evict(chosen, pacer)
+    return evictions.progress

@@ -1,0 +1,52 @@
+"""Calls a move off, and keeps the next scans from starting it again at once."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tidepack.model.records import Kind, Move, MoveStep
+from tidepack.model.safeguards import NodeBackoff
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, OutageError
+from tidepack.stages.context import Context, log
+from tidepack.stages.marks import unmark
+from tidepack.stages.metrics import Metric
+from tidepack.stages.move_validation import (
+    CalledOffError,
+    remaining_sources,
+)
+from tidepack.stages.tickets import configuration
+
+# Seconds that a node is left alone after its move was called off. It doubles, and further if the move had a cost.
+_FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
+
+
+def roll_back(context: Context, found: Move, why: CalledOffError) -> str:
+    """Replacement nodes that were launched stay; the next scans use them or remove them."""
+    for claim, node in () if context.tuning.dry_run else remaining_sources(context, found):
+        with suppress(OutageError):  # the sweep finds marks that no move accounts for
+            unmark(context, node)
+        context.tell(claim, "DisruptionCalledOff", f"Move {found.id} was called off: {why}.")
+    with context.view.current() as state:
+        # The slots of pods that have been evicted already still serve their replacements.
+        staying = [uid for uid in found.pods if uid in state.tickets and uid in state.pods and state.pods[uid].movable]
+        changes = [Change(Kind.TICKET, uid, state.tickets[uid], None) for uid in staying]
+        planned = state.records[Kind.PLANNED]
+        changes += [Change(Kind.PLANNED, name, planned[name], None) for name in found.replacements if name in planned]
+        changes += _backoffs(state, found, why, context.clock.time())
+    context.apply([*changes, Change(Kind.MOVE, found.id, found, None)])
+    context.metrics.count(Metric.MOVES, found.reason, "called-off")
+    log.info("move called off", move=found.id, why=str(why))
+    return f"move {found.id} was called off: {why}"
+
+
+def _backoffs(state: ClusterState, found: Move, why: CalledOffError, now: float) -> Iterable[Change]:
+    """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
+    launched = any(name in state.records[Kind.CLAIM] for name in found.replacements)
+    failed = any(name not in state.claims or state.claims[name].leaving for name in found.replacements)
+    costly = launched or (found.step is MoveStep.DRAINING and bool(found.pods))
+    culprits = why.culprits if why.culprits is not None else found.sources if costly or failed else ()
+    for name in culprits:
+        last = state.node_backoffs.get(name)
+        failures = last.failures + 1 if last else 1
+        wait = min(_FIRST_BACKOFF * 2 ** min(failures - 1, 10), _LONGEST_COSTLY_BACKOFF if costly else _LONGEST_BACKOFF)
+        yield Change(Kind.NODE_BACKOFF, name, last, NodeBackoff(failures, now + wait, str(why), configuration(state)))

@@ -1,0 +1,90 @@
+"""Checks that a move still holds. Its plan was made from the mirror, a while ago."""
+
+from collections.abc import Iterable, Sequence
+
+from tidepack.model.claims import Claim
+from tidepack.model.nodes import Node
+from tidepack.model.pods import Pod
+from tidepack.model.pools import DRIFTED
+from tidepack.model.records import Move, MoveStep
+from tidepack.planning.consolidation.candidates import PodGuards
+from tidepack.planning.state import ClusterState
+from tidepack.stages.context import Context
+from tidepack.stages.eviction import has_returned, tolerates_removal
+from tidepack.stages.marks import current_node
+from tidepack.stages.timers import report_blocked
+
+
+class CalledOffError(Exception):
+    def __init__(self, why: str, culprits: Sequence[str] | None = None) -> None:
+        """`culprits` are the NodeClaims on which the next move would fail in the same way, if that is known."""
+        super().__init__(why)
+        self.culprits = culprits
+
+
+def remaining_sources(context: Context, found: Move) -> list[tuple[Claim, Node]]:
+    """Those that are still there and not being removed."""
+    claims = (context.cluster.claim(name) for name in found.sources)
+    return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
+
+
+def is_forced(found: Move, claim: Claim) -> bool:
+    """With terminationGracePeriod, pods can delay the replacement of an outdated node but not prevent it."""
+    return found.reason == DRIFTED and claim.termination_grace is not None
+
+
+def verify(context: Context, found: Move, claim: Claim, node: Node, since: float = float("inf")) -> list[Pod]:
+    """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
+    pods = context.cluster.pods_on(node.name)
+    if node.protected:
+        raise CalledOffError(f"{node.name} has do-not-disrupt")
+    if not is_forced(found, claim) and (blocker := PodGuards((), context.clock.time()).blocker(pods)):
+        raise CalledOffError(blocker)
+    for pod in pods:
+        # No taint keeps such a pod's replacement from landing here again. It is then evicted in its turn.
+        if pod.movable and pod.uid not in found.pods and not (tolerates_removal(pod) and has_returned(pod, since)):
+            raise CalledOffError(f"pod {pod.key} has landed on {node.name}")
+    return pods
+
+
+def pdb_objection(context: Context, found: Move, sources: list[tuple[Claim, Node]]) -> str:
+    """Returns the objection of a PDB, if there is one."""
+    guards = PodGuards(context.cluster.budgets(), context.clock.time())
+    verified = [(claim, verify(context, found, claim, node)) for claim, node in sources]
+    return guards.blocker(pod for claim, pods in verified if not is_forced(found, claim) for pod in pods)
+
+
+def check_owners(context: Context, sources: list[tuple[Claim, Node]]) -> None:
+    """An evicted pod must be able to come back, and on another node."""
+    with context.view.current() as state:
+        pods = [(claim, pod) for claim, node in sources for pod in state.pods_on.get(node.name, {}).values()]
+    for claim, pod in {pod.shape.workload: (claim, pod) for claim, pod in pods if pod.movable}.values():
+        workload = context.cluster.workload(pod.shape.namespace, pod.shape.owner)
+        if workload and workload.node_name:
+            why = f"{pod.shape.owner} sets nodeName, so pod {pod.key} would come back to {workload.node_name}"
+            raise CalledOffError(why, [claim.name])
+        if workload and workload.failing:
+            why = f"{pod.shape.owner} cannot create pods now, so pod {pod.key} would not be replaced"
+            raise CalledOffError(why, [claim.name])
+
+
+def lost_room(state: ClusterState, found: Move, uids: Iterable[str]) -> str:
+    """Whether each of these pods still has its slot, on a node with the room for it."""
+    for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
+        slot = state.tickets.get(uid)
+        host = state.hosts.get(slot.holder) if slot and slot.slot else None
+        if not slot or not slot.slot or not host or not host.usable:
+            return "a node that was to take its pods is gone"
+        over = (r for r in slot.slot.requests if r in host.allocatable and host.used.get(r, 0) > host.allocatable[r])
+        # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
+        if found.step is MoveStep.WAITING and (resource := next(over, None)):
+            return f"{host.name} no longer has the {resource} for its pods"
+    return ""
+
+
+def report_waiting(context: Context, found: Move, blocker: str) -> None:
+    with context.view.current() as state:
+        claims = [claim for name in found.sources if (claim := state.claims.get(name)) and not claim.leaving]
+    for claim in claims:
+        message = f"Move {found.id} waits, because {blocker}. It is called off after moveTimeoutSeconds."
+        report_blocked(context, claim, "DrainBlocked", message)

@@ -1,0 +1,123 @@
+"""Instances and Nodes that no NodeClaim names."""
+
+from collections.abc import Mapping, Sequence
+
+from tidepack.model import labels as keys
+from tidepack.model.claims import Attempt, Claim, Phase
+from tidepack.model.nodes import Node
+from tidepack.model.records import Event, Kind
+from tidepack.model.safeguards import Condition
+from tidepack.ports import Instance, State
+from tidepack.stages import brakes
+from tidepack.stages.context import Context, log
+from tidepack.stages.metrics import Metric
+from tidepack.stages.termination import remove
+from tidepack.stages.timers import track
+
+_WARNING_SECONDS = 3600
+
+
+def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequence[Claim]) -> int:
+    """Returns how many instances it began to remove."""
+    now, claimed = context.clock.time(), {claim.provider_id for claim in claims}
+    open_attempts = {claim.attempt.token for claim in claims if claim.unlaunched}
+    unclaimed = [i for i in instances if i.provider_id not in claimed and i.token not in open_attempts]
+    with context.view.current() as state:
+        nodes = {node.provider_id: node for node in state.nodes.values() if node.provider_id not in claimed}
+        alive = [instance for instance in unclaimed if instance.state is not State.GONE]
+        context.apply(track(state, Condition.ORPHAN, {instance.id: "" for instance in alive}, now))
+        seen, paused = state.timers(Condition.ORPHAN), brakes.paused(state).disruption
+    removed = _finish_nodes(context, nodes, {instance.provider_id: instance for instance in unclaimed}, open_attempts)
+    in_use = foreign = 0
+    for instance in alive:
+        node = nodes.get(instance.provider_id)
+        waited = now - seen[instance.id].since if instance.id in seen else 0
+        if waited < context.tuning.orphan_grace_seconds or (node and _was_deleted(node)):
+            continue
+        # The first release did not tag the cluster's UID, so only a Node can show that its instance is ours.
+        if not (instance.cluster_uid == context.cluster.identity() if instance.cluster_uid else node):
+            foreign += 1
+            _warn_of_foreign(context, instance)
+        elif node and any(pod.movable for pod in context.cluster.pods_on(node.name)):
+            in_use += 1
+            if context.store.first([f"orphan:{instance.id}"], _WARNING_SECONDS)[0]:
+                message = "It has no NodeClaim. It is kept while pods run on it; `kubectl delete node` drains it."
+                context.cluster.post(Event(Kind.NODE, node.name, "Orphaned", message, uid=node.name, warning=True))
+        elif not paused:
+            _adopt_and_remove(context, instance, node, "Orphaned", f"its instance {instance.id} had no NodeClaim")
+            removed += 1
+    context.store.set_gauges("reap", {Metric.ORPHANS_IN_USE.key(): in_use, Metric.FOREIGN_INSTANCES.key(): foreign})
+    return removed
+
+
+def _was_deleted(node: Node) -> bool:
+    return node.deleting and keys.FINALIZER in node.finalizers
+
+
+def _finish_nodes(
+    context: Context, nodes: Mapping[str, Node], listed: Mapping[str, Instance], open_attempts: set[str]
+) -> int:
+    """Drains the Nodes that were deleted, and deletes those whose instance is gone. Returns how many it drains."""
+    drained = 0
+    for provider_id, mirrored in nodes.items():
+        gone = provider_id in listed and listed[provider_id].state is State.GONE
+        if not (gone or _was_deleted(mirrored)):
+            continue
+        node, instance = context.cluster.node(mirrored.name), context.cloud.lookup(provider_id.rpartition("/")[2])
+        if node is None or node.uid != mirrored.uid or (instance and instance.token in open_attempts):
+            continue
+        if instance and instance.state is not State.GONE:
+            if node.deleting:
+                _adopt_and_remove(context, instance, node, "NodeDeleted", "its Node was deleted")
+                drained += 1
+        elif not node.ready or (instance and node.deleting):
+            context.cluster.delete_node(node)
+    return drained
+
+
+def _adopt_and_remove(context: Context, instance: Instance, node: Node | None, reason: str, detail: str) -> None:
+    """It gets a NodeClaim, so that it is drained and ended like any other instance."""
+    name, labels, now = f"orphan-{instance.id}", node.labels if node else {}, context.clock.time()
+    with context.view.current() as state:
+        pool = state.pools.get(instance.pool)
+    claim = Claim(
+        name=name,
+        pool=instance.pool or "unknown",
+        node_class="",  # so that nothing can be launched from it
+        zone=instance.zone,
+        capacity_type=labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
+        options=(instance.instance_type,),
+        attempt=Attempt(name, (name,)),
+        price=0,
+        labels={keys.INSTANCE_TYPE: instance.instance_type},
+        capacity={},
+        allocatable={},
+        reason=f"It was made to remove {instance.id}, which had no NodeClaim.",
+        termination_grace=pool.termination_grace if pool else None,
+        created=now,
+    )
+    stored = context.cluster.create_claim(claim)
+    if stored.unlaunched:
+        adopted = stored.advanced(
+            Phase.LAUNCHED,
+            instance_id=instance.id,
+            instance_type=instance.instance_type,
+            provider_id=instance.provider_id,
+            node=node.name if node else "",
+            launched=now,
+            registered=now if node else 0,
+        )
+        remove(context, adopted, reason, detail)
+
+
+def _warn_of_foreign(context: Context, instance: Instance) -> None:
+    if context.store.first([f"foreign:{instance.id}"], _WARNING_SECONDS)[0]:
+        message = (
+            f"Instance {instance.id} is tagged with our clusterName, but nothing shows that this cluster launched it, "
+            "so it is left alone. Give each installation its own clusterName, or terminate it if it is a leak."
+        )
+        log.warning(message, instance=instance.id)
+        identity = context.cluster.identity()
+        context.cluster.post(
+            Event(Kind.NAMESPACE, "kube-system", "ForeignInstance", message, uid=identity, warning=True)
+        )

@@ -1,0 +1,158 @@
+"""Paces a move's evictions, and follows each workload until its replacement pods are Ready.
+
+Change these records only under `LEASE`, since moves that run side by side can share a workload.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from tidepack.model.claims import Claim
+from tidepack.model.pods import Pod
+from tidepack.model.records import Event, Kind, MoveStep
+from tidepack.model.safeguards import AwaitedWorkload
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, ConflictError
+from tidepack.stages.context import Context, log
+from tidepack.stages.eviction import Evictions
+
+LEASE = "replacements"
+_MAX_UNAVAILABLE = 0.25  # of a workload that has no PDB; a Deployment's rollout takes as much by default
+_OWNER_SECONDS = 2  # between two looks at an owner, to see whether it was scaled down
+_LATE_SECONDS = 30
+_UNKNOWN_OWNER_PATIENCE = 6  # times moveTimeoutSeconds
+
+
+class MovePacer:
+    """Keeps to evictionsPerMinute, and to a share of each workload that has no PDB."""
+
+    def __init__(self, context: Context, evictions: Evictions) -> None:
+        self._context, self._evictions = context, evictions
+        self._stop = context.clock.time() + context.tuning.task_deadline_seconds / 2  # well within the lease
+        self._stored: dict[str, AwaitedWorkload] = {}
+        self._awaited: dict[str, AwaitedWorkload] = {}
+        self._ready: dict[str, int] = {}
+
+    def begin(self, claim: Claim, pods: Iterable[Pod]) -> None:
+        """Records how many pods are Ready before any is evicted, so that a crash cannot lose the count."""
+        changes = []
+        with self._context.view.current() as state:
+            for key, shape in {pod.shape.workload: pod.shape for pod in pods if _serves(pod)}.items():
+                stored = state.awaited_workloads.get(key)
+                found = stored or AwaitedWorkload(shape.namespace, shape.owner, 0)
+                ready = self._ready[key] = _ready_pods(state, found)
+                found = replace(found, ready=max(found.ready, ready), nodes=found.nodes | {claim.name: claim.pool})
+                self._stored[key] = self._awaited[key] = found
+                if found != stored:
+                    changes.append(Change(Kind.AWAITED_WORKLOAD, key, stored, found))
+        if not all(self._context.apply(changes)):
+            raise ConflictError("another move has changed a workload's record")
+
+    def allows(self, pod: Pod) -> bool:
+        if self._context.clock.time() > self._stop:
+            return False
+        if _serves(pod):
+            found = self._awaited[pod.shape.workload]
+            missing = found.ready - self._ready[found.key]
+            at_limit = missing >= max(math.floor(_MAX_UNAVAILABLE * found.ready), 1)
+            if (found.problem and missing > 0) or (at_limit and not self._evictions.guards.is_covered(pod)):
+                return False
+        return pod.shape.is_daemon or self._spend(1)
+
+    def record(self, pod: Pod, *, evicted: bool) -> None:
+        if not evicted and not pod.shape.is_daemon:
+            self._spend(-1)  # or one blocked pod, asked again at every look, would use up the whole rate
+        if evicted and _serves(pod):
+            found, now = self._awaited[pod.shape.workload], self._context.clock.time()
+            self._awaited[found.key] = replace(found, evicted=found.evicted | {pod.uid}, last_eviction=now, problem="")
+            self._ready[found.key] -= 1
+
+    def save(self) -> None:
+        changed = ((key, found) for key, found in self._awaited.items() if found != self._stored[key])
+        self._context.apply([Change(Kind.AWAITED_WORKLOAD, key, self._stored[key], found) for key, found in changed])
+
+    def _spend(self, evictions: int) -> bool:
+        rate = self._context.tuning.evictions_per_minute
+        # A small burst, so that no sixty seconds hold much more than the rate.
+        return not self._context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
+
+
+@contextmanager
+def paced(context: Context, evictions: Evictions, claim: Claim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
+    pacer = MovePacer(context, evictions)
+    pacer.begin(claim, pods)
+    try:
+        yield pacer
+    finally:
+        pacer.save()
+
+
+def _serves(pod: Pod) -> bool:
+    return pod.ready and pod.movable and bool(pod.shape.owner)
+
+
+def _ready_pods(state: ClusterState, found: AwaitedWorkload) -> int:
+    return sum(_serves(pod) and uid not in found.evicted for uid, pod in state.pods_of.get(found.key, {}).items())
+
+
+def awaited_by(state: ClusterState, sources: Iterable[str]) -> list[AwaitedWorkload]:
+    names = set(sources)
+    return [found for found in state.awaited_workloads.values() if names & found.nodes.keys()]
+
+
+def review_workloads(context: Context) -> None:
+    """Forgets the workloads that have recovered, and reports those that are late."""
+    with context.view.current() as state:
+        if not state.awaited_workloads:
+            return
+    with context.lease(LEASE) as held:
+        with context.view.current() as state:
+            draining = {name for m in state.moves.values() if m.step is MoveStep.DRAINING for name in m.sources}
+            staying = {name for name, claim in state.claims.items() if not claim.leaving}
+            pools = {name: pool.uid for name, pool in state.pools.items()}
+            counted = [
+                (found, _ready_pods(state, found), sum(p.movable for p in state.pods_of.get(key, {}).values()))
+                for key, found in state.awaited_workloads.items()
+            ]
+        for found, ready, existing in counted if held else ():
+            untouched = not found.last_eviction and found.nodes.keys() <= staying
+            new = None if ready >= found.ready or untouched else _follow(context, found, ready, existing)
+            if new is None and draining & found.nodes.keys():
+                new = replace(found, ready=min(found.ready, ready) if found.last_eviction else found.ready, problem="")
+            made = new != found and context.apply([Change(Kind.AWAITED_WORKLOAD, found.key, found, new)])[0]
+            if made and new and new.problem and not found.problem:
+                _report(context, new, pools)
+
+
+def _follow(context: Context, found: AwaitedWorkload, ready: int, existing: int) -> AwaitedWorkload | None:
+    """The record of a workload that is still short of Ready pods, or None if no more are to be expected."""
+    waited, timeout = context.clock.time() - found.last_eviction, context.tuning.move_timeout_seconds
+    if waited < _OWNER_SECONDS or not context.store.first([f"workload:{found.key}"], _OWNER_SECONDS)[0]:
+        return found
+    if workload := context.cluster.workload(found.namespace, found.owner):
+        found = replace(found, ready=min(found.ready, max(workload.replicas, existing)))
+    elif waited > timeout:
+        # An operator's pod may never be replaced, and we cannot ask. The budget is freed, and later its other pods.
+        if not existing or waited > _UNKNOWN_OWNER_PATIENCE * timeout:
+            return None
+        found = replace(found, nodes={})
+    if ready >= found.ready:
+        return None
+    if waited < min(_LATE_SECONDS, timeout):
+        return found
+    cause = "have not been created" if existing < found.ready else "are not Ready"
+    problem = f"{found.owner} in {found.namespace} has {ready} of {found.ready} pods Ready since a move evicted some"
+    return replace(found, problem=f"{problem}; their replacements {cause}")
+
+
+def _report(context: Context, found: AwaitedWorkload, pools: dict[str, str]) -> None:
+    message = (
+        f"Disruption waits, because {found.problem}. It goes on when they are Ready, or when the workload is scaled "
+        "down or deleted."
+    )
+    log.warning(message, claims=list(found.nodes))
+    for pool in sorted(set(found.nodes.values())):
+        event = Event(Kind.POOL, pool, "ReplacementsNotReady", message, uid=pools.get(pool, ""), warning=True)
+        context.cluster.post(event)

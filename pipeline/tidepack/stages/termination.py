@@ -1,0 +1,164 @@
+"""Decides that a node must go. Every removal starts in `remove`, and `drain` carries it out."""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodes import Node
+from tidepack.model.records import ONLY, Kind
+from tidepack.model.safeguards import Condition
+from tidepack.planning.consolidation.removal_cap import RemovalCap
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, ConflictError, Task
+from tidepack.stages import brakes
+from tidepack.stages.breakers import record_failure
+from tidepack.stages.context import Context
+from tidepack.stages.metrics import Metric
+from tidepack.stages.register import awaited
+from tidepack.stages.tuning import Tuning
+
+INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
+NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"
+_MOST_UNHEALTHY = 0.2  # more points to a fault that new nodes would share
+
+
+class Termination(NamedTuple):
+    reason: str  # one word, for metrics
+    detail: str
+    capped: bool = True  # False if a person asked for it, or if the machine is lost whatever we do
+    objection: str = ""  # why it must wait
+
+
+class TerminationRules:
+    """Which nodes must go, in one state of the cluster."""
+
+    def __init__(self, state: ClusterState, tuning: Tuning, now: float) -> None:
+        self._state, self._tuning, self._now = state, tuning, now
+
+    def termination(self, claim: Claim, node: Node | None) -> Termination | None:
+        """For a launched NodeClaim."""
+        found = self._requested(claim, node) or self._lost(claim, node) or self._failed(claim, node)
+        if found and found.capped and not found.objection and runs_workloads(self._state, claim):
+            return found if self._cap.allows([claim.name]) else found._replace(objection=self._cap.reason)
+        return found
+
+    def _requested(self, claim: Claim, node: Node | None) -> Termination | None:
+        # A missing pool is no reason by itself. The garbage collector deletes its NodeClaims, or orphans them.
+        pool = self._state.pools.get(claim.pool)
+        if claim.leaving and (pool is None or pool.deleting):
+            return Termination("PoolDeleted", f"its pool {claim.pool} was deleted", capped=False)
+        if claim.leaving:
+            return Termination("Deleted", "its NodeClaim was deleted", capped=False)
+        if node.deleting if node else claim.node:
+            return Termination("NodeDeleted", "its Node was deleted", capped=False)
+        return None
+
+    def _lost(self, claim: Claim, node: Node | None) -> Termination | None:
+        if not (node and node.ready):
+            if self._state.timer(Condition.INSTANCE_DOWN, claim.name):
+                return Termination(INSTANCE_GONE, f"its instance {claim.instance_id} has stopped", capped=False)
+            if is_long_unlisted(self._state, self._tuning, claim, self._now):
+                detail = f"EC2 no longer lists its instance {claim.instance_id}"
+                return Termination(INSTANCE_GONE, detail, objection=self._pause() if claim.initialized else "")
+        if notice := self._state.timer(Condition.NOTICE, claim.name):
+            return Termination(notice.detail, f"the cloud sent a notice for {claim.instance_id}")
+        return None
+
+    def _failed(self, claim: Claim, node: Node | None) -> Termination | None:
+        tuning, now = self._tuning, self._now
+        if claim.phase is Phase.LAUNCHED and now > claim.launched + tuning.registration_timeout_seconds:
+            if node is None:
+                return Termination(NEVER_REGISTERED, "no Node appeared in time; check the node role's access entry")
+            # A Node that is only late because we were away is registered, not removed.
+            if refusal := self._state.timer(Condition.BLOCKED, claim.name):
+                return Termination(NEVER_REGISTERED, refusal.detail.removesuffix("."))
+        if node is None:
+            return None
+        if claim.phase is Phase.REGISTERED and now > claim.registered + tuning.initialization_timeout_seconds:
+            why = awaited(claim, node)
+            return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
+        if claim.initialized and is_long_not_ready(self._state, tuning, claim, node, now):
+            objection = self._pause() or self._widespread(claim.pool)
+            return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=objection)
+        return None
+
+    def _pause(self) -> str:
+        return "disruption is paused" if brakes.paused(self._state).disruption else ""
+
+    def _widespread(self, pool: str) -> str:
+        nodes, unhealthy = self._health
+        for scope, down, total in (
+            ("pool", unhealthy[pool], nodes[pool]),
+            ("cluster", unhealthy.total(), nodes.total()),
+        ):
+            if down > max(_MOST_UNHEALTHY * total, 1):
+                return f"{down} of the {scope}'s {total} nodes are NotReady, so new nodes may fail too"
+        return ""
+
+    @cached_property
+    def _health(self) -> tuple[Counter[str], Counter[str]]:
+        """By pool: the initialized nodes, and those of them that are NotReady."""
+        state = self._state
+        nodes = [(c.pool, n) for c in state.claims.values() if c.initialized and (n := state.node_at(c.provider_id))]
+        return Counter(pool for pool, _ in nodes), Counter(pool for pool, node in nodes if not node.ready)
+
+    @cached_property
+    def _cap(self) -> RemovalCap:
+        return removal_cap(self._state, self._tuning, self._now)
+
+
+def not_ready_period(node: Node) -> str:
+    """Tells one spell of NotReady from the next. The kubelet's clock wrote it, so it is never read as a time."""
+    return str(node.ready_changed)
+
+
+def is_long_not_ready(state: ClusterState, tuning: Tuning, claim: Claim, node: Node, now: float) -> bool:
+    seen = None if node.ready else state.timer(Condition.NOT_READY, claim.name)
+    return bool(seen and seen.detail == not_ready_period(node) and now > seen.since + tuning.repair_after_seconds)
+
+
+def is_long_unlisted(state: ClusterState, tuning: Tuning, claim: Claim, now: float) -> bool:
+    unlisted = state.timer(Condition.INSTANCE_UNLISTED, claim.name)
+    return unlisted is not None and now > unlisted.since + tuning.visibility_seconds
+
+
+def runs_workloads(state: ClusterState, claim: Claim) -> bool:
+    node = state.node_at(claim.provider_id)
+    return node is not None and any(pod.movable for pod in state.pods_on.get(node.name, {}).values())
+
+
+def removal_cap(state: ClusterState, tuning: Tuning, now: float) -> RemovalCap:
+    return RemovalCap(state, tuning.max_removed_share, tuning.removal_window_seconds, now)
+
+
+def count_against_cap(context: Context, names: Collection[str]) -> str:
+    """Returns why these NodeClaims may not go now, or else counts them as gone."""
+    with context.view.current() as state:
+        loaded = [name for name in names if name in state.claims and runs_workloads(state, state.claims[name])]
+        if not loaded:
+            return ""
+        cap = removal_cap(state, context.tuning, context.clock.time())
+        if not cap.allows(loaded):
+            return cap.reason
+        if not context.apply([Change(Kind.REMOVALS, ONLY, cap.stored, cap.counting(loaded))])[0]:
+            raise ConflictError("another node was counted against the cap on removals first")
+    return ""
+
+
+def remove(context: Context, claim: Claim, reason: str, detail: str) -> None:
+    """There is no way back from here. `claim` must have come from the API server."""
+    if not claim.removal:
+        if reason in (NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE) and not claim.initialized:
+            record_failure(context, claim, detail)  # first, so that its pods are not planned on the same again
+        deadline = 0 if claim.termination_grace is None else context.clock.time() + claim.termination_grace
+        context.cluster.update_claim(replace(claim, removal=f"{reason}: {detail}", drain_deadline=deadline))
+        context.metrics.count(Metric.REMOVALS, reason)
+        warning = reason in (NEVER_REGISTERED, NEVER_INITIALIZED, UNHEALTHY)
+        context.tell(claim, reason, f"Removing it: {detail}.", warning=warning)
+    if not claim.deleted:
+        context.cluster.delete_claim(claim.name)
+    context.queue.send(Task.DRAIN, claim.name)
