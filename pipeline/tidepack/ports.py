@@ -225,13 +225,15 @@ class Launched(Value, frozen=True):
     failures: tuple[Failure, ...] = ()
 
 
+SPOT_INTERRUPTION = "SpotInterruption"
+
+
 class Notice(Value, frozen=True):
     receipt: str
     instances: tuple[str, ...] = ()  # none for a message that is foreign or malformed
     cause: str = ""
     drain: bool = False
     shun: bool = False
-    reclaim: bool = False  # the cloud takes a spot instance back
 
 
 class Cloud(Protocol):

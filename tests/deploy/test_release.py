@@ -119,11 +119,13 @@ def release(tmp_path, aws):
 def test_install_scale_upgrade_and_uninstall(release):
     system, api, judge = release.system, release.system.api, release.system.judge
     theirs = workloads.pool("theirs") | {"apiVersion": "karpenter.sh/v1"}
-    api.apply([KARPENTER_CRD, theirs])
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"holderIdentity": "karpenter"}}
+    lease["metadata"] = {"name": "karpenter-leader-election", "namespace": "kube-system"}
+    api.apply([KARPENTER_CRD, theirs, lease])
     assert "tidepack doctor" in release.deploy()
     release.start()
 
-    # Beside a live Karpenter pool, it only reports.
+    # Pods that a running Karpenter can serve are left to it.
     apart = workloads.pod_rule("podAntiAffinity", {"app": "apart"}, workloads.HOST)
     pool = workloads.pool(limits={"cpu": 100}, disruption={"budgets": [{"nodes": "100%"}]})
     api.apply(
@@ -135,9 +137,7 @@ def test_install_scale_upgrade_and_uninstall(release):
         ]
     )
     pod = wait_for(judge.pods)[0]["metadata"]["name"]
-    wait_for(
-        lambda: "Dry run, as Karpenter's pool theirs overlaps" in release.ask("explain", "pod", pod)["summary"], 60
-    )
+    wait_for(lambda: "Karpenter's pool theirs can serve it" in release.ask("explain", "pod", pod)["summary"], 60)
     assert not judge.ours()
 
     # With the overlap gone, a pause still holds it.

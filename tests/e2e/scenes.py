@@ -2,7 +2,7 @@
 
 from benchmarks import workloads
 from benchmarks.workloads import HOST, pod_rule, requirement
-from tests.harness.judge import is_ready
+from tests.harness.judge import NODES, is_ready
 from tests.harness.kubelet import Boot
 from tests.harness.process import wait_for
 from tests.planning.support import CAPACITY, TYPE
@@ -70,10 +70,13 @@ class Scene:
     def end_instance(self, instance):
         self.system.judge.doomed.add(instance.id)
         self.aws.terminate(instance.id)
+        # The node controller would take most of a minute to notice.
+        silent = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        self.api.patch(f"{NODES}/{self.system.kubelets.nodes[instance.id]}/status", silent, "strategic")
 
     def await_a_whole_reaping(self):
         def listings():
-            return sum(len(call.params["Filters"]) == 1 for call in self.aws.calls_to("DescribeInstances"))
+            return sum(len(call.params.get("Filters", ())) == 1 for call in self.aws.calls_to("DescribeInstances"))
 
         before = listings()
         self.until(lambda: listings() >= before + 2, "the reaper")

@@ -23,7 +23,12 @@ from tidepack.adapters.sim.server import Simulator
 from tidepack_workers.broker import make_app
 from tidepack_workers.demo.stack import running_stack
 
-SETTINGS = {"registrationTimeoutSeconds": 12, "orphanGraceSeconds": 6, "taskDeadlineSeconds": 5}
+SETTINGS = {
+    "registrationTimeoutSeconds": 12,
+    "orphanGraceSeconds": 6,
+    "taskDeadlineSeconds": 5,
+    "drainNoticeSeconds": 0,
+}
 SIDE_BY_SIDE = []
 
 
@@ -114,7 +119,9 @@ def an_orphan_is_terminated_after_its_grace_and_a_foreign_instance_never(scene):
     aws = scene.aws
     karpenters = {"kubernetes.io/cluster/test": "owned", "eks:eks-cluster-name": "test", POOL: "default"}
     foreign = [aws.create_instance(tags, age=3600) for tags in ({}, karpenters, {"tidepack.dev/cluster": "another"})]
-    orphan = aws.create_instance({"tidepack.dev/cluster": "test", "tidepack.dev/attempt": "forgotten"})
+    identity = scene.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    ours = {"tidepack.dev/cluster": "test", "tidepack.dev/cluster-uid": identity, "tidepack.dev/attempt": "forgotten"}
+    orphan = aws.create_instance(ours)
     [call] = scene.until(
         lambda: [c for c in aws.calls_to("TerminateInstances") if orphan.id in c.params["InstanceIds"]], "the reaper"
     )

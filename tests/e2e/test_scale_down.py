@@ -12,6 +12,7 @@ from tests.harness.system import System
 from tidepack.stages.view import View
 
 SETTINGS = {"minNodeAgeSeconds": 0, "disruptionSeconds": 0.5, "reservationSeconds": 4}
+SETTINGS |= {"drainNoticeSeconds": 0, "removalWindowSeconds": 2}
 QUIET_CYCLES = 20
 
 

@@ -3,7 +3,7 @@
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Shun
 from tidepack.model.safeguards import Condition, Timer
-from tidepack.ports import ConflictError, Notice, Task
+from tidepack.ports import SPOT_INTERRUPTION, ConflictError, Notice, Task
 from tidepack.stages.context import Context
 from tidepack.stages.launch import shun
 from tidepack.stages.termination import remove
@@ -33,7 +33,8 @@ def _handle(context: Context, notice: Notice) -> list[str]:
         if notice.shun:  # first, so that the replacement is not the same offering
             until = context.clock.time() + context.tuning.shun_seconds
             shun(context, [Shun(claim.instance_type, claim.zone, claim.capacity_type, until=until, cause=notice.cause)])
-        if notice.reclaim and claim.capacity_type == keys.SPOT:  # it ends in two minutes, so a cap would save nothing
+        # A spot instance ends in two minutes whatever we do, so a cap would save nothing.
+        if notice.cause == SPOT_INTERRUPTION and claim.capacity_type == keys.SPOT:
             if stored := context.cluster.claim(claim.name):
                 remove(context, stored, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
         elif notice.drain:  # one notice can name the whole cluster, so these wait for the cap on removals

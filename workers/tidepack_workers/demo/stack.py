@@ -28,6 +28,8 @@ _QUICK = {
     "task_deadline_seconds": 6,
     "lease_seconds": 4,
     "evictions_per_minute": 6000,
+    "drain_notice_seconds": 0,
+    "removal_window_seconds": 2,
 }
 # Nothing here calls AWS or reads a kubeconfig. If something did, it would find only dead ends.
 _NO_REAL_ACCOUNT = {

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tidepack.ports import Notice
+from tidepack.ports import SPOT_INTERRUPTION, Notice
 
 _DOWN = ("stopping", "stopped", "shutting-down", "terminated")
 
@@ -36,7 +36,7 @@ def read_notice(receipt: str, body: str) -> Notice:
     instance = (detail.instance_id,) if detail.instance_id else ()
     match event.source, event.detail_type:
         case "aws.ec2", "EC2 Spot Instance Interruption Warning":
-            return Notice(receipt, instance, "SpotInterruption", drain=True, shun=True, reclaim=True)
+            return Notice(receipt, instance, SPOT_INTERRUPTION, drain=True, shun=True)
         case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
             return Notice(receipt, instance, "ReservationInterruption", drain=True)
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
