@@ -2,12 +2,14 @@ import os
 
 import pytest
 
+from tests.harness import scheduling
 from tests.harness.ec2 import StrictAws
 from tests.harness.redis_server import RedisServer
 
 
 def pytest_configure(config):
-    """Nothing that a test starts may find a real account or cluster."""
+    config.pluginmanager.register(scheduling)
+    # Nothing that a test starts may find a real account or cluster.
     for name in [name for name in os.environ if name.startswith(("AWS_", "TIDEPACK_", "KUBERNETES_"))]:
         del os.environ[name]
     os.environ.update(

@@ -41,7 +41,7 @@ class Api:
                 f"{path}?{urlencode(query)}" if query else path,
                 body=None if body is None else json.dumps(body).encode(),
                 headers={**self._headers, "Content-Type": content_type},
-                timeout=urllib3.Timeout(connect=5, read=None if stream else 60),
+                timeout=urllib3.Timeout(connect=30, read=None if stream else 60),
                 preload_content=not stream,
             )
             if response.status >= 400:

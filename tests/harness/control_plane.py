@@ -5,12 +5,14 @@ import os
 import secrets
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import urllib3
 
 from tests.harness.api import Api, ApiError
-from tests.harness.process import Child, ExitedEarly, free_port
+from tests.harness.process import MOST_STRETCH, Child, ExitedEarly, free_port
+from tests.harness.slots import slots
 from tests.harness.tools import require
 
 CONTROLLERS = (
@@ -32,6 +34,7 @@ class ControlPlane:
         self._token = secrets.token_hex(16)
         self._scheduler_token = secrets.token_hex(16)
         self._children = {}
+        self._slot = ExitStack()
 
     def __enter__(self):
         return self.start()
@@ -40,13 +43,14 @@ class ControlPlane:
         self.stop()
 
     def start(self):
-        """Starts an empty cluster."""
+        """Starts an empty cluster, once the test run has a slot for it."""
         for name in ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "openssl"):
             require(name)
         self.directory.mkdir(parents=True, exist_ok=True)
         self._write_credentials()
         for tries_left in (2, 1, 0):
             try:
+                self._slot.enter_context(slots.hold())
                 self._start_all()
                 break
             except BaseException as error:
@@ -59,6 +63,7 @@ class ControlPlane:
     def stop(self):
         while self._children:
             self._children.popitem()[1].kill()
+        self._slot.close()
 
     def restart_apiserver(self):
         """kill -9, then the same address and data. Returns when it is ready."""
@@ -75,7 +80,12 @@ class ControlPlane:
         """Runs kubectl as the administrator and returns its output. Raises RuntimeError if it fails."""
         command = [require("kubectl"), f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.directory / 'cache'}"]
         done = subprocess.run(
-            [*command, *map(str, args)], input=input, capture_output=True, text=True, env=self._env(), timeout=120
+            [*command, *map(str, args)],
+            input=input,
+            capture_output=True,
+            text=True,
+            env=self._env(),
+            timeout=120 * MOST_STRETCH,
         )
         if done.returncode:
             raise RuntimeError(f"kubectl {' '.join(map(str, args))}: {done.stderr.strip()}")
@@ -143,7 +153,7 @@ class ControlPlane:
 
         def healthy():
             try:
-                return urllib3.request("GET", f"{self._etcd}/health", retries=False, timeout=2).status == 200
+                return urllib3.request("GET", f"{self._etcd}/health", retries=False, timeout=10).status == 200
             except urllib3.exceptions.HTTPError:
                 return False
 
@@ -157,6 +167,7 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
             "--heartbeat-interval=20",
             "--election-timeout=100",
+            "--unsafe-no-fsync",  # The data is thrown away, and a busy disk would stall every write.
         ).wait_until(healthy)
 
     def _start_apiserver(self):

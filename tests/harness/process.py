@@ -1,11 +1,13 @@
 """Child processes that die with the test run, and ports for them."""
 
+import os
 import random
 import socket
 import subprocess
 import time
 from pathlib import Path
 
+MOST_STRETCH = 3  # A time-out lasts at most so many times longer on a busy machine.
 _random = random.SystemRandom()  # Runs that share a seed must not share ports.
 
 
@@ -21,12 +23,17 @@ def free_port():
         return port
 
 
+def stretch():
+    """How many times longer work takes now, because more threads want to run than there are cores."""
+    return min(max(os.getloadavg()[0] / (os.cpu_count() or 1), 1), MOST_STRETCH)
+
+
 def wait_for(condition, timeout=30, what=None, interval=0.05):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + timeout
+    """Returns the condition's first true value. `timeout` is in seconds of a machine that is not overloaded."""
+    started = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {timeout} s for {what or condition}")
+        if (waited := time.monotonic() - started) > timeout * stretch():
+            raise TimeoutError(f"waited {waited:.0f} s for {what or condition}")
         time.sleep(interval)
     return value
 

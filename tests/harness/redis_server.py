@@ -18,7 +18,7 @@ class RedisServer:
         self.port, self._options, self._child = free_port(), options, None
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._options += ("--requirepass", password) if password else ()
-        self.client = redis.Redis("127.0.0.1", self.port, password=password, socket_timeout=5, retry=None)
+        self.client = redis.Redis("127.0.0.1", self.port, password=password, socket_timeout=30, retry=None)
 
     def __enter__(self):
         return self.start()

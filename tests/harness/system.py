@@ -13,7 +13,7 @@ import yaml
 from tests.harness.control_plane import ControlPlane
 from tests.harness.judge import CLAIMS, Judge
 from tests.harness.kubelet import Kubelets
-from tests.harness.process import Child, wait_for
+from tests.harness.process import MOST_STRETCH, Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.runtime import programs
 from tidepack.adapters.redis.connection import Address, Keyspace
@@ -134,7 +134,9 @@ class System:
                     after = place
 
     def cli(self, *arguments, check=True):
-        done = subprocess.run([*TIDEPACK, *arguments], env=self.env(), capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            [*TIDEPACK, *arguments], env=self.env(), capture_output=True, text=True, timeout=120 * MOST_STRETCH
+        )
         assert not (check and done.returncode), done.stderr
         return done
 
