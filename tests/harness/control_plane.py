@@ -15,6 +15,7 @@ from tests.harness.process import MOST_STRETCH, Child, ExitedEarly, free_port
 from tests.harness.slots import slots
 from tests.harness.tools import require
 
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "openssl")
 CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,podgc,namespace,"
     "serviceaccount,clusterrole-aggregation,nodelifecycle,taint-eviction-controller"
@@ -44,7 +45,7 @@ class ControlPlane:
 
     def start(self):
         """Starts an empty cluster, once the test run has a slot for it."""
-        for name in ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "openssl"):
+        for name in PROGRAMS:
             require(name)
         self.directory.mkdir(parents=True, exist_ok=True)
         self._write_credentials()
@@ -64,6 +65,11 @@ class ControlPlane:
         while self._children:
             self._children.popitem()[1].kill()
         self._slot.close()
+
+    def check(self):
+        """Raises ExitedEarly if one of its processes has ended."""
+        for child in self._children.values():
+            child.check()
 
     def restart_apiserver(self):
         """kill -9, then the same address and data. Returns when it is ready."""

@@ -27,6 +27,8 @@ class Boot:
     gpus_after: float = 0.0  # from Ready
     startup_taints: tuple = ()  # keys of taints that an agent on the node removes
     startup_taints_after: float = 0.0  # from Ready
+    registers_when: threading.Event | None = None  # It also waits for this.
+    ready_when: threading.Event | None = None
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,11 @@ class Kubelets:
         try:
             for instance in self.aws.instances("running"):
                 if instance.id not in self._seen:
+                    boot = self.behaviour(instance) or Boot()
                     self._seen.add(instance.id)
-                    self._power_on(instance, self.behaviour(instance) or Boot())
+                    self._power_on(instance, boot)
+        except ApiError:
+            pass  # The next scan asks again.
         finally:
             self._node_jobs.after(0.05, self._scan)
 
@@ -121,13 +126,16 @@ class Kubelets:
             self.refused[instance.id] = str(failure)
             return
         machine = Machine(instance.id, boot, name, node, node["status"], devices)
-        machine.ready = not boot.never_ready and not boot.ready_after
+        machine.ready = not (boot.never_ready or boot.ready_after or boot.ready_when)
         if machine.ready and not boot.gpus_after:
             _add_devices(machine)
         self._node_jobs.after(instance.launch_time + boot.register_after - time.time(), self._register, machine, node)
 
     def _register(self, machine, node):
         if not self._alive(machine):
+            return
+        if (gate := machine.boot.registers_when) and not gate.is_set():
+            self._node_jobs.after(0.1, self._register, machine, node)
             return
         # Known first: a pod can be bound before the reply arrives.
         self._machines[machine.name] = machine
@@ -149,6 +157,9 @@ class Kubelets:
 
     def _become_ready(self, machine):
         boot, jobs = machine.boot, self._node_jobs
+        if boot.ready_when and not boot.ready_when.is_set():
+            jobs.after(0.1, self._become_ready, machine)
+            return
         if not boot.gpus_after:
             _add_devices(machine)
         elif machine.devices:

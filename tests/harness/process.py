@@ -69,14 +69,13 @@ class Child:
             )
         self.pid = self.process.pid
 
-    def wait_until(self, ready, timeout=90):
-        def check():
-            if self.process.poll() is not None:
-                tail = self.log.read_text(errors="replace")[-2000:]
-                raise ExitedEarly(f"{self.log.stem} exited with {self.process.returncode}:\n{tail}")
-            return ready()
+    def check(self):
+        if self.process.poll() is not None:
+            tail = self.log.read_text(errors="replace")[-2000:]
+            raise ExitedEarly(f"{self.log.stem} exited with {self.process.returncode}:\n{tail}")
 
-        wait_for(check, timeout, f"{self.log.stem} (see {self.log})")
+    def wait_until(self, ready, timeout=90):
+        wait_for(lambda: self.check() or ready(), timeout, f"{self.log.stem} (see {self.log})")
 
     def kill(self):
         """kill -9, of its descendants too."""

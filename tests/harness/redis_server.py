@@ -32,7 +32,11 @@ class RedisServer:
 
     def start(self):
         self._child = Child(self.command(), self.directory / "redis.log")
-        self._child.wait_until(self._answers)
+        try:
+            self._child.wait_until(self._answers)
+        except BaseException:
+            self.stop()
+            raise
         return self
 
     def _answers(self):

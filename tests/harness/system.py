@@ -42,8 +42,11 @@ QUICK = {
 }
 
 
-class System:
-    """A context manager. `roles` maps process names to commands; with none, a test starts its own."""
+class Stack:
+    """A context manager. `roles` maps process names to commands; with none, a test starts its own.
+
+    tidepack runs with its default settings but for `settings`, and nothing judges it.
+    """
 
     def __init__(
         self, directory, aws, *, settings=None, roles=ROLES, crds=True, qps=None, redis=RedisServer, program=TIDEPACK
@@ -51,38 +54,31 @@ class System:
         self.directory, self.aws, self._program = Path(directory), aws, program
         self.plane = ControlPlane(self.directory / "plane", qps=qps)
         self.redis = redis(self.directory / "redis")
-        self.settings = QUICK | {
-            "clusterName": aws.cluster["name"],
-            "interruptionQueue": aws.queue_name,
-            "metricsPort": 0,
-        }
+        self.settings = {"clusterName": aws.cluster["name"], "metricsPort": 0}
         self.settings |= {"kubeconfig": str(self.plane.kubeconfig), "redisUrl": self.redis.url} | (settings or {})
         self._roles, self._crds, self.children, self._commands = roles, crds, {}, {}
         self._stopped, self._lock = threading.Event(), threading.RLock()
         self.restarts = []  # processes that ended by themselves
-        self.confirmations = []  # kept here too, as a consumer would, since a test may empty Redis
 
     def __enter__(self):
         with ExitStack() as cleanup:
-            cleanup.enter_context(self.plane)
-            cleanup.enter_context(self.redis)
-            self.api = self.plane.api
-            self.store = RedisStore(
-                Keyspace(Address.parse(self.redis.url, "", "", "mymaster", "").connect(), "tidepack", 50_000)
-            )
-            self.api.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tidepack"}}])
-            if self._crds:
-                self.api.apply(list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())))
-            self.configure()
-            cleanup.callback(self._stop_all)
-            for name, arguments in self._roles.items():
-                self.start(name, *arguments)
-            self.kubelets = cleanup.enter_context(Kubelets(self.api, self.aws))
-            self.judge = Judge(self.api, self.aws, self.kubelets)
-            cleanup.callback(self.judge.stop)
+            self._start_all(cleanup)
             threading.Thread(target=self._supervise, daemon=True).start()
             self._cleanup = cleanup.pop_all()
         return self
+
+    def _start_all(self, cleanup):
+        cleanup.enter_context(self.plane)
+        cleanup.enter_context(self.redis)
+        self.api = self.plane.api
+        self.api.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tidepack"}}])
+        if self._crds:
+            self.api.apply(list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())))
+        self.configure()
+        cleanup.callback(self._stop_all)
+        for name, arguments in self._roles.items():
+            self.start(name, *arguments)
+        self.kubelets = cleanup.enter_context(Kubelets(self.api, self.aws))
 
     def __exit__(self, *error):
         self._cleanup.close()
@@ -97,17 +93,30 @@ class System:
         own = {"TIDEPACK_CONFIG": str(self.directory / "settings.yaml"), "KUBECONFIG": str(self.plane.kubeconfig)}
         return inherited | self.aws.env() | own | {"HOME": str(self.directory), "PYTHONPATH": str(ROOT)}
 
-    def start(self, name, *arguments):
+    def start(self, name, *arguments, program=None):
+        """Without arguments, as it was last started."""
         with self._lock:
-            self._commands[name] = arguments or self._commands[name]
-            self.children[name] = Child(
-                [*self._program, *self._commands[name]], self.directory / f"{name}.log", self.env()
-            )
+            if arguments:
+                self._commands[name] = [*(program or self._program), *arguments]
+            self.children[name] = Child(self._commands[name], self.directory / f"{name}.log", self.env())
 
     def kill(self, name):
         """kill -9. It stays down until `start`."""
         with self._lock:
             self.children.pop(name).kill()
+
+    def terminate(self, *names):
+        """SIGTERM, and kill -9 after a pod's usual grace period. They stay down until `start`."""
+        with self._lock:
+            ending = [self.children.pop(name) for name in names]
+        try:
+            for child in ending:
+                child.process.terminate()
+            with suppress(TimeoutError):
+                wait_for(lambda: all(child.process.poll() is not None for child in ending), 30)
+        finally:
+            for child in ending:
+                child.kill()
 
     def restart(self, *names):
         for name in names or list(self.children):
@@ -116,26 +125,22 @@ class System:
 
     def _stop_all(self):
         self._stopped.set()
-        for name in list(self.children):
-            self.kill(name)
+        with self._lock:
+            for name in list(self.children):
+                self.kill(name)
 
     def _supervise(self):
-        """Restarts what ends, as a Deployment would, and follows the confirmations."""
-        after = "0"
+        """Restarts what ends, as a Deployment would."""
         while not self._stopped.wait(0.1):
             with self._lock:
                 for name in [name for name, child in self.children.items() if child.process.poll() is not None]:
                     if not self._stopped.is_set():
                         self.restarts.append(name)
                         self.restart(name)
-            with suppress(OutageError):
-                for place, confirmation in self.store.confirmations(after):
-                    self.confirmations.append(msgspec.to_builtins(confirmation))
-                    after = place
 
-    def cli(self, *arguments, check=True):
+    def cli(self, *arguments, check=True, program=TIDEPACK):
         done = subprocess.run(
-            [*TIDEPACK, *arguments], env=self.env(), capture_output=True, text=True, timeout=120 * MOST_STRETCH
+            [*program, *arguments], env=self.env(), capture_output=True, text=True, timeout=120 * MOST_STRETCH
         )
         assert not (check and done.returncode), done.stderr
         return done
@@ -143,6 +148,32 @@ class System:
     def logs(self, name="*"):
         lines = (line for path in self.directory.glob(f"{name}.log") for line in path.read_text().splitlines())
         return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
+
+
+class System(Stack):
+    """A Stack for tests: it has short deadlines, the interruption queue and a judge."""
+
+    def __init__(self, directory, aws, *, settings=None, **options):
+        settings = QUICK | {"interruptionQueue": aws.queue_name} | (settings or {})
+        super().__init__(directory, aws, settings=settings, **options)
+        self.confirmations = []  # kept here too, as a consumer would, since a test may empty Redis
+
+    def _start_all(self, cleanup):
+        super()._start_all(cleanup)
+        self.store = RedisStore(
+            Keyspace(Address.parse(self.redis.url, "", "", "mymaster", "").connect(), "tidepack", 50_000)
+        )
+        self.judge = Judge(self.api, self.aws, self.kubelets)
+        cleanup.callback(self.judge.stop)
+        threading.Thread(target=self._follow_confirmations, daemon=True).start()
+
+    def _follow_confirmations(self):
+        after = "0"
+        while not self._stopped.wait(0.1):
+            with suppress(OutageError):
+                for place, confirmation in self.store.confirmations(after):
+                    self.confirmations.append(msgspec.to_builtins(confirmation))
+                    after = place
 
     def claims(self):
         return self.api.list(CLAIMS)

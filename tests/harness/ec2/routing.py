@@ -40,7 +40,7 @@ def answer(aws, call, request):
             if call.action == "ec2:CreateFleet":
                 result, launched = aws.fleets.create_fleet(call.params, failure)
             else:
-                result = _handle(aws, call.action, call.params)
+                result = aws.handle(call.action, call.params)
             drop = aws.drops[call.action] > 0
             aws.drops[call.action] -= drop
         # Outside the lock: a queue's long poll, or a hook, may take its time.
@@ -79,7 +79,7 @@ def _admit(aws, call):
     return None
 
 
-def _handle(aws, action, params):
+def handle(aws, action, params):
     """The result, or None if the call is moto's to answer."""
     method = xform_name(action.partition(":")[2])
     if action in OWNER_OF:

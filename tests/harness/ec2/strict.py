@@ -107,6 +107,10 @@ class StrictAws:
             "resourcesVpcConfig": {"vpcId": self.vpc, "subnetIds": list(self.subnets.values())},
         }
 
+    def handle(self, action, params):
+        """The result of an admitted call other than CreateFleet, or None if it is moto's to answer."""
+        return routing.handle(self, action, params)
+
     # Reaching it
 
     def env(self):

@@ -1,0 +1,59 @@
+"""Reads and checks the sandbox's files before anything is started."""
+
+from tests.harness.ec2 import ZONES
+from tests.harness.ec2.catalog import specs
+from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.conversion import convert
+from tidepack.manifests.documents import read_objects
+from tidepack.model.base import InputError
+
+
+def read_pools_and_classes(paths):
+    """Returns them as tidepack's objects, and a line for each thing that tidepack cannot carry over."""
+    objects, warnings = {}, []
+    for file, document in (found for path in paths for found in _objects(path)):
+        if document.get("kind") in ("NodePool", "EC2NodeClass"):
+            converted, losses = convert([(file, document)])
+            if losses and not converted:
+                raise InputError(losses[0].removesuffix("; the whole object is left out"))
+            objects |= {(found["kind"], found["metadata"]["name"]): (file, found) for found in converted}
+            warnings += losses
+    pools = {name: entry for (kind, name), entry in objects.items() if kind == "NodePool"}
+    if not pools:
+        raise InputError(f"{', '.join(paths)}: there is no NodePool of Karpenter's or tidepack's")
+    for name, (file, pool) in pools.items():
+        node_class = pool["spec"]["template"]["spec"]["nodeClassRef"]["name"]
+        if ("EC2NodeClass", node_class) not in objects:
+            raise InputError(
+                f"{file}: NodePool {name}: spec.template.spec.nodeClassRef: no file holds the EC2NodeClass {node_class}"
+            )
+    return [found for _, found in objects.values()], warnings
+
+
+def _objects(path):
+    """A scenario is one document without a kind, which keeps its manifests under `objects`."""
+    for file, document in read_objects([path]):
+        if document["kind"] or "objects" not in document:
+            yield file, document
+            continue
+        listed = document["objects"]
+        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+            raise InputError(f"{file}: objects: expected a list of Kubernetes objects")
+        yield from ((file, item) for item in listed)
+        if file == path or path == "-":  # In a folder, other files follow.
+            return
+
+
+def read_types(path):
+    """The catalog's instance types, if the EC2 double can offer each exactly as listed."""
+    types = read_catalog(path).types
+    for kind in types:
+        if not (spec := specs().get(kind.name)):
+            raise InputError(f"{path}: {kind.name}: the EC2 double has no description of this type; remove its row")
+        if foreign := [zone for zone in kind.zones if zone not in ZONES]:
+            raise InputError(f"{path}: {kind.name}: zones: the sandbox has {', '.join(ZONES)}, but not {foreign[0]}")
+        sizes = {"vcpus": spec["VCpuInfo"]["DefaultVCpus"], "memory_mib": spec["MemoryInfo"]["SizeInMiB"]}
+        for column, real in sizes.items():
+            if getattr(kind, column) != real:
+                raise InputError(f"{path}: {kind.name}: {column}: this type has {real}, not {getattr(kind, column)}")
+    return types
