@@ -87,9 +87,10 @@ def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now
     if pod is None or not pod.node or ticket.stage is Stage.BOUND:
         return Change(Kind.TICKET, uid, ticket, None)
     by = US if pod.bound_by_us else SCHEDULER
-    return Change(
-        Kind.TICKET, uid, ticket, None, confirmation(pod, ticket, pod.node, state.claims.get(ticket.holder), by, now)
-    )
+    claim = state.claims.get(ticket.holder)
+    if claim and (node := state.node_at(claim.provider_id)):  # a Node opens just before its claim learns its name
+        claim = replace(claim, node=node.name)
+    return Change(Kind.TICKET, uid, ticket, None, confirmation(pod, ticket, pod.node, claim, by, now))
 
 
 def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticket]]) -> None:
