@@ -73,7 +73,7 @@ class Queue:
 
 
 class Store(RedisStore):
-    """Its marks expire by the settable clock, not by Redis's."""
+    """Its marks expire and its buckets fill by the settable clock, not by Redis's."""
 
     def __init__(self, keys, clock, marks):
         super().__init__(keys)
@@ -83,6 +83,15 @@ class Store(RedisStore):
         free = [self._marks.get(name, 0) <= self._clock.now for name in names]
         self._marks |= {name: self._clock.now + seconds for name, first in zip(names, free, strict=True) if first}
         return free
+
+    def take(self, bucket, burst, refill, amount=1):
+        now, amount = self._clock.now, min(amount, burst)
+        tokens, then = self._marks.get(("bucket", bucket), (burst, now))
+        tokens = min(burst, tokens + (now - then) * refill)
+        if tokens < amount:
+            return (amount - tokens) / refill
+        self._marks["bucket", bucket] = tokens - amount, now
+        return 0
 
 
 class SteppedCluster(SimulatedCluster):
@@ -97,10 +106,10 @@ class SteppedCluster(SimulatedCluster):
 
 
 class Rig:
-    def __init__(self, redis, simulator, cluster, **tuning):
-        self.redis, self.simulator, self.cluster, self.machines = redis, simulator, cluster, cluster.machines
-        self.clock, self.tuning, self.metrics = Clock(), Tuning(**tuning), Tally()
-        self.queue, self._client, self._marks = Queue(self.clock), Client(simulator=simulator.url), {}
+    def __init__(self, redis, client, cluster, clock, **tuning):
+        self.redis, self.cluster, self.machines = redis, cluster, cluster.machines
+        self.clock, self.tuning, self.metrics = clock, Tuning(**tuning), Tally()
+        self.queue, self._client, self._marks = Queue(self.clock), client, {}
         self.context = self.worker()
         self.store = self.context.store
         self.attach()
@@ -115,6 +124,11 @@ class Rig:
 
     def attach(self):
         self.mirror, self._hints, self._read = Mirror(self.store.keys), Hints(), {}
+
+    def empty_redis(self):
+        self.redis.flushall()
+        self._marks.clear()
+        self.queue.waiting.clear()
 
     def sync(self):
         """Brings the mirror up to date, and sends the hints. True if anything had changed."""
@@ -251,7 +265,9 @@ def crash():
 def start(stack, redis, *documents, **tuning):
     """A rig that has its catalog and node class. With no documents it has one pool, `general`."""
     cluster = SteppedCluster(Machines(CATALOG, boot_seconds=0))
-    rig = Rig(redis, stack.enter_context(Simulator(cluster)), cluster, **tuning)
+    simulator = stack.enter_context(Simulator(cluster))
+    rig = Rig(redis, Client(simulator=simulator.url), cluster, Clock(), **tuning)
+    rig.simulator = simulator
     rig.load(workloads.node_class(), *(documents or [workloads.pool()]))
     rig.call(Task.BATCH)
     rig.run()

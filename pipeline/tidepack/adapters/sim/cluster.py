@@ -51,7 +51,7 @@ class Workload:
 
 class SimulatedCluster:
     def __init__(self, machines: Machines) -> None:
-        self.objects, self.machines = Objects(), machines
+        self.objects, self.machines = Objects(machines.now), machines
         self.workloads: dict[tuple[str, str], Workload] = {}
         self.evictions = 0
         self.state = ClusterState()  # the scheduler's own, which knows nothing of tidepack's claims
@@ -169,7 +169,7 @@ class SimulatedCluster:
         if pod["metadata"]["uid"] != uid or "nodeName" in pod["spec"] or "deletionTimestamp" in pod["metadata"]:
             raise StatusError(409, f"pod {key} cannot be bound")
         conditions = [
-            {"type": name, "status": "True", "lastTransitionTime": format_time(time.time())}
+            {"type": name, "status": "True", "lastTransitionTime": format_time(self.machines.now())}
             for name in ("PodScheduled", "Ready")
         ]
         status = {"phase": "Running", "conditions": conditions}
@@ -180,12 +180,16 @@ class SimulatedCluster:
     def evict(self, key: str, uid: str) -> None:
         if self.objects["pods"].get(key)["metadata"]["uid"] != uid:
             raise StatusError(409, "the UID differs")
-        self.objects["pods"].patch(key, {"metadata": {"deletionTimestamp": format_time(time.time() + 1)}})
+        self.objects["pods"].patch(key, {"metadata": {"deletionTimestamp": format_time(self.machines.now() + 1)}})
         self._terminating.append(key)
         self.evictions += 1
 
+    def delete_pod(self, key: str, uid: str, grace: int | None) -> Document:
+        """Pods here stop at once, whatever their grace period."""
+        return self.objects["pods"].delete(key, uid)
+
     def _boot(self) -> None:
-        now, nodes, boxes = time.time(), self.objects["nodes"], list(self.machines.boxes.values())
+        now, nodes, boxes = self.machines.now(), self.objects["nodes"], list(self.machines.boxes.values())
         self._booting |= {f"node-{box.instance.id[-4:]}": box for box in boxes[self._next_box :]}
         self._next_box = len(boxes)
         for name, box in list(self._booting.items()):

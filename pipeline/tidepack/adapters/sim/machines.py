@@ -3,6 +3,7 @@
 import random
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -49,7 +50,10 @@ class Box:
 
 
 class Machines:
-    def __init__(self, catalog: Catalog, boot_seconds: float = 2, seed: int = 0) -> None:
+    def __init__(
+        self, catalog: Catalog, boot_seconds: float = 2, seed: int = 0, now: Callable[[], float] = time.time
+    ) -> None:
+        self.now = now  # the clock of the whole simulation
         self.catalog, self._boot, self._random = catalog, boot_seconds, random.Random(seed)
         self._types = {kind.name: kind for kind in catalog.types}
         self.boxes: dict[str, Box] = {}
@@ -86,7 +90,7 @@ class Machines:
         return Launched(tuple(instances), tuple(failures))
 
     def _start(self, order: Order, option: Option) -> Instance:
-        name, now, zone = f"i-{len(self.boxes):017x}", time.time(), order.zone
+        name, now, zone = f"i-{len(self.boxes):017x}", self.now(), order.zone
         instance = Instance(name, option.instance_type, zone, f"aws:///{zone}/{name}", token=order.token, launched=now)
         instance = replace(instance, image=IMAGE, subnet=f"subnet-{zone}", security_groups=(SECURITY_GROUP,))
         instance = replace(instance, cluster_uid=order.cluster_uid, pool=order.pool)

@@ -1,7 +1,6 @@
 """The simulated API server's storage: versions, watches and finalizers."""
 
 import asyncio
-import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -40,12 +39,12 @@ def merged(target: Any, patch: Any) -> Any:
 class Collection:
     """Stored objects are never changed in place."""
 
-    def __init__(self, next_version: Callable[[], int]) -> None:
+    def __init__(self, next_version: Callable[[], int], now: Callable[[], float]) -> None:
         self.items: dict[str, Document] = {}
         self.observers: list[Callable[[Document, bool], None]] = []  # told of each object, and whether it is gone
         self.watches: set[asyncio.Queue[bytes]] = set()
         self.history: deque[tuple[int, bytes]] = deque(maxlen=_HISTORY)
-        self._next_version = next_version
+        self._next_version, self._now = next_version, now
 
     def get(self, key: str) -> Document:
         if key not in self.items:
@@ -55,7 +54,7 @@ class Collection:
     def create(self, document: Document) -> Document:
         if key_of(document) in self.items:
             raise StatusError(409, f"{key_of(document).strip('/')} already exists")
-        born = {"uid": str(uuid.uuid4()), "creationTimestamp": format_time(time.time())}
+        born = {"uid": str(uuid.uuid4()), "creationTimestamp": format_time(self._now())}
         return self._store("ADDED", document | {"metadata": document["metadata"] | born})
 
     def patch(self, key: str, patch: Document) -> Document:
@@ -76,7 +75,7 @@ class Collection:
             return self._store("DELETED", document)
         if "deletionTimestamp" in document["metadata"]:
             return document
-        return self.patch(key, {"metadata": {"deletionTimestamp": format_time(time.time())}})
+        return self.patch(key, {"metadata": {"deletionTimestamp": format_time(self._now())}})
 
     def _store(self, change: str, document: Document) -> Document:
         version = self._next_version()
@@ -95,9 +94,9 @@ class Collection:
 
 
 class Objects:
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
         self.version = 1
-        self._collections: dict[str, Collection] = defaultdict(lambda: Collection(self._next_version))
+        self._collections: dict[str, Collection] = defaultdict(lambda: Collection(self._next_version, now))
 
     def __getitem__(self, plural: str) -> Collection:
         return self._collections[plural]
