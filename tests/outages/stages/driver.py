@@ -13,7 +13,7 @@ from tidepack.adapters.sim.api import Api
 from tidepack.adapters.sim.objects import StatusError
 from tidepack.ports import ConflictError, OutageError, Task
 
-_LONGEST_STRIDE = 45  # seconds; a deadline is met this late at most
+_LEAST_LOOKS = 20  # in one run, so a deadline is met late by at most a twentieth of the run
 
 
 class _Response(NamedTuple):
@@ -64,7 +64,7 @@ class Driver(Rig):
                 return True
             if (now := self.clock.now) >= end:
                 return False
-            stride = min(max((now - self._changed) / 2, 1), _LONGEST_STRIDE)
+            stride = max(min(now - self._changed, seconds / _LEAST_LOOKS), 1)
             self.clock.now = min(now + stride, max(self.cluster.next_timer(), now + 1), end)
 
     def _deliver(self, observe):

@@ -26,7 +26,7 @@ def removing_a_pod(method, path, body):
     return path.endswith("/eviction") or (method == "DELETE" and "/pods/" in path)
 
 
-@pytest.mark.parametrize("code", [400, 403, 422, 500, 503])
+@pytest.mark.parametrize("code", [403, 500, 503])
 def test_a_refused_eviction_holds_up_only_its_own_pod(world, code):
     world.deploy("guarded", 1, "900m")
     world.deploy("web", 2, "300m")

@@ -72,6 +72,9 @@ def test_an_owner_with_pods_in_several_pools_loses_one_pod_in_all(start):
     world.patch_pool({"limits": {"cpu": "4"}}, "a")
     world.deploy("web", 4)
     world.patch_pool({"limits": None}, "a")
+    assert sorted(world.node(node)["metadata"]["labels"]["karpenter.sh/nodepool"] for node in world.alive()) == [
+        *"aabb"
+    ]
     world.break_new_pods("web", "never Ready")
     for name in "ab":
         world.drift(name)

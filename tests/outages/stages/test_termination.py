@@ -46,7 +46,7 @@ def test_a_node_that_recovers_during_its_repair_is_drained_under_its_pdb(world):
     world.deploy("web", 5, min_available=5)
     node = world.alive()[0]
     world.set_ready([node], False)
-    world.run_until(lambda: "deletionTimestamp" in (world.claim(node) or {"metadata": {}})["metadata"], 15 * MINUTE)
+    world.run_until(lambda: "deletionTimestamp" in world.claim(node)["metadata"], 15 * MINUTE)
     world.set_ready([node], True)
     world.run(30 * MINUTE)
     assert (world.killed(), [removal for removal in world.removals if removal.how == "deleted"]) == ([], [])

@@ -13,12 +13,14 @@ from tests.outages.stages.driver import DirectClient, Driver
 from tests.stages.rig import CATALOG, Clock, S
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.objects import StatusError, key_of
+from tidepack.manifests.catalog import make_catalog
 from tidepack.manifests.common import timestamp
 from tidepack.ports import Notice, State
 from tidepack.stages.explain import explain_node
 
 MINUTE, HOUR = 60, 3600
 WHOLE_NODE = "1500m"  # of CPU: a node of these pools holds one such pod
+_CATALOG = make_catalog([replace(kind, spot_prices=dict.fromkeys(kind.zones, 0.04)) for kind in CATALOG.types])
 
 
 def pool(name="general", *, budget="10%", consolidate=False, capacity_type="on-demand", **template):
@@ -78,7 +80,7 @@ class World:
 
     def __init__(self, redis, *pools, **tuning):
         self._clock = Clock()
-        self._machines = Machines(CATALOG, boot_seconds=20, now=self._clock.time)
+        self._machines = Machines(_CATALOG, boot_seconds=20, now=self._clock.time)
         self._cluster = LiveCluster(self._machines)
         self._client = DirectClient(self._cluster)
         self._rig = Driver(redis, self._client, self._cluster, self._clock, **tuning)
