@@ -132,6 +132,7 @@ class Rig:
 
     def sync(self):
         """Brings the mirror up to date, and sends the hints. True if anything had changed."""
+        relisting = not self._read
         for kind in _MIRRORED:
             resource, present = RESOURCES[kind], set()
             for document in self.objects(resource.plural):
@@ -141,6 +142,9 @@ class Rig:
                     self._set(kind, self._read[version], resource.read(document))
                 present.add(self._read[version])
             for key in set(self.mirror.keys_of(kind)) - present:
+                self._set(kind, key, None)
+        for kind in (Kind.KARPENTER_POOL, Kind.PROBLEM) if relisting else ():
+            for key in list(self.mirror.keys_of(kind)):
                 self._set(kind, key, None)
         changed = bool(self.mirror.unsent)
         self.mirror.flush(600)

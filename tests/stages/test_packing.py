@@ -42,8 +42,8 @@ def waste_three_nodes(start):
     rig.machines.duds = 100
     rig.load(pod("cursed"))
     rig.run(2)
-    for _ in range(3):
-        rig.sweep(11)
+    for seconds in (11, 11, 6, 11):  # after two zones have failed, the class waits 5 s
+        rig.sweep(seconds)
     assert (len(rig.launched()), rig.tickets()["cursed"].stage) == (3, Stage.REFUSED)
     return rig
 
@@ -55,7 +55,7 @@ def test_a_pod_backs_off_after_wasted_launches_and_longer_each_time(start):
     rig.sweep(10)
     rig.sweep(11)
     assert len(rig.launched()) == 4
-    assert [message.partition(". ")[0] for _, message in rig.events("NoNode")] == [
+    assert [message.partition(". ")[0] for _, message in rig.events("NoNode") if "landed" in message] == [
         "It landed on none of the 3 nodes launched for it, so the next waits 1 min",
         "It landed on none of the 4 nodes launched for it, so the next waits 2 min",
     ]
@@ -64,7 +64,7 @@ def test_a_pod_backs_off_after_wasted_launches_and_longer_each_time(start):
 def test_a_change_to_its_pool_ends_the_back_off_and_the_count(start):
     rig = waste_three_nodes(start)
     rig.patch("nodepools", "/general", {"spec": {"weight": 7}})
-    rig.run(2)
+    rig.sweep()  # which resets the breakers
     assert (len(rig.launched()), rig.tickets()["cursed"].launches) == (4, 1)
 
 
