@@ -55,7 +55,7 @@ class Driver(Rig):
         self._beats = dict.fromkeys(self._periods, clock.now)
         self._synced, self._changed = 0, clock.now
 
-    def advance(self, seconds, until, observe):
+    def advance(self, seconds, until, observe, longest_stride=math.inf):
         """True as soon as `until` holds."""
         end, self._changed = self.clock.now + seconds, self.clock.now
         while True:
@@ -64,7 +64,7 @@ class Driver(Rig):
                 return True
             if (now := self.clock.now) >= end:
                 return False
-            stride = max(min(now - self._changed, seconds / _LEAST_LOOKS), 1)
+            stride = max(min(now - self._changed, seconds / _LEAST_LOOKS, longest_stride), 1)
             self.clock.now = min(now + stride, max(self.cluster.next_timer(), now + 1), end)
 
     def _deliver(self, observe):

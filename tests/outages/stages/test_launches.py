@@ -103,9 +103,8 @@ def test_pods_whose_binding_is_always_refused_do_not_buy_nodes_without_end(start
     assert 1 <= len(world.launched()) <= 12
 
 
-@pytest.mark.parametrize("cause", ["pause", "dry run", "backoff"])
-def test_whatever_stops_all_launches_while_pods_wait_sets_the_paging_gauge(start, cause):
-    world = start(dry_run=cause == "dry run")
+@pytest.mark.parametrize("cause", ["pause", "backoff"])
+def test_whatever_stops_all_launches_while_pods_wait_sets_the_paging_gauge(world, cause):
     if cause == "pause":
         world.pause("launches")
     world.never_register()

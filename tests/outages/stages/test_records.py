@@ -36,12 +36,12 @@ def test_a_move_with_one_field_more_goes_on(world):
 def test_an_undecodable_record_of_each_kind_is_set_aside_and_counted(world, restart):
     world.deploy("web", 1)
     for kind in Kind:
-        world.write_record(kind, "unknown", GARBAGE if restart else msgspec.msgpack.encode(7.5))
+        world.write_record(kind, "pool/unknown", GARBAGE if restart else msgspec.msgpack.encode(7.5))
     if restart:
         world.restart_workers()
     world.deploy("later", 1)
     assert world.metric("records_set_aside") >= len(Kind)
-    assert [kind for kind in Kind if "unknown" in world.record_keys(kind)] == []
+    assert [kind for kind in Kind if "pool/unknown" in world.record_keys(kind)] == []
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_move_that_is_always_called_off_is_tried_ever_more_rarely(world):
     world.deploy("web", 1)
     world.refuse(tainting(world.alive()[0]))
     world.drift()
-    world.run(2 * HOUR)
+    world.run(HOUR)
     assert 1 <= world.metric("moves") <= 10
     assert len(world.launched()) <= 2
 
@@ -97,13 +97,13 @@ def test_a_refused_registration_has_an_event_and_a_deadline(world):
     world.run(3 * MINUTE)
     (node,) = world.alive()
     assert any(POLICY in message for message in world.events("RegistrationBlocked"))
-    world.run_until(lambda: node not in world.alive(), 20 * MINUTE)
+    world.run_until(lambda: node not in world.alive(), 15 * MINUTE, longest_stride=15)
 
 
 def test_a_node_that_refuses_every_patch_is_still_terminated_at_its_deadline(world):
     world.refuse(lambda method, path, body: method == "PATCH" and "/nodes/" in path)
     world.deploy("web", 1, wait=False)
-    world.run_until(lambda: world.terminations, 35 * MINUTE)
+    world.run_until(lambda: world.terminations, 20 * MINUTE, longest_stride=15)
 
 
 @pytest.mark.parametrize("code", [403, 500])

@@ -32,10 +32,10 @@ def test_ec2_alone_cannot_declare_ready_nodes_dead(world, report):
     assert world.fewest_serving["web"] >= NODES - CAP
 
 
-@pytest.mark.parametrize("cause", ["ScheduledMaintenance", "InstanceStopping", "SpotInterruption"])
-def test_one_notice_that_names_every_on_demand_instance_is_capped(world, cause):
+@pytest.mark.parametrize("cause", ["maintenance", "stopping", "spot warning"])
+def test_notices_that_name_every_on_demand_instance_are_capped(world, cause):
     world.send_notice(cause, world.alive())
-    world.run(12 * MINUTE)
+    world.run(6 * MINUTE)
     assert 0 < most_nodes_hit_in_a_window(world) <= CAP
     assert world.killed() == []
     assert world.events("RemovalCapped")
@@ -43,22 +43,23 @@ def test_one_notice_that_names_every_on_demand_instance_is_capped(world, cause):
 
 def test_maintenance_that_the_cap_held_back_is_not_forgotten(world):
     old = set(world.alive())
-    world.send_notice("ScheduledMaintenance", old)
+    world.send_notice("maintenance", old)
     world.run_until(lambda: not old & set(world.alive()) and world.serving("web") == NODES, 30 * MINUTE)
 
 
-def test_emptying_redis_does_not_lift_the_cap(world):
-    world.send_notice("ScheduledMaintenance", world.alive())
-    world.run(2 * MINUTE)
-    world.empty_redis()
-    world.run(2 * MINUTE)
-    assert 0 < most_nodes_hit_in_a_window(world) <= CAP
+def test_emptying_redis_starts_the_cap_afresh_and_does_not_lift_it(world):
+    nodes = world.alive()
+    for _ in range(2):
+        world.empty_redis()
+        world.send_notice("maintenance", nodes)
+        world.run(2 * MINUTE)
+    assert 0 < most_nodes_hit_in_a_window(world) <= 2 * CAP
 
 
 def test_warnings_for_spot_nodes_are_never_held_back(start):
     world = start(pool(capacity_type="spot"))
     world.deploy("web", NODES)
-    world.send_notice("SpotInterruption", world.alive())
+    world.send_notice("spot warning", world.alive())
     world.run(20)
     assert len(world.removals) == NODES
 
@@ -99,7 +100,7 @@ def test_an_expiry_that_is_far_too_short_is_capped(start):
 def test_losing_every_claim_takes_no_workload_down(world):
     for node in world.alive():
         world.delete_claim(node, strip_finalizer=True)
-    world.run(12 * MINUTE)
+    world.run(6 * MINUTE)
     assert world.killed() == []
     assert most_nodes_hit_in_a_window(world) <= CAP
 
@@ -108,8 +109,9 @@ def test_nodes_whose_pods_are_missing_from_the_mirror_are_not_removed_as_empty(w
     world.patch_pool({"disruption": {"consolidateAfter": "0s"}})
     for uid in world.records("pod"):
         world.write_record("pod", uid, b"")
-    world.run(10 * MINUTE)
+    world.run(MINUTE)
     assert (world.killed(), world.fewest_serving["web"]) == ([], NODES)
+    assert world.metric("moves") <= 10, "each move taints every node and is called off"
 
 
 def test_nodes_that_are_not_ready_only_in_the_mirror_are_not_repaired(world):

@@ -11,16 +11,22 @@ from benchmarks import workloads
 from tests.outages.stages.cluster import LiveCluster, app_of, is_deleted, is_ready, node_of
 from tests.outages.stages.driver import DirectClient, Driver
 from tests.stages.rig import CATALOG, Clock, S
+from tidepack.adapters.aws.notices import read_notice
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.catalog import make_catalog
 from tidepack.manifests.common import timestamp
-from tidepack.ports import Notice, State
+from tidepack.ports import State
 from tidepack.stages.explain import explain_node
 
 MINUTE, HOUR = 60, 3600
 WHOLE_NODE = "1500m"  # of CPU: a node of these pools holds one such pod
 _CATALOG = make_catalog([replace(kind, spot_prices=dict.fromkeys(kind.zones, 0.04)) for kind in CATALOG.types])
+_EVENT_TYPES = {
+    "maintenance": ("aws.health", "AWS Health Event"),
+    "spot warning": ("aws.ec2", "EC2 Spot Instance Interruption Warning"),
+    "stopping": ("aws.ec2", "EC2 Instance State-change Notification"),
+}
 
 
 def pool(name="general", *, budget="10%", consolidate=False, capacity_type="on-demand", **template):
@@ -104,8 +110,9 @@ class World:
     def run(self, seconds):
         self._rig.advance(seconds, lambda: False, self._observe)
 
-    def run_until(self, condition, within):
-        assert self._rig.advance(within, condition, self._observe), f"it did not happen within {within} s"
+    def run_until(self, condition, within, *, longest_stride=math.inf):
+        happened = self._rig.advance(within, condition, self._observe, longest_stride)
+        assert happened, f"it did not happen within {within} s"
 
     # What users do
 
@@ -215,8 +222,18 @@ class World:
         self._ec2.resolved = lambda found: replace(found, images=tuple(replace(i, id=image) for i in found.images))
 
     def send_notice(self, cause, nodes):
-        receipt = str(self.now)
-        self._machines.notices[receipt] = Notice(receipt, tuple(map(self.instance_id, nodes)), cause, drain=True)
+        """EventBridge's events for "maintenance", which is one for all, or "spot warning" or "stopping"."""
+        ids = [self.instance_id(node) for node in nodes]
+        if cause == "maintenance":
+            entities = [{"entityValue": name} for name in ids]
+            details = [{"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": entities}]
+        else:
+            details = [{"instance-id": name, "state": "stopping"} for name in ids]
+        source, detail_type = _EVENT_TYPES[cause]
+        for number, detail in enumerate(details):
+            body = msgspec.json.encode({"source": source, "detail-type": detail_type, "detail": detail})
+            notice = read_notice(f"{self.now}-{number}", body.decode())
+            self._machines.notices[notice.receipt] = notice
 
     def empty_redis(self):
         self._rig.empty_redis()
