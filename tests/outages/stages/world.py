@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmarks import workloads
+from tests.outages.stages.cloud import FaultyCloud
 from tests.outages.stages.cluster import LiveCluster, app_of, is_deleted, is_ready, node_of
 from tests.outages.stages.driver import DirectClient, Driver
 from tests.stages.rig import CATALOG, Clock, S
@@ -55,32 +56,6 @@ class Termination(NamedTuple):
     killed: list  # the pods that still ran there, within their grace period or with none begun
 
 
-class _Ec2:
-    """The cloud port, with answers that can be wrong."""
-
-    def __init__(self, cloud, terminating):
-        self._cloud, self._terminating = cloud, terminating
-        self.listed = self.looked_up = lambda instance: instance
-        self.resolved = lambda resolved: resolved
-
-    def __getattr__(self, name):
-        return getattr(self._cloud, name)
-
-    def instances(self, **filters):
-        return list(filter(None, map(self.listed, self._cloud.instances(**filters))))
-
-    def lookup(self, instance_id):
-        found = self._cloud.lookup(instance_id)
-        return found and self.looked_up(found)
-
-    def resolve(self, node_class, **options):
-        return self.resolved(self._cloud.resolve(node_class, **options))
-
-    def terminate(self, instance_id):
-        self._terminating(instance_id)
-        return self._cloud.terminate(instance_id)
-
-
 class World:
     """Nodes are named by their Node's name, whether or not it has registered. Apps are Deployments."""
 
@@ -90,7 +65,7 @@ class World:
         self._cluster = LiveCluster(self._machines)
         self._client = DirectClient(self._cluster)
         self._rig = Driver(redis, self._client, self._cluster, self._clock, **tuning)
-        self._ec2 = _Ec2(self._rig.context.cloud, self._terminating)
+        self._ec2 = FaultyCloud(self._rig.context.cloud, self._terminating)
         self._rig.context = with_ports(self._rig.context, cloud=self._ec2)
         self._client.hooks.append(self._note_request)
         self._cluster.pods.observers.append(self._note_pod)
