@@ -54,7 +54,7 @@ class AwaitedWorkload(Value, frozen=True):
 
 
 class NodeBackoff(Value, frozen=True):
-    """A node that is left alone for a while, because its move was called off."""
+    """A node that is left alone for a while, because its move was called off or was one of a loop."""
 
     failures: int
     until: float
@@ -74,6 +74,7 @@ class Breaker(Value, frozen=True):
     until: float = 0
     cause: str = ""
     configuration: str = ""  # a change to a pool or node class resets it
+    recovered: bool = False  # a node has started since; the count is kept in case that one dies young
 
     @property
     def key(self) -> str:

@@ -1,9 +1,10 @@
 """What tripped breakers allow a plan to launch."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tidepack.model.catalog import ANY, Shun
 from tidepack.model.claims import Claim
+from tidepack.model.nodeclasses import Resolved
 from tidepack.model.pools import Pool
 from tidepack.model.safeguards import Breaker
 
@@ -19,6 +20,12 @@ def closed_offerings(
 ) -> list[Shun]:
     closed = (b for b in breakers if is_open(b, claims, now) or (b.zone != ANY and not probing))
     return [shun for breaker in closed for shun in _offerings(breaker, pools)]
+
+
+def classes_without_zone(breakers: Iterable[Breaker], resolved: Mapping[str, Resolved]) -> set[str]:
+    """The node classes whose every zone has tripped."""
+    tripped = {(breaker.node_class, breaker.zone) for breaker in breakers}
+    return {name for name, r in resolved.items() if r.subnets and all((name, s.zone) in tripped for s in r.subnets)}
 
 
 def _offerings(breaker: Breaker, pools: Iterable[Pool]) -> Iterator[Shun]:

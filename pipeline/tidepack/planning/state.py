@@ -66,7 +66,7 @@ class ClusterState:
         self._timers: Mapping[str, Timer] = self.records[Kind.TIMER]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = self.records[Kind.AWAITED_WORKLOAD]
         self.node_backoffs: Mapping[str, NodeBackoff] = self.records[Kind.NODE_BACKOFF]
-        self.breakers: Mapping[str, Breaker] = self.records[Kind.BREAKER]
+        self.all_breakers: Mapping[str, Breaker] = self.records[Kind.BREAKER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
         self.pods_of: dict[str, dict[str, Pod]] = {}  # by workload
         self.claims: dict[str, Claim] = {}  # recorded ones, and planned ones that are not recorded yet
@@ -92,6 +92,11 @@ class ClusterState:
     def catalog(self) -> Catalog:
         catalog: Catalog = self.records[Kind.CATALOG].get(ONLY, _NO_CATALOG)
         return catalog
+
+    @property
+    def breakers(self) -> Mapping[str, Breaker]:
+        """Those that restrict launches now."""
+        return {key: breaker for key, breaker in self.all_breakers.items() if not breaker.recovered}
 
     def set(self, kind: Kind, key: str, value: Any) -> None:
         """None removes the record."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tidepack.model.catalog import ANY
-from tidepack.model.claims import Claim
+from tidepack.model.claims import Claim, Phase
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
@@ -24,9 +24,9 @@ def record_failure(context: Context, claim: Claim, cause: str) -> None:
     changes = []
     with context.view.current() as state:
         for suspect in _suspects(state, claim):
-            last = state.breakers.get(suspect.key)
+            last = state.all_breakers.get(suspect.key)
             # The failures of one wave of launches count once, and not at all if a node has started there meanwhile.
-            if (last and claim.created < last.failed) or _has_started_node(state, suspect, claim.launched):
+            if (last and claim.created < last.failed) or _has_started_node(state, suspect, claim.launched, claim):
                 continue
             failures = last.failures + 1 if last else 1
             wait = min(max(first_backoff, _SHORTEST_BACKOFF) * 2 ** min(failures - 1, 10), _LONGEST_BACKOFF)
@@ -44,7 +44,7 @@ def record_failure(context: Context, claim: Claim, cause: str) -> None:
         if done:
             message = (
                 f"Launches for {tripped.scope} wait {tripped.until - now:.0f} s and then go one node at a time, "
-                f"because {claim.name} did not start: {cause}. A change to a pool or node class ends the wait."
+                f"because {claim.name} failed: {cause}. A change to a pool or node class ends the wait."
             )
             log.warning(message, claim=claim.name)
             context.cluster.post(
@@ -55,7 +55,12 @@ def record_failure(context: Context, claim: Claim, cause: str) -> None:
 def _suspects(state: ClusterState, claim: Claim) -> Iterator[Breaker]:
     """The narrowest scopes that explain the failure."""
     node = state.node_at(claim.provider_id)
-    if node and node.ready and claim.registered and not any(taint.key in TRANSIENT for taint in node.taints):
+    if (
+        node
+        and node.ready
+        and claim.phase is Phase.REGISTERED
+        and not any(taint.key in TRANSIENT for taint in node.taints)
+    ):
         # The machine works, so the fault is with the pool's start-up taints or with the devices of these types.
         tainted = {taint.key for taint in node.taints} & {taint.key for taint in claim.startup_taints}
         yield Breaker(claim.node_class, pool=claim.pool, instance_types=() if tainted else claim.options)
@@ -66,20 +71,19 @@ def _suspects(state: ClusterState, claim: Claim) -> Iterator[Breaker]:
         yield Breaker(claim.node_class)
 
 
-def _has_started_node(state: ClusterState, breaker: Breaker, since: float) -> bool:
-    return any(claim.initialized > since and breaker.covers(claim) for claim in state.claims.values())
+def _has_started_node(state: ClusterState, breaker: Breaker, since: float, but: Claim | None = None) -> bool:
+    started = (c for c in state.claims.values() if c.initialized > since and not c.leaving and breaker.covers(c))
+    return any((node := state.node_at(c.provider_id)) and node.ready for c in started if not but or c.name != but.name)
 
 
 def resets(state: ClusterState, now: float) -> list[Change]:
-    """Removes the breakers and the nodes' back-offs that no longer apply."""
-    configured = configuration(state) if state.breakers or state.node_backoffs else ""
-    changes = [
-        Change(Kind.BREAKER, key, breaker, None)
-        for key, breaker in state.breakers.items()
-        if breaker.configuration != configured
-        or now > breaker.until + _FORGOTTEN_SECONDS
-        or _has_started_node(state, breaker, breaker.failed)
-    ]
+    """Lifts the breakers and the nodes' back-offs that no longer apply."""
+    configured, changes = configuration(state) if state.all_breakers or state.node_backoffs else "", []
+    for key, breaker in state.all_breakers.items():
+        if breaker.configuration != configured or now > breaker.until + _FORGOTTEN_SECONDS:
+            changes.append(Change(Kind.BREAKER, key, breaker, None))
+        elif not breaker.recovered and _has_started_node(state, breaker, breaker.failed):
+            changes.append(Change(Kind.BREAKER, key, breaker, replace(breaker, recovered=True)))
     return changes + [
         Change(Kind.NODE_BACKOFF, name, backoff, None)
         for name, backoff in state.node_backoffs.items()

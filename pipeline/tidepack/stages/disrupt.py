@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from tidepack.model.pools import DRIFTED
 from tidepack.model.records import Kind, Move, MoveStep, Stage, Ticket
 from tidepack.planning.consolidation.cycle import Cycle, Decision
 from tidepack.planning.consolidation.moves import Thresholds
@@ -11,6 +12,7 @@ from tidepack.ports import Change, Task
 from tidepack.stages import brakes
 from tidepack.stages.commit import guards, make_claims, placements
 from tidepack.stages.context import Context, log
+from tidepack.stages.drift_loops import loop_backoffs
 from tidepack.stages.karpenter import rival_for, rival_pools
 
 
@@ -60,6 +62,8 @@ def _start(context: Context, state: ClusterState, name: str, decision: Decision,
             Stage.PLACED, host, now, seen=now, dropped=dropped, slot=pod.shape, volume_claims=pod.volume_claims
         )
         changes.append(Change(Kind.TICKET, pod.uid, None, slot))
+    if reason == DRIFTED:
+        changes += loop_backoffs(state, move, claims, context.tuning.min_node_age_seconds, now)
     taken = [f"room:{source}" for source in sources] + [f"budget:{source.pool.name}" for source in proposal.sources]
     taken += [f"breaker:{key}" for key in probes(state.breakers.values(), planned)[0]]
     if conflict := context.store.commit(

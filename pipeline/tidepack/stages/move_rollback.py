@@ -17,7 +17,8 @@ from tidepack.stages.move_validation import (
 from tidepack.stages.tickets import configuration
 
 # Seconds that a node is left alone after its move was called off. It doubles, and further if the move had a cost.
-_FIRST_BACKOFF, _LONGEST_BACKOFF, _LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
+_FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
+_FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which may well not happen again
 
 
 def roll_back(context: Context, found: Move, why: CalledOffError) -> str:
@@ -42,11 +43,11 @@ def roll_back(context: Context, found: Move, why: CalledOffError) -> str:
 def _backoffs(state: ClusterState, found: Move, why: CalledOffError, now: float) -> Iterable[Change]:
     """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
     launched = any(name in state.records[Kind.CLAIM] for name in found.replacements)
-    failed = any(name not in state.claims or state.claims[name].leaving for name in found.replacements)
     costly = launched or (found.step is MoveStep.DRAINING and bool(found.pods))
-    culprits = why.culprits if why.culprits is not None else found.sources if costly or failed else ()
-    for name in culprits:
+    first = _FIRST_BACKOFF if costly or why.culprits else _FIRST_RACE_BACKOFF
+    for name in found.sources if why.culprits is None else why.culprits:
         last = state.node_backoffs.get(name)
         failures = last.failures + 1 if last else 1
-        wait = min(_FIRST_BACKOFF * 2 ** min(failures - 1, 10), _LONGEST_COSTLY_BACKOFF if costly else _LONGEST_BACKOFF)
-        yield Change(Kind.NODE_BACKOFF, name, last, NodeBackoff(failures, now + wait, str(why), configuration(state)))
+        wait = min(first * 2 ** min(failures - 1, 12), LONGEST_COSTLY_BACKOFF if costly else _LONGEST_BACKOFF)
+        backoff = NodeBackoff(failures, now + wait, f"its last move was called off: {why}", configuration(state))
+        yield Change(Kind.NODE_BACKOFF, name, last, backoff)

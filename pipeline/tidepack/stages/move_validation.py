@@ -12,6 +12,7 @@ from tidepack.planning.state import ClusterState
 from tidepack.stages.context import Context
 from tidepack.stages.eviction import has_returned, tolerates_removal
 from tidepack.stages.marks import current_node
+from tidepack.stages.replacements import max_unavailable
 from tidepack.stages.timers import report_blocked
 
 
@@ -55,17 +56,38 @@ def pdb_objection(context: Context, found: Move, sources: list[tuple[Claim, Node
 
 
 def check_owners(context: Context, sources: list[tuple[Claim, Node]]) -> None:
-    """An evicted pod must be able to come back, and on another node."""
+    """An evicted pod must be able to come back on another node, and its workload must be able to spare it.
+
+    This reads only the cluster, so it holds even if Redis has lost what earlier moves did.
+    """
     with context.view.current() as state:
         pods = [(claim, pod) for claim, node in sources for pod in state.pods_on.get(node.name, {}).values()]
-    for claim, pod in {pod.shape.workload: (claim, pod) for claim, pod in pods if pod.movable}.values():
-        workload = context.cluster.workload(pod.shape.namespace, pod.shape.owner)
-        if workload and workload.node_name:
-            why = f"{pod.shape.owner} sets nodeName, so pod {pod.key} would come back to {workload.node_name}"
-            raise CalledOffError(why, [claim.name])
-        if workload and workload.failing:
-            why = f"{pod.shape.owner} cannot create pods now, so pod {pod.key} would not be replaced"
-            raise CalledOffError(why, [claim.name])
+        # One pod stands for each workload, a Ready one if there is any.
+        samples = {p.shape.workload: (c, p) for c, p in sorted(pods, key=lambda pair: pair[1].ready) if p.movable}
+        # Pods on NotReady nodes were not lost to a move, and must not keep a change from reaching the other nodes.
+        down = {name for name, node in state.nodes.items() if not node.ready}
+        ready = {
+            key: sum(p.movable and (p.ready or p.node in down) for p in state.pods_of.get(key, {}).values())
+            for key in samples
+        }
+        guards = PodGuards(state.budgets.values(), context.clock.time())
+    for key, (claim, pod) in samples.items():
+        owner, workload = pod.shape.owner, context.cluster.workload(pod.shape.namespace, pod.shape.owner)
+        if workload is None:
+            continue
+        if workload.node_name:
+            why = f"{owner} sets nodeName, so pod {pod.key} would come back to {workload.node_name}"
+        elif workload.failing:
+            why = f"{owner} cannot create pods now, so pod {pod.key} would not be replaced"
+        elif (
+            pod.ready
+            and workload.replicas - ready[key] >= max_unavailable(workload.replicas)
+            and not guards.is_covered(pod)
+        ):
+            why = f"{owner} has only {ready[key]} of {workload.replicas} pods Ready, so it cannot spare pod {pod.key}"
+        else:
+            continue
+        raise CalledOffError(why, [claim.name])
 
 
 def lost_room(state: ClusterState, found: Move, uids: Iterable[str]) -> str:

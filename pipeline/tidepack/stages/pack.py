@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
+from tidepack.model.catalog import ANY
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Kind, Stage
+from tidepack.planning.breakers import is_open
 from tidepack.planning.demand import Request
 from tidepack.planning.limits import limits
 from tidepack.planning.plan import Plan
@@ -29,6 +31,7 @@ from tidepack.stages.tickets import dispatch
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
 _OPTIMISTIC_TRIES = 3
+_PROBE = "probe"  # such a batch may use zones where nodes did not start, as its pods fit nowhere else
 
 
 def pack(context: Context, batch_id: str) -> str:
@@ -74,9 +77,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         pods, started = _pods_to_plan(outcome, dry=bool(dry)), context.clock.time()
         levels = {uid: ticket.level for uid, ticket in tickets.items() if ticket.level}
         avoid = {uid: ticket.avoid for uid, ticket in tickets.items() if ticket.avoid}
-        # A zone where nodes did not start is tried again only for pods that were refused without it.
-        probing = any(ticket.retry for ticket in tickets.values())
-        setup = context.planner.prepare(state.snapshot(started, probing=probing), pods)
+        setup = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
         plan = plan_pods(setup, Request(pods, levels, avoid, launch=not brakes.paused(state).launches), relax=bool(dry))
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=bool(dry))
@@ -125,13 +126,21 @@ def _separable(setup: Setup, plan: Plan) -> bool:
 
 def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
     relaxing, stopped = {}, brakes.paused(outcome.state).launches
+    probing, breakers = {}, outcome.state.breakers.values()
+    may_probe = outcome.batch.why != _PROBE and any(
+        breaker.zone != ANY and not is_open(breaker, outcome.state.claims.values(), outcome.now) for breaker in breakers
+    )
     for pod, reason, can_relax in plan.refused:
         if stopped:
             outcome.refuse(pod, "Launches are paused, and no node has room for it; `tidepack resume` ends the pause.")
         elif can_relax:
             relaxing[pod.uid] = replace(outcome.tickets[pod.uid], level=outcome.tickets[pod.uid].level + 1)
+        elif may_probe:
+            probing[pod.uid] = outcome.tickets[pod.uid]
         else:
             outcome.refuse(pod, reason)
+    if probing:
+        outcome.hand_on(probing, _PROBE)
     if relaxing:
         outcome.hand_on(relaxing, "relax")
 

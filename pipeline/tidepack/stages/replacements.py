@@ -56,7 +56,7 @@ class MovePacer:
         if _serves(pod):
             found = self._awaited[pod.shape.workload]
             missing = found.ready - self._ready[found.key]
-            at_limit = missing >= max(math.floor(_MAX_UNAVAILABLE * found.ready), 1)
+            at_limit = missing >= max_unavailable(found.ready)
             if (found.problem and missing > 0) or (at_limit and not self._evictions.guards.is_covered(pod)):
                 return False
         return pod.shape.is_daemon or self._spend(1)
@@ -87,6 +87,10 @@ def paced(context: Context, evictions: Evictions, claim: Claim, pods: Iterable[P
         yield pacer
     finally:
         pacer.save()
+
+
+def max_unavailable(replicas: int) -> int:
+    return max(math.floor(_MAX_UNAVAILABLE * replicas), 1)
 
 
 def _serves(pod: Pod) -> bool:

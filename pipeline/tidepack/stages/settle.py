@@ -13,6 +13,7 @@ from tidepack.stages.tickets import SCHEDULER, US, awaits_verdict, confirmation,
 _RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
 _MOST_RENEWALS = 6  # of a reservation, or other pods' coming and going could starve a pod
 _UNSEEN_PATIENCE = 20  # reservations' time for a pod that is still in the scheduler's queue
+_MIRROR_SECONDS = 30  # for the mirror to show that a node is leaving
 _SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
 
 
@@ -47,7 +48,7 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
             for uid, ticket in held.items():
                 pod = state.pods.get(uid)
                 if ticket.slot:
-                    if lost or not (pod or now < (ticket.retry or now + 1)):
+                    if lost or not (pod or now < (ticket.retry or now + 1)) or _is_staying(state, pod, ticket, now):
                         changes.append(Change(Kind.TICKET, uid, ticket, None))
                     elif pod is None or pod.deleted:
                         slots.append((uid, ticket))
@@ -62,6 +63,14 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
     _hand_on(context, state, slots)
     for why, updates in stalled.items():
         replan(context, updates, why)
+
+
+def _is_staying(state: ClusterState, pod: Pod | None, ticket: Ticket, now: float) -> bool:
+    """Whether room is kept for the replacement of a pod that will not be evicted, as after its move was lost."""
+    if pod is None or pod.deleted or now < ticket.since + _MIRROR_SECONDS or pod.node not in state.nodes:
+        return False
+    claim = state.claim_of(state.nodes[pod.node])
+    return claim is not None and not claim.leaving and not any(claim.name in m.sources for m in state.moves.values())
 
 
 def _open_since(host: Host | None) -> float:

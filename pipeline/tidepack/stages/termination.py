@@ -23,6 +23,7 @@ from tidepack.stages.tuning import Tuning
 
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
 NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"
+_YOUNG_SECONDS = 300  # a node that fails so soon after its start counts as a failed launch
 _MOST_UNHEALTHY = 0.2  # more points to a fault that new nodes would share
 
 
@@ -152,7 +153,8 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
 def remove(context: Context, claim: Claim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
     if not claim.removal:
-        if reason in (NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE) and not claim.initialized:
+        lasted = 0 < claim.initialized < context.clock.time() - context.tuning.repair_after_seconds - _YOUNG_SECONDS
+        if reason in (NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE, UNHEALTHY) and not lasted:
             record_failure(context, claim, detail)  # first, so that its pods are not planned on the same again
         deadline = 0 if claim.termination_grace is None else context.clock.time() + claim.termination_grace
         context.cluster.update_claim(replace(claim, removal=f"{reason}: {detail}", drain_deadline=deadline))

@@ -12,6 +12,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.pools import DRIFTED, EMPTY, UNDERUTILIZED
 from tidepack.model.records import Brakes, Kind, Stage, Verdict
 from tidepack.model.safeguards import Condition
+from tidepack.planning.breakers import classes_without_zone
 from tidepack.planning.consolidation.budgets import Budgets
 from tidepack.planning.consolidation.candidates import Candidate, PodGuards, drift, pods_on, survey
 from tidepack.planning.consolidation.moves import Proposal, Scan, Thresholds, simulate, within
@@ -70,8 +71,9 @@ class Cycle:
             self._kept |= dict.fromkeys((c.name for c in candidates), why)
             return None
         waiting = self._waiting()
-        # Where nodes did not start, a drifted node is worth another try, and a saving is not.
-        self._probing = bool(state.breakers) and any(self._drift(c.host.claim) for c in candidates)
+        # Where nodes did not start in any zone, a drifted node is worth another try, and a saving is not.
+        stuck = classes_without_zone(state.breakers.values(), state.resolved)
+        self._probing = any(c.pool.node_class in stuck and self._drift(c.host.claim) for c in candidates)
         snapshot = state.snapshot(self.now, probing=self._probing)
         setup = self.planner.prepare(snapshot, waiting + [pod for c in candidates for pod in c.pods])
         # Pending pods come first: the room that they would take is theirs.
@@ -157,7 +159,7 @@ class Cycle:
         """What keeps the node whatever its pool allows, even under terminationGracePeriod."""
         backoff = self.state.node_backoffs.get(candidate.name)
         if backoff and self.now < backoff.until:
-            return f"its last move was called off: {backoff.reason}"
+            return backoff.reason
         for pod in candidate.pods if self.rival or self.state.awaited_workloads else ():
             if (awaited := self.state.awaited_workloads.get(pod.shape.workload)) and awaited.problem:
                 return awaited.problem

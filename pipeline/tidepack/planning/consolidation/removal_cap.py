@@ -16,7 +16,9 @@ class RemovalCap:
     def __init__(self, state: ClusterState, share: float, window: float, now: float) -> None:
         self.stored: dict[str, Removal] | None = state.records[Kind.REMOVALS].get(ONLY)
         self.recent = {name: found for name, found in (self.stored or {}).items() if now < found.time + window}
-        self._removal = Removal(now, sum(bool(claim.initialized) for claim in state.claims.values()))
+        surge = {name for move in state.moves.values() for name in move.replacements}
+        staying = (claim for claim in state.claims.values() if claim.initialized and not claim.leaving)
+        self._removal = Removal(now, sum(claim.name not in surge for claim in staying))
         # The cluster's size at the start of the window, so that neither removals nor their replacements change it.
         size = min(self.recent.values(), key=lambda found: found.time, default=self._removal).cluster_size
         self._limit = max(math.ceil(share * size), _SMALLEST_CAP)
