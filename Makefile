@@ -4,13 +4,22 @@ INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 # The embedded Redis has to be compiled on some systems, so it is left out where there is another.
 EMBEDDED_REDIS := $(if $(shell command -v redis-server),,[demo])
 
-.PHONY: demo test lint format bench bench-e2e sweep chaos crds tools
+.PHONY: demo test test-kubelet image test-image lint format bench bench-e2e sweep chaos crds tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
 
 test: .venv/dev-installed tools
 	$(BIN)/pytest -q -n 3 --dist loadfile $(TESTS)
+
+test-kubelet: .venv/kubelet-installed tools
+	$(BIN)/python -m tests.kubelet -q $(ARGS)
+
+image:
+	$(PYTHON) -m tests.image.build --record build/image $(ARGS)
+
+test-image: image .venv/dev-installed tools
+	$(BIN)/pytest -q tests/image
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -48,6 +57,10 @@ $(BIN)/pip:
 
 .venv/dev-installed: .venv/demo-installed
 	$(INSTALL) -e '.[dev]'
+	touch $@
+
+.venv/kubelet-installed: .venv/dev-installed
+	$(INSTALL) -e '.[kubelet]'
 	touch $@
 
 ifneq ($(shell command -v micromamba),)

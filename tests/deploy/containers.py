@@ -26,18 +26,24 @@ class Container:
         (self.spec,) = spec["containers"]
         self._mounts = {mount["mountPath"]: mount["name"] for mount in self.spec.get("volumeMounts", ())}
         self._mount({volume["name"]: volume for volume in spec.get("volumes", ())})
-        self.env = {"PATH": search_path(), "HOME": str(self._root), "KUBECONFIG": os.devnull}
+        self.env = self._default_env()
         self.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
         if account := spec.get("serviceAccountName"):
             found = self._api.get(f"/api/v1/namespaces/tidepack/serviceaccounts/{account}")
             if found.get("automountServiceAccountToken", True):
-                self.env["KUBECONFIG"] = str(system.plane.kubeconfig_for("tidepack", account))
+                self._grant(system.plane.kubeconfig_for("tidepack", account))
             if account.endswith("-launch"):  # the one that Pod Identity gives a role
                 self.env |= system.aws.env()
         self.env |= {entry["name"]: value for entry in self.spec.get("env", ()) if (value := self._value(entry))}
         self.child = Child(
             self.local(self.spec["command"] + self.spec.get("args", [])), system.directory / f"{name}.log", self.env
         )
+
+    def _default_env(self):
+        return {"PATH": search_path(), "HOME": str(self._root), "KUBECONFIG": os.devnull}
+
+    def _grant(self, kubeconfig):
+        self.env["KUBECONFIG"] = str(kubeconfig)
 
     def _mount(self, volumes):
         for name in self._mounts.values():
