@@ -48,6 +48,11 @@ def bound_by_tidepack(scene):
         pytest.param("r6i.4xlarge", {"kubelet": OWN_RESERVATIONS, "blockDeviceMappings": [DISK]}, id="reservations"),
         pytest.param("r5.2xlarge", {"kubelet": PERCENTAGES}, id="percentages"),
         pytest.param("m5.12xlarge", {"userData": THEIR_RESERVATIONS}, id="their-user-data"),
+        # A kubelet does not start if it is given one of these as it stands.
+        pytest.param("r5.2xlarge", {"kubelet": {"reservedSystemCPUs": "1, 6"}}, id="mended-cpu-list"),
+        pytest.param("r5.2xlarge", {"kubelet": {"evictionHard": {"memory.available": "0Mi"}}}, id="mended-zero"),
+        pytest.param("r5.2xlarge", {"kubelet": {"imageGCHighThresholdPercent": 70}}, id="mended-gc-high"),
+        pytest.param("r5.2xlarge", {"kubelet": {"imageGCLowThresholdPercent": 90}}, id="mended-gc-low"),
     ],
 )
 def test_allocatable_is_as_predicted(scene, instance_type, spec):

@@ -13,10 +13,11 @@ from tidepack.adapters.aws import custom
 from tidepack.model.base import digest
 from tidepack.model.kubelet import DEFAULT_EVICTION, Machine, option
 from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
-from tidepack.model.resources import CPU, MEMORY, PODS, STORAGE, format_resources
+from tidepack.model.resources import CPU, MEMORY, PODS, STORAGE, Quantity, format_resources, parse_quantity
 from tidepack.model.taints import Taint
 
 MAX_BYTES = 16384
+_IMAGE_GC_HIGH, _IMAGE_GC_LOW = 85, 80  # the kubelet's defaults, in percent
 _CONTAINER_DIRECTORIES = ("/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods")
 # The kubelet's names for its settings, and Bottlerocket's.
 _BOTTLEROCKET_NAMES = {
@@ -71,23 +72,43 @@ def _kubelet(spec: NodeClassSpec, machine: Machine) -> dict[str, Any]:
         return {name: str(value) for name, value in values.items()}
 
     kubelet = spec.kubelet
+    gc_high, gc_low = _image_gc(spec)
+    cpus = "" if kubelet.reserved_system_cpus is None else str(kubelet.reserved_system_cpus)
     settings = {
         "maxPods": machine.capacity[PODS],
         "kubeReserved": text(format_resources(machine.kube_reserved)),
         # Zeros too, or a value in the user's own part would shrink the node behind the planner's back.
         "systemReserved": text(dict.fromkeys((CPU, MEMORY, STORAGE), 0) | kubelet.system_reserved),
-        "evictionHard": text(DEFAULT_EVICTION | kubelet.eviction_hard),
-        "evictionSoft": text(kubelet.eviction_soft) or None,
+        "evictionHard": _thresholds(DEFAULT_EVICTION | kubelet.eviction_hard),
+        "evictionSoft": _thresholds(kubelet.eviction_soft) or None,
         "evictionSoftGracePeriod": dict(kubelet.eviction_soft_grace_period) or None,
         "evictionMaxPodGracePeriod": kubelet.eviction_max_pod_grace_period,
         "clusterDNS": list(kubelet.cluster_dns) or None,
         "cpuCFSQuota": kubelet.cpu_cfs_quota,
-        "imageGCHighThresholdPercent": kubelet.image_gc_high,
-        "imageGCLowThresholdPercent": kubelet.image_gc_low,
+        "imageGCHighThresholdPercent": gc_high,
+        "imageGCLowThresholdPercent": gc_low,
         "cpuManagerPolicy": kubelet.cpu_manager_policy,
-        "reservedSystemCPUs": None if kubelet.reserved_system_cpus in (None, "") else str(kubelet.reserved_system_cpus),
+        "reservedSystemCPUs": "".join(cpus.split()) or None,  # The kubelet does not start on "1, 6".
     }
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def _thresholds(signals: Mapping[str, Quantity]) -> dict[str, str]:
+    """The kubelet does not start on a threshold of zero bytes, but it takes 0%, which means the same."""
+    return {name: str(value) if parse_quantity(str(value).rstrip("%")) else "0%" for name, value in signals.items()}
+
+
+def _image_gc(spec: NodeClassSpec) -> tuple[int | None, int | None]:
+    """The kubelet does not start unless the low threshold is below the high one, so a default in the way is moved."""
+    high, low = spec.kubelet.image_gc_high, spec.kubelet.image_gc_low
+    gap = _IMAGE_GC_HIGH - _IMAGE_GC_LOW
+    if re.search("image-?gc-?(high|low)", spec.user_data, re.IGNORECASE):  # The user's own part may set the other.
+        return high, low
+    if low is None and high is not None and high <= _IMAGE_GC_LOW:
+        return high, max(high - gap, 0)
+    if high is None and low is not None and low >= _IMAGE_GC_HIGH:
+        return min(low + gap, 100), low
+    return high, low
 
 
 def _cpu_options(spec: NodeClassSpec) -> list[str]:
