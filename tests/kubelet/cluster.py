@@ -11,9 +11,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.ec2 import REGION
 from tests.harness.judge import NODES
 from tests.harness.kubelet import Boot
-from tests.harness.node import describe
 from tests.harness.process import Child
-from tests.harness.quantity import quantity
 from tests.harness.system import ROLES, ROOT, System
 from tests.harness.tools import require
 from tests.kubelet import nodeadm
@@ -51,6 +49,14 @@ class RestrictedPlane(ControlPlane):
         subprocess.run(command, cwd=self.directory, check=True, capture_output=True)
 
 
+def _hardware(spec, instance):
+    """With the least memory that tidepack expects of the type: 92.5% of the nominal size."""
+    processor, memory_mib = spec["VCpuInfo"], spec["MemoryInfo"]["SizeInMiB"] * 925 // 1000
+    (disk,) = instance.template["BlockDeviceMappings"]
+    sizes = memory_mib * 2**20, disk["Ebs"]["VolumeSize"] * 2**30
+    return Hardware(processor["DefaultVCpus"], processor["DefaultThreadsPerCore"], *sizes)
+
+
 class Machine:
     """One instance, with its kubelet and its container runtime."""
 
@@ -61,11 +67,7 @@ class Machine:
         self.registered = None  # the Node as the kubelet created it
         self.running_at_power_off = None
         self.crashed = False
-        # Only the size of the memory and of the disk come from the stand-in. It has the least that tidepack expects.
-        capacity = describe(system.aws, instance, self.name)[0]["status"]["capacity"]
-        processor = system.aws.spec(instance.type)["VCpuInfo"]
-        sizes = (int(quantity(capacity[name])) for name in ("memory", "ephemeral-storage"))
-        self.hardware = Hardware(processor["DefaultVCpus"], processor["DefaultThreadsPerCore"], *sizes)
+        self.hardware = _hardware(system.aws.spec(instance.type), instance)
         self.runtime = Runtime(self.directory / "cri.sock")
         self._flags = nodeadm.configure(
             self.directory, instance, self.runtime.endpoint, system.plane.node_credentials(self.name)
