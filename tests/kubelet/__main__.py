@@ -26,7 +26,8 @@ def inside(arguments):
     if not HERE.exists():
         raise NotContained(f"the checkout is under one of {', '.join(containment.SCRATCH)}, which must be hidden")
     # The kernel ends every process of the namespace when this one ends.
-    return subprocess.call([sys.executable, "-m", "pytest", "-p", "no:cacheprovider", HERE, *arguments])
+    options = "-p", "no:cacheprovider", "--timeout=1200"
+    return subprocess.call([sys.executable, "-m", "pytest", *options, HERE, *arguments])
 
 
 if __name__ == "__main__":

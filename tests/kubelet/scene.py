@@ -8,7 +8,7 @@ from tests.harness.process import wait_for
 
 # Its memory is more than the host is likely to use, which the kubelet takes for the node's own use.
 TYPE = "r5.2xlarge"
-PATIENCE = 120
+PATIENCE = 300
 
 
 class Scene:

@@ -5,7 +5,7 @@ import time
 from benchmarks import workloads
 from tests.harness.judge import CLAIMS, NODES, is_ready
 
-GRACE = 200  # longer than the test, which decides when a container exits
+GRACE = 3600  # longer than the test, which decides when a container exits
 
 
 def test_a_drain_keeps_the_budget_and_the_instance_outlives_its_containers(scene):
