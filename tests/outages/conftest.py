@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.outages.money", "tests.outages.stalls", "tests.outages.workloads_go_down")
