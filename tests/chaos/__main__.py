@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 from tests.chaos import faults
-from tests.chaos.schedules import chaotic_system, draw, run
+from tests.chaos.schedules import COVERING_SEEDS, chaotic_system, draw, run
 from tests.harness.ec2 import StrictAws
 
 _SCHEDULES_A_CLUSTER = 5
@@ -16,7 +16,9 @@ _RECOVERY_SECONDS = 30
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--count", type=int, default=50)
+    parser.add_argument(
+        "--count", type=int, default=COVERING_SEEDS, help="by default, enough for every fault to strike"
+    )
     arguments = parser.parse_args()
     seeds, failed, recoveries = list(range(arguments.first, arguments.first + arguments.count)), 0, []
     with StrictAws() as aws:
@@ -32,7 +34,8 @@ def main():
                     problems += [f"recovery took over {_RECOVERY_SECONDS} s"] * (recovery > _RECOVERY_SECONDS)
                     recoveries.append(recovery)
                     broken = bool(problems)
-                    told = f"up: {', '.join(schedule.up)}; down: {', '.join(schedule.down)}"
+                    phases = {"up": schedule.up, "drift": schedule.drift, "down": schedule.down}
+                    told = "; ".join(f"{phase}: {', '.join(names)}" for phase, names in phases.items() if names)
                     print(
                         f"{schedule.seed:3} {'FAIL' if broken else 'ok  '} {recovery:4.1f} s  {told}",
                         *problems[:5],

@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import contextmanager, suppress
 
+from tests.chaos import surroundings
 from tests.harness.api import ApiError
 from tests.harness.kubelet import Boot
 from tests.harness.process import wait_for
@@ -129,8 +130,9 @@ def fleet_times_out(system, rng):
 
 def node_never_registers(system, rng):
     dud = len(system.aws.instances()) + rng.randrange(2)
-    system.kubelets.behaviour = lambda instance: Boot(
-        0.5, 0.5, never_registers=instance.id in [i.id for i in system.aws.instances()[dud : dud + 1]]
+    usual = system.kubelets.behaviour
+    system.kubelets.behaviour = lambda instance: (
+        Boot(never_registers=True) if instance.index == dud else usual(instance)
     )
     yield
 
@@ -140,8 +142,9 @@ def pods_deleted(system, rng):
     for _ in range(20):
         time.sleep(0.3)
         if pods := system.judge.pods():
+            system.availability.will_delete(pod := rng.choice(pods))
             with suppress(ApiError):
-                system.api.delete(f"/api/v1/namespaces/default/pods/{rng.choice(pods)['metadata']['name']}")
+                system.api.delete(f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}")
 
 
 ANY_PHASE = {
@@ -161,10 +164,12 @@ SCALE_UP = {
     **{f"frozen after {effect}": freeze_after(effect) for effect in ("create_claim", "launch", "bind")},
     "EC2 times out after accepting": fleet_times_out,
     "a node never registers": node_never_registers,
+    **surroundings.SCALE_UP,
 }
+DRIFT = surroundings.DRIFT | surroundings.LAUNCHING
 SCALE_DOWN = {
     **{f"kill -9 after {effect}": kill_after(effect) for effect in ("evict", "terminate")},
     "frozen after evict": freeze_after("evict"),
 }
 FAILOVER, POISON = "Sentinel failover", "a batch that always crashes"
-EVERY = ANY_PHASE | REDIS_RESTARTS | SCALE_UP | SCALE_DOWN | {FAILOVER: sentinel_failover}
+EVERY = ANY_PHASE | REDIS_RESTARTS | SCALE_UP | DRIFT | SCALE_DOWN | {FAILOVER: sentinel_failover}

@@ -4,11 +4,13 @@ import io
 import os
 import random
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import urllib3
 
+from tests.outages.skewed import skew_clock
 from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.kube.cluster import KubeCluster
@@ -87,6 +89,8 @@ def poisoned_prepare(original, planner, snapshot, pods):
 
 
 def main():
+    if sys.argv[1].startswith("--skew="):
+        skew_clock(float(sys.argv.pop(1).removeprefix("--skew=")))
     for effect, (owner, name) in EFFECTS.items():
         wrap(owner, name, after_effect(effect))
     wrap(CeleryQueue, "send", mangled_send)
