@@ -47,7 +47,6 @@ class Availability:
         self._clock, self._lock = clock, threading.Lock()
         self._services, self._excused = {}, set()
         self.problems = []
-        self.deletions_judged = 0
 
     def watch(self, api):
         return api.watch(PODS, self.observe)
@@ -93,7 +92,6 @@ class Availability:
                 service.taken.append(now)
                 service.reached -= 1
                 return
-            self.deletions_judged += 1
             if len(service.ready) < (least := service.least(now)):
                 rule = "its PDB" if service.budget else "the rule for a service with no PDB"
                 self.problems.append(

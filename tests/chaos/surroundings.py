@@ -108,8 +108,14 @@ def _rewrite(system, kind, key, old, new):
     system.redis.client.eval(_SWAP, 0, "tidepack:1:", 50_000, kind, key, old, new)
 
 
+def _await_tickets(system):
+    with suppress(TimeoutError):
+        wait_for(lambda: system.redis.client.exists(_RECORDS + "ticket"), _STRIKE_SECONDS)
+
+
 def records_of_a_newer_release(system, rng):
     yield
+    _await_tickets(system)
     for _ in range(30):
         time.sleep(0.2)
         for kind in ("ticket", "batch", "planned", "move"):
@@ -121,6 +127,7 @@ def records_of_a_newer_release(system, rng):
 def undecodable_records(system, rng):
     """One record of each kind is cut short, as soon as there is one."""
     yield
+    _await_tickets(system)
     kinds = ["ticket", "move", "pod", "node"]
     for _ in range(30):
         time.sleep(0.2)
