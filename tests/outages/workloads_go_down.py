@@ -124,17 +124,23 @@ def an_instance_of_format_1_is_ours_if_it_is_named_by(lane, witness):
     lane.pool()
     [old] = lane.run(lane.deployment())
     instance, uids = lane.instance(old), {pod["metadata"]["uid"] for pod in lane.pods()}
-    cluster_uid = lane.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
-    assert instance.tags.get(CLUSTER_UID_TAG) == cluster_uid
     lane.system.aws.update_instance(instance.id, tags={k: v for k, v in instance.tags.items() if k != CLUSTER_UID_TAG})
 
-    if witness == "its_node":
-        lane.api.patch(f"{CLAIMS}/{old['metadata']['name']}", {"metadata": {"finalizers": None}})
-    lane.delete(old)
+    if witness == "its_claim":
+        lane.delete(old)
+    else:  # The NodeClaim is lost. The node keeps its pods until a person deletes it.
+        path = f"{CLAIMS}/{old['metadata']['name']}"
+        lane.api.patch(path, {"metadata": {"finalizers": None}})
+        lane.delete(old)
+        lane.observe()
+        assert not lane.api.find(path) and not lane.deleted
+        lane.api.delete(f"{NODES}/{node_of(old)}")
 
     lane.until(lambda: lane.instance(old).state == "terminated", "the instance's end")
     assert uids <= lane.system.judge.evicted
     lane.until(lambda: len(lane.serving - uids) == 2, "the pods' replacements")
+    cluster_uid = lane.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    assert lane.instances()[-1].tags.get(CLUSTER_UID_TAG) == cluster_uid
 
 
 @scenario("in_a_move", "when_it_is_deleted")
