@@ -116,6 +116,7 @@ def an_instance_of_another_installation_with_our_cluster_name_is_left_alone(lane
         lane.observe()
         assert lane.instances() == [foreign]
     finally:
+        lane.promises.clear()
         aws.terminate(foreign.id)
 
 
