@@ -4,10 +4,14 @@ INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 # The embedded Redis has to be compiled on some systems, so it is left out where there is another.
 EMBEDDED_REDIS := $(if $(shell command -v redis-server),,[demo])
 
-.PHONY: demo test test-kubelet image test-image lint format bench bench-e2e sweep chaos crds tools
+.PHONY: demo sandbox test test-kubelet image test-image lint format bench bench-e2e sweep chaos crds tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
+
+# With exec, the SIGTERM that make passes on reaches the sandbox and not a shell.
+sandbox: .venv/dev-installed tools
+	@exec $(BIN)/python -m tests.sandbox $(ARGS)
 
 test: .venv/dev-installed tools
 	$(BIN)/pytest -q -n 3 --dist loadfile $(TESTS)
