@@ -22,10 +22,10 @@ from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports import Task
 from tidepack.stages.context import Context
+from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import Tally
 from tidepack.stages.tuning import Tuning
 from tidepack.stages.view import View
-from tidepack_workers.hints import Hints
 from tidepack_workers.tasks import STAGES
 
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"

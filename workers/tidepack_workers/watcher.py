@@ -22,10 +22,10 @@ from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, encode
 from tidepack.model.records import Kind
 from tidepack.ports import OutageError, Queue, Task
+from tidepack.stages.hints import Hints
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue
 from tidepack_workers.exporter import Exporter
-from tidepack_workers.hints import Hints
 from tidepack_workers.services import start, touch
 from tidepack_workers.settings import Settings, load_settings
 
