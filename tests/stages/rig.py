@@ -24,9 +24,9 @@ from tidepack.ports import Task
 from tidepack.stages.context import Context
 from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import Tally
+from tidepack.stages.tasks import STAGES
 from tidepack.stages.tuning import Tuning
 from tidepack.stages.view import View
-from tidepack_workers.tasks import STAGES
 
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"
 CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in (S, M, L)])

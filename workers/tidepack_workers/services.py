@@ -11,14 +11,12 @@ from typing import Any
 from celery import signals
 
 from tidepack.model.base import InputError
-from tidepack.ports import Task
 from tidepack_workers.broker import PERIOD, QUEUES, TIME_LIMIT, make_app
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings, load_settings
 
 _CPU_BOUND = {"pack", "disrupt"}
 _THREADS = 16
-_INTERRUPTION_SECONDS = 2
 
 
 def start(settings: Settings) -> Any:
@@ -78,20 +76,15 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
 
 
 def run_beat() -> None:
+    from tidepack.stages.tasks import periods
+
     settings = load_settings()
     app = start(settings)
-    periods = {
-        Task.SWEEP: settings.sweep_seconds,
-        Task.DISRUPT: settings.disruption_seconds,
-        Task.REAP: settings.reap_seconds,
-        Task.REFRESH: settings.refresh_seconds,
-    }
-    if settings.interruption_queue or settings.simulator_url:
-        periods[Task.INTERRUPTIONS] = _INTERRUPTION_SECONDS
+    due = periods(settings, interruptions=bool(settings.interruption_queue or settings.simulator_url))
     # Workers skip the heap that builds up while they are away. An expiry would depend on this machine's clock.
     app.conf.beat_schedule = {
         task.value: {"task": task.value, "schedule": seconds, "options": {"headers": {PERIOD: seconds}}}
-        for task, seconds in periods.items()
+        for task, seconds in due.items()
     }
     signals.after_task_publish.connect(lambda **_: touch(settings), weak=False)
     app.Beat(scheduler="celery.beat:Scheduler", max_interval=1, quiet=True).run()

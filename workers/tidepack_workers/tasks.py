@@ -9,51 +9,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import structlog
-
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.model.base import InputError
 from tidepack.planning.planner import Planner
-from tidepack.ports import ConflictError, OutageError, Task
-from tidepack.stages.announce import announce
-from tidepack.stages.batch import batch
-from tidepack.stages.bind import bind
+from tidepack.ports import OutageError, Task
 from tidepack.stages.context import Context
-from tidepack.stages.disrupt import disrupt
-from tidepack.stages.drain import drain
-from tidepack.stages.interruptions import interruptions
-from tidepack.stages.launch import launch
-from tidepack.stages.metrics import Metric, Tally
-from tidepack.stages.move import move
-from tidepack.stages.pack import pack
-from tidepack.stages.reap import reap
-from tidepack.stages.refresh import refresh
-from tidepack.stages.sweep import sweep
-from tidepack.stages.view import NotReadyError, View
+from tidepack.stages.metrics import Tally
+from tidepack.stages.tasks import STAGES, run_task
+from tidepack.stages.view import View
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
 from tidepack_workers.settings import Settings
 
-log = structlog.get_logger()
-
-# Each task's stage, and what its one argument names.
-STAGES: dict[Task, tuple[Callable[..., str], str]] = {
-    Task.BATCH: (batch, ""),
-    Task.PACK: (pack, "batch"),
-    Task.RELAX: (pack, "batch"),
-    Task.LAUNCH: (launch, "attempt"),
-    Task.BIND: (bind, "claim"),
-    Task.DRAIN: (drain, "claim"),
-    Task.ANNOUNCE: (announce, "events"),
-    Task.MOVE: (move, "move"),
-    Task.DISRUPT: (disrupt, ""),
-    Task.SWEEP: (sweep, ""),
-    Task.REAP: (reap, ""),
-    Task.REFRESH: (refresh, ""),
-    Task.INTERRUPTIONS: (interruptions, ""),
-}
 _FOLLOW_SECONDS = 2
 
 
@@ -81,27 +49,7 @@ class Runtime:
             return replace(self._context, metrics=Tally())
 
     def run(self, task: Task, *ids: str, period: float = 0) -> str:
-        """`period` is set on a message from beat."""
-        stage, noun = STAGES[task]
-        context = self.context()
-        with structlog.contextvars.bound_contextvars(task=task.value, **dict(zip([noun], ids, strict=False))):
-            try:
-                if period and not context.store.first([f"beat:{task}"], period / 2)[0]:
-                    return ""
-                return stage(context, *ids)
-            except (NotReadyError, ConflictError) as error:
-                log.debug("left to the sweep", why=str(error))
-                return f"left to the sweep: {error}" if noun else ""
-            except (OutageError, InputError) as error:
-                context.metrics.count(Metric.TASK_FAILURES, task.value)
-                log.warning("left to the sweep", why=str(error))
-                return f"left to the sweep: {error}"
-            except Exception:
-                context.metrics.count(Metric.TASK_FAILURES, task.value)
-                raise
-            finally:
-                with suppress(OutageError):
-                    context.store.add_metrics(context.metrics)
+        return run_task(self.context(), task, *ids, period=period)
 
 
 def tune_collector() -> None:

@@ -1,0 +1,79 @@
+"""Each task's stage and period, and what happens when a stage fails. Celery and the simulator both run these."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from tidepack.model.base import InputError
+from tidepack.ports import ConflictError, OutageError, Task
+from tidepack.stages.announce import announce
+from tidepack.stages.batch import batch
+from tidepack.stages.bind import bind
+from tidepack.stages.context import Context
+from tidepack.stages.disrupt import disrupt
+from tidepack.stages.drain import drain
+from tidepack.stages.interruptions import interruptions
+from tidepack.stages.launch import launch
+from tidepack.stages.metrics import Metric
+from tidepack.stages.move import move
+from tidepack.stages.pack import pack
+from tidepack.stages.reap import reap
+from tidepack.stages.refresh import refresh
+from tidepack.stages.sweep import sweep
+from tidepack.stages.tuning import Tuning
+from tidepack.stages.view import NotReadyError
+
+log = structlog.get_logger()
+
+# Each task's stage, and what its one argument names.
+STAGES: dict[Task, tuple[Callable[..., str], str]] = {
+    Task.BATCH: (batch, ""),
+    Task.PACK: (pack, "batch"),
+    Task.RELAX: (pack, "batch"),
+    Task.LAUNCH: (launch, "attempt"),
+    Task.BIND: (bind, "claim"),
+    Task.DRAIN: (drain, "claim"),
+    Task.ANNOUNCE: (announce, "events"),
+    Task.MOVE: (move, "move"),
+    Task.DISRUPT: (disrupt, ""),
+    Task.SWEEP: (sweep, ""),
+    Task.REAP: (reap, ""),
+    Task.REFRESH: (refresh, ""),
+    Task.INTERRUPTIONS: (interruptions, ""),
+}
+_INTERRUPTION_SECONDS = 2
+
+
+def periods(tuning: Tuning, *, interruptions: bool) -> dict[Task, float]:
+    """The tasks that beat sends, and the seconds between two of each."""
+    always = {
+        Task.SWEEP: tuning.sweep_seconds,
+        Task.DISRUPT: tuning.disruption_seconds,
+        Task.REAP: tuning.reap_seconds,
+        Task.REFRESH: tuning.refresh_seconds,
+    }
+    return always | ({Task.INTERRUPTIONS: _INTERRUPTION_SECONDS} if interruptions else {})
+
+
+def run_task(context: Context, task: Task, *ids: str, period: float = 0) -> str:
+    """`period` is set on a message from beat. The context must have a tally of its own."""
+    stage, noun = STAGES[task]
+    with structlog.contextvars.bound_contextvars(task=task.value, **dict(zip([noun], ids, strict=False))):
+        try:
+            if period and not context.store.first([f"beat:{task}"], period / 2)[0]:
+                return ""
+            return stage(context, *ids)
+        except (NotReadyError, ConflictError) as error:
+            log.debug("left to the sweep", why=str(error))
+            return f"left to the sweep: {error}" if noun else ""
+        except (OutageError, InputError) as error:
+            context.metrics.count(Metric.TASK_FAILURES, task.value)
+            log.warning("left to the sweep", why=str(error))
+            return f"left to the sweep: {error}"
+        except Exception:
+            context.metrics.count(Metric.TASK_FAILURES, task.value)
+            raise
+        finally:
+            with suppress(OutageError):
+                context.store.add_metrics(context.metrics)
