@@ -21,6 +21,9 @@ class Hints:
         self._claim_at: dict[str, str] = {}
         self._class_hashes: dict[str, str] = {}
 
+    def __len__(self) -> int:
+        return len(self._due)
+
     def note(self, kind: Kind, key: str, value: object) -> None:
         if kind is Kind.POD:
             self._pod(key, value if isinstance(value, Pod) else None)

@@ -12,8 +12,8 @@ import structlog
 import urllib3
 
 from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
-from tidepack.manifests.common import Metadata, Object, decode
-from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES
+from tidepack.manifests.common import Metadata, Object, Source, decode
+from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES, Resource
 from tidepack.model.base import InputError
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
@@ -99,7 +99,7 @@ class Reflector(threading.Thread):
     def _list(self) -> None:
         listed: set[str] = set()
         for page in self._client.pages(self._path, fieldSelector=self._selector):
-            objects = [self._reduce(item, decode(item, Object).metadata) for item in page.items or ()]
+            objects = [reduce(self._resource, item, decode(item, Object).metadata) for item in page.items or ()]
             listed.update(reduced.key for reduced in objects)
             self._emit(Update(self._kind, objects))
         self._version = page.metadata.resource_version
@@ -145,18 +145,19 @@ class Reflector(threading.Thread):
                 if event.type == "DELETED":
                     objects.append(Reduced(self._resource.key(meta), None))
                 elif event.type != "BOOKMARK":
-                    objects.append(self._reduce(event.object, meta))
+                    objects.append(reduce(self._resource, event.object, meta))
         finally:
             self._emit(Update(self._kind, objects))
 
-    def _reduce(self, source: msgspec.Raw, meta: Metadata) -> Reduced:
-        key = self._resource.key(meta)
-        try:
-            value = self._resource.read(source)
-        except Exception as error:  # one bad object must never stop the others
-            return Reduced(key, None, str(error) if isinstance(error, InputError) else f"cannot be read: {error!r}")
-        # A node's version changes with every heartbeat of its kubelet; the mirror has no use for it.
-        return Reduced(key, msgspec.structs.replace(value, version="") if isinstance(value, Node) else value)
+
+def reduce(resource: Resource, source: Source, meta: Metadata) -> Reduced:
+    key = resource.key(meta)
+    try:
+        value = resource.read(source)
+    except Exception as error:  # one bad object must never stop the others
+        return Reduced(key, None, str(error) if isinstance(error, InputError) else f"cannot be read: {error!r}")
+    # A node's version changes with every heartbeat of its kubelet; the mirror has no use for it.
+    return Reduced(key, msgspec.structs.replace(value, version="") if isinstance(value, Node) else value)
 
 
 def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:

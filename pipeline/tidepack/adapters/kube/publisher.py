@@ -1,0 +1,98 @@
+"""Writes what the watches report into the mirror, and sends the tasks that should look at it."""
+
+from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
+from typing import Protocol
+
+import structlog
+
+from tidepack.adapters.kube.reflector import OPTIONAL, Update
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.model.base import encode
+from tidepack.model.records import Kind
+from tidepack.ports import OutageError, Queue, Task
+from tidepack.stages.hints import Hints
+
+log = structlog.get_logger()
+_BATCHER_REST = 0.25  # between two hints for the batcher, as each look goes through all pending pods
+_HEARTBEAT = 1
+_TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on it
+_OPTIONAL_SECONDS = 5  # how long another project's kind may hold the mirror up
+
+
+class MirrorWriter(Protocol):
+    @property
+    def unsent(self) -> Sized: ...
+    def keys_of(self, kind: Kind) -> Iterable[str]: ...
+    def set(self, kind: Kind, key: str, value: bytes) -> bool: ...
+    def flush(self, trusted_for: float) -> None: ...
+
+
+class Publisher:
+    """It reads no clock: `now` may come from any clock that only goes forward."""
+
+    def __init__(
+        self, mirror: MirrorWriter, tasks: Queue, now: float, on_heartbeat: Callable[[], None] = lambda: None
+    ) -> None:
+        self._mirror, self._tasks, self._on_heartbeat = mirror, tasks, on_heartbeat
+        self._behind, self._hints = set(RESOURCES), Hints()
+        self._trusted = False
+        self._beat_at = self._batch_at = 0.0
+        self._started = now
+
+    def absorb(self, update: Update) -> None:
+        kind, mirror = update.kind, self._mirror
+        for key, value, problem in update.objects:
+            self._set(kind, key, value)
+            if self._set(Kind.PROBLEM, f"{kind}/{key}", problem or None) and problem:
+                log.warning("an object is left out", kind=RESOURCES[kind].name, key=key, problem=problem)
+        if update.listed is not None:
+            for key in [key for key in mirror.keys_of(kind) if key not in update.listed]:
+                self._set(kind, key, None)
+            for key in list(mirror.keys_of(Kind.PROBLEM)):
+                if key.startswith(f"{kind}/") and key.partition("/")[2] not in update.listed:
+                    self._set(Kind.PROBLEM, key, None)
+        if (
+            update.problem is not None
+            and self._set(Kind.PROBLEM, f"{kind}/*", update.problem or None)
+            and update.problem
+        ):
+            log.warning(update.problem)
+        if update.current is not None:
+            (self._behind.discard if update.current else self._behind.add)(kind)
+
+    def _set(self, kind: Kind, key: str, value: object) -> bool:
+        changed = self._mirror.set(kind, key, b"" if value is None else encode(value))
+        if changed or (self._behind and kind is not Kind.PROBLEM):  # a list tells the hints what there is
+            self._hints.note(kind, key, value)
+        return changed
+
+    def publish(self, now: float, *, in_touch: bool = True) -> None:
+        """While the API server is silent, the watches may be dead without showing it, so workers must wait."""
+        if now > self._started + _OPTIONAL_SECONDS:
+            self._behind.discard(OPTIONAL)
+        trusted = in_touch and not self._behind
+        if self._mirror.unsent or trusted != self._trusted or now > self._beat_at:
+            self._mirror.flush(_TRUSTED_SECONDS if trusted else 0)
+            if now > self._beat_at:
+                self._beat_at = now + _HEARTBEAT
+                self._on_heartbeat()
+        if trusted and not self._trusted:
+            log.info("the mirror is current")
+            self._send(Task.SWEEP)
+        elif self._trusted and not trusted:
+            why = f"the watch of {min(self._behind)} is behind" if in_touch else "the API server does not answer"
+            log.warning("workers must wait for the mirror", why=why)
+        self._trusted = trusted
+        for task, *ids in self._hints.take(batch=now > self._batch_at) if trusted else ():
+            self._send(task, *ids)
+            self._batch_at = now + _BATCHER_REST if task is Task.BATCH else self._batch_at
+
+    @property
+    def has_hints(self) -> bool:
+        """Whether some are still to be sent."""
+        return bool(self._hints)
+
+    def _send(self, task: Task, *ids: str) -> None:
+        with suppress(OutageError):  # the sweep makes up for a lost hint
+            self._tasks.send(task, *ids)
