@@ -182,7 +182,8 @@ class ClusterState:
     @property
     def hosts(self) -> Mapping[str, Host]:
         owners = (self.claim_of(self.nodes[name]) for name in self._stale if name in self.nodes)
-        for name in self._stale | {claim.name for claim in owners if claim}:
+        # Sorted, since the order of hosts breaks ties in a plan and a set's order differs between processes.
+        for name in sorted(self._stale | {claim.name for claim in owners if claim}):
             self._hosts.pop(name, None)
             self._census.clear(name)
             if claim := self.claims.get(name):

@@ -128,6 +128,6 @@ def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticke
 
 
 def wake_held(context: Context, state: ClusterState, hosts: set[str]) -> None:
-    for name in hosts:
+    for name in sorted(hosts):
         if (host := state.hosts.get(name)) and host.claim and host.node and host.node.held:
             context.queue.send(Task.BIND, name)
