@@ -5,7 +5,10 @@ from msgspec.structs import replace
 
 from tests.consolidation.support import NOW, cluster, decide, move, node, pdb, pod, pool
 from tests.planning.support import L, S
+from tidepack.model.policy import Policy
 from tidepack.model.records import Brakes, Kind
+from tidepack.planning.consolidation import moves
+from tidepack.planning.planner import Planner
 
 PROTECTED = {"karpenter.sh/do-not-disrupt": "true"}
 SHRINKS = ("Underutilized", ["a"], [S])
@@ -92,3 +95,18 @@ def test_less_memory_than_was_planned_is_not_drift():
     less = found.capacity | {"memory": int(found.capacity["memory"] * 0.987)}
     state.set(Kind.NODE, "a", replace(found, capacity=less, allocatable=less))
     assert move(state) is None
+
+
+def test_a_scan_of_an_unchanged_cluster_plans_nothing_again(monkeypatch):
+    state, planner, planned = cluster(node("a", L, "6"), node("b", L, "6")), Planner(Policy()), []
+    real = moves.plan
+    monkeypatch.setattr(moves, "plan", lambda *args, **options: planned.append(1) or real(*args, **options))
+    first = decide(state, planner=planner)
+    assert first[0] is None and planned
+    planned.clear()
+    assert decide(state, planner=planner) == first
+    assert not planned
+    uid, running = next(iter(state.pods.items()))
+    small = running.shape.changed(requests=running.shape.requests | {"cpu": 100})
+    state.set(Kind.POD, uid, replace(running, shape=small))
+    assert decide(state, planner=planner)[0] is not None

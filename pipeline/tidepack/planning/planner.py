@@ -12,6 +12,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.resources import summed
 from tidepack.planning.assembly import trim_options
+from tidepack.planning.consolidation.trials import TrialCache
 from tidepack.planning.demand import Request, collapse
 from tidepack.planning.groups import NOWHERE, Partition
 from tidepack.planning.hosts import Census, Host
@@ -29,10 +30,11 @@ _MAX_CACHED_CHOICES = 2000  # a long-lived worker starts afresh past this, so th
 
 
 class Planner:
-    """Keeps the compiled catalog from one snapshot to the next."""
+    """Keeps the compiled catalog, and consolidation's trial plans, from one snapshot to the next."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        self.trials = TrialCache()
         self._compiled: CompiledCatalog | None = None
         self._offerings: tuple[str, Offerings] | None = None
 

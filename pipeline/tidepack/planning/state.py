@@ -1,5 +1,6 @@
 """The cluster as records, with the indexes that keep a snapshot cheap. Files and the live mirror both fill it."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -36,6 +37,9 @@ _SHAPING_HOSTS = {
     Kind.CATALOG: attrgetter("id"),
 }
 _SEAT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a host knows of its pods
+# No snapshot holds records of these kinds, so they cannot change a plan.
+_NOT_PLANNED_FROM = frozenset((Kind.VERDICT, Kind.TIMER, Kind.NOTE, Kind.EVENTS, Kind.DISRUPTION_BUDGET))
+_REVISIONS = itertools.count()
 
 
 def file_under(index: dict[str, dict[str, T]], group: str, key: str, value: T | None) -> None:
@@ -52,6 +56,7 @@ class ClusterState:
     def __init__(self, records: Iterable[tuple[Kind, str, object]] = (), *, live: bool = False) -> None:
         """Only a `live` state knows claims and resolved node classes; in files a node's label names its pool."""
         self._live = live
+        self.revision = next(_REVISIONS)  # changes with whatever a plan reads, and no two states share one
         self.records: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}
         self.pods: Mapping[str, Pod] = self.records[Kind.POD]
         self.nodes: Mapping[str, Node] = self.records[Kind.NODE]
@@ -100,6 +105,8 @@ class ClusterState:
 
     def set(self, kind: Kind, key: str, value: Any) -> None:
         """None removes the record."""
+        if kind not in _NOT_PLANNED_FROM:
+            self.revision = next(_REVISIONS)
         old = self.records[kind].pop(key, None)
         if value is not None:
             self.records[kind][key] = value

@@ -91,6 +91,7 @@ class Cycle:
             or self._consolidate(setup, loaded, closed | idle)
         )
         if decision:
+            self.planner.trials.clear()  # carrying the decision out changes its plan in place
             keep_zones(setup, decision.proposal)
         return decision
 
@@ -139,7 +140,8 @@ class Cycle:
             cost, pods = totals.get(host.pool, (0, 0))
             totals[host.pool] = cost + host.price, pods + sum(pod.movable for pod in pods_on(self.state, host))
         launch = not (self.paused.launches or self._probing)
-        scan = Scan(setup, allowance, self.thresholds, closed, self.number, totals, launch)
+        trials = self.planner.trials.valid_for((self.state.revision, setup.snapshot.shuns, setup.offerings))
+        scan = Scan(setup, allowance, self.thresholds, closed, self.number, totals, launch, trials)
         proposals = [proposal for proposal in scan.proposals(allowed) if not self._exceeds_breakers(proposal)]
         self._kept |= scan.kept
         return Decision(UNDERUTILIZED, str(proposals[0]), setup, proposals[0]) if proposals else None

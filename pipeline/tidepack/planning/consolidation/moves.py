@@ -14,6 +14,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
 from tidepack.planning.arrays import Floats, frontier
 from tidepack.planning.consolidation.candidates import Candidate
+from tidepack.planning.consolidation.trials import Trials
 from tidepack.planning.demand import Request
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan
@@ -105,6 +106,7 @@ class Scan:
     cycle: int = 0  # rotates the nodes that get a closer look, so that hopeless ones do not hide the rest
     pool_totals: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # cost and disruption, for `Balanced`
     launch: bool = True
+    trials: Trials = field(default_factory=dict)  # from earlier scans of the same snapshot
     kept: dict[str, str] = field(default_factory=dict)
     scanned: int = 0
 
@@ -116,7 +118,7 @@ class Scan:
         deletions, staying = [], set()
         for candidate in candidates:
             self.scanned += 1
-            proposal = simulate(self.setup, [candidate], launch=False, closed=self.closed)
+            proposal = self._try([candidate], launch=False)
             if not proposal.plan.refused and self._worthwhile(proposal):
                 deletions.append(proposal)
             else:
@@ -134,6 +136,12 @@ class Scan:
         best = max(good, key=self._saving)
         return [self._polished(best), *(proposal for proposal in found if proposal is not best)]
 
+    def _try(self, sources: Sequence[Candidate], *, launch: bool) -> Proposal:
+        key = tuple(source.name for source in sources), launch, self.closed
+        if key not in self.trials:
+            self.trials[key] = simulate(self.setup, sources, launch=launch, closed=self.closed).plan
+        return Proposal(tuple(sources), self.trials[key])
+
     def _polished(self, proposal: Proposal) -> Proposal:
         """What a quick packing leaves unsaved, a later move would collect by evicting the same pods again."""
         if not proposal.plan.nodes:
@@ -147,7 +155,7 @@ class Scan:
         low, high = 1, len(allowed) + 1
         while high - low > 1:
             middle = (low + high) // 2
-            proposal = simulate(self.setup, allowed[:middle], launch=False, closed=self.closed)
+            proposal = self._try(allowed[:middle], launch=False)
             low, high = (low, middle) if proposal.plan.refused else (middle, high)
             if not proposal.plan.refused:
                 yield proposal
@@ -166,7 +174,7 @@ class Scan:
         allowed = within(self.allowance, wasteful)
         sets += [allowed[:size] for size in sorted({4, 16, 64, len(allowed)}) if 2 < size <= len(allowed)]
         for sources in sets:
-            if not (proposal := simulate(self.setup, sources, launch=True, closed=self.closed)).plan.refused:
+            if not (proposal := self._try(sources, launch=True)).plan.refused:
                 yield proposal
             elif len(sources) == 1:
                 pod, reason, _ = proposal.plan.refused[0]
