@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model.resources import Resources
-from tidepack.planning.arrays import Floats, Ints, frontier, group_rows
+from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
 from tidepack.planning.demand import Demand
 from tidepack.planning.groups import Group
 from tidepack.planning.market import Purchase
@@ -96,10 +96,12 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
     choices = {choice: number for number, choice in enumerate(dict.fromkeys(item.choice for item in items))}
     allowed = np.array([choice.bits for choice in choices])
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
-    room = np.clip(offerings.rooms(resources), 0, count @ size)
+    whole = offerings.rooms(resources)
+    room = np.clip(whole, 0, count @ size)
     offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
     first, audience = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
     parts = (offered[audience == number] for number in range(len(first)))
+    parts = (part[contenders(whole[part], price[part])] for part in parts)
     kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
     kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
     binding = (room[kinds] < count @ size).any(axis=0)

@@ -52,7 +52,7 @@ def plan_round(setup: Setup, request: Request) -> Outcome:
         plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
         return Outcome(plan, [], _waiting(placement, left))
     in_force = list(limits(setup, request.without if request.replacing else ()))
-    market = Market(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
+    market = setup.market(affordable(setup, in_force))
     buyer = _Buyer(setup, market, request, in_force)
     attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
     if in_force and (urgent := _urgent(attempt.placement)):

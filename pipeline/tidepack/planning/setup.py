@@ -16,6 +16,7 @@ from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits, Ints, group_rows
 from tidepack.planning.groups import NOWHERE, Group, Members, Partition, Scope
 from tidepack.planning.hosttable import HostTable
+from tidepack.planning.market import Market
 from tidepack.planning.offerings import Choice, Offerings
 from tidepack.planning.rules import HostCap, Rules, SpreadRule, TagIndex
 from tidepack.planning.snapshot import Snapshot
@@ -37,6 +38,7 @@ class Setup:
     def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
         self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
         self.table = HostTable(snapshot.hosts)
+        self._markets: dict[bytes, Market] = {}
         self._partitions: dict[Scope, Partition] = {}
         self._groups: dict[tuple[Members, Scope], Group] = {}
         self._access: dict[Hashable, tuple[Choice, Bits]] = {}
@@ -58,6 +60,11 @@ class Setup:
     def _soft_taints(self) -> set[Taint]:
         taint_sets = (*self.table.taint_sets, *(pool.taints for pool in self.snapshot.pools))
         return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
+
+    def market(self, on_sale: Bits) -> Market:
+        if (key := on_sale.tobytes()) not in self._markets:
+            self._markets[key] = Market(self.offerings, on_sale, self.policy.min_spot_types)
+        return self._markets[key]
 
     def meets_soft_taint(self, shape: PodShape) -> bool:
         return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None

@@ -12,7 +12,7 @@ from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
-from tidepack.planning.arrays import Floats, frontier
+from tidepack.planning.arrays import Floats, contenders, frontier
 from tidepack.planning.consolidation.candidates import Candidate
 from tidepack.planning.consolidation.trials import Trials
 from tidepack.planning.demand import Request
@@ -188,6 +188,7 @@ class Scan:
             offerings = self.setup.offerings
             usable = offerings.in_pool(candidate.pool.name) & self.setup.in_stock
             room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
+            room, price = room[likely := contenders(room, price)], price[likely]
             self._rates[key] = room[kept := frontier(room, price)], price[kept]
         room, price = self._rates[key]
         share = (np.array([load.get(resource, 0) for resource in resources]) / room).max(axis=1, initial=0)
