@@ -12,6 +12,9 @@ MAX_SECONDS = 31 * 24 * 3600
 MAX_EVENTS = 500_000
 MAX_PODS = 150_000  # wanted at one time; Kubernetes supports no more
 
+# Pod annotations that override `podStartSeconds` and `podStopSeconds` for one workload.
+START_SECONDS, STOP_SECONDS = "simulation.tidepack.dev/start-seconds", "simulation.tidepack.dev/stop-seconds"
+
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 DollarsPerHour = Annotated[float, Meta(ge=0, le=1e9)]

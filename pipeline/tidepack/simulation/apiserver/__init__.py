@@ -1,0 +1,1 @@
+"""The simulated Kubernetes API server, and how its objects are read."""

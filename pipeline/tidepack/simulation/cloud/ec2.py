@@ -1,0 +1,158 @@
+"""The cloud's own books. The bill and the judge read these, and never tidepack's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tidepack.model.base import Value
+from tidepack.model.catalog import Catalog, Shun
+from tidepack.model.resources import Resources
+from tidepack.model.taints import Taint
+from tidepack.ports import SPOT_INTERRUPTION, Failure, Instance, Launched, Notice, State
+from tidepack.simulation.apiserver.storage import StatusError
+from tidepack.simulation.clock import VirtualClock
+
+IMAGE, SECURITY_GROUP = "ami-simulated", "sg-simulated"
+_WARNING_SECONDS = 120  # from a spot interruption's notice until the instance is taken
+_LISTED_SECONDS = 3600  # how long EC2 still lists a terminated instance
+_NOTICES_A_CALL = 10
+
+
+class LaunchOption(Value, frozen=True):
+    instance_type: str
+    capacity: Resources
+    allocatable: Resources
+
+
+class FleetRequest(Value, frozen=True):
+    """It holds what the user data would tell the kubelet, too."""
+
+    token: str
+    claims: tuple[str, ...]
+    pool: str
+    zone: str
+    capacity_type: str
+    options: tuple[LaunchOption, ...]
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    startup_taints: tuple[Taint, ...]
+    cluster_uid: str = ""
+
+
+@dataclass(eq=False)
+class Machine:
+    instance: Instance
+    request: FleetRequest
+    option: LaunchOption
+    claim: str  # the NodeClaim that it was launched for
+    price: float
+    ended: float | None = None
+    reclaimed: bool = False  # the cloud ended it, and not tidepack
+
+    @property
+    def running(self) -> bool:
+        return self.instance.state is State.RUNNING
+
+    @property
+    def node_name(self) -> str:
+        return f"node-{self.instance.id[-6:]}"
+
+
+class Ec2:
+    def __init__(self, clock: VirtualClock, catalog: Catalog, shutdown_seconds: float = 0) -> None:
+        self.catalog, self.types = catalog, {kind.name: kind for kind in catalog.types}
+        self.machines: dict[str, Machine] = {}  # all that there have ever been
+        self.running: dict[str, Machine] = {}
+        self.notices: dict[str, Notice] = {}
+        self.stock: dict[tuple[str, str], int] = {}  # by type and zone; an offering that is not listed never runs out
+        self.observers: list[Callable[[Machine], None]] = []  # told when a machine starts, and when it stops running
+        self.request_hooks: list[Callable[[str, Any], None]] = []  # each may refuse a call by raising StatusError
+        self._clock, self._shutdown_seconds = clock, shutdown_seconds
+        self._listed: dict[str, Machine] = {}
+        self._answers: dict[str, Launched] = {}
+
+    def launch(self, request: FleetRequest) -> Launched:
+        if request.token not in self._answers:
+            self._answers[request.token] = self._fill(request)
+        return self._answers[request.token]
+
+    def _fill(self, request: FleetRequest) -> Launched:
+        instances, failures = list[Instance](), []
+        for option in request.options:
+            offering = option.instance_type, request.zone
+            while len(instances) < len(request.claims) and self.stock.get(offering, 1):
+                if offering in self.stock:
+                    self.stock[offering] -= 1
+                instances.append(self._start(request, option, request.claims[len(instances)]))
+            if len(instances) < len(request.claims):
+                unavailable = Shun(*offering, request.capacity_type)
+                failures.append(Failure("InsufficientInstanceCapacity", "There is no capacity.", unavailable))
+        return Launched(tuple(instances), tuple(failures))
+
+    def _start(self, request: FleetRequest, option: LaunchOption, claim: str) -> Instance:
+        name, zone = f"i-{len(self.machines):017x}", request.zone
+        instance = Instance(
+            name,
+            option.instance_type,
+            zone,
+            f"aws:///{zone}/{name}",
+            token=request.token,
+            launched=self._clock.time(),
+            image=IMAGE,
+            subnet=f"subnet-{zone}",
+            security_groups=(SECURITY_GROUP,),
+            pool=request.pool,
+            cluster_uid=request.cluster_uid,
+        )
+        price = self.types[option.instance_type].price(zone, request.capacity_type) or 0
+        machine = Machine(instance, request, option, claim, price)
+        self.machines[name] = self.running[name] = self._listed[name] = machine
+        for observer in self.observers:
+            observer(machine)
+        return instance
+
+    def terminate(self, instance_id: str, *, reclaimed: bool = False) -> bool:
+        if machine := self.running.pop(instance_id, None):
+            machine.instance, machine.reclaimed = replace(machine.instance, state=State.STOPPED), reclaimed
+            for observer in self.observers:
+                observer(machine)
+            self._clock.after(self._shutdown_seconds, self._end, machine)
+        return instance_id in self._listed
+
+    def _end(self, machine: Machine) -> None:
+        machine.instance, machine.ended = replace(machine.instance, state=State.GONE), self._clock.time()
+        self._clock.after(_LISTED_SECONDS, self._listed.pop, machine.instance.id)
+
+    def interrupt(self, instance_id: str) -> None:
+        """Sends a spot instance's warning, and takes the instance two minutes later."""
+        self.notices[instance_id] = Notice(instance_id, (instance_id,), SPOT_INTERRUPTION, drain=True, shun=True)
+        self._clock.after(_WARNING_SECONDS, lambda: self.terminate(instance_id, reclaimed=True))
+
+    def handle(self, action: str, body: Any) -> object:
+        """One call of the cloud port."""
+        for hook in self.request_hooks:
+            hook(action, body)
+        match action:
+            case "catalog":
+                return replace(self.catalog, fetched=self._clock.time())
+            case "zones":
+                return sorted({zone for kind in self.catalog.types for zone in kind.zones})
+            case "launch":
+                return self.launch(msgspec.convert(body, FleetRequest))
+            case "instances":
+                machines = filter(None, map(self._listed.get, body["ids"])) if body["ids"] else self._listed.values()
+                return [machine.instance for machine in machines if body["token"] in ("", machine.instance.token)]
+            case "name":
+                if machine := self._listed.get(body["id"]):
+                    machine.instance = replace(machine.instance, claim=body["claim"])
+                return machine is not None
+            case "terminate":
+                return self.terminate(body["id"])
+            case "notices":
+                return list(self.notices.values())[:_NOTICES_A_CALL]
+            case "acknowledge":
+                return self.notices.pop(body["receipt"], None) is not None
+        raise StatusError(404, f"the simulated cloud has no action {action}")

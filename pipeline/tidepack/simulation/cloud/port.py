@@ -1,0 +1,78 @@
+"""The cloud port on the simulator. It shares the API server's client, in this process or over HTTP."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from tidepack.adapters.kube.client import Client
+from tidepack.model import labels as keys
+from tidepack.model.catalog import Catalog
+from tidepack.model.claims import Claim
+from tidepack.model.kubelet import machine
+from tidepack.model.nodeclasses import Image, NodeClass, Resolved, Subnet
+from tidepack.model.taints import UNREGISTERED
+from tidepack.ports import Fleet, Instance, Launched, Notice
+from tidepack.simulation.cloud.ec2 import IMAGE, SECURITY_GROUP, FleetRequest, LaunchOption
+
+T = TypeVar("T")
+
+
+class SimulatedCloud:
+    def __init__(self, client: Client, reserved_enis: int = 0) -> None:
+        self._client, self._reserved_enis = client, reserved_enis
+
+    def _call(self, action: str, reply: type[T], body: object = None) -> T:
+        return msgspec.json.decode(self._client.call("POST", f"/cloud/{action}", body or {}), type=reply)
+
+    def catalog(self, last: Catalog) -> Catalog:
+        return self._call("catalog", Catalog)
+
+    def price_overrides(self) -> str:
+        return ""
+
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
+        subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in self._call("zones", list[str]))
+        images = Image(IMAGE, "amd64"), Image(IMAGE, "arm64")
+        return Resolved(node_class.spec_hash, "", subnets, (SECURITY_GROUP,), images, "simulated")
+
+    def prepare(self, fleet: Fleet) -> str:
+        claim = fleet.claim
+        machines = ((kind.name, machine(kind, fleet.node_class.spec, self._reserved_enis)) for kind in fleet.types)
+        request = FleetRequest(
+            claim.attempt.token,
+            claim.attempt.claims,
+            claim.pool,
+            claim.zone,
+            claim.capacity_type,
+            tuple(LaunchOption(name, booted.capacity, booted.allocatable) for name, booted in machines),
+            {key: value for key, value in claim.labels.items() if not key.startswith(keys.INSTANCE)},
+            (*claim.taints, UNREGISTERED),
+            claim.startup_taints,
+            fleet.cluster_uid,
+        )
+        return msgspec.json.encode(request).decode()
+
+    def launch(self, request: str) -> Launched:
+        return self._call("launch", Launched, msgspec.Raw(request))
+
+    def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
+        return self._call("instances", list[Instance], {"ids": ids, "token": token})
+
+    def lookup(self, instance_id: str) -> Instance | None:
+        return next(iter(self.instances(ids=[instance_id])), None)
+
+    def name_instance(self, instance: Instance, claim: Claim) -> None:
+        self._call("name", bool, {"id": instance.id, "claim": claim.name})
+
+    def terminate(self, instance_id: str) -> bool:
+        return self._call("terminate", bool, {"id": instance_id})
+
+    def notices(self) -> list[Notice]:
+        return self._call("notices", list[Notice])
+
+    def acknowledge(self, notice: Notice) -> None:
+        self._call("acknowledge", bool, {"receipt": notice.receipt})
+
+    def tidy(self) -> None:
+        """It has no launch templates."""

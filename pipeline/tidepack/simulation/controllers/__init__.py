@@ -1,0 +1,1 @@
+"""The parts of kube-controller-manager that decide where and when pods exist."""
