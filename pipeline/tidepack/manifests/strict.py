@@ -37,7 +37,7 @@ def read_spec(document: Document, kind: type[T], dropped: list[str] | None = Non
     """With `dropped`, unknown fields are removed from the document and listed there instead of refused."""
     if not isinstance(document.get("spec"), dict):
         raise InputError("spec is missing, or is not a map")
-    for problem in _unknown_fields(document["spec"], type_info(kind), "spec"):
+    for problem in unknown_fields(document["spec"], type_info(kind), "spec"):
         if dropped is None:
             raise InputError(problem)
         dropped.append(problem)
@@ -45,18 +45,18 @@ def read_spec(document: Document, kind: type[T], dropped: list[str] | None = Non
         return decode(document["spec"], kind)
 
 
-def _unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[str]:
+def unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[str]:
     if isinstance(info, inspect.UnionType):
         for option in info.types:
-            yield from _unknown_fields(value, option, path)
+            yield from unknown_fields(value, option, path)
     elif isinstance(info, inspect.VarTupleType) and isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _unknown_fields(item, info.item_type, f"{path}[{index}]")
+            yield from unknown_fields(item, info.item_type, f"{path}[{index}]")
     elif isinstance(info, inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in info.fields}
         for name in list(value):
             if name in fields:
-                yield from _unknown_fields(value[name], fields[name], f"{path}.{name}")
+                yield from unknown_fields(value[name], fields[name], f"{path}.{name}")
                 continue
             if name in _UNSUPPORTED:
                 yield f"{path}.{name}: tidepack does not support this field"

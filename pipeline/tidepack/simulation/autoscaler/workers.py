@@ -1,0 +1,110 @@
+"""Beat, the queue and the workers. A task takes time only for its calls and sleeps, and never waits for a worker."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from random import Random
+
+from tidepack.model.records import Kind
+from tidepack.planning.planner import Planner
+from tidepack.planning.state import ClusterState
+from tidepack.ports import Change, Guards, Store, Task
+from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
+from tidepack.simulation.autoscaler.faults import Faults
+from tidepack.simulation.autoscaler.store import MemoryStore
+from tidepack.simulation.autoscaler.watcher import SimulatedWatcher
+from tidepack.simulation.clock import VirtualClock
+from tidepack.simulation.cloud.port import SimulatedCloud
+from tidepack.simulation.cluster import SimulatedCluster
+from tidepack.stages.context import Context
+from tidepack.stages.metrics import Tally
+from tidepack.stages.tasks import periods, run_task
+from tidepack.stages.tuning import Tuning
+from tidepack.stages.view import View
+
+_DELIVERY_SECONDS = 0.01
+_STALLING = (Kind.POD, Kind.NODE, Kind.CLAIM, Kind.DISRUPTION_BUDGET)
+
+
+class _LockedView(View):
+    """The real view's lock keeps other threads out, but all simulated tasks run on one thread."""
+
+    def __init__(self, store: Store, clock: VirtualClock) -> None:
+        super().__init__(store)
+        self._virtual_clock = clock
+
+    @contextmanager
+    def current(self, *, restoring: bool = False) -> Iterator[ClusterState]:
+        with self._virtual_clock.atomic(), super().current(restoring=restoring) as state:
+            yield state
+
+
+class _CrashingStore(MemoryStore):
+    def __init__(self, clock: VirtualClock, faults: Faults) -> None:
+        super().__init__(clock)
+        self._faults = faults
+
+    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+        conflict = super().commit(epoch, changes, guards)
+        self._faults.after_effect()
+        return conflict
+
+    def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
+        made = super().apply(epoch, changes)
+        self._faults.after_effect()
+        return made
+
+
+class Autoscaler:
+    """One tidepack installation on a simulated cluster. It is its own queue."""
+
+    def __init__(self, cluster: SimulatedCluster, tuning: Tuning, faults: Faults, seed: int = 0) -> None:
+        self._clock = clock = cluster.clock
+        self._faults, self._random = faults, Random(f"tasks {seed}")
+        self.tasks_run = Counter[Task]()
+        self.errors: list[tuple[float, Task, str]] = []  # exceptions that no stage expects
+        self.store = store = _CrashingStore(clock, faults)
+        self.watcher = SimulatedWatcher(cluster.api, store, self)
+        client = InProcessClient(clock, faults.handle)
+        ports = store, self, InProcessCluster(client), SimulatedCloud(client, tuning.reserved_enis), clock
+        self.context = Context(tuning, *ports, _LockedView(store, clock), Planner(tuning), random=Random(f"ids {seed}"))
+        for task, seconds in periods(tuning, interruptions=True).items():
+            # Beat has been running for a while when the scenario starts, so the seed sets each task's phase.
+            clock.after(self._random.uniform(0, seconds), self._beat, task, seconds)
+        faults.on_crash = self._replace_worker
+        faults.repeat("storeWipes", faults.rates.wipes_per_hour, self.wipe_store)
+        faults.repeat("staleWatches", faults.rates.stale_watches_per_hour, self._stall_watch)
+
+    def send(self, task: Task, *ids: str, delay: float = 0) -> None:
+        for late in self._faults.deliveries():
+            self._clock.spawn(_DELIVERY_SECONDS + delay + late, partial(self._run, self.store.epoch, task, *ids))
+
+    def backed_up(self) -> set[Task]:
+        return set()
+
+    def wipe_store(self) -> None:
+        self.store.wipe()
+        self.watcher.restart()
+
+    def _beat(self, task: Task, seconds: float) -> None:
+        self.send(task)
+        self._clock.after(seconds, self._beat, task, seconds)
+
+    def _run(self, epoch: str, task: Task, *ids: str) -> None:
+        if epoch != self.store.epoch:  # the broker is the same Redis, so its messages were lost too
+            return
+        self.tasks_run[task] += 1
+        try:
+            run_task(replace(self.context, metrics=Tally()), task, *ids)
+        except Exception as error:  # Celery logs it and goes on, and so does the simulation
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.errors.append((self._clock.elapsed, task, f"{error!r} in {place.name}, line {place.lineno}"))
+
+    def _replace_worker(self) -> None:
+        self.context = replace(self.context, view=_LockedView(self.store, self._clock))
+
+    def _stall_watch(self) -> None:
+        self.watcher.stall(self._faults.random.choice(_STALLING), self._faults.delay())
