@@ -89,6 +89,32 @@ def audit(
 
 
 @app.command()
+def simulate(
+    files: Annotated[
+        list[str] | None,
+        Option("--filename", "-f", metavar="FILE", help="The scenario, and then manifests that replace its pools."),
+    ] = None,
+    more: MoreFiles = None,
+    catalog: CatalogFile = None,
+    boot_seconds: Annotated[
+        float | None,
+        Option(min=0, max=3600, metavar="N", help="From a launch until its Node appears: the scenario's, or 30."),
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same run.")] = 0,
+    faults: Annotated[int | None, Option(metavar="SEED", help="Break things on the way.")] = None,
+    html: Annotated[str | None, Option(metavar="FILE", help="Also write a page with charts.")] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Play a scenario in virtual time and show what it costs, offline.
+
+    Exits with 0, with 1 when an invariant was broken, and with 2 on bad input.
+    """
+    from tidepack_workers.cli.simulate import run
+
+    raise typer.Exit(run(_files(files, more), catalog, boot_seconds, seed, faults, html, output is Format.JSON))
+
+
+@app.command()
 def demo(
     files: Files = None,
     catalog: CatalogFile = None,

@@ -47,7 +47,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
         print_json(report)
     else:
         _print(report)
-    warn(_first(report["warnings"]))
+    warn(first_lines(report["warnings"]))
     return int(bool(result.refused))
 
 
@@ -85,11 +85,11 @@ def _print_grouped(title: str, entries: list[tuple[str, str]]) -> None:
     lines = [
         f"{pods[0]}{f' and {len(pods) - 1:,} more' if len(pods) > 1 else ''}: {text}" for text, pods in by_text.items()
     ]
-    for line in _first(lines):
+    for line in first_lines(lines):
         say(f"  {line}")
 
 
-def _first(lines: list[str]) -> list[str]:
+def first_lines(lines: list[str]) -> list[str]:
     if len(lines) <= _MAX_LINES:
         return lines
     return [*lines[:_MAX_LINES], f"… and {len(lines) - _MAX_LINES:,} more; -o json lists them all."]
