@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from tidepack.manifests.catalog import make_catalog, read_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_catalog
 
 _SERIES = ("", "d", "n", "dn", "e", "z", "b", "en")
 

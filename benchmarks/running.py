@@ -1,6 +1,6 @@
 """Plans manifests as `tidepack plan` does."""
 
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.demand import Request

@@ -17,7 +17,7 @@ from benchmarks.running import parse, plan_inventory
 from tests.harness.ec2 import StrictAws
 from tests.harness.process import wait_for
 from tests.harness.system import QUICK, ROOT, System
-from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.files.catalog import read_catalog
 from tidepack_workers.settings import Settings
 from tidepack_workers.tasks import tune_collector
 

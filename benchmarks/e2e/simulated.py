@@ -11,7 +11,7 @@ from tests.harness.process import wait_for
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.server import Simulator
-from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.files.catalog import read_catalog
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.stack import running_stack
 from tidepack_workers.settings import Settings

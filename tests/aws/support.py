@@ -6,7 +6,7 @@ from benchmarks.workloads import node_class
 from tests.harness.ec2 import REGION, ZONES
 from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.aws.cloud import AwsCloud
-from tidepack.manifests.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.model.catalog import Catalog
 from tidepack.model.claims import Attempt, Claim
 from tidepack.ports import Fleet

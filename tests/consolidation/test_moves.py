@@ -8,7 +8,7 @@ from benchmarks.consolidation import with_fresh_setups, with_shared_setup
 from tests.consolidation.support import cluster, decide, move, node, pod, pool
 from tests.consolidation.world import World
 from tests.planning.support import SAMPLE, L, M, S
-from tidepack.manifests.catalog import make_catalog, with_prices
+from tidepack.manifests.files.catalog import make_catalog, with_prices
 from tidepack.model.records import Brakes
 
 

@@ -8,7 +8,7 @@ import yaml
 from tests.harness.system import ROOT
 from tests.harness.tools import require
 from tidepack.adapters.kube.permissions import ROLES
-from tidepack.manifests.crds import definitions
+from tidepack.manifests.crds.definitions import definitions
 
 CHART = ROOT / "helm/tidepack"
 EVERYTHING = "autoscaling.mode=keda,monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true"

@@ -11,9 +11,9 @@ from tidepack.adapters.aws import tags
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.manifests.claims import claim_object, claim_status, read_claim
-from tidepack.manifests.nodeclasses import read_node_class
-from tidepack.manifests.pools import read_pool
+from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_claim
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.ports import Change
 from tidepack_workers.broker import make_app
 from tidepack_workers.settings import Settings

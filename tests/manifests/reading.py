@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError
 from tidepack.model.records import Kind
 

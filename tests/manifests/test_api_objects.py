@@ -6,11 +6,11 @@ import pytest
 
 from benchmarks.workloads import REQUIRED, daemon_set, node_class, pool, requirement
 from tests.manifests.reading import GI, bare_pod, inventory, manifest, refusal
-from tidepack.manifests.documents import parse
-from tidepack.manifests.nodeclasses import read_node_class
-from tidepack.manifests.nodes import read_node, read_volume_limits
-from tidepack.manifests.pods import read_daemon_set, read_pod
-from tidepack.manifests.pools import read_pool
+from tidepack.manifests.core.nodes import read_node, read_volume_limits
+from tidepack.manifests.core.pods import read_daemon_set, read_pod
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.files.documents import parse
 from tidepack.model.pools import Budget
 from tidepack.model.records import Kind
 from tidepack.model.requirements import satisfies

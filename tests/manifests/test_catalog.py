@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.manifests.reading import refusal
-from tidepack.manifests.catalog import make_catalog, read_catalog, read_prices, write_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_catalog, read_prices, write_catalog
 from tidepack.model.catalog import InstanceType
 
 ZONES = ("us-east-1a", "us-east-1b")

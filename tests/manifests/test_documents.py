@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.manifests.reading import refusal
-from tidepack.manifests.documents import MAX_BYTES, parse, read_objects, read_text
+from tidepack.manifests.files.documents import MAX_BYTES, parse, read_objects, read_text
 from tidepack.model.base import InputError
 
 seeded = settings(derandomize=True, database=None, deadline=None)

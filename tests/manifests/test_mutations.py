@@ -14,7 +14,7 @@ from benchmarks import workloads
 from tests.manifests.reading import container, manifest
 from tests.manifests.test_api_objects import KARPENTER
 from tests.manifests.test_catalog import CLEAN
-from tidepack.manifests.documents import parse
+from tidepack.manifests.files.documents import parse
 from tidepack.model.base import InputError
 from tidepack_workers.cli.plan import run
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.manifests.reading import GI, MI, bare_pod, container, inventory, manifest, pods
-from tidepack.manifests.pods import read_pod
+from tidepack.manifests.core.pods import read_pod
 from tidepack.model.records import Kind
 from tidepack.model.resources import ODD_PINNING, PINNED_CPUS
 

@@ -9,7 +9,7 @@ from benchmarks import catalogs, workloads
 from benchmarks.running import parse, plan_inventory
 from benchmarks.sweep import Point, sample, sweep
 from tests.packing import reference
-from tidepack.manifests.catalog import make_catalog, read_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_catalog
 
 SAMPLE = read_catalog(None)
 CORNERS = [Point(cpu, memory, pods) for cpu in (100, 10_000) for memory in (64, 8192) for pods in (1, 90)]

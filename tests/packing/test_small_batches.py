@@ -9,7 +9,7 @@ from benchmarks.running import parse, plan_inventory
 from benchmarks.workloads import HOST, ZONE, ZONES, deployment, pod_rule, pool, requirement
 from tests.packing import reference
 from tests.packing.exhaustive import optimum
-from tidepack.manifests.catalog import make_catalog
+from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.policy import Policy
 from tidepack.planning.packing import packer
 from tidepack.planning.planner import Planner

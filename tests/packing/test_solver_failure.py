@@ -8,7 +8,7 @@ import pytest
 from benchmarks import workloads
 from benchmarks.running import parse, plan_inventory
 from tests.packing.problems import checked_cost, random_problem
-from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.files.catalog import read_catalog
 from tidepack.planning.packing import packer
 from tidepack.planning.packing.packer import lower_bound, pack
 

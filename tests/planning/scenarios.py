@@ -18,7 +18,7 @@ from benchmarks.workloads import (
 )
 from tests.planning import support
 from tests.planning.support import ARCH, CAPACITY, EBS_ZONE, GPU, INSTANCE, POOL, TYPE, A, B, C, manifest, taint
-from tidepack.manifests.catalog import make_catalog
+from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.catalog import InstanceType
 
 SLOT, TEAM = "example.com/slot", "team"

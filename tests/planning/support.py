@@ -5,8 +5,8 @@ from collections import Counter
 
 from benchmarks import workloads
 from benchmarks.workloads import HOST, PREFERRED, REQUIRED, ZONE, ZONES, requirement
-from tidepack.manifests.catalog import read_catalog
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.demand import Request

@@ -22,7 +22,7 @@ from tests.planning.support import (
     planned,
     pool,
 )
-from tidepack.manifests.catalog import make_catalog
+from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.policy import Policy
 from tidepack.planning.similarity import Template, similar
 from tidepack_workers.settings import Settings

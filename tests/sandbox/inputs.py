@@ -2,9 +2,9 @@
 
 from tests.harness.ec2 import ZONES
 from tests.harness.ec2.catalog import specs
-from tidepack.manifests.catalog import read_catalog
-from tidepack.manifests.conversion import convert
-from tidepack.manifests.documents import read_objects
+from tidepack.manifests.crds.conversion import convert
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.manifests.files.documents import read_objects
 from tidepack.model.base import InputError
 
 

@@ -1,7 +1,7 @@
 """Small scenarios, and a cluster without an autoscaler."""
 
 from benchmarks import workloads
-from tidepack.manifests.catalog import make_catalog, read_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_catalog
 from tidepack.simulation.apiserver.pods import is_active, is_ready, labels_of, node_of
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cluster import SimulatedCluster

@@ -14,8 +14,8 @@ from tidepack.adapters.sim.cloud import SimulatedCloud
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.server import Simulator
-from tidepack.manifests.catalog import make_catalog, read_catalog
 from tidepack.manifests.common import Object, decode
+from tidepack.manifests.files.catalog import make_catalog, read_catalog
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind

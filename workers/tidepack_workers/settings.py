@@ -10,8 +10,8 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from tidepack.adapters.aws import ZONAL_LABELS
 from tidepack.manifests.common import at
-from tidepack.manifests.documents import parse, read_text
-from tidepack.manifests.strict import suggestion
+from tidepack.manifests.crds.strict import suggestion
+from tidepack.manifests.files.documents import parse, read_text
 from tidepack.model.base import InputError
 from tidepack.stages.tuning import Tuning
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tidepack.manifests.claims import read_claim
 from tidepack.manifests.common import Metadata, Object, Source, decode
-from tidepack.manifests.nodeclasses import read_node_class
-from tidepack.manifests.nodes import read_namespace, read_node, read_volume_limits
-from tidepack.manifests.pods import read_daemon_set, read_disruption_budget, read_pod
-from tidepack.manifests.pools import read_pool
-from tidepack.manifests.storage import read_storage_class, read_volume, read_volume_claim
+from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
+from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
+from tidepack.manifests.core.storage import read_storage_class, read_volume, read_volume_claim
+from tidepack.manifests.crds.nodeclaims import read_claim
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.model.records import Brakes, Kind
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"

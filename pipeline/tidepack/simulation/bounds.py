@@ -6,10 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from tidepack.manifests import controllers
 from tidepack.manifests.common import Document
-from tidepack.manifests.inventory import read_inventory
-from tidepack.manifests.triage import ADMISSION
+from tidepack.manifests.files import controllers
+from tidepack.manifests.files.inventory import read_inventory
+from tidepack.manifests.files.triage import ADMISSION
 from tidepack.model.catalog import Catalog
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy

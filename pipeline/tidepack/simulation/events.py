@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidepack.manifests.common import Document
-from tidepack.manifests.strict import suggestion
+from tidepack.manifests.crds.strict import suggestion
 from tidepack.model.base import InputError
 from tidepack.simulation.apiserver.storage import merged
 from tidepack.simulation.objects import KINDS, RESTARTABLE, SCALABLE, identify

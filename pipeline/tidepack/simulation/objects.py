@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tidepack.manifests.common import Document, Object, decode
-from tidepack.manifests.controllers import read_controller
-from tidepack.manifests.inventory import Inventory
+from tidepack.manifests.files.controllers import read_controller
+from tidepack.manifests.files.inventory import Inventory
 from tidepack.manifests.kinds import OURS
 from tidepack.model.pools import Pool
 from tidepack.model.records import Kind

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tidepack.manifests import controllers
 from tidepack.manifests.common import Document, Object, Wire, at, decode, within
 from tidepack.manifests.conform import type_info
-from tidepack.manifests.documents import parse, read_objects, read_text
-from tidepack.manifests.inventory import read_inventory
-from tidepack.manifests.strict import unknown_fields
-from tidepack.manifests.triage import Triage
+from tidepack.manifests.crds.strict import unknown_fields
+from tidepack.manifests.files import controllers
+from tidepack.manifests.files.documents import parse, read_objects, read_text
+from tidepack.manifests.files.inventory import read_inventory
+from tidepack.manifests.files.triage import Triage
 from tidepack.model.base import InputError
 from tidepack.simulation.events import Identity, Manifests
 from tidepack.simulation.objects import KINDS, assumed_objects, identify

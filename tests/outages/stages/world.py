@@ -15,8 +15,8 @@ from tests.stages.rig import CATALOG, Clock, S
 from tidepack.adapters.aws.notices import read_notice
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.objects import StatusError, key_of
-from tidepack.manifests.catalog import make_catalog
 from tidepack.manifests.common import timestamp
+from tidepack.manifests.files.catalog import make_catalog
 from tidepack.ports import State
 from tidepack.stages.explain import explain_node
 

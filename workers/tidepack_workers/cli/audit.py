@@ -9,10 +9,10 @@ from contextlib import suppress
 import msgspec
 
 from tidepack.adapters.kube.client import Client, NotFoundError
-from tidepack.manifests.catalog import read_catalog
 from tidepack.manifests.common import Document
-from tidepack.manifests.documents import read_objects
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.manifests.files.documents import read_objects
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
 from tidepack.model.base import counted
 from tidepack.model.records import ONLY, Kind

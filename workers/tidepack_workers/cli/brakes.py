@@ -3,8 +3,8 @@
 from tidepack.adapters.kube.client import MERGE, NotFoundError
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.manifests.common import Object, decode
+from tidepack.manifests.core.nodes import read_node
 from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES, read_brakes
-from tidepack.manifests.nodes import read_node
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodes import Node, NodePatch

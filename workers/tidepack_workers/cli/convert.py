@@ -2,8 +2,8 @@
 
 import sys
 
-from tidepack.manifests.conversion import convert
-from tidepack.manifests.documents import read_objects
+from tidepack.manifests.crds.conversion import convert
+from tidepack.manifests.files.documents import read_objects
 from tidepack.model.base import InputError, printable
 from tidepack_workers.cli.setup import as_yaml
 

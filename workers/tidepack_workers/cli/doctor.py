@@ -9,10 +9,10 @@ from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.kube import permissions
 from tidepack.adapters.kube.client import NotFoundError
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.manifests.catalog import read_prices
 from tidepack.manifests.common import Object, Source, decode
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.files.catalog import read_prices
 from tidepack.manifests.kinds import RESOURCES
-from tidepack.manifests.nodeclasses import read_node_class
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import Resolved
 from tidepack.model.records import Kind

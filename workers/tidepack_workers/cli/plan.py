@@ -5,9 +5,9 @@ import time
 from collections import defaultdict
 from statistics import fmean
 
-from tidepack.manifests.catalog import read_catalog
-from tidepack.manifests.documents import read_objects
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.manifests.files.documents import read_objects
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.demand import Request

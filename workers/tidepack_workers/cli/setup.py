@@ -5,8 +5,8 @@ import sys
 import yaml
 
 from tidepack.adapters.kube.client import APPLY
-from tidepack.manifests.catalog import write_catalog
-from tidepack.manifests.crds import definitions
+from tidepack.manifests.crds.definitions import definitions
+from tidepack.manifests.files.catalog import write_catalog
 from tidepack.manifests.kinds import api_path
 from tidepack.model.catalog import Catalog
 from tidepack_workers import wiring

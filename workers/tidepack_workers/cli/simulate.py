@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import Progress
 
-from tidepack.manifests.catalog import read_catalog
+from tidepack.manifests.files.catalog import read_catalog
 from tidepack.model.base import InputError
 from tidepack.simulation.autoscaler.faults import NO_FAULTS, FaultRates
 from tidepack.simulation.bounds import lower_bounds

@@ -6,10 +6,10 @@ from importlib.resources import files as package_files
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.server import Simulator
-from tidepack.manifests.catalog import read_catalog
 from tidepack.manifests.common import Document
-from tidepack.manifests.documents import read_objects
-from tidepack.manifests.inventory import read_inventory
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.manifests.files.documents import read_objects
+from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError
 from tidepack.model.pools import Pool
 from tidepack.model.records import Kind

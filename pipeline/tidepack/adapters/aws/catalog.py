@@ -10,7 +10,7 @@ from typing import TypeVar
 import structlog
 
 from tidepack.adapters.aws.api import Aws, Json
-from tidepack.manifests.catalog import make_catalog
+from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog, InstanceType
 from tidepack.model.resources import NEURON

@@ -10,7 +10,7 @@ from tidepack.adapters.aws.catalog import fetch_catalog
 from tidepack.adapters.aws.notices import read_notice
 from tidepack.adapters.aws.templates import Templates, template_data
 from tidepack.adapters.aws.userdata import ControlPlane, user_data
-from tidepack.manifests.catalog import make_catalog, read_prices, with_prices
+from tidepack.manifests.files.catalog import make_catalog, read_prices, with_prices
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog

@@ -13,12 +13,12 @@ import structlog
 
 from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked, error_message
 from tidepack.adapters.kube.election import Lease
-from tidepack.manifests.claims import claim_object, claim_status, read_claim
 from tidepack.manifests.common import Document, Object, Wire, decode, format_time
+from tidepack.manifests.core.nodes import read_node
+from tidepack.manifests.core.pods import read_disruption_budget, read_pod
+from tidepack.manifests.core.workloads import WORKLOAD_KINDS, read_workload
+from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_claim
 from tidepack.manifests.kinds import RESOURCES, api_path
-from tidepack.manifests.nodes import read_node
-from tidepack.manifests.pods import read_disruption_budget, read_pod
-from tidepack.manifests.workloads import WORKLOAD_KINDS, read_workload
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.claims import Claim

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from tidepack.adapters.kube.client import Client
+from tidepack.manifests.core.workloads import WORKLOAD_KINDS
 from tidepack.manifests.kinds import RESOURCES, api_path
-from tidepack.manifests.workloads import WORKLOAD_KINDS
 from tidepack.model.labels import GROUP, KARPENTER_LEASE
 from tidepack.model.records import Kind
 

@@ -9,8 +9,8 @@ import msgspec
 
 from tidepack.adapters.sim.machines import Box, Machines
 from tidepack.adapters.sim.objects import Objects, StatusError, key_of
-from tidepack.manifests import controllers
 from tidepack.manifests.common import Document, Object, decode, format_time
+from tidepack.manifests.files import controllers
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod

@@ -1,7 +1,7 @@
 """What the API server's built-in admission plugins add to a new pod."""
 
 from tidepack.manifests.common import Document
-from tidepack.manifests.pods import SYSTEM_PRIORITIES
+from tidepack.manifests.core.pods import SYSTEM_PRIORITIES
 from tidepack.simulation.apiserver.storage import Storage
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from tidepack.manifests.common import Document, Expression, decode, format_time
-from tidepack.manifests.podspec import Container, PodAffinity, PodSpec, PodTerm, SpreadConstraint
+from tidepack.manifests.core.podspec import Container, PodAffinity, PodSpec, PodTerm, SpreadConstraint
 from tidepack.model.resources import Quantity, parse_amount
 from tidepack.simulation.apiserver.selectors import Labels, Selector, matches_term
 from tidepack.simulation.apiserver.storage import Collection, is_deleting, owner_of

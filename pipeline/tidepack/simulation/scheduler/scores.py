@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from tidepack.manifests.podspec import SpreadConstraint
+from tidepack.manifests.core.podspec import SpreadConstraint
 from tidepack.simulation.apiserver.pods import PodInfo, Spread
 from tidepack.simulation.apiserver.selectors import Selector, matches_term, tolerated
 from tidepack.simulation.scheduler.cache import Cache, NodeInfo

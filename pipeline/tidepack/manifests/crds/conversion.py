@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from tidepack.manifests.common import Document, Object, decode
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
+from tidepack.manifests.crds.strict import read_spec
 from tidepack.manifests.kinds import OURS
-from tidepack.manifests.nodeclasses import read_node_class
-from tidepack.manifests.pools import PoolSpec, read_pool
-from tidepack.manifests.strict import read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import NodeClassSpec

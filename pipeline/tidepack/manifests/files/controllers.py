@@ -9,10 +9,10 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from tidepack.manifests.common import Condition, Document, LabelSelector, Object, Wire, at, decode, label_selector
-from tidepack.manifests.pods import to_shape, volume_claims
-from tidepack.manifests.podspec import PodObject, VolumeClaimObject
-from tidepack.manifests.requests import ContainerDefaults
-from tidepack.manifests.storage import to_volume_claim
+from tidepack.manifests.core.pods import to_shape, volume_claims
+from tidepack.manifests.core.podspec import PodObject, VolumeClaimObject
+from tidepack.manifests.core.requests import ContainerDefaults
+from tidepack.manifests.core.storage import to_volume_claim
 from tidepack.model.base import InputError, digest
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import Term, matches

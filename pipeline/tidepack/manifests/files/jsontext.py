@@ -5,7 +5,7 @@ import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from tidepack.manifests.yamltext import MAX_DEPTH, TOO_DEEP
+from tidepack.manifests.files.yamltext import MAX_DEPTH, TOO_DEEP
 from tidepack.model.base import InputError
 
 _START = re.compile(r'[\s\[]*+\{\s*+(?:"|/[/*])')

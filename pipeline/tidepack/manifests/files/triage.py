@@ -3,10 +3,10 @@
 import unicodedata
 from collections import Counter
 
-from tidepack.manifests import controllers
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.strict import suggestion
+from tidepack.manifests.files import controllers
 from tidepack.manifests.kinds import RESOURCES
-from tidepack.manifests.strict import suggestion
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind

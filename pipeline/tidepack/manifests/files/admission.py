@@ -3,9 +3,9 @@
 from msgspec import field
 
 from tidepack.manifests.common import Object, Wire
-from tidepack.manifests.pods import SYSTEM_PRIORITIES
-from tidepack.manifests.podspec import Int32, PodSpec
-from tidepack.manifests.requests import NO_DEFAULTS, ContainerDefaults
+from tidepack.manifests.core.pods import SYSTEM_PRIORITIES
+from tidepack.manifests.core.podspec import Int32, PodSpec
+from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults
 from tidepack.model.resources import MEMORY, MIB, Quantity, parse_amount, parse_resources
 from tidepack.model.taints import Toleration
 

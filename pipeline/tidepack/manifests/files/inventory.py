@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tidepack.manifests import controllers
-from tidepack.manifests.admission import Admission, PriorityClass, RuntimeClass
-from tidepack.manifests.assumptions import Records, assume_what_is_missing
 from tidepack.manifests.common import Document, Metadata, Object, decode, within
-from tidepack.manifests.controllers import Controller
+from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_daemon, to_pod, to_shape
+from tidepack.manifests.core.podspec import PodObject
+from tidepack.manifests.core.requests import ContainerDefaults
+from tidepack.manifests.core.storage import to_volume_claim
+from tidepack.manifests.crds.nodeclasses import read_node_class
+from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.files import controllers
+from tidepack.manifests.files.admission import Admission, PriorityClass, RuntimeClass
+from tidepack.manifests.files.assumptions import Records, assume_what_is_missing
+from tidepack.manifests.files.controllers import Controller
+from tidepack.manifests.files.spelling import check_fields, check_values
+from tidepack.manifests.files.triage import ADMISSION, NAMESPACED, RECORDED, Triage
 from tidepack.manifests.kinds import RESOURCES
-from tidepack.manifests.nodeclasses import read_node_class
-from tidepack.manifests.pods import DaemonSetObject, read_limit_range, to_daemon, to_pod, to_shape
-from tidepack.manifests.podspec import PodObject
-from tidepack.manifests.pools import read_pool
-from tidepack.manifests.requests import ContainerDefaults
-from tidepack.manifests.spelling import check_fields, check_values
-from tidepack.manifests.storage import to_volume_claim
-from tidepack.manifests.triage import ADMISSION, NAMESPACED, RECORDED, Triage
 from tidepack.model.base import InputError
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind

@@ -21,8 +21,8 @@ from tidepack.manifests.common import (
     timestamp,
     within,
 )
-from tidepack.manifests.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
-from tidepack.manifests.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
+from tidepack.manifests.core.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
+from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.pods import AffinityTerm, DisruptionBudget, HostPort, Pod, PodSelector, PodShape, Spread

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tidepack.manifests.podspec import Container, ContainerStatus, PodObject
+from tidepack.manifests.core.podspec import Container, ContainerStatus, PodObject
 from tidepack.model.base import Value
 from tidepack.model.resources import (
     CPU,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from tidepack.manifests.common import Object, Source, Wire, at, decode, duration
-from tidepack.manifests.strict import as_document, read_spec, suggestion
+from tidepack.manifests.crds.strict import as_document, read_spec, suggestion
 from tidepack.model.base import InputError, digest
 from tidepack.model.kubelet import FULL_CORES, STRICT_RESERVATION, cpu_list, threshold
 from tidepack.model.nodeclasses import BOTTLEROCKET, Kubelet, NodeClass, NodeClassSpec, Observation, SubnetTerm

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from msgspec import inspect
 
-from tidepack.manifests import common, podspec
+from tidepack.manifests import common
 from tidepack.manifests.conform import type_info
-from tidepack.manifests.strict import check_resource_names, suggestion
+from tidepack.manifests.core import podspec
+from tidepack.manifests.crds.strict import check_resource_names, suggestion
 from tidepack.model.base import InputError
 from tidepack.model.resources import CPU, MEMORY, STORAGE, parse_resources
 from tidepack.model.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Toleration

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tidepack.manifests.common import Document, at
-from tidepack.manifests.jsontext import is_json, json_documents
-from tidepack.manifests.yamltext import yaml_documents
+from tidepack.manifests.files.jsontext import is_json, json_documents
+from tidepack.manifests.files.yamltext import yaml_documents
 from tidepack.model.base import InputError
 
 MAX_BYTES = 4 << 30  # kubectl prints 10 to 20 kB of JSON for a pod, and a cluster has up to 150,000

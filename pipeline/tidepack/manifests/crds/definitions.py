@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
-from tidepack.manifests.claims import ClaimSpec, ClaimStatus
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.nodeclaims import ClaimSpec, ClaimStatus
+from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.kinds import RESOURCES
-from tidepack.manifests.pools import PoolSpec
 from tidepack.model import labels as keys
 from tidepack.model.nodeclasses import NodeClassSpec
 from tidepack.model.records import Kind

@@ -7,7 +7,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from tidepack.manifests.common import Object, Source, at, decode, duration
-from tidepack.manifests.strict import as_document, check_resource_names, read_spec
+from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
 from tidepack.model.pools import Budget, Pool

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from tidepack.manifests.common import at
-from tidepack.manifests.documents import read_text
-from tidepack.manifests.strict import suggestion
+from tidepack.manifests.crds.strict import suggestion
+from tidepack.manifests.files.documents import read_text
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog, InstanceType, region_of

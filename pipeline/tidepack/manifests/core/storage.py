@@ -3,7 +3,7 @@
 from msgspec import field
 
 from tidepack.manifests.common import Expression, NodeSelector, Object, Source, Wire, decode, node_clause, node_term
-from tidepack.manifests.podspec import VolumeClaimObject
+from tidepack.manifests.core.podspec import VolumeClaimObject
 from tidepack.model import labels as keys
 from tidepack.model.storage import StorageClass, Volume, VolumeClaim
 

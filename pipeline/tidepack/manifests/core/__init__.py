@@ -1,0 +1,1 @@
+"""Readers for the objects that Kubernetes itself defines."""

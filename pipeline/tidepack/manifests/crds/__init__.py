@@ -1,0 +1,1 @@
+"""Readers and definitions for NodePools, EC2NodeClasses and NodeClaims."""
