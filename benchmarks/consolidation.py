@@ -5,11 +5,11 @@ import time
 from benchmarks import catalogs, workloads
 from benchmarks.clusters import dealt_evenly
 from tidepack.model.policy import Policy
-from tidepack.planning.consolidation.audit import audit
-from tidepack.planning.consolidation.candidates import survey
-from tidepack.planning.consolidation.moves import Thresholds, simulate
+from tidepack.planning.disruption.candidates import survey
+from tidepack.planning.disruption.repacking import Thresholds, simulate
 from tidepack.planning.planner import Planner
-from tidepack.planning.state import ClusterState
+from tidepack.reports.audit import audit
+from tidepack.state.cluster import ClusterState
 from tidepack_workers.tasks import tune_collector
 
 NODES, PODS, FRESH_SAMPLE = 1000, 20_000, 10

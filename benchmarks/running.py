@@ -3,9 +3,9 @@
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.demand import Request
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.state.cluster import ClusterState
 
 
 def parse(objects):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from tidepack.manifests.common import Document
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, InstanceType, Shun
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import DisruptionBudget, Pod, Workload

@@ -8,7 +8,7 @@ from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.model.catalog import Catalog
-from tidepack.model.claims import Attempt, Claim
+from tidepack.model.nodeclaims import Attempt, Claim
 from tidepack.ports import Fleet
 
 TYPES = ["c5.large", "m5.large", "r5.large", "m5.2xlarge", "m6g.large", "g4dn.xlarge"]

@@ -6,13 +6,13 @@ from benchmarks.running import parse
 from benchmarks.workloads import node_class
 from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
-from tidepack.model.claims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import Attempt, Claim, Phase
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Brakes, Kind, Stage, Ticket
-from tidepack.planning.consolidation.cycle import Cycle
-from tidepack.planning.consolidation.moves import Thresholds
+from tidepack.planning.disruption.repacking import Thresholds
+from tidepack.planning.disruption.scan import Cycle
 from tidepack.planning.planner import Planner
-from tidepack.planning.state import ClusterState
+from tidepack.state.cluster import ClusterState
 
 NOW = datetime(2026, 7, 6, 12, tzinfo=UTC).timestamp()  # a Monday
 _SIZES = {S: ("1930m", "6903Mi"), M: ("3920m", "14162Mi"), L: ("7910m", "29317Mi")}

@@ -7,7 +7,7 @@ from tests.consolidation.support import NOW, cluster, decide, move, node, pdb, p
 from tests.planning.support import L, S
 from tidepack.model.policy import Policy
 from tidepack.model.records import Brakes, Kind
-from tidepack.planning.consolidation import moves
+from tidepack.planning.disruption import repacking as moves
 from tidepack.planning.planner import Planner
 
 PROTECTED = {"karpenter.sh/do-not-disrupt": "true"}

@@ -11,9 +11,9 @@ from tidepack.model import labels as keys
 from tidepack.model.nodes import Node
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.demand import Request
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.state.cluster import ClusterState
 
 
 class World:

@@ -11,7 +11,7 @@ from tidepack.manifests.core.pods import read_daemon_set, read_pod
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files.documents import parse
-from tidepack.model.pools import Budget
+from tidepack.model.nodepools import Budget
 from tidepack.model.records import Kind
 from tidepack.model.requirements import satisfies
 from tidepack.model.taints import Taint, untolerated

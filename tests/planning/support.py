@@ -9,10 +9,10 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.demand import Request
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.report import plan_report
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.reports.plan import plan_report
+from tidepack.state.cluster import ClusterState
 
 A, B, C = ZONES
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"

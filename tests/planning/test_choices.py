@@ -24,7 +24,7 @@ from tests.planning.support import (
 )
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.policy import Policy
-from tidepack.planning.similarity import Template, similar
+from tidepack.planning.capacity.similarity import Template, similar
 from tidepack_workers.settings import Settings
 
 SPOT = make_catalog([replace(k, spot_prices=dict.fromkeys(k.zones, k.on_demand_price / 2)) for k in SAMPLE.types])

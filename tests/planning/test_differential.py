@@ -12,7 +12,7 @@ from tests.planning.scheduler import RealCluster, Scheduler
 from tests.planning.world import World, disagreements
 from tidepack.model.pods import HostPort
 from tidepack.model.taints import Toleration
-from tidepack.planning.topology import Topology
+from tidepack.planning.scheduling.topology import Topology
 
 SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "25"))
 _tags = (f"run{number}" for number in itertools.count())

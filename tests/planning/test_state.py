@@ -9,7 +9,7 @@ from benchmarks import workloads
 from benchmarks.running import parse
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind, Stage, Ticket
-from tidepack.planning.state import ClusterState
+from tidepack.state.cluster import ClusterState
 
 NODES = ("a", "b", "c")
 

@@ -7,8 +7,8 @@ import pytest
 from benchmarks.workloads import daemon_set, deployment, pool
 from tests.simulation.support import pdb, simulation
 from tidepack.adapters.kube.cluster import KubeCluster
-from tidepack.model.pools import Pool
-from tidepack.planning.limits import Limit
+from tidepack.model.nodepools import Pool
+from tidepack.planning.capacity.limits import Limit
 from tidepack.ports import BusyError, Task
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.judge import Invariant

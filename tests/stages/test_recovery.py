@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.workloads import HOST, ZONE, deployment, pod, pod_rule
 from tests.stages.rig import Crash, S, Tampered, crash
-from tidepack.model.claims import Phase
+from tidepack.model.nodeclaims import Phase
 from tidepack.model.records import Stage
 from tidepack.ports import Failure, Launched, Task
 from tidepack.stages.view import NotReadyError

@@ -4,11 +4,11 @@ from enum import StrEnum
 
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, Shun
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodepools import Pool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import DisruptionBudget, Pod, PodShape
-from tidepack.model.pools import Pool
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.storage import StorageClass, Volume, VolumeClaim
 

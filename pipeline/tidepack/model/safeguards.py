@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from tidepack.model.base import Value
 from tidepack.model.catalog import ANY
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 
 
 class Condition(StrEnum):

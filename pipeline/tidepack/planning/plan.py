@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import Resources, largest
-from tidepack.planning.hosts import Host
-from tidepack.planning.offerings import Offerings
-from tidepack.planning.sites import Site
+from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.capacity.targets import Site
+from tidepack.state.nodes import Host
 
 
 @dataclass(slots=True)
@@ -71,3 +71,7 @@ class Plan:
     @property
     def cost(self) -> float:
         return sum(node.price for node in self.nodes)
+
+
+def over_bound(cost: float, bound: float) -> str:
+    return f"{max(cost / bound - 1, 0):.1%} over the bound" if bound else "at the bound"

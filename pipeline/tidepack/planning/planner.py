@@ -11,20 +11,20 @@ from tidepack.model.base import digest
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.resources import summed
-from tidepack.planning.assembly import trim_options
-from tidepack.planning.consolidation.trials import TrialCache
-from tidepack.planning.demand import Request, collapse
-from tidepack.planning.groups import NOWHERE, Partition
-from tidepack.planning.hosts import Census, Host
-from tidepack.planning.limits import limits
-from tidepack.planning.offerings import CompiledCatalog, Offerings
+from tidepack.planning.capacity.launch_options import trim_options
+from tidepack.planning.capacity.limits import limits
+from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
+from tidepack.planning.capacity.purchasing import cost_bound
+from tidepack.planning.capacity.targets import variants
+from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.planning.purchasing import cost_bound
 from tidepack.planning.rounds import plan_round
-from tidepack.planning.setup import Setup
-from tidepack.planning.sites import variants
-from tidepack.planning.snapshot import Snapshot
-from tidepack.planning.volumes import claim_keys
+from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.groups import NOWHERE, Partition
+from tidepack.planning.scheduling.pod_classes import Request, collapse
+from tidepack.state.nodes import Census, Host
+from tidepack.state.snapshot import Snapshot
+from tidepack.state.storage import claim_keys
 
 _MAX_CACHED_CHOICES = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
 

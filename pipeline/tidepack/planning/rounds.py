@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
-from tidepack.planning.assembly import Draft, deal_pods, draft_nodes, excess
-from tidepack.planning.demand import Demand, Request, collapse
-from tidepack.planning.groups import NOWHERE, Partition
-from tidepack.planning.limits import Limit, affordable, limits
-from tidepack.planning.market import Market
-from tidepack.planning.placement import Placement
+from tidepack.planning.capacity.launch_options import Draft, deal_pods, draft_nodes, excess
+from tidepack.planning.capacity.limits import Limit, affordable, limits
+from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
+from tidepack.planning.capacity.selector import Market
+from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import Plan, Refusal
-from tidepack.planning.purchasing import Order, cost_bound, order_nodes
-from tidepack.planning.reasons import reason
-from tidepack.planning.setup import Setup
-from tidepack.planning.similarity import Balancer
+from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.groups import NOWHERE, Partition
+from tidepack.planning.scheduling.placement import Placement
+from tidepack.planning.scheduling.pod_classes import Demand, Request, collapse
+from tidepack.planning.scheduling.reasons import reason
 
 NODE_RELUCTANCE = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
 

@@ -14,12 +14,12 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.demand import Request, collapse
+from tidepack.planning.capacity.purchasing import cost_bound
 from tidepack.planning.planner import Planner
-from tidepack.planning.purchasing import cost_bound
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request, collapse
 from tidepack.simulation.events import Identity, Manifests
 from tidepack.simulation.scenario import Event, Scenario
+from tidepack.state.cluster import ClusterState
 
 _STEP_SECONDS = 10
 _MOST_STEPS = 1440  # a longer scenario gets longer steps

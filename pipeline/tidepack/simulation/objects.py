@@ -7,7 +7,7 @@ from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.files.controllers import read_controller
 from tidepack.manifests.files.inventory import Inventory
 from tidepack.manifests.kinds import OURS
-from tidepack.model.pools import Pool
+from tidepack.model.nodepools import Pool
 from tidepack.model.records import Kind
 from tidepack.simulation.scheduler.volumes import DEFAULT_CLASS
 

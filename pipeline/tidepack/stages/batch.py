@@ -9,14 +9,14 @@ from tidepack.model.pods import PodShape
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
 from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
-from tidepack.planning.relaxation import preferences
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.preferences import preferences
 from tidepack.ports import Change, Task
 from tidepack.stages.brakes import could_serve, in_scope
 from tidepack.stages.context import Context
 from tidepack.stages.settle import restore_tickets, settle_tickets
 from tidepack.stages.tickets import awaits_verdict, circumstances, configuration, send_to_pack
 from tidepack.stages.unreadable import set_aside_unreadable
+from tidepack.state.cluster import ClusterState
 
 NO_POOL = "(no pool)"
 # Pods that crashed a planner get a window of their own, so that their retries harm no other pod.

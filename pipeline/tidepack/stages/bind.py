@@ -6,21 +6,21 @@ from msgspec.structs import replace
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind, Stage, Ticket
 from tidepack.model.resources import CPU, MEMORY, add, available
-from tidepack.planning.demand import Request
 from tidepack.planning.planner import plan
-from tidepack.planning.state import ClusterState
-from tidepack.planning.volumes import claim_keys
+from tidepack.planning.scheduling.pod_classes import Request
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages.context import Context
 from tidepack.stages.marks import current_node, is_marked, unmark
 from tidepack.stages.register import awaited, observe_capacity, registration
 from tidepack.stages.tickets import US, confirmation, publish, replan
 from tidepack.stages.timers import report_blocked
+from tidepack.state.cluster import ClusterState
+from tidepack.state.storage import claim_keys
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
 _FAILURE_SECONDS = 60

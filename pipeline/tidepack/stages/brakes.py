@@ -3,13 +3,13 @@
 from functools import lru_cache
 
 from tidepack.model import labels as keys
+from tidepack.model.nodepools import Pool
 from tidepack.model.pods import PodShape, namespace_labels
-from tidepack.model.pools import Pool
 from tidepack.model.records import Brakes, Kind
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
 from tidepack.model.taints import untolerated
-from tidepack.planning.state import ClusterState
 from tidepack.stages.tuning import Tuning, parse_selector
+from tidepack.state.cluster import ClusterState
 
 _selector = lru_cache(parse_selector)
 

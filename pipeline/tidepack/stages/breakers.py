@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tidepack.model.catalog import ANY
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.tickets import configuration
+from tidepack.state.cluster import ClusterState
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF = 5, 3600  # seconds
 _FIRST_BACKOFF = 1 / 15  # of registrationTimeoutSeconds, which is a minute by default

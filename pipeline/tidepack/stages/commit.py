@@ -5,13 +5,13 @@ from itertools import groupby
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.claims import Attempt, Claim
+from tidepack.model.nodeclaims import Attempt, Claim
 from tidepack.model.pods import Pod, PodSelector
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import CPU, MEMORY, format_amount
-from tidepack.planning.limits import limits
+from tidepack.planning.capacity.limits import limits
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.planning.setup import Setup
+from tidepack.planning.scheduling.context import Setup
 from tidepack.ports import Grant, Guards
 from tidepack.stages.context import Context
 

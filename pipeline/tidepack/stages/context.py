@@ -7,7 +7,7 @@ from random import Random, SystemRandom
 
 import structlog
 
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.records import Event, Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports import Change, Clock, Cloud, Cluster, Queue, Store, Task

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from tidepack.model.pools import DRIFTED
+from tidepack.model.nodepools import DRIFTED
 from tidepack.model.records import Kind, Move, MoveStep, Stage, Ticket
-from tidepack.planning.consolidation.cycle import Cycle, Decision
-from tidepack.planning.consolidation.moves import Thresholds
-from tidepack.planning.probes import probes
-from tidepack.planning.state import ClusterState
+from tidepack.planning.capacity.probes import probes
+from tidepack.planning.disruption.repacking import Thresholds
+from tidepack.planning.disruption.scan import Cycle, Decision
 from tidepack.ports import Change, Task
 from tidepack.stages import brakes
 from tidepack.stages.commit import guards, make_claims, placements
 from tidepack.stages.context import Context, log
 from tidepack.stages.drift_loops import loop_backoffs
 from tidepack.stages.karpenter import rival_for, rival_pools
+from tidepack.state.cluster import ClusterState
 
 
 def disrupt(context: Context) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import Stage, Ticket

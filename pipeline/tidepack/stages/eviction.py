@@ -8,7 +8,7 @@ from typing import Protocol
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
-from tidepack.planning.consolidation.candidates import PodGuards
+from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from tidepack.model.catalog import ANY
-from tidepack.model.pools import Pool
+from tidepack.model.nodepools import Pool
 from tidepack.model.records import Kind, Stage
 from tidepack.model.safeguards import Condition
-from tidepack.planning.sites import unusable
-from tidepack.planning.snapshot import Snapshot
-from tidepack.planning.state import ClusterState
+from tidepack.planning.capacity.targets import unusable
 from tidepack.stages import brakes
 from tidepack.stages.karpenter import rival_for, rival_pools
 from tidepack.stages.metrics import Metric, Tally
 from tidepack.stages.refresh import pool_usage
 from tidepack.stages.tuning import Tuning
+from tidepack.state.cluster import ClusterState
+from tidepack.state.snapshot import Snapshot
 
 _CAUSES = ("paused", "karpenter", "catalog", "pool", "workers")
 _OVERDUE_SECONDS = 60  # for a step that takes a second or less

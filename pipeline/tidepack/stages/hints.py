@@ -1,6 +1,6 @@
 """Which task each change in the cluster concerns. A missed hint costs only time, as the sweep sends it later."""
 
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod

@@ -4,17 +4,17 @@ from contextlib import suppress
 
 from tidepack.model import labels as keys
 from tidepack.model.base import digest
+from tidepack.model.nodepools import Pool
 from tidepack.model.pods import PodShape
-from tidepack.model.pools import Pool
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.requirements import matches
 from tidepack.model.safeguards import Condition
-from tidepack.planning.state import ClusterState
 from tidepack.ports import OutageError
 from tidepack.stages.brakes import could_serve
 from tidepack.stages.context import Context
 from tidepack.stages.timers import track
 from tidepack.stages.tuning import Tuning
+from tidepack.state.cluster import ClusterState
 
 _NAME = "app.kubernetes.io/name"
 _RESTART_SECONDS = 30  # that Karpenter may go without renewing its Lease, besides the time between our looks

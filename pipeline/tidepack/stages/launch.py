@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.catalog import ANY, Shun
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.records import Event, Kind, MoveStep, Stage
-from tidepack.planning.offerings import boot
-from tidepack.planning.state import ClusterState
+from tidepack.planning.capacity.offerings import boot
 from tidepack.ports import BusyError, Change, Failure, Fleet, Instance, Launched, RefusedError, Task
 from tidepack.stages import brakes
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.state.cluster import ClusterState
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
 _FAULT_REST = 5  # seconds after a passing fault that came twice within _POOL_REST; with none, replanning would spin

@@ -1,7 +1,7 @@
 """The taints, cordon and label that show a node to be leaving."""
 
 from tidepack.model import labels as keys
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.taints import DISRUPTED, DISRUPTED_SOFT, NO_SCHEDULE, TO_BE_DELETED, Taint
 from tidepack.stages.context import Context

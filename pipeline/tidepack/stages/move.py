@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.pools import UNDERUTILIZED
+from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import Kind, Move, MoveStep, Stage
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages import brakes, replacements

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Move, MoveStep
 from tidepack.stages import replacements

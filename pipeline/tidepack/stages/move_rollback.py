@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from tidepack.model.records import Kind, Move, MoveStep
 from tidepack.model.safeguards import NodeBackoff
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, OutageError
 from tidepack.stages.context import Context, log
 from tidepack.stages.marks import unmark
@@ -15,6 +14,7 @@ from tidepack.stages.move_validation import (
     remaining_sources,
 )
 from tidepack.stages.tickets import configuration
+from tidepack.state.cluster import ClusterState
 
 # Seconds that a node is left alone after its move was called off. It doubles, and further if the move had a cost.
 _FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600

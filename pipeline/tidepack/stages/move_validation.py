@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodepools import DRIFTED
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.pools import DRIFTED
 from tidepack.model.records import Move, MoveStep
-from tidepack.planning.consolidation.candidates import PodGuards
-from tidepack.planning.state import ClusterState
+from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import Context
 from tidepack.stages.eviction import has_returned, tolerates_removal
 from tidepack.stages.marks import current_node
 from tidepack.stages.replacements import max_unavailable
 from tidepack.stages.timers import report_blocked
+from tidepack.state.cluster import ClusterState
 
 
 class CalledOffError(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tidepack.model import labels as keys
-from tidepack.model.claims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import Attempt, Claim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Condition

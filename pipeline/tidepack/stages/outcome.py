@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Event, Kind, Stage, Ticket
 from tidepack.planning.plan import Plan
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change
 from tidepack.stages.commit import placements
 from tidepack.stages.context import Context
 from tidepack.stages.tickets import circumstances, configuration, new_batch
+from tidepack.state.cluster import ClusterState
 
 _QUIET_ABOVE = 50  # in a larger batch, only one pod of each shape gets an Event for being planned
 

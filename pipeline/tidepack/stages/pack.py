@@ -8,14 +8,12 @@ from tidepack.model.base import counted
 from tidepack.model.catalog import ANY
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Kind, Stage
-from tidepack.planning.breakers import is_open
-from tidepack.planning.demand import Request
-from tidepack.planning.limits import limits
-from tidepack.planning.plan import Plan
+from tidepack.planning.capacity.limits import limits
+from tidepack.planning.capacity.probes import probes
+from tidepack.planning.plan import Plan, over_bound
 from tidepack.planning.planner import plan as plan_pods
-from tidepack.planning.probes import probes
-from tidepack.planning.report import over_bound
-from tidepack.planning.setup import Setup
+from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.pod_classes import Request
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages import brakes
 from tidepack.stages.announce import queue_events
@@ -28,6 +26,7 @@ from tidepack.stages.metrics import Metric
 from tidepack.stages.outcome import Outcome
 from tidepack.stages.settle import wake_held
 from tidepack.stages.tickets import dispatch
+from tidepack.state.breakers import is_open
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
 _OPTIMISTIC_TRIES = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import Condition
 from tidepack.ports import BusyError, Instance, State, Task

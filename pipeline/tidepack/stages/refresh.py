@@ -8,13 +8,13 @@ from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
-from tidepack.planning.limits import charge
-from tidepack.planning.sites import unusable
-from tidepack.planning.state import ClusterState
+from tidepack.planning.capacity.limits import charge
+from tidepack.planning.capacity.targets import unusable
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.karpenter import observe_lease
 from tidepack.stages.metrics import Metric
+from tidepack.state.cluster import ClusterState
 
 _RETRY_SECONDS = 300  # for a catalog that could not be had in full
 

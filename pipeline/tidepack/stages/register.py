@@ -4,7 +4,7 @@ import msgspec
 
 from tidepack.manifests.common import format_time
 from tidepack.model import labels as keys
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodeclasses import Observation, observation_key
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Event, Kind, MoveStep
 from tidepack.model.safeguards import AwaitedWorkload
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, ConflictError
 from tidepack.stages.context import Context, log
 from tidepack.stages.eviction import Evictions
+from tidepack.state.cluster import ClusterState
 
 LEASE = "replacements"
 _MAX_UNAVAILABLE = 0.25  # of a workload that has no PDB; a Deployment's rollout takes as much by default

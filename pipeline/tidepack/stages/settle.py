@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from tidepack.model.pods import Pod
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
-from tidepack.planning.hosts import Host
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.tickets import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
+from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import Host
 
 _RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
 _MOST_RENEWALS = 6  # of a reservation, or other pods' coming and going could starve a pod

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import Condition
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.batch import awaiting_cloud
 from tidepack.stages.bind import needs_attention
@@ -16,6 +15,7 @@ from tidepack.stages.context import Context
 from tidepack.stages.gauges import gauges
 from tidepack.stages.termination import TerminationRules, not_ready_period
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
+from tidepack.state.cluster import ClusterState
 
 _BACKLOG_SECONDS = 30
 

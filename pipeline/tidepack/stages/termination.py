@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tidepack.model.claims import Claim, Phase
+from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import Condition
-from tidepack.planning.consolidation.removal_cap import RemovalCap
-from tidepack.planning.state import ClusterState
+from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.ports import Change, ConflictError, Task
 from tidepack.stages import brakes
 from tidepack.stages.breakers import record_failure
@@ -20,6 +19,7 @@ from tidepack.stages.context import Context
 from tidepack.stages.metrics import Metric
 from tidepack.stages.register import awaited
 from tidepack.stages.tuning import Tuning
+from tidepack.state.cluster import ClusterState
 
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
 NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from tidepack.model.base import digest
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Confirmation, Kind, Stage, Ticket
-from tidepack.planning.breakers import is_open
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.state.breakers import is_open
+from tidepack.state.cluster import ClusterState
 
 US, SCHEDULER = "tidepack", "scheduler"
 Updates = Mapping[str, tuple[Ticket | None, Ticket]]  # by UID: the stored ticket, and the one to carry on with

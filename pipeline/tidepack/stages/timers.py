@@ -6,12 +6,12 @@ Timers are lost with Redis, and every wait then starts again, which keeps nodes 
 from collections.abc import Mapping
 
 from tidepack.model.base import digest
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import Condition, Timer
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change
 from tidepack.stages.context import Context
+from tidepack.state.cluster import ClusterState
 
 BLOCKED_RENEWAL = 20  # seconds; a stage that is still blocked says so again this often
 EVENT_SECONDS = 600  # between two equal Events about something that lasts

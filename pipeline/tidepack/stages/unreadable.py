@@ -1,10 +1,10 @@
 """Sets aside records that cannot be decoded, so that one of them stops nothing else."""
 
 from tidepack.model.records import MIRRORED
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.state.cluster import ClusterState
 
 
 def set_aside_unreadable(context: Context, state: ClusterState) -> None:

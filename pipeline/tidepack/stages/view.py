@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidepack.model.records import RESTORED, Kind
-from tidepack.planning.state import ClusterState
 from tidepack.ports import OutageError, Store, Unreadable
+from tidepack.state.cluster import ClusterState
 
 
 class NotReadyError(OutageError):

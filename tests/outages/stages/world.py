@@ -18,7 +18,7 @@ from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import timestamp
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.ports import State
-from tidepack.stages.explain import explain_node
+from tidepack.reports.explain import explain_node
 
 MINUTE, HOUR = 60, 3600
 WHOLE_NODE = "1500m"  # of CPU: a node of these pools holds one such pod

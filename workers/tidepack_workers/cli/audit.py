@@ -16,11 +16,11 @@ from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
 from tidepack.model.base import counted
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.consolidation.audit import audit
-from tidepack.planning.consolidation.moves import Thresholds
+from tidepack.planning.disruption.repacking import Thresholds
 from tidepack.planning.planner import Planner
-from tidepack.planning.report import Json
-from tidepack.planning.state import ClusterState
+from tidepack.reports.audit import audit
+from tidepack.reports.plan import Json
+from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import money, print_json, print_table, say, warn
 from tidepack_workers.cli.plan import SAMPLE_NOTE, print_nodes

@@ -4,7 +4,7 @@ from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
 from tidepack.planning.planner import Planner
-from tidepack.stages.explain import explain_node, explain_pod
+from tidepack.reports.explain import explain_node, explain_pod
 from tidepack.stages.view import View
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import print_json, say

@@ -10,10 +10,11 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.demand import Request
+from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.report import Json, over_bound, plan_report
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.reports.plan import Json, plan_report
+from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.output import HOURS_A_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.settings import load_settings
 

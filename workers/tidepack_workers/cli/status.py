@@ -8,13 +8,13 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.records import Kind, Stage
 from tidepack.model.resources import NODES, PRICE, format_resources
 from tidepack.model.safeguards import Condition
-from tidepack.planning.report import FORMAT, Json
-from tidepack.planning.sites import unusable
-from tidepack.planning.state import ClusterState
+from tidepack.planning.capacity.targets import unusable
+from tidepack.reports.plan import FORMAT, Json
 from tidepack.stages import brakes
 from tidepack.stages.karpenter import rival_pools
 from tidepack.stages.refresh import pool_usage
 from tidepack.stages.view import NotReadyError, View
+from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
 from tidepack_workers.cli.output import money, print_json, print_table, say

@@ -14,8 +14,8 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.server import Simulator
 from tidepack.model.base import counted, printable
 from tidepack.model.records import Stage
-from tidepack.planning.report import Json
 from tidepack.ports import OutageError
+from tidepack.reports.plan import Json
 from tidepack.stages.view import View
 from tidepack_workers.cli.output import money, print_json, say
 from tidepack_workers.demo.faults import Fault, schedule

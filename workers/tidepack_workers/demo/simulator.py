@@ -11,7 +11,7 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError
-from tidepack.model.pools import Pool
+from tidepack.model.nodepools import Pool
 from tidepack.model.records import Kind
 from tidepack_workers.settings import load_settings
 

@@ -14,8 +14,8 @@ from tidepack.manifests.files.catalog import make_catalog, read_prices, with_pri
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog
-from tidepack.model.claims import Claim
 from tidepack.model.kubelet import machine
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodeclasses import NodeClass, Resolved
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports import BusyError, Failure, Fleet, Instance, Launched, Notice, RefusedError, State

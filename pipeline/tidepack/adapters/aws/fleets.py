@@ -8,7 +8,7 @@ from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, Shun
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.ports import Failure
 
 _NO_CAPACITY = (

@@ -21,7 +21,7 @@ from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
-from tidepack.model.claims import Claim
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import DisruptionBudget, Pod, Workload
 from tidepack.model.records import Event, Kind

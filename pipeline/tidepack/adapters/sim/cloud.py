@@ -9,8 +9,8 @@ from tidepack.adapters.kube.client import Client
 from tidepack.adapters.sim.machines import IMAGE, SECURITY_GROUP, Option, Order
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog
-from tidepack.model.claims import Claim
 from tidepack.model.kubelet import machine
+from tidepack.model.nodeclaims import Claim
 from tidepack.model.nodeclasses import Image, NodeClass, Resolved, Subnet
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports import Fleet, Instance, Launched, Notice

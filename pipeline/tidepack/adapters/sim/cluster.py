@@ -17,9 +17,9 @@ from tidepack.model.pods import Pod
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
 from tidepack.model.resources import INTERNAL, Resources, format_resources
-from tidepack.planning.demand import Request
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.state import ClusterState
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.state.cluster import ClusterState
 
 _SCHEDULING = (Kind.POD, Kind.NODE, Kind.DAEMON_SET, Kind.NAMESPACE)
 _STORED = {

@@ -6,7 +6,7 @@ from msgspec import field
 from tidepack.manifests.common import Document, Object, Source, decode, duration, format_time, timestamp
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Value
-from tidepack.model.claims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import Attempt, Claim, Phase
 from tidepack.model.resources import Quantity, format_resources, parse_resources
 from tidepack.model.taints import Taint
 

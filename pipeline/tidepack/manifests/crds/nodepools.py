@@ -10,7 +10,7 @@ from tidepack.manifests.common import Object, Source, at, decode, duration
 from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
-from tidepack.model.pools import Budget, Pool
+from tidepack.model.nodepools import Budget, Pool
 from tidepack.model.requirements import Requirement, equal_to, term
 from tidepack.model.resources import CPU, MEMORY, NODES, PODS, PRICE, STORAGE, Quantity, parse_resources
 from tidepack.model.taints import Taint

@@ -10,7 +10,6 @@ from random import Random
 
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.planning.state import ClusterState
 from tidepack.ports import Change, Guards, Store, Task
 from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
 from tidepack.simulation.autoscaler.faults import Faults
@@ -24,6 +23,7 @@ from tidepack.stages.metrics import Tally
 from tidepack.stages.tasks import periods, run_task
 from tidepack.stages.tuning import Tuning
 from tidepack.stages.view import View
+from tidepack.state.cluster import ClusterState
 
 _DELIVERY_SECONDS = 0.01
 _STALLING = (Kind.POD, Kind.NODE, Kind.CLAIM, Kind.DISRUPTION_BUDGET)

@@ -1,0 +1,1 @@
+"""What can be bought: offerings, prices, limits and launch options."""

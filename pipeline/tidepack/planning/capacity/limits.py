@@ -1,0 +1,58 @@
+"""What the pools' limits and the cluster's leave to spend."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.model.resources import NODES, PRICE, format_amount, parse_resources
+from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.scheduling.context import Setup
+from tidepack.state.nodes import Host
+
+CLUSTER = "*"
+
+
+class Limit(NamedTuple):
+    pool: str  # or CLUSTER
+    resource: str
+    limit: int
+    used: int
+    cost: Floats  # what each offering takes of it
+
+    @property
+    def key(self) -> str:
+        return f"{self.pool}/{self.resource}"
+
+    @property
+    def left(self) -> int:
+        return max(self.limit - self.used, 0)
+
+    def __str__(self) -> str:
+        limit, used = (format_amount(self.resource, amount) for amount in (self.limit, self.used))
+        whose = "the cluster-wide" if self.pool == CLUSTER else "its"
+        return f"{whose} {self.resource} limit is {limit}, with {used} in use"
+
+
+def charge(host: Host, resource: str) -> int:
+    if resource == PRICE:
+        return round((host.claim.price if host.claim and host.claim.unlaunched else host.price) * 1e6)
+    return 1 if resource == NODES else host.capacity.get(resource, 0)
+
+
+def limits(setup: Setup, ignored: Collection[str] = ()) -> Iterator[Limit]:
+    """A node counts until it is gone, even while it drains; only `ignored` hosts do not."""
+    stated = {pool.name: pool.limits for pool in setup.snapshot.pools if pool.limits}
+    if setup.policy.limits:
+        stated[CLUSTER] = parse_resources(setup.policy.limits, "limits")
+    for pool, amounts in stated.items():
+        hosts = [h for h in setup.snapshot.hosts if h.pool and pool in (CLUSTER, h.pool) and h.name not in ignored]
+        inside = pool == CLUSTER or setup.offerings.in_pool(pool)
+        for resource, amount in amounts.items():
+            used = sum(charge(host, resource) for host in hosts)
+            yield Limit(pool, resource, amount, used, setup.offerings.capacity(resource) * inside)
+
+
+def affordable(setup: Setup, in_force: Collection[Limit]) -> Bits:
+    """Offerings of which at least one more can be had."""
+    return np.asarray(np.logical_and.reduce([setup.in_stock, *(limit.cost <= limit.left for limit in in_force)]))

@@ -1,0 +1,196 @@
+"""The catalog compiled for a set of pools: every offering, as arrays. Built once and shared by many plans."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tidepack.model import labels as keys
+from tidepack.model.catalog import ANY, Catalog, InstanceType, Shun
+from tidepack.model.kubelet import Machine, machine
+from tidepack.model.nodeclasses import NodeClass, Resolved, observation_key
+from tidepack.model.pods import PodShape
+from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
+from tidepack.model.taints import Toleration, untolerated
+from tidepack.planning.arrays import Bits, Floats, Ints, frontier
+from tidepack.planning.capacity.targets import Site, Variant, sites, type_requirements
+from tidepack.planning.label_table import Column, LabelTable
+from tidepack.state.snapshot import Snapshot
+
+
+class CompiledCatalog:
+    def __init__(self, catalog: Catalog) -> None:
+        self.id, self.types = catalog.id, catalog.types
+        self.type_labels = [kind.labels() for kind in catalog.types]
+        self.labels = LabelTable.of(self.type_labels)
+        self.zones = sorted({zone for kind in catalog.types for zone in kind.zones})
+        self._prices: dict[tuple[str, str], Floats] = {}
+
+    def prices(self, zone: str, capacity_type: str) -> Floats:
+        """Zero where a type is not on offer."""
+        if (zone, capacity_type) not in self._prices:
+            self._prices[zone, capacity_type] = np.array([t.price(zone, capacity_type) or 0 for t in self.types], float)
+        return self._prices[zone, capacity_type]
+
+
+def boot(kind: InstanceType, node_class: NodeClass, resolved: Resolved | None, reserved_enis: int) -> Machine | None:
+    """None if the class has no image for the type."""
+    image = resolved and resolved.image_for(kind.arch, kind.image_variant)
+    if resolved and not image:
+        return None
+    observed = node_class.observed.get(observation_key(kind.name, image.id if image else ""))
+    return machine(kind, node_class.spec, reserved_enis, observed.memory if observed else None)
+
+
+@dataclass(eq=False)
+class Choice:
+    """A set of offerings. Equal sets are one object, so it can key a cache."""
+
+    number: int
+    bits: Bits
+    largest: dict[tuple[str, ...], list[list[float]]] = field(default_factory=dict)
+
+
+class Offerings:
+    def __init__(
+        self, compiled: CompiledCatalog, snapshot: Snapshot, variants: Mapping[str, Sequence[Variant]], enis: int
+    ) -> None:
+        self.catalog = compiled
+        self.sites: list[Site] = []
+        self._machines: list[Machine] = []
+        booted: dict[str, Ints] = {}  # for each class, each type's place in `_machines`
+        types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
+        for pool in snapshot.pools:
+            allowed = compiled.labels.matching(type_requirements(pool))
+            for site in (s for v in variants[pool.name] for s in sites(pool, v, snapshot, compiled.zones)):
+                price = compiled.prices(site.zone, site.capacity_type)
+                place = booted.setdefault(pool.node_class, np.full(len(price), -2))
+                for number in np.flatnonzero(allowed & (price > 0) & (place == -2)).tolist():
+                    found = boot(compiled.types[number], site.node_class, site.resolved, enis)
+                    place[number] = len(self._machines) if found else -1
+                    self._machines += [found] if found else []
+                if len(offered := np.flatnonzero(allowed & (price > 0) & (place >= 0))):
+                    self.sites.append(site)
+                    types.append(offered)
+                    machines.append(place[offered])
+                    prices.append(price[offered])
+        self.type: Ints = np.concatenate(types)
+        self.price: Floats = np.concatenate(prices)
+        self.site: Ints = np.repeat(np.arange(len(self.sites)), [len(offered) for offered in types[1:]])
+        self._machine: Ints = np.concatenate(machines)
+        self._site_labels = LabelTable.of([site.labels for site in self.sites])
+        self.labels = LabelTable(len(self.type), self._column)
+        self.daemons = [(daemon, self.open_to(daemon)) for daemon in snapshot.daemons]
+        self._room: dict[str, Floats] = {}
+        self._capacity: dict[str, Floats] = {}
+        self.choices: dict[bytes, Choice] = {}
+
+    def _column(self, key: str) -> Column:
+        codes, values = self._site_labels.column(key)
+        if any(value is not None for value in values):
+            return Column(codes[self.site], values)
+        codes, values = self.catalog.labels.column(key)
+        return Column(codes[self.type], values)
+
+    def by_site(self, flags: Iterable[bool]) -> Bits:
+        return np.array(list(flags), bool)[self.site]
+
+    def in_pool(self, pool: str) -> Bits:
+        return self.by_site(site.pool.name == pool for site in self.sites)
+
+    def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
+        return self.by_site(not untolerated(site.pool.taints, tolerations, soft=soft) for site in self.sites)
+
+    def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
+        return self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
+
+    def covered_by(self, shun: Shun) -> Bits:
+        wanted = (shun.zone, shun.capacity_type, shun.pool)
+        covered = self.by_site(
+            all(want in (ANY, have) for want, have in zip(wanted, (s.zone, s.capacity_type, s.pool.name), strict=True))
+            for s in self.sites
+        )
+        if shun.instance_type != ANY:
+            codes, names = self.labels.column(keys.INSTANCE_TYPE)
+            covered &= codes == (names.index(shun.instance_type) if shun.instance_type in names else -1)
+        return covered
+
+    @cached_property
+    def weight(self) -> Ints:
+        return np.array([site.pool.weight for site in self.sites], np.int64)[self.site]
+
+    @cached_property
+    def spot(self) -> Bits:
+        return self.by_site(site.capacity_type == keys.SPOT for site in self.sites)
+
+    def room(self, resource: str) -> Floats:
+        """Allocatable, less what DaemonSets take."""
+        if resource not in self._room:
+            room = np.array([available(m.allocatable, resource) for m in self._machines], float)[self._machine]
+            for daemon, runs in self.daemons:
+                room -= runs * float(daemon.requests.get(resource, 0))
+            self._room[resource] = room
+        return self._room[resource]
+
+    def rooms(self, resources: Iterable[str]) -> Floats:
+        return np.column_stack([self.room(resource) for resource in resources])
+
+    def capacity(self, resource: str) -> Floats:
+        """What each offering counts against a limit."""
+        if resource not in self._capacity:
+            amounts = np.array([m.capacity.get(resource, resource == NODES) for m in self._machines], float)
+            self._capacity[resource] = np.round(self.price * 1e6) if resource == PRICE else amounts[self._machine]
+        return self._capacity[resource]
+
+    @cached_property
+    def starts(self) -> Bits:
+        """Offerings whose kubelet can run any pod at all."""
+        return np.array([m.allocatable[PODS] > 0 for m in self._machines], bool)[self._machine]
+
+    @cached_property
+    def viable(self) -> Bits:
+        """Offerings that hold their own DaemonSets."""
+        return self.holding(dict.fromkeys(summed(daemon.requests for daemon, _ in self.daemons), 0))
+
+    def holding(self, requests: Mapping[str, int]) -> Bits:
+        holds = np.ones(len(self.type), bool)
+        for resource, amount in requests.items():
+            holds &= self.room(resource) >= amount
+        return holds
+
+    def choice(self, bits: Bits) -> Choice:
+        key = np.packbits(bits).tobytes()
+        if key not in self.choices:
+            self.choices[key] = Choice(len(self.choices), bits)
+        return self.choices[key]
+
+    def any_holds(self, choice: Choice, requests: Mapping[str, int]) -> bool:
+        resources = tuple(requests)
+        if resources not in choice.largest:
+            room = self.rooms(resources)[choice.bits]
+            choice.largest[resources] = room[frontier(room, np.zeros(len(room)))].tolist()
+        amounts = requests.values()
+        return any(all(map(float.__ge__, room, amounts)) for room in choice.largest[resources])
+
+    def site_of(self, offering: int) -> Site:
+        return self.sites[int(self.site[offering])]
+
+    def type_of(self, offering: int) -> InstanceType:
+        return self.catalog.types[int(self.type[offering])]
+
+    def machine_of(self, offering: int) -> Machine:
+        return self._machines[int(self._machine[offering])]
+
+    def labels_of(self, offering: int) -> dict[str, str]:
+        labels = self.catalog.type_labels[int(self.type[offering])] | dict(self.site_of(offering).labels)
+        return {key: value for key, value in labels.items() if key not in _NOT_YET}
+
+    def daemons_of(self, offering: int) -> list[PodShape]:
+        return [daemon for daemon, runs in self.daemons if runs[offering]]
+
+    def overhead_of(self, offering: int) -> Resources:
+        return summed(daemon.requests for daemon in self.daemons_of(offering))
+
+
+_NOT_YET = (keys.HOSTNAME, keys.NODE_NAME, keys.REGISTERED, keys.INITIALIZED)

@@ -1,0 +1,118 @@
+"""Puts parcels to the packer, and asks it for the bound."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.model.resources import Resources
+from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
+from tidepack.planning.capacity.offerings import Choice, Offerings
+from tidepack.planning.capacity.selector import Purchase
+from tidepack.planning.packing.packer import lower_bound, pack
+from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, Share
+from tidepack.planning.scheduling.colocation import Parcel
+from tidepack.planning.scheduling.groups import Group
+from tidepack.planning.scheduling.pod_classes import Demand
+
+
+class Item(NamedTuple):
+    """Parcels that the packer need not tell apart."""
+
+    choice: Choice
+    requests: Resources
+    shares: Mapping[Hashable, Share]
+    parcels: list[Parcel]
+
+    @property
+    def total(self) -> int:
+        return sum(parcel.count for parcel in self.parcels)
+
+
+class Load(NamedTuple):
+    """Equal new nodes."""
+
+    offering: int
+    items: tuple[tuple[int, int], ...]  # item and count
+    copies: int
+
+
+class Order(NamedTuple):
+    items: list[Item]
+    loads: list[Load]
+    solver_failed: bool
+
+
+def order_nodes(offerings: Offerings, parcels: Sequence[Parcel], price: Floats, *, thorough: bool) -> Order:
+    items = _items([parcel for parcel in parcels if not parcel.purchase.alone])
+    loads, failed = [], False
+    if items:
+        problem, kinds = _problem(offerings, items, price)
+        packed, failed = pack(problem, thorough=thorough)
+        loads = [Load(int(kinds[node.kind]), node.items, node.copies) for node in packed]
+    for item in _items([parcel for parcel in parcels if parcel.purchase.alone]):
+        loads.append(Load(int(np.where(item.choice.bits, price, np.inf).argmin()), ((len(items), 1),), item.total))
+        items.append(item)
+    return Order(items, loads, failed)
+
+
+def cost_bound(offerings: Offerings, pods: Mapping[Demand, int]) -> float:
+    """No new nodes of the allowed pools hold these pods for less, whatever zones, weights or company are chosen."""
+    singles = [
+        Parcel((), demand.shape.requests, allowed, Purchase(allowed), shares, count)
+        for demand, count in pods.items()
+        for allowed in [demand.rules.offerings]
+        for shares in [{rule.group: Share(1, rule.cap) for rule in demand.rules.host_caps if rule.counts_itself}]
+    ]
+    return lower_bound(_problem(offerings, _items(singles), offerings.price)[0]) if singles else 0
+
+
+def _items(parcels: Sequence[Parcel]) -> list[Item]:
+    totals: dict[Group, int] = {}
+    caps: dict[Group, int] = {}
+    for parcel in parcels:
+        for group, share in parcel.shares.items():
+            totals[group] = totals.get(group, 0) + share.uses * parcel.count
+            caps[group] = min(caps.get(group, NO_CAP), share.cap)
+    items: dict[Hashable, Item] = {}
+    for parcel in parcels:
+        # A rule that all of its pods on one node would not break is no rule.
+        shares: dict[Hashable, Share] = {g: share for g, share in parcel.shares.items() if totals[g] > caps[g]}
+        choice = parcel.purchase.choice
+        key = choice, frozenset(parcel.requests.items()), frozenset(shares.items()) if shares else None
+        if key in items:
+            items[key].parcels.append(parcel)
+        else:
+            items[key] = Item(choice, parcel.requests, shares, [parcel])
+    return list(items.values())
+
+
+def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tuple[Problem, Ints]:
+    """Also returns each kind's offering."""
+    requests = [item.requests for item in items]
+    resources = sorted(set[str]().union(*requests))
+    size = np.array([[own.get(resource, 0) for own in requests] for resource in resources], float).T
+    count = np.array([item.total for item in items])
+    choices = {choice: number for number, choice in enumerate(dict.fromkeys(item.choice for item in items))}
+    allowed = np.array([choice.bits for choice in choices])
+    # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
+    whole = offerings.rooms(resources)
+    room = np.clip(whole, 0, count @ size)
+    offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
+    first, audience = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
+    parts = (offered[audience == number] for number in range(len(first)))
+    parts = (part[contenders(whole[part], price[part])] for part in parts)
+    kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
+    kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
+    binding = (room[kinds] < count @ size).any(axis=0)
+    binding[resources.index("pods")] |= not binding.any()
+    problem = Problem(
+        size[:, binding],
+        count,
+        np.array([choices[item.choice] for item in items]),
+        NodeRules.of([item.shares for item in items]),
+        allowed[:, kinds],
+        room[kinds][:, binding],
+        price[kinds],
+    )
+    return problem, kinds

@@ -1,0 +1,121 @@
+"""Narrows what a pod is allowed to what it should buy: the heaviest pool that works, with enough types to spare."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.model import labels as keys
+from tidepack.planning.arrays import Bits, Ints, covers
+from tidepack.planning.capacity.offerings import Choice, Offerings
+from tidepack.planning.capacity.targets import Site
+
+_ACROSS_SITES = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)
+
+
+class Purchase(NamedTuple):
+    choice: Choice
+    alone: bool = False  # company on the node would leave it too few types
+
+
+def least_values(site: Site, spot_types: int = 1) -> dict[str, int]:
+    """How many distinct values of each label a node's launch options must keep."""
+    least = {key: n for key, n in site.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_SITES}
+    if site.capacity_type == keys.SPOT and spot_types > 1:
+        least[keys.INSTANCE_TYPE] = max(least.get(keys.INSTANCE_TYPE, 1), spot_types)
+    return least
+
+
+def distinct(offerings: Offerings, key: str, among: Bits | Ints) -> int:
+    codes, values = offerings.labels.column(key)
+    return sum(values[code] is not None for code in np.unique(codes[among]).tolist())
+
+
+class Market:
+    def __init__(self, offerings: Offerings, on_sale: Bits, spot_types: int) -> None:
+        self.offerings, self.on_sale, self.spot_types = offerings, on_sale, spot_types
+        self._tiers: dict[Choice, list[Choice]] = {}
+        self._flexible: dict[tuple[Choice, tuple[str, ...], int], Choice] = {}
+        self._spot_part: dict[Choice, Choice] = {}
+        self._contained: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
+        self._facts: dict[Choice, tuple[int, float, str]] = {}
+        self._min_values = any(site.pool.min_values for site in offerings.sites)
+        self._spot = spot_types > 1 and bool(offerings.spot.any())
+
+    def purchase(self, allowed: Choice, requests: Mapping[str, int]) -> Purchase | None:
+        offerings = self.offerings
+        for tier in self._by_weight(allowed):
+            if not offerings.any_holds(tier, requests):
+                continue
+            if self._spot:
+                supple = self._keeping_options(tier, tuple(requests), self.spot_types)
+                if supple not in self._spot_part:
+                    self._spot_part[supple] = offerings.choice(supple.bits & offerings.spot)
+                if offerings.any_holds(self._spot_part[supple], requests):
+                    return Purchase(supple)
+            if not self._min_values:
+                return Purchase(tier)
+            if offerings.any_holds(flexible := self._keeping_options(tier, tuple(requests), 1), requests):
+                return Purchase(flexible)
+            if (enough := self.meeting_min_values(tier.bits & offerings.holding(requests))).any():
+                return Purchase(offerings.choice(enough), alone=True)
+        return None
+
+    def facts(self, choice: Choice) -> tuple[int, float, str]:
+        """Its pools' weight, its lowest price for a vCPU, and its zone if it has only one."""
+        if choice not in self._facts:
+            offerings, bits = self.offerings, choice.bits
+            zones = {offerings.sites[site].zone for site in np.unique(offerings.site[bits]).tolist()}
+            rate = (offerings.price[bits] / np.maximum(offerings.capacity("cpu")[bits], 1)).min()
+            self._facts[choice] = int(offerings.weight[bits].max()), float(rate), zones.pop() if len(zones) == 1 else ""
+        return self._facts[choice]
+
+    def meeting_min_values(self, fitting: Bits) -> Bits:
+        """The offerings of those sites where these are enough."""
+        enough = np.zeros_like(fitting)
+        for number in np.unique(self.offerings.site[fitting]).tolist():
+            here = fitting & (self.offerings.site == number)
+            if all(
+                distinct(self.offerings, key, here) >= n
+                for key, n in least_values(self.offerings.sites[number]).items()
+            ):
+                enough |= here
+        return enough
+
+    def _by_weight(self, allowed: Choice) -> list[Choice]:
+        if allowed not in self._tiers:
+            offerings, bits = self.offerings, allowed.bits & self.on_sale
+            for pool in {site.pool.name: site.pool for site in offerings.sites if site.pool.min_values}.values():
+                inside = offerings.in_pool(pool.name)
+                wanted = ((key, n) for key, n in pool.min_values.items() if key in _ACROSS_SITES)
+                if any(distinct(offerings, key, bits & inside) < n for key, n in wanted):
+                    bits = bits & ~inside
+            weights = np.unique(offerings.weight[bits])[::-1]
+            self._tiers[allowed] = [offerings.choice(bits & (offerings.weight == weight)) for weight in weights]
+        return self._tiers[allowed]
+
+    def _keeping_options(self, tier: Choice, resources: tuple[str, ...], spot_types: int) -> Choice:
+        """The offerings that enough others contain: however full such a node is packed, it keeps its options."""
+        if (tier, resources, spot_types) not in self._flexible:
+            offerings, bits = self.offerings, tier.bits.copy()
+            room = offerings.rooms(resources)
+            for number, site in enumerate(offerings.sites):
+                here = np.flatnonzero(tier.bits & (offerings.site == number))
+                if len(here) and (least := least_values(site, min(spot_types, len(here)))):
+                    key = offerings.type[here].tobytes(), room[here].tobytes(), tuple(least.items())
+                    if key not in self._contained:
+                        self._contained[key] = self._enough_containers(here, covers(room[here], room[here]), least)
+                    bits[here] = self._contained[key]
+            self._flexible[tier, resources, spot_types] = offerings.choice(bits)
+        return self._flexible[tier, resources, spot_types]
+
+    def _enough_containers(self, here: Ints, contains: Bits, least: Mapping[str, int]) -> Bits:
+        enough = np.ones(len(here), bool)
+        for key, count in least.items():
+            codes, values = self.offerings.labels.column(key)
+            labelled = np.flatnonzero([values[code] is not None for code in codes[here].tolist()])
+            order = labelled[np.argsort(codes[here[labelled]], kind="stable")]
+            starts = np.unique(codes[here[order]], return_index=True)[1]
+            found = np.logical_or.reduceat(contains[:, order], starts, axis=1).sum(axis=1) if len(order) else 0
+            enough &= found >= count
+        return enough

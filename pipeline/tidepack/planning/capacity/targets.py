@@ -1,0 +1,93 @@
+"""Sites: where and how a pool can launch. A site and an instance type make an offering."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, product
+from typing import NamedTuple
+
+from tidepack.model import labels as keys
+from tidepack.model.catalog import region_of
+from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodepools import Pool
+from tidepack.model.pods import PodShape
+from tidepack.model.requirements import Requirement, matches
+from tidepack.state.snapshot import Snapshot
+
+Variant = tuple[tuple[str, str], ...]  # values for the custom labels that a pool leaves open
+NEW_NODE = "(new node)"  # its name is unknown, and no selector can spell this one
+_MAX_VARIANTS = 256
+_SITE_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
+
+
+class Site(NamedTuple):
+    pool: Pool
+    node_class: NodeClass
+    resolved: Resolved | None
+    zone: str
+    capacity_type: str
+    labels: Mapping[str, str]
+
+
+def unusable(pool: Pool, snapshot: Snapshot) -> str:
+    """Why the pool can launch nothing at all, if so."""
+    node_class = snapshot.node_classes.get(pool.node_class)
+    if node_class is None:
+        return f"its node class {pool.node_class} is missing or invalid"
+    if snapshot.resolved is None:
+        return ""
+    resolved = snapshot.resolved.get(pool.node_class)
+    if resolved is None or resolved.spec_hash != node_class.spec_hash:
+        return f"its node class {pool.node_class} is not resolved yet"
+    return resolved.problem and f"its node class {pool.node_class} is not ready: {resolved.problem}"
+
+
+def sites(pool: Pool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[Site]:
+    if unusable(pool, snapshot):
+        return
+    resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
+    zones = (
+        {subnet.zone: subnet.zone_id for subnet in resolved.subnets} if resolved else dict.fromkeys(catalog_zones, "")
+    )
+    # The pool's requirements on instance types are left to the caller.
+    own = tuple(r for r in pool.requirements if r.key in _SITE_KEYS or not keys.is_well_known(r.key))
+    for (zone, zone_id), capacity_type in product(sorted(zones.items()), (keys.SPOT, keys.ON_DEMAND)):
+        labels = pool.labels | dict(variant)
+        labels |= {keys.POOL: pool.name, keys.NODE_CLASS: pool.node_class, keys.CAPACITY_TYPE: capacity_type}
+        labels |= {keys.ZONE: zone, keys.REGION: region_of(zone)} | ({keys.ZONE_ID: zone_id} if zone_id else {})
+        labels |= {keys.HOSTNAME: NEW_NODE, keys.NODE_NAME: NEW_NODE, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
+        if matches(own, labels):
+            yield Site(pool, snapshot.node_classes[pool.node_class], resolved, zone, capacity_type, labels)
+
+
+def type_requirements(pool: Pool) -> tuple[Requirement, ...]:
+    return tuple(r for r in pool.requirements if r.key not in _SITE_KEYS and keys.is_well_known(r.key))
+
+
+def variants(pool: Pool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:
+    """The choices of open custom labels that these pods could tell apart, the default one first.
+
+    `also` are keys that matter though no shape names them: those of volumes, and of running pods' anti-affinity.
+    """
+    open_keys = {r.key: r for r in pool.requirements if not keys.is_well_known(r.key) and r.key not in pool.labels}
+    default = _choose(open_keys.values())
+    if all(len(r.values) <= 1 and not r.excludes for r in open_keys.values()):
+        return (default,)
+    asked, spread_over = {default}, also & open_keys.keys()
+    for shape in shapes:
+        spread_over |= shape.topology_keys & open_keys.keys()
+        for terms in islice(product(*shape.node_affinity, ((), *shape.preferred_nodes)), _MAX_VARIANTS):
+            narrowed = dict(open_keys)
+            for requirement in (r for option in terms for r in option if r.key in open_keys):
+                narrowed[requirement.key] &= requirement
+            asked.add(_choose(narrowed.values()))
+    domains = [
+        [(key, v) for v in sorted(open_keys[key].values)] for key in sorted(spread_over) if not open_keys[key].excludes
+    ]
+    for variant, values in islice(product(sorted(asked), product(*domains)), _MAX_VARIANTS):
+        asked.add(tuple(sorted((dict(variant) | dict(values)).items())))
+    return (default, *sorted(asked - {default}))
+
+
+def _choose(requirements: Iterable[Requirement]) -> Variant:
+    """A label that may be absent is left off."""
+    examples = ((r.key, None if r.optional else r.example()) for r in requirements)
+    return tuple((key, value) for key, value in examples if value is not None)

@@ -1,0 +1,111 @@
+"""Nodes that could go, and what keeps each of the others."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tidepack.model import labels as keys
+from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodepools import Pool
+from tidepack.model.pods import DisruptionBudget, Pod, PodShape
+from tidepack.model.requirements import anchors
+from tidepack.planning.scheduling.rules import TagIndex
+from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import Host
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    host: Host
+    pool: Pool
+    pods: list[Pod]  # those that need another node
+    disruption: float  # the pods, weighted by how much each minds
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+
+class PodGuards:
+    """What keeps a pod from being moved by choice."""
+
+    def __init__(self, budgets: Iterable[DisruptionBudget], now: float) -> None:
+        self._budgets = TagIndex(budgets, lambda budget: anchors(budget.selector))
+        self._covering: dict[str, list[DisruptionBudget]] = {}
+        self._now = now
+
+    def blocker(self, pods: Iterable[Pod]) -> str:
+        for pod in pods:
+            if pod.protected_until > self._now and not pod.deleted:
+                return f"pod {pod.key} has do-not-disrupt"
+            if pod.deleted or pod.shape.is_static:  # a DaemonSet's pod does not move, but its PDB still counts
+                continue
+            if not pod.shape.owner:
+                return f"pod {pod.key} has no controller to recreate it"
+            # The Eviction API skips budgets for a pod that is not running yet.
+            covering = self._covering_budgets(pod.shape) if pod.running else []
+            if len(covering) > 1:
+                return f"pod {pod.key} cannot be evicted: two PDBs match it, {covering[0].name} and {covering[1].name}"
+            if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):
+                return f"PDB {covering[0].namespace}/{covering[0].name} allows no disruption of pod {pod.key}"
+        return ""
+
+    def is_covered(self, pod: Pod) -> bool:
+        return bool(self._covering_budgets(pod.shape))
+
+    def _covering_budgets(self, shape: PodShape) -> list[DisruptionBudget]:
+        if shape.id not in self._covering:
+            found = (budget for budget in self._budgets.candidates(shape) if budget.covers(shape))
+            self._covering[shape.id] = sorted(found, key=lambda budget: budget.name)
+        return self._covering[shape.id]
+
+
+def survey(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
+    """Every pool's settled nodes, and the reason for each node that is not one."""
+    candidates, kept = [], {}
+    for name, host in sorted(state.hosts.items()):
+        node, pool = host.node, state.pools.get(host.pool)
+        if pool is None:
+            kept[name] = f"its pool {host.pool} is not known" if host.pool else "no pool owns it"
+        elif host.leaving:
+            kept[name] = "it is being removed already"
+        elif node is None or node.held or (host.claim and not host.claim.initialized):
+            kept[name] = "it is still starting"
+        elif not node.ready:
+            kept[name] = "it is not Ready"
+        elif node.protected:
+            kept[name] = "it has do-not-disrupt"
+        elif any(state.reserved_on(name)) or any(pod.nominated for pod in pods_on(state, host)):
+            kept[name] = "pods are planned on it"
+        elif any(name in move.destinations for move in state.moves.values()):
+            kept[name] = "it is taking in the pods of a move"
+        else:
+            pods = [pod for pod in pods_on(state, host) if pod.movable]
+            candidates.append(Candidate(host, pool, pods, sum(map(_disruption, pods))))
+    return candidates, kept
+
+
+def pods_on(state: ClusterState, host: Host) -> Sequence[Pod]:
+    return list(state.pods_on.get(host.node.name, {}).values()) if host.node else ()
+
+
+def _disruption(pod: Pod) -> float:
+    return min(max(1 + pod.deletion_cost / 2**27 + pod.shape.priority / 2**25, 0.1), 10)
+
+
+def drift(claim: Claim, pool: Pool, node_class: NodeClass | None, resolved: Resolved | None) -> str:
+    """How the node differs from what its pool would launch now. Capacity is never compared: machines of a type vary."""
+    if claim.pool_hash != pool.template_hash:
+        return "its pool's template has changed"
+    for requirement in pool.requirements:
+        if not requirement.allows(claim.labels.get(requirement.key)):
+            return f"its pool now requires {requirement}"
+    if node_class is None or resolved is None or resolved.problem or resolved.spec_hash != node_class.spec_hash:
+        return ""  # nothing could replace it
+    if claim.class_hash != node_class.launch_hash:
+        return "its node class has changed"
+    if claim.image not in {image.id for image in resolved.images if image.arch == claim.labels.get(keys.ARCH)}:
+        return f"its image {claim.image} is no longer selected"
+    if claim.subnet not in {subnet.id for subnet in resolved.subnets}:
+        return f"its subnet {claim.subnet} is no longer selected"
+    return "" if set(claim.security_groups) == set(resolved.security_groups) else "its security groups have changed"

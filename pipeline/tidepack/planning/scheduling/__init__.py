@@ -1,0 +1,1 @@
+"""Where a pod may run: pod classes, filters, topology, preferences and reasons."""

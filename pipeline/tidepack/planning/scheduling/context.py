@@ -1,0 +1,223 @@
+"""The set-up that all plans on one snapshot share: host arrays, topology domains and compiled rules."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tidepack.model import labels as keys
+from tidepack.model.base import encode
+from tidepack.model.pods import AffinityTerm, PodShape
+from tidepack.model.policy import Policy
+from tidepack.model.requirements import Clause, anchors
+from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
+from tidepack.planning.arrays import Bits, Ints, group_rows
+from tidepack.planning.capacity.offerings import Choice, Offerings
+from tidepack.planning.capacity.selector import Market
+from tidepack.planning.scheduling.groups import NOWHERE, Group, Members, Partition, Scope
+from tidepack.planning.scheduling.node_table import HostTable
+from tidepack.planning.scheduling.rules import HostCap, Rules, SpreadRule, TagIndex
+from tidepack.state.snapshot import Snapshot
+
+_HOSTS = Scope(keys.HOSTNAME)
+
+
+class Cells(NamedTuple):
+    """Hosts and offerings, sorted by their domain in each of several partitions."""
+
+    domains: list[dict[Partition, int]]
+    of_host: Ints
+    of_offering: Ints
+
+
+class Setup:
+    """It only caches: no plan changes what another plan sees."""
+
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
+        self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
+        self.table = HostTable(snapshot.hosts)
+        self._markets: dict[bytes, Market] = {}
+        self._partitions: dict[Scope, Partition] = {}
+        self._groups: dict[tuple[Members, Scope], Group] = {}
+        self._access: dict[Hashable, tuple[Choice, Bits]] = {}
+        self._rules: dict[Hashable, Rules] = {}
+        self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
+        self._launchable: dict[tuple[Partition, Choice, tuple[Clause, ...]], frozenset[int]] = {}
+        self._cells: dict[tuple[Partition, ...], Cells] = {}
+        self._cell_choices: dict[tuple[tuple[Partition, ...], Choice], dict[int, Choice]] = {}
+
+    @cached_property
+    def in_stock(self) -> Bits:
+        """Offerings that are not shunned."""
+        stocked = self.offerings.viable.copy()
+        for shun in self.snapshot.shuns:
+            stocked &= ~self.offerings.covered_by(shun)
+        return stocked
+
+    @cached_property
+    def _soft_taints(self) -> set[Taint]:
+        taint_sets = (*self.table.taint_sets, *(pool.taints for pool in self.snapshot.pools))
+        return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
+
+    def market(self, on_sale: Bits) -> Market:
+        if (key := on_sale.tobytes()) not in self._markets:
+            self._markets[key] = Market(self.offerings, on_sale, self.policy.min_spot_types)
+        return self._markets[key]
+
+    def meets_soft_taint(self, shape: PodShape) -> bool:
+        return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None
+
+    @cached_property
+    def _repelling(self) -> TagIndex[AffinityTerm]:
+        terms = {term for census in self.snapshot.censuses for term in census.repelling}
+        return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
+
+    def group(self, members: Members, scope: Scope) -> Group:
+        if (members, scope) not in self._groups:
+            if scope not in self._partitions:
+                self._partitions[scope] = Partition(scope, self.table, self.offerings)
+            group = self._groups[members, scope] = Group(members, self._partitions[scope])
+            group.count(self.snapshot.censuses, self.table, self.snapshot.namespaces)
+        return self._groups[members, scope]
+
+    def cells(self, partitions: tuple[Partition, ...]) -> Cells:
+        if partitions not in self._cells:
+            hosts = len(self.table.hosts)
+            table = np.zeros((hosts + len(self.offerings.price), len(partitions)), np.int64)
+            for column, partition in enumerate(partitions):
+                table[:, column] = np.concatenate((partition.of_host, partition.of_offering))
+            first, number = group_rows(table)
+            domains = [dict(zip(partitions, row, strict=True)) for row in table[first].tolist()]
+            self._cells[partitions] = Cells(domains, number[:hosts], number[hosts:])
+        return self._cells[partitions]
+
+    def cell_choices(self, partitions: tuple[Partition, ...], choice: Choice) -> dict[int, Choice]:
+        if (partitions, choice) not in self._cell_choices:
+            cell = self.cells(partitions).of_offering
+            found = {c: self.offerings.choice(choice.bits & (cell == c)) for c in np.unique(cell[choice.bits]).tolist()}
+            self._cell_choices[partitions, choice] = found
+        return self._cell_choices[partitions, choice]
+
+    def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
+        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
+        `volume_clauses` of its node affinity are its volumes'."""
+        own = shape.id, replicas, volume_clauses
+        if (found := self._rules_by_shape.get(own)) is None:
+            namespaces = self.snapshot.namespaces
+            repelling = tuple(t for t in self._repelling.candidates(shape) if t.selector.selects(shape, namespaces))
+            daemons = tuple(
+                number
+                for number, (daemon, _) in enumerate(self.offerings.daemons)
+                if any(not t.weight and t.selector.selects(shape, namespaces) for t in daemon.anti_affinity)
+            )
+            key: Hashable = (shape.node_affinity, shape.preferred_nodes, shape.tolerations, repelling, daemons)
+            if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
+                key = own
+            if key not in self._rules:
+                self._rules[key] = self._compile(shape, replicas, volume_clauses, repelling, daemons)
+            found = self._rules_by_shape[own] = self._rules[key]
+        return found
+
+    def access(self, shape: PodShape) -> tuple[Choice, Bits]:
+        """The offerings and hosts that its node affinity and tolerations allow."""
+        key = shape.node_affinity, shape.preferred_nodes, shape.tolerations, shape.topology_keys
+        if key not in self._access:
+            wanted = [(option,) for option in shape.preferred_nodes]
+            offered = self.offerings.open_to(shape, soft=True) & self.offerings.labels.satisfying(wanted)
+            hosts = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
+            self._access[key] = self.offerings.choice(offered & self.offerings.viable), hosts
+        return self._access[key]
+
+    def _compile(
+        self,
+        shape: PodShape,
+        replicas: int,
+        volume_clauses: int,
+        repelling: Sequence[AffinityTerm],
+        hostile_daemons: Sequence[int],
+    ) -> Rules:
+        rules = Rules(*self.access(shape))
+        self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
+        caps = [(Members(port=port), 1) for port in shape.host_ports]
+        if replicas:
+            share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
+            caps.append((Members(owner=(shape.namespace, shape.owner), living=True), share))
+        for members, cap in caps:
+            self._add_cap(rules, shape, members, cap)
+        for term in shape.anti_affinity:
+            members = Members((term.selector,))
+            if term.key == keys.HOSTNAME:
+                self._add_cap(rules, shape, members, int(members.include(shape, self.snapshot.namespaces)))
+            else:
+                rules.repelled_by.append(self.group(members, Scope(term.key)))
+                self._restrict(rules, self._daemon_count(members) == 0)
+        rules.repelled_by += [self.group(Members(having=term), Scope(term.key)) for term in repelling]
+        for number in hostile_daemons:
+            self._restrict(rules, ~self.offerings.daemons[number][1])
+        if shape.affinity:
+            self._add_affinity(rules, shape)
+        return rules
+
+    def _add_affinity(self, rules: Rules, shape: PodShape) -> None:
+        """One pod must match all the required terms. Every other term stands alone."""
+        required = [term for term in shape.affinity if not term.weight]
+        daemons = np.ones(len(self.offerings.price), bool)
+        for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
+            members = Members(tuple(term.selector for term in terms))
+            groups = [self.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
+            rules.drawn_to += groups
+            company = self._daemon_count(members) > 0
+            daemons &= company
+            # A matching DaemonSet pod on any new node would be there first.
+            if members.include(shape, self.snapshot.namespaces) and not company.any():
+                rules.may_lead.append(groups)
+        if daemons.any():
+            rules.brings_company = self.offerings.choice(rules.offerings.bits & daemons)
+
+    def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
+        # Volumes say where the pod can go, but not which nodes count for its spread.
+        allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
+        for spread in shape.spreads:
+            members = Members((spread.selector,), living=True)
+            if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
+                self._add_cap(rules, shape, members, spread.max_skew)
+                continue
+            # A preference must not change which nodes count for a rule.
+            needs = {s.key for s in shape.spreads if s.key != keys.HOSTNAME and (spread.soft or not s.soft)}
+            scope = Scope(
+                spread.key,
+                tuple(sorted(needs - {spread.key})),
+                own if spread.honor_affinity else (),
+                shape.tolerations if spread.honor_taints else None,
+            )
+            group = self.group(members, scope)
+            itself = members.include(shape, self.snapshot.namespaces)
+            domains = self._launchable_domains(group.partition, allowed, volumes)
+            rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
+
+    def _launchable_domains(self, partition: Partition, allowed: Choice, volumes: tuple[Clause, ...]) -> frozenset[int]:
+        """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
+        if (key := (partition, allowed, volumes)) not in self._launchable:
+            offerings = self.offerings
+            pools = {offerings.sites[site].pool.name for site in np.unique(offerings.site[allowed.bits]).tolist()}
+            reached = offerings.by_site(site.pool.name in pools for site in offerings.sites)
+            domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
+            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
+        return self._launchable[key]
+
+    def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
+        itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
+        self._restrict(rules, daemons + itself <= cap)
+        most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
+        rules.host_caps.append(HostCap(self.group(members, _HOSTS), cap, itself, most))
+
+    def _daemon_count(self, members: Members) -> Ints:
+        """The members among each offering's DaemonSets; a lone zero in the usual case that there are none."""
+        found = (runs for daemon, runs in self.offerings.daemons if members.include(daemon, self.snapshot.namespaces))
+        return np.asarray(sum(found, np.int64(0)))
+
+    def _restrict(self, rules: Rules, allowed: Bits) -> None:
+        if not allowed.all():
+            rules.offerings = self.offerings.choice(rules.offerings.bits & allowed)

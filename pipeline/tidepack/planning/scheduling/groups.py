@@ -1,0 +1,119 @@
+"""Topology groups: which pods a rule counts, and over which domains."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from tidepack.model import labels as keys
+from tidepack.model.base import Value
+from tidepack.model.pods import AffinityTerm, HostPort, NamespaceLabels, PodSelector, PodShape
+from tidepack.model.requirements import Clause, Requirement, anchors
+from tidepack.model.taints import Toleration
+from tidepack.planning.arrays import Bits, Ints
+from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.label_table import LabelTable
+from tidepack.planning.scheduling.node_table import HostTable
+from tidepack.state.nodes import Census, Tag
+
+NOWHERE = -1  # the domain of a node that lacks the key, or is not eligible
+
+
+class Scope(Value, frozen=True):
+    """A topology key, and the nodes that count for it."""
+
+    key: str
+    needs: tuple[str, ...] = ()  # a pod's other spread keys
+    node_affinity: tuple[Clause, ...] = ()
+    tolerations: tuple[Toleration, ...] | None = None
+
+
+class Members(Value, frozen=True):
+    """The pods that a rule counts: one of the last three fields, or all that match every selector."""
+
+    selectors: tuple[PodSelector, ...] = ()
+    living: bool = False  # spread leaves terminating pods out
+    having: AffinityTerm | None = None
+    port: HostPort | None = None
+    owner: tuple[str, str] | None = None
+
+    def include(self, shape: PodShape, namespaces: NamespaceLabels) -> bool:
+        if self.having:
+            return self.having in shape.anti_affinity
+        if self.port:
+            return any(self.port.clashes(port) for port in shape.host_ports)
+        if self.owner:
+            return self.owner == (shape.namespace, shape.owner)
+        return all(selector.selects(shape, namespaces) for selector in self.selectors)
+
+    def anchors(self) -> list[Tag] | None:
+        """Tags of which every member has one."""
+        if self.port:
+            return [(" port", str(self.port.port))]
+        if self.owner:
+            return [(" owner", self.owner[1])]
+        return next((found for s in self.selectors if (found := anchors(s.labels)) is not None), None)
+
+
+class Partition:
+    """Hosts and offerings sorted into the domains of one scope."""
+
+    def __init__(self, scope: Scope, table: HostTable, offerings: Offerings) -> None:
+        self.key, self._scope = scope.key, scope
+        self._table, self._offerings = table, offerings
+        self.by_host = scope.key == keys.HOSTNAME  # then a domain is a host's number, and each new node is its own
+        found = (
+            () if self.by_host else (*table.labels.column(self.key).values, *offerings.labels.column(self.key).values)
+        )
+        self.names = sorted({value for value in found if value is not None})
+
+    def _domains(self, labels: LabelTable, tolerated: Bits | bool) -> Ints:
+        present = tuple(Requirement(key, excludes=True) for key in self._scope.needs)
+        eligible = labels.matching(present) & labels.satisfying(self._scope.node_affinity) & tolerated
+        codes, values = labels.column(self.key)
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.names)}
+        return np.where(eligible, np.array([numbers.get(v, NOWHERE) for v in values], np.int64)[codes], NOWHERE)
+
+    @cached_property
+    def of_host(self) -> Ints:
+        if self.by_host:
+            return np.arange(len(self._table.hosts))
+        tolerations = self._scope.tolerations
+        return self._domains(self._table.labels, tolerations is None or self._table.tolerated(tolerations))
+
+    @cached_property
+    def of_offering(self) -> Ints:
+        tolerations = self._scope.tolerations
+        return self._domains(self._offerings.labels, tolerations is None or self._offerings.tolerated(tolerations))
+
+    @cached_property
+    def hosts_in(self) -> list[int]:
+        """How many staying hosts each domain has."""
+        counts: list[int] = np.bincount(self.of_host[self._table.staying] + 1, minlength=len(self.names) + 1).tolist()
+        return counts[1:]
+
+
+@dataclass(eq=False)
+class Group:
+    members: Members
+    partition: Partition
+    on_host: dict[int, int] = field(default_factory=dict)
+    counts: dict[int, int] = field(default_factory=dict)  # by domain; shared, so a plan works on a copy
+
+    def count(self, censuses: Sequence[Census], table: HostTable, namespaces: NamespaceLabels) -> None:
+        for census in censuses:
+            for shape_id in self._shapes(census, namespaces):
+                leaving = {} if self.members.living else census.terminating.get(shape_id, {})
+                for name, pods in (*census.living[shape_id].items(), *leaving.items()):
+                    if (host := table.index.get(name)) is not None:
+                        self.on_host[host] = self.on_host.get(host, 0) + pods
+        domains = self.partition.of_host[list(self.on_host)].tolist()
+        for domain, pods in zip(domains, self.on_host.values(), strict=True):
+            if domain != NOWHERE:
+                self.counts[domain] = self.counts.get(domain, 0) + pods
+
+    def _shapes(self, census: Census, namespaces: NamespaceLabels) -> Iterator[str]:
+        if self.members.having:
+            return iter(census.repelling.get(self.members.having, ()))
+        return (shape.id for shape in census.tagged(self.members.anchors()) if self.members.include(shape, namespaces))

@@ -1,0 +1,50 @@
+"""A snapshot's hosts as arrays, in the order in which their room is used."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tidepack.model.pods import PodShape
+from tidepack.model.resources import available
+from tidepack.model.taints import Taint, Toleration, untolerated
+from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.label_table import LabelTable
+from tidepack.state.nodes import Host
+
+
+class HostTable:
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        # Fullest first, which leaves the emptiest ones free to be removed.
+        self.hosts = sorted(hosts, key=lambda host: (-host.fullness, host.name))
+        self.index = {host.name: number for number, host in enumerate(self.hosts)}
+        self.labels = LabelTable.of([host.labels for host in self.hosts])
+        self.usable = np.array([host.usable for host in self.hosts], bool)
+        self.staying = np.array([not host.leaving for host in self.hosts], bool)
+        numbers: dict[tuple[Taint, ...], int] = {}
+        self._taints = np.array([numbers.setdefault(host.taints, len(numbers)) for host in self.hosts], np.int64)
+        self.taint_sets = list(numbers)
+        self._unsettled = [(number, host.unsettled) for number, host in enumerate(self.hosts) if host.unsettled]
+        self._free: dict[str, Floats] = {}
+
+    def free(self, resource: str) -> Floats:
+        if resource not in self._free:
+            unstated = available({}, resource)
+            amounts = [host.allocatable.get(resource, unstated) - host.used.get(resource, 0) for host in self.hosts]
+            self._free[resource] = np.array(amounts, float)
+        return self._free[resource]
+
+    def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
+        return np.array([not untolerated(taints, tolerations, soft=soft) for taints in self.taint_sets], bool)[
+            self._taints
+        ]
+
+    def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
+        found: Bits = (
+            self.usable & self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
+        )
+        if self._unsettled:
+            # Until a claim is launched, nobody knows which of its options' labels it will have.
+            asked = {requirement.key for clause in shape.node_affinity for option in clause for requirement in option}
+            asked |= shape.topology_keys
+            found[[number for number, unsettled in self._unsettled if asked.intersection(unsettled)]] = False
+        return found

@@ -1,0 +1,101 @@
+"""Pods collapsed into classes, in the order in which they are placed."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.resources import CPU, MEMORY
+from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.groups import Members
+from tidepack.planning.scheduling.preferences import Preference, hardened, preferences
+from tidepack.planning.scheduling.rules import Rules
+from tidepack.state.storage import VolumeError, claim_keys
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to plan."""
+
+    pods: Iterable[Pod]
+    levels: Mapping[str, int] = field(default_factory=dict)  # preferences dropped so far, by UID
+    avoid: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # hosts that a pod was planned on in vain
+    without: frozenset[str] = frozenset()  # hosts to plan as if they were gone
+    replacing: bool = False  # their share of the limits is free too
+    launch: bool = True  # False uses existing room only
+    closed: frozenset[str] = frozenset()  # hosts that stay but take no pod
+    thorough: bool = True
+    expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
+
+
+@dataclass(eq=False)
+class Demand:
+    shape: PodShape  # with its volumes and kept preferences as rules
+    pods: list[Pod]
+    rules: Rules
+    dropped: tuple[str, ...]
+    can_relax: bool
+    avoid: tuple[str, ...]
+
+
+def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, str]]:
+    """The classes, and reasons by UID for the pods that no node can help."""
+    classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
+    hopeless = {}
+    pods = sorted(request.pods, key=lambda pod: (len(pod.name), pod.name, pod.uid))
+    users: dict[str, list[str]] = {}
+    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.shape.priority):
+        for claim in claim_keys(pod.shape, pod.volume_claims):
+            users.setdefault(claim, []).append(pod.uid)
+    levels, avoid = request.levels, request.avoid
+    for pod in pods:
+        try:
+            shape = setup.snapshot.storage.shape_of(pod, users) if pod.volume_claims else pod.shape
+        except VolumeError as error:
+            hopeless[pod.uid] = f"No node would help: {error}."
+            continue
+        key = shape.id, pod.shape.id, levels.get(pod.uid, 0), avoid.get(pod.uid, ())
+        if key in classes:
+            classes[key][1].append(pod)
+        elif shape.device_claims:
+            hopeless[pod.uid] = "It has DRA resource claims, and tidepack cannot tell which node would meet them."
+        else:
+            classes[key] = shape, [pod]
+    replicas = _replicas(setup, pods) if setup.policy.max_owner_share_per_node < 1 else {}
+    demands = [
+        _demand(setup, shape, own, level, hosts, replicas) for (_, _, level, hosts), (shape, own) in classes.items()
+    ]
+    return sorted(demands, key=_turn), hopeless
+
+
+def _demand(
+    setup: Setup, shape: PodShape, pods: list[Pod], level: int, avoid: tuple[str, ...], replicas: Mapping[Members, int]
+) -> Demand:
+    soft_taint = setup.meets_soft_taint(shape)
+    wishes: list[Preference] = []
+    if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
+        wishes = preferences(shape, soft_taint)
+    ignored = setup.policy.ignore_preferences
+    kept = [] if ignored else wishes[level:]
+    total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
+    shape = hardened(shape, kept) if wishes else shape
+    dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
+    rules = setup.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
+    return Demand(shape, pods, rules, dropped, bool(kept), avoid)
+
+
+def _replicas(setup: Setup, pods: list[Pod]) -> dict[Members, int]:
+    """Each owner's pods: those that run or are planned, and these."""
+    totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
+    for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
+        for census in setup.snapshot.censuses:
+            shapes = (shape for shape in census.tagged(owner.anchors()) if owner.include(shape, {}))
+            totals[owner] += sum(sum(census.living[shape.id].values()) for shape in shapes)
+    return totals
+
+
+def _turn(demand: Demand) -> tuple[object, ...]:
+    """Priority first. Pods that follow others wait for them, and those with fewer choices choose earlier."""
+    shape, requests = demand.shape, demand.shape.requests
+    size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)
+    return -shape.priority, bool(shape.affinity), not shape.node_affinity, size, shape.id, demand.dropped, demand.avoid

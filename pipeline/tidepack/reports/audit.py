@@ -1,0 +1,104 @@
+"""What a cluster costs now, and what it could: the report of `tidepack audit`."""
+
+from collections.abc import Sequence
+
+from tidepack.model import labels as keys
+from tidepack.model.nodepools import UNDERUTILIZED
+from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on, survey
+from tidepack.planning.disruption.repacking import Proposal, Scan, Thresholds
+from tidepack.planning.plan import Plan
+from tidepack.planning.planner import Planner, plan
+from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.reports.plan import FORMAT, Json, node_report, plan_report, pod_keys
+from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import Host
+
+_MOVES_LISTED = 10
+_REPACK_TRIES = 4
+
+
+def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresholds) -> Json:
+    """Ages and waiting times are left out: they change when a node goes, not whether."""
+    surveyed, kept = survey(state)
+    guards, candidates = PodGuards(state.budgets.values(), now), []
+    for candidate in surveyed:
+        if blocker := guards.blocker(pods_on(state, candidate.host)) or _unpriced(candidate.host):
+            kept[candidate.name] = blocker
+        else:
+            candidates.append(candidate)
+    setup = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
+    sizes = {name: sum(host.pool == name for host in state.hosts.values()) for name in state.pools}
+    allowance = {name: max(pool.allowance(UNDERUTILIZED, sizes[name], now), 1) for name, pool in state.pools.items()}
+    scan = Scan(setup, allowance, thresholds)
+    proposals = scan.proposals(candidates)
+    repack = _repack(setup, candidates, kept)
+    bound = repack.lower_bound + sum(state.hosts[name].price for name in kept)
+    if repack.refused or repack.cost > sum(c.host.price for c in candidates if c.name not in kept) - 1e-9:
+        kept = dict.fromkeys((c.name for c in candidates), "no cheaper layout was found") | kept
+        repack = Plan()
+
+    staying = [host for name, host in sorted(state.hosts.items()) if name in kept]
+    kept_cost = sum(host.price for host in staying)
+    target = plan_report(repack)
+    target["nodes"] = [_kept_node(state, host, repack) for host in staying] + target["nodes"]
+    target["existing"] = []
+    target["hourlyCost"] = round(kept_cost + repack.cost, 6)
+    target["lowerBound"] = min(round(bound, 6), target["hourlyCost"])
+    return {
+        "format": FORMAT,
+        "nodes": len(state.hosts),
+        "nodesScanned": scan.scanned,
+        "currentCost": round(sum(host.price for host in state.hosts.values()), 6),
+        "achievableCost": target["hourlyCost"],
+        "lowerBound": target["lowerBound"],
+        "moves": [_move(proposal) for proposal in proposals[:_MOVES_LISTED]],
+        "blocked": [{"node": host.name, "reason": kept[host.name]} for host in staying],
+        "target": target,
+        "warnings": [f"Node {h.name} counts as free: {why}." for h in staying if (why := _unpriced(h))][:10],
+    }
+
+
+def _unpriced(host: Host) -> str:
+    return (
+        "" if host.price else f"the catalog has no price for its type {host.labels.get(keys.INSTANCE_TYPE, '(none)')}"
+    )
+
+
+def _repack(setup: Setup, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
+    """All that can move, planned afresh. A node with a pod that would be left over is added to `kept`."""
+    for _ in range(_REPACK_TRIES):
+        moving = [candidate for candidate in candidates if candidate.name not in kept]
+        pods = [pod for candidate in moving for pod in candidate.pods]
+        found = plan(setup, Request(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
+        if not found.refused:
+            break
+        homes = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
+        for pod, reason, _ in found.refused:
+            kept.setdefault(homes[pod.uid], f"pod {pod.key} would have no node. {reason}")
+    return found
+
+
+def _kept_node(state: ClusterState, host: Host, repack: Plan) -> Json:
+    own = [pod for pod in pods_on(state, host) if pod.movable]
+    return {
+        "name": host.name,
+        "nodePool": host.pool,
+        "instanceType": host.labels.get(keys.INSTANCE_TYPE, ""),
+        "zone": host.labels.get(keys.ZONE, ""),
+        "capacityType": host.labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
+        "hourlyPrice": host.price,
+        "alternatives": [],
+        "pods": pod_keys(own + repack.existing.get(host.name, [])),
+        "kept": True,
+    }
+
+
+def _move(proposal: Proposal) -> Json:
+    return {
+        "summary": str(proposal),
+        "remove": [source.name for source in proposal.sources],
+        "launch": [{k: v for k, v in node_report(node).items() if k != "labels"} for node in proposal.plan.nodes],
+        "podsMoved": len(proposal.pods),
+        "hourlySaving": round(proposal.saving(), 6),
+    }

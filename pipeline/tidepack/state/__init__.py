@@ -1,0 +1,1 @@
+"""The typed view of the cluster, and the pods' assignments with their transitions."""
