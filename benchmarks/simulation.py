@@ -16,7 +16,7 @@ from tidepack.simulation.reader import prepare
 from tidepack.simulation.result import summarize
 from tidepack.simulation.run import Simulation
 from tidepack.simulation.scenario import Event, Scenario
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.tasks import tune_collector
 

@@ -21,8 +21,8 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.stages.context import Context
-from tidepack.stages.pack import pack
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.provisioning.pack import pack
+from tidepack.stages.settings import Tuning
 from tidepack.stages.view import View
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.tasks import tune_collector

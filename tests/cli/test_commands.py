@@ -11,7 +11,7 @@ from tests.harness.system import ROOT, TIDEPACK
 from tidepack import __version__
 from tidepack.model.base import InputError
 from tidepack.model.requirements import matches
-from tidepack.stages.tuning import parse_selector
+from tidepack.stages.settings import parse_selector
 from tidepack_workers.cli.commands import app
 from tidepack_workers.settings import Settings, load_settings
 

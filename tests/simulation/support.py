@@ -8,7 +8,7 @@ from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.reader import prepare
 from tidepack.simulation.run import Simulation
 from tidepack.simulation.scenario import Scenario, Timings
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 
 CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in ("m5.large", "m5.xlarge")])
 

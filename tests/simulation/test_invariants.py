@@ -13,9 +13,10 @@ from tidepack.ports import BusyError, Task
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.judge import Invariant
 from tidepack.simulation.scenario import Event
-from tidepack.stages import bind, reap
-from tidepack.stages.eviction import Evictions
-from tidepack.stages.tasks import STAGES
+from tidepack.stages.nodeclaim import reap
+from tidepack.stages.nodeclaim.eviction import Evictions
+from tidepack.stages.provisioning import bind
+from tidepack.stages.registry import STAGES
 
 
 def pool_deleted_under_a_pdb():

@@ -14,7 +14,7 @@ from tidepack.simulation.apiserver.storage import merged
 from tidepack.simulation.bounds import lower_bounds
 from tidepack.simulation.reader import read_scenario
 from tidepack.simulation.run import Simulation
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 
 BASE = {"seconds": 100, "objects": [pool(), deployment("web", 2)]}
 SLOW = {"metadata": {"annotations": {"simulation.tidepack.dev/start-seconds": "1m"}}}

@@ -10,7 +10,7 @@ from tidepack.simulation.autoscaler.faults import FaultRates
 from tidepack.simulation.bounds import lower_bounds
 from tidepack.simulation.result import summarize
 from tidepack.simulation.scenario import CostChange, Event, Recorded
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 
 PRICE = {kind.name: kind.on_demand_price for kind in CATALOG.types}
 

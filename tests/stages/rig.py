@@ -24,8 +24,8 @@ from tidepack.ports import Task
 from tidepack.stages.context import Context
 from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import Tally
-from tidepack.stages.tasks import STAGES
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.registry import STAGES
+from tidepack.stages.settings import Tuning
 from tidepack.stages.view import View
 
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"

@@ -9,7 +9,7 @@ from tests.stages.rig import M, S, Tampered
 from tidepack.model.records import Kind, Stage
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages.metrics import Metric
-from tidepack.stages.pack import EXCLUSIVE, pack
+from tidepack.stages.provisioning.pack import EXCLUSIVE, pack
 from tidepack.stages.view import NotReadyError
 
 TYPE = "node.kubernetes.io/instance-type"

@@ -8,9 +8,9 @@ from tests.packing.test_solver_failure import break_solver
 from tests.stages.rig import Crash, M, S, Tampered, crash
 from tidepack.model.records import Stage
 from tidepack.ports import Task
-from tidepack.stages import pack
-from tidepack.stages.batch import CRASHED
 from tidepack.stages.metrics import Metric
+from tidepack.stages.provisioning import pack
+from tidepack.stages.provisioning.batch import CRASHED
 
 
 def test_preferences_are_dropped_one_a_task_with_no_new_window(rig):

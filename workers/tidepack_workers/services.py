@@ -76,7 +76,7 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
 
 
 def run_beat() -> None:
-    from tidepack.stages.tasks import periods
+    from tidepack.stages.registry import periods
 
     settings = load_settings()
     app = start(settings)

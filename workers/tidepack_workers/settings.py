@@ -13,7 +13,7 @@ from tidepack.manifests.common import at
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files.documents import parse, read_text
 from tidepack.model.base import InputError
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 
 CONFIG_VARIABLE = "TIDEPACK_CONFIG"
 

@@ -16,7 +16,7 @@ from tidepack.planning.planner import Planner
 from tidepack.ports import OutageError, Task
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import Tally
-from tidepack.stages.tasks import STAGES, run_task
+from tidepack.stages.registry import STAGES, run_task
 from tidepack.stages.view import View
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest

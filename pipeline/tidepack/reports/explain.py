@@ -16,9 +16,9 @@ from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import Request, collapse
 from tidepack.planning.scheduling.reasons import verdict
 from tidepack.reports.plan import FORMAT, Json
-from tidepack.stages.brakes import in_scope
-from tidepack.stages.register import awaited
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.nodeclaim.register import awaited
+from tidepack.stages.pause import in_scope
+from tidepack.stages.settings import Tuning
 from tidepack.state.cluster import ClusterState
 
 

@@ -16,7 +16,7 @@ from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
 from tidepack.simulation.scenario import Event, Scenario
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 
 _PROGRESS_SECONDS = 10
 

@@ -12,7 +12,7 @@ from tidepack.model.records import Event, Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports import Change, Clock, Cloud, Cluster, Queue, Store, Task
 from tidepack.stages.metrics import Tally
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.settings import Tuning
 from tidepack.stages.view import View
 
 log = structlog.get_logger()

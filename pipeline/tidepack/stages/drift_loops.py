@@ -6,9 +6,9 @@ from tidepack.model.nodeclaims import Claim
 from tidepack.model.records import Event, Kind, Move
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports import Change
-from tidepack.stages.announce import queue_events
-from tidepack.stages.move_rollback import LONGEST_COSTLY_BACKOFF
-from tidepack.stages.tickets import configuration
+from tidepack.stages.disruption.rollback import LONGEST_COSTLY_BACKOFF
+from tidepack.stages.provisioning.batches import configuration
+from tidepack.stages.status.announce import queue_events
 from tidepack.state.cluster import ClusterState
 
 _PROMPT_SECONDS = 600  # a node that is replaced so soon after it may be counts as one more round of a loop

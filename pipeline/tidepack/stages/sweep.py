@@ -8,12 +8,12 @@ from typing import NamedTuple
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import Condition
 from tidepack.ports import Change, Task
-from tidepack.stages.batch import awaiting_cloud
-from tidepack.stages.bind import needs_attention
-from tidepack.stages.breakers import resets
 from tidepack.stages.context import Context
-from tidepack.stages.gauges import gauges
-from tidepack.stages.termination import TerminationRules, not_ready_period
+from tidepack.stages.nodeclaim.breakers import resets
+from tidepack.stages.nodeclaim.termination import TerminationRules, not_ready_period
+from tidepack.stages.provisioning.batch import awaiting_cloud
+from tidepack.stages.provisioning.bind import needs_attention
+from tidepack.stages.status.gauges import gauges
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 from tidepack.state.cluster import ClusterState
 

@@ -207,7 +207,7 @@ def pause(
     what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
 ) -> None:
     """Stop launches, voluntary disruption or both."""
-    from tidepack_workers.cli.brakes import set_brakes
+    from tidepack_workers.cli.pause import set_brakes
 
     _override(kubeconfig=kubeconfig, namespace=namespace)
     set_brakes(what, "paused")
@@ -218,7 +218,7 @@ def resume(
     what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
 ) -> None:
     """Undo a pause."""
-    from tidepack_workers.cli.brakes import set_brakes
+    from tidepack_workers.cli.pause import set_brakes
 
     _override(kubeconfig=kubeconfig, namespace=namespace)
     set_brakes(what, "running")
@@ -227,7 +227,7 @@ def resume(
 @app.command()
 def release(kubeconfig: Kubeconfig = None) -> None:
     """Lift tidepack's holds, taints and finalizers, once it is down."""
-    from tidepack_workers.cli.brakes import release
+    from tidepack_workers.cli.pause import release
 
     _override(kubeconfig=kubeconfig)
     release()

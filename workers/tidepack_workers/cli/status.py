@@ -10,9 +10,9 @@ from tidepack.model.resources import NODES, PRICE, format_resources
 from tidepack.model.safeguards import Condition
 from tidepack.planning.capacity.targets import unusable
 from tidepack.reports.plan import FORMAT, Json
-from tidepack.stages import brakes
-from tidepack.stages.karpenter import rival_pools
-from tidepack.stages.refresh import pool_usage
+from tidepack.stages import pause
+from tidepack.stages.provisioning.karpenter import rival_pools
+from tidepack.stages.status.refresh import pool_usage
 from tidepack.stages.view import NotReadyError, View
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
@@ -35,7 +35,7 @@ def run(as_json: bool) -> None:
 
 
 def _report(settings: Settings, state: ClusterState, now: float) -> Json:
-    usage, snapshot, paused = pool_usage(state), state.snapshot(), brakes.paused(state)
+    usage, snapshot, paused = pool_usage(state), state.snapshot(), pause.paused(state)
     return {
         "format": FORMAT,
         "dryRun": "dryRun is set" if settings.dry_run else None,

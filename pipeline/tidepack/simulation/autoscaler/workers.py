@@ -20,8 +20,8 @@ from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import Tally
-from tidepack.stages.tasks import periods, run_task
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.registry import periods, run_task
+from tidepack.stages.settings import Tuning
 from tidepack.stages.view import View
 from tidepack.state.cluster import ClusterState
 

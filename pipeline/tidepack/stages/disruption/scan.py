@@ -8,11 +8,11 @@ from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.repacking import Thresholds
 from tidepack.planning.disruption.scan import Cycle, Decision
 from tidepack.ports import Change, Task
-from tidepack.stages import brakes
-from tidepack.stages.commit import guards, make_claims, placements
+from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.drift_loops import loop_backoffs
-from tidepack.stages.karpenter import rival_for, rival_pools
+from tidepack.stages.provisioning.commit import guards, make_claims, placements
+from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.state.cluster import ClusterState
 
 
@@ -27,7 +27,7 @@ def disrupt(context: Context) -> str:
             now = context.clock.time()
             rivals = rival_pools(state, tuning, now)
             rival = partial(rival_for, rivals) if rivals and not tuning.dry_run else None
-            cycle = Cycle(state, context.planner, thresholds, brakes.paused(state), now, number, rival)
+            cycle = Cycle(state, context.planner, thresholds, pause.paused(state), now, number, rival)
             decision = cycle.choose()
             old, new = state.records[Kind.VERDICT], cycle.verdicts()
             changed = (name for name in old | new if old.get(name) != new.get(name))

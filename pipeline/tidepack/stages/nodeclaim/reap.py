@@ -7,8 +7,8 @@ from tidepack.model.records import Kind
 from tidepack.model.safeguards import Condition
 from tidepack.ports import BusyError, Instance, State, Task
 from tidepack.stages.context import Context, log
-from tidepack.stages.orphans import reap_orphans
-from tidepack.stages.replacements import review_workloads
+from tidepack.stages.disruption.replacements import review_workloads
+from tidepack.stages.nodeclaim.orphans import reap_orphans
 from tidepack.stages.timers import track
 
 _TIDY_SECONDS = 600

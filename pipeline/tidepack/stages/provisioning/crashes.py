@@ -2,11 +2,11 @@
 
 from tidepack.model.records import Batch, Kind, Stage
 from tidepack.ports import Change
-from tidepack.stages.announce import queue_events
-from tidepack.stages.batch import BACKOFF, CRASHED
 from tidepack.stages.context import Context, log
-from tidepack.stages.outcome import Outcome
-from tidepack.stages.tickets import dispatch
+from tidepack.stages.provisioning.batch import BACKOFF, CRASHED
+from tidepack.stages.provisioning.batches import dispatch
+from tidepack.stages.provisioning.outcome import Outcome
+from tidepack.stages.status.announce import queue_events
 
 FATAL_STARTS = 2  # one death may be chance
 _SPLIT = 16

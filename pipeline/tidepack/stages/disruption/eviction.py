@@ -8,11 +8,9 @@ from tidepack.model.base import counted
 from tidepack.model.nodeclaims import Claim
 from tidepack.model.pods import Pod
 from tidepack.model.records import Move, MoveStep
-from tidepack.stages import replacements
 from tidepack.stages.context import Context
-from tidepack.stages.eviction import Evictions, Progress
-from tidepack.stages.marks import is_in_notice, mark_leaving
-from tidepack.stages.move_validation import (
+from tidepack.stages.disruption import replacements
+from tidepack.stages.disruption.validation import (
     CalledOffError,
     is_forced,
     lost_room,
@@ -20,7 +18,9 @@ from tidepack.stages.move_validation import (
     report_waiting,
     verify,
 )
-from tidepack.stages.termination import remove
+from tidepack.stages.nodeclaim.eviction import Evictions, Progress
+from tidepack.stages.nodeclaim.marks import is_in_notice, mark_leaving
+from tidepack.stages.nodeclaim.termination import remove
 
 
 class _Source(NamedTuple):

@@ -11,7 +11,7 @@ from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
 from tidepack.ports import Change
 from tidepack.stages.context import Context, log
-from tidepack.stages.tickets import configuration
+from tidepack.stages.provisioning.batches import configuration
 from tidepack.state.cluster import ClusterState
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF = 5, 3600  # seconds

@@ -13,11 +13,11 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import Stage, Ticket
 from tidepack.ports import BusyError, ConflictError, Instance, OutageError, RefusedError, State, Task
-from tidepack.stages import brakes
+from tidepack.stages import pause
 from tidepack.stages.context import Context
-from tidepack.stages.eviction import Evictions, has_returned, tolerates_removal
-from tidepack.stages.marks import current_node, is_in_notice, is_tainted, mark_leaving
-from tidepack.stages.termination import (
+from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
+from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
+from tidepack.stages.nodeclaim.termination import (
     INSTANCE_GONE,
     UNHEALTHY,
     TerminationRules,
@@ -26,7 +26,7 @@ from tidepack.stages.termination import (
     is_long_unlisted,
     remove,
 )
-from tidepack.stages.tickets import send_to_pack
+from tidepack.stages.provisioning.batches import send_to_pack
 from tidepack.stages.timers import report_blocked
 
 _STEP, _SLOW_STEP, _BLOCKED_STEP = 1, 3, 10  # seconds between looks
@@ -221,7 +221,7 @@ def _plan_replacements(context: Context, pods: list[Pod]) -> None:
     """The replacement node launches now, not when each pod has been evicted and found unschedulable."""
     now = context.clock.time()
     with context.view.current() as state:
-        moving = [p for p in pods if p.movable and p.shape.owner and brakes.in_scope(state, context.tuning, p.shape)]
+        moving = [p for p in pods if p.movable and p.shape.owner and pause.in_scope(state, context.tuning, p.shape)]
         slots = {
             pod.uid: (None, Ticket(Stage.BATCH, "", now, seen=now, slot=pod.shape, volume_claims=pod.volume_claims))
             for pod in moving

@@ -10,10 +10,10 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.model.requirements import matches
 from tidepack.model.safeguards import Condition
 from tidepack.ports import OutageError
-from tidepack.stages.brakes import could_serve
 from tidepack.stages.context import Context
+from tidepack.stages.pause import could_serve
+from tidepack.stages.settings import Tuning
 from tidepack.stages.timers import track
-from tidepack.stages.tuning import Tuning
 from tidepack.state.cluster import ClusterState
 
 _NAME = "app.kubernetes.io/name"

@@ -6,13 +6,12 @@ from tidepack.model.base import counted
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import Kind, Move, MoveStep, Stage
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
-from tidepack.stages import brakes, replacements
+from tidepack.stages import pause
 from tidepack.stages.context import Context
-from tidepack.stages.marks import taint
-from tidepack.stages.metrics import Metric
-from tidepack.stages.move_eviction import empty_sources
-from tidepack.stages.move_rollback import roll_back
-from tidepack.stages.move_validation import (
+from tidepack.stages.disruption import replacements
+from tidepack.stages.disruption.eviction import empty_sources
+from tidepack.stages.disruption.rollback import roll_back
+from tidepack.stages.disruption.validation import (
     CalledOffError,
     check_owners,
     lost_room,
@@ -20,7 +19,9 @@ from tidepack.stages.move_validation import (
     remaining_sources,
     report_waiting,
 )
-from tidepack.stages.termination import count_against_cap
+from tidepack.stages.metrics import Metric
+from tidepack.stages.nodeclaim.marks import taint
+from tidepack.stages.nodeclaim.termination import count_against_cap
 
 _STEP = 0.5  # seconds between looks
 _BIND_GAP = 0.2  # seconds for a bind that the scheduler decided before it saw the taint
@@ -31,7 +32,7 @@ def move(context: Context, name: str) -> str:
     with context.lease(f"move:{name}") as held:
         with context.view.current() as state:
             found = state.moves.get(name)
-            stopped = brakes.paused(state).disruption or context.tuning.dry_run
+            stopped = pause.paused(state).disruption or context.tuning.dry_run
         if found is None or not held:
             return ""
         try:

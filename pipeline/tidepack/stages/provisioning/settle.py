@@ -6,7 +6,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.records import RESTORED, Kind, Stage, Ticket
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
-from tidepack.stages.tickets import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
+from tidepack.stages.provisioning.batches import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import Host
 

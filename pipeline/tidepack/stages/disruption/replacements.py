@@ -15,7 +15,7 @@ from tidepack.model.records import Event, Kind, MoveStep
 from tidepack.model.safeguards import AwaitedWorkload
 from tidepack.ports import Change, ConflictError
 from tidepack.stages.context import Context, log
-from tidepack.stages.eviction import Evictions
+from tidepack.stages.nodeclaim.eviction import Evictions
 from tidepack.state.cluster import ClusterState
 
 LEASE = "replacements"

@@ -7,13 +7,13 @@ from tidepack.model.records import Kind, Move, MoveStep
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports import Change, OutageError
 from tidepack.stages.context import Context, log
-from tidepack.stages.marks import unmark
-from tidepack.stages.metrics import Metric
-from tidepack.stages.move_validation import (
+from tidepack.stages.disruption.validation import (
     CalledOffError,
     remaining_sources,
 )
-from tidepack.stages.tickets import configuration
+from tidepack.stages.metrics import Metric
+from tidepack.stages.nodeclaim.marks import unmark
+from tidepack.stages.provisioning.batches import configuration
 from tidepack.state.cluster import ClusterState
 
 # Seconds that a node is left alone after its move was called off. It doubles, and further if the move had a cost.

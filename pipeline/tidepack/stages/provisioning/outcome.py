@@ -11,9 +11,9 @@ from tidepack.model.pods import Pod
 from tidepack.model.records import Batch, Event, Kind, Stage, Ticket
 from tidepack.planning.plan import Plan
 from tidepack.ports import Change
-from tidepack.stages.commit import placements
 from tidepack.stages.context import Context
-from tidepack.stages.tickets import circumstances, configuration, new_batch
+from tidepack.stages.provisioning.batches import circumstances, configuration, new_batch
+from tidepack.stages.provisioning.commit import placements
 from tidepack.state.cluster import ClusterState
 
 _QUIET_ABOVE = 50  # in a larger batch, only one pod of each shape gets an Event for being planned

@@ -9,9 +9,9 @@ from tidepack.model.pods import Pod
 from tidepack.model.records import Move, MoveStep
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import Context
-from tidepack.stages.eviction import has_returned, tolerates_removal
-from tidepack.stages.marks import current_node
-from tidepack.stages.replacements import max_unavailable
+from tidepack.stages.disruption.replacements import max_unavailable
+from tidepack.stages.nodeclaim.eviction import has_returned, tolerates_removal
+from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.stages.timers import report_blocked
 from tidepack.state.cluster import ClusterState
 

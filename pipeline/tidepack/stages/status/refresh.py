@@ -12,8 +12,8 @@ from tidepack.planning.capacity.limits import charge
 from tidepack.planning.capacity.targets import unusable
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages.context import Context, log
-from tidepack.stages.karpenter import observe_lease
 from tidepack.stages.metrics import Metric
+from tidepack.stages.provisioning.karpenter import observe_lease
 from tidepack.state.cluster import ClusterState
 
 _RETRY_SECONDS = 300  # for a catalog that could not be had in full

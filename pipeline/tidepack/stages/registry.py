@@ -7,21 +7,21 @@ import structlog
 
 from tidepack.model.base import InputError
 from tidepack.ports import ConflictError, OutageError, Task
-from tidepack.stages.announce import announce
-from tidepack.stages.batch import batch
-from tidepack.stages.bind import bind
 from tidepack.stages.context import Context
-from tidepack.stages.disrupt import disrupt
-from tidepack.stages.drain import drain
-from tidepack.stages.interruptions import interruptions
-from tidepack.stages.launch import launch
+from tidepack.stages.disruption.execute import move
+from tidepack.stages.disruption.scan import disrupt
 from tidepack.stages.metrics import Metric
-from tidepack.stages.move import move
-from tidepack.stages.pack import pack
-from tidepack.stages.reap import reap
-from tidepack.stages.refresh import refresh
+from tidepack.stages.nodeclaim.drain import drain
+from tidepack.stages.nodeclaim.interruptions import interruptions
+from tidepack.stages.nodeclaim.launch import launch
+from tidepack.stages.nodeclaim.reap import reap
+from tidepack.stages.provisioning.batch import batch
+from tidepack.stages.provisioning.bind import bind
+from tidepack.stages.provisioning.pack import pack
+from tidepack.stages.settings import Tuning
+from tidepack.stages.status.announce import announce
+from tidepack.stages.status.refresh import refresh
 from tidepack.stages.sweep import sweep
-from tidepack.stages.tuning import Tuning
 from tidepack.stages.view import NotReadyError
 
 log = structlog.get_logger()

@@ -8,7 +8,7 @@ from tidepack.model.pods import PodShape, namespace_labels
 from tidepack.model.records import Brakes, Kind
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
 from tidepack.model.taints import untolerated
-from tidepack.stages.tuning import Tuning, parse_selector
+from tidepack.stages.settings import Tuning, parse_selector
 from tidepack.state.cluster import ClusterState
 
 _selector = lru_cache(parse_selector)

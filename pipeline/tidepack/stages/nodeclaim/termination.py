@@ -13,12 +13,12 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import Condition
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.ports import Change, ConflictError, Task
-from tidepack.stages import brakes
-from tidepack.stages.breakers import record_failure
+from tidepack.stages import pause
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import Metric
-from tidepack.stages.register import awaited
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.nodeclaim.breakers import record_failure
+from tidepack.stages.nodeclaim.register import awaited
+from tidepack.stages.settings import Tuning
 from tidepack.state.cluster import ClusterState
 
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
@@ -88,7 +88,7 @@ class TerminationRules:
         return None
 
     def _pause(self) -> str:
-        return "disruption is paused" if brakes.paused(self._state).disruption else ""
+        return "disruption is paused" if pause.paused(self._state).disruption else ""
 
     def _widespread(self, pool: str) -> str:
         nodes, unhealthy = self._health

@@ -15,9 +15,9 @@ from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.pod_classes import Request
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages.context import Context
-from tidepack.stages.marks import current_node, is_marked, unmark
-from tidepack.stages.register import awaited, observe_capacity, registration
-from tidepack.stages.tickets import US, confirmation, publish, replan
+from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
+from tidepack.stages.nodeclaim.register import awaited, observe_capacity, registration
+from tidepack.stages.provisioning.batches import US, confirmation, publish, replan
 from tidepack.stages.timers import report_blocked
 from tidepack.state.cluster import ClusterState
 from tidepack.state.storage import claim_keys

@@ -7,11 +7,11 @@ from tidepack.model.nodepools import Pool
 from tidepack.model.records import Kind, Stage
 from tidepack.model.safeguards import Condition
 from tidepack.planning.capacity.targets import unusable
-from tidepack.stages import brakes
-from tidepack.stages.karpenter import rival_for, rival_pools
+from tidepack.stages import pause
 from tidepack.stages.metrics import Metric, Tally
-from tidepack.stages.refresh import pool_usage
-from tidepack.stages.tuning import Tuning
+from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
+from tidepack.stages.settings import Tuning
+from tidepack.stages.status.refresh import pool_usage
 from tidepack.state.cluster import ClusterState
 from tidepack.state.snapshot import Snapshot
 
@@ -20,7 +20,7 @@ _OVERDUE_SECONDS = 60  # for a step that takes a second or less
 
 
 def gauges(state: ClusterState, tuning: Tuning, now: float) -> Tally:
-    found, paused = Tally(), brakes.paused(state)
+    found, paused = Tally(), pause.paused(state)
     for name, used in pool_usage(state).items():
         found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
         for resource, limit in state.pools[name].limits.items():
@@ -63,10 +63,10 @@ def launch_stoppers(state: ClusterState, tuning: Tuning, now: float) -> Iterator
     snapshot, rivals = state.snapshot(now, probing=False), rival_pools(state, tuning, now)
     stopped = {pool.name for pool in snapshot.pools if _is_stopped(snapshot, pool)}
     for shape in shapes.values():
-        pools = {pool.name for pool in snapshot.pools if brakes.could_serve(pool, shape)}
+        pools = {pool.name for pool in snapshot.pools if pause.could_serve(pool, shape)}
         if pools and rival_for(rivals, shape):
             yield "karpenter"
-        elif pools and brakes.paused(state).launches:
+        elif pools and pause.paused(state).launches:
             yield "paused"
         elif not state.catalog.id:
             yield "catalog"

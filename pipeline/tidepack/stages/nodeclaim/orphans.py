@@ -8,10 +8,10 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Condition
 from tidepack.ports import Instance, State
-from tidepack.stages import brakes
+from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
-from tidepack.stages.termination import remove
+from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.timers import track
 
 _WARNING_SECONDS = 3600
@@ -26,7 +26,7 @@ def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequen
         nodes = {node.provider_id: node for node in state.nodes.values() if node.provider_id not in claimed}
         alive = [instance for instance in unclaimed if instance.state is not State.GONE]
         context.apply(track(state, Condition.ORPHAN, {instance.id: "" for instance in alive}, now))
-        seen, paused = state.timers(Condition.ORPHAN), brakes.paused(state).disruption
+        seen, paused = state.timers(Condition.ORPHAN), pause.paused(state).disruption
     removed = _finish_nodes(context, nodes, {instance.provider_id: instance for instance in unclaimed}, open_attempts)
     in_use = foreign = 0
     for instance in alive:

@@ -11,10 +11,10 @@ from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.scheduling.preferences import preferences
 from tidepack.ports import Change, Task
-from tidepack.stages.brakes import could_serve, in_scope
 from tidepack.stages.context import Context
-from tidepack.stages.settle import restore_tickets, settle_tickets
-from tidepack.stages.tickets import awaits_verdict, circumstances, configuration, send_to_pack
+from tidepack.stages.pause import could_serve, in_scope
+from tidepack.stages.provisioning.batches import awaits_verdict, circumstances, configuration, send_to_pack
+from tidepack.stages.provisioning.settle import restore_tickets, settle_tickets
 from tidepack.stages.unreadable import set_aside_unreadable
 from tidepack.state.cluster import ClusterState
 

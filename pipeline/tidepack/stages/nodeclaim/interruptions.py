@@ -5,8 +5,8 @@ from tidepack.model.catalog import Shun
 from tidepack.model.safeguards import Condition, Timer
 from tidepack.ports import SPOT_INTERRUPTION, ConflictError, Notice, Task
 from tidepack.stages.context import Context
-from tidepack.stages.launch import shun
-from tidepack.stages.termination import remove
+from tidepack.stages.nodeclaim.launch import shun
+from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.timers import set_timer
 
 _ROUNDS = 20  # of ten notices; a wave of reclaims is worked off without waiting for the next tick

@@ -15,17 +15,17 @@ from tidepack.planning.planner import plan as plan_pods
 from tidepack.planning.scheduling.context import Setup
 from tidepack.planning.scheduling.pod_classes import Request
 from tidepack.ports import Change, OutageError, Task
-from tidepack.stages import brakes
-from tidepack.stages.announce import queue_events
-from tidepack.stages.batch import BACKOFF
-from tidepack.stages.commit import guards, make_claims, placements
+from tidepack.stages import pause
 from tidepack.stages.context import Context, log
-from tidepack.stages.crashes import FATAL_STARTS, split
-from tidepack.stages.karpenter import rival_for, rival_pools
 from tidepack.stages.metrics import Metric
-from tidepack.stages.outcome import Outcome
-from tidepack.stages.settle import wake_held
-from tidepack.stages.tickets import dispatch
+from tidepack.stages.provisioning.batch import BACKOFF
+from tidepack.stages.provisioning.batches import dispatch
+from tidepack.stages.provisioning.commit import guards, make_claims, placements
+from tidepack.stages.provisioning.crashes import FATAL_STARTS, split
+from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
+from tidepack.stages.provisioning.outcome import Outcome
+from tidepack.stages.provisioning.settle import wake_held
+from tidepack.stages.status.announce import queue_events
 from tidepack.state.breakers import is_open
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
@@ -77,7 +77,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         levels = {uid: ticket.level for uid, ticket in tickets.items() if ticket.level}
         avoid = {uid: ticket.avoid for uid, ticket in tickets.items() if ticket.avoid}
         setup = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
-        plan = plan_pods(setup, Request(pods, levels, avoid, launch=not brakes.paused(state).launches), relax=bool(dry))
+        plan = plan_pods(setup, Request(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry))
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=bool(dry))
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
@@ -124,7 +124,7 @@ def _separable(setup: Setup, plan: Plan) -> bool:
 
 
 def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
-    relaxing, stopped = {}, brakes.paused(outcome.state).launches
+    relaxing, stopped = {}, pause.paused(outcome.state).launches
     probing, breakers = {}, outcome.state.breakers.values()
     may_probe = outcome.batch.why != _PROBE and any(
         breaker.zone != ANY and not is_open(breaker, outcome.state.claims.values(), outcome.now) for breaker in breakers

@@ -18,7 +18,7 @@ from tidepack.model.nodeclaims import Claim, Phase
 from tidepack.model.records import Event, Kind, MoveStep, Stage
 from tidepack.planning.capacity.offerings import boot
 from tidepack.ports import BusyError, Change, Failure, Fleet, Instance, Launched, RefusedError, Task
-from tidepack.stages import brakes
+from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.state.cluster import ClusterState
@@ -118,7 +118,7 @@ def _objection(context: Context, claims: list[Claim]) -> str:
     with context.view.current() as state:
         if first.attempt.epoch != context.view.epoch:
             return "it was planned before the mirror was rebuilt"
-        if brakes.paused(state).launches:
+        if pause.paused(state).launches:
             return "launches are paused"
         if first.move and first.move not in state.moves:
             return "its move was called off"

@@ -1,0 +1,1 @@
+"""Scans for nodes that may go by choice, and carries the commands out."""

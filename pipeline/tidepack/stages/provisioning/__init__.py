@@ -1,0 +1,1 @@
+"""From a pending pod to its bind: batch, pack, commit and bind."""

@@ -1,0 +1,1 @@
+"""Keeps the catalog, the objects' statuses, Events and gauges up to date."""
