@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from benchmarks import catalogs, workloads
 from benchmarks.running import parse, plan_inventory
-from tests.packing import reference
+from tests.planning.packing import reference
 
 SMALL, LARGE = 20_000, 200_000
 MAX_TIME_RATIO, MAX_MEBIBYTES = 12, {SMALL: 300, LARGE: 1024}

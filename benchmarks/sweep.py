@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from benchmarks import catalogs, workloads
 from benchmarks.running import parse, plan_inventory
-from tests.packing import reference
-from tests.packing.exhaustive import optimum_of_equals
+from tests.planning.packing import reference
+from tests.planning.packing.exhaustive import optimum_of_equals
 from tidepack.model.policy import Policy
 from tidepack.planning.planner import Planner
 from tidepack.planning.rounds import NODE_RELUCTANCE

@@ -6,7 +6,7 @@ from benchmarks import workloads
 from tests.chaos import faults
 from tests.chaos.availability import RACE_SECONDS, Availability
 from tests.chaos.schedules import COVERING_SEEDS, draw
-from tests.consolidation.support import pdb
+from tests.planning.disruption.support import pdb
 
 
 class Service:

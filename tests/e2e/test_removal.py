@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.workloads import HOST, ZONE, ZONES, requirement
-from tests.consolidation.support import pdb
 from tests.e2e.lanes import PROTECTED, Lane, is_tainted, node_of
 from tests.harness.judge import NODES, is_ready
 from tests.harness.kubelet import Boot
 from tests.harness.system import System
+from tests.planning.disruption.support import pdb
 from tests.planning.support import TYPE, manifest
 
 REPAIR_SECONDS, EVICTIONS_A_SECOND, EVICTION_BURST = 5, 2, 12

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 
 from benchmarks import workloads
 from benchmarks.running import parse, plan_inventory
-from tests.consolidation.support import pdb
 from tests.harness.judge import PODS, is_ready
 from tests.harness.process import wait_for
 from tests.harness.system import System
+from tests.planning.disruption.support import pdb
 from tidepack.stages.view import View
 
 SETTINGS = {"minNodeAgeSeconds": 0, "disruptionSeconds": 0.5, "reservationSeconds": 4}

@@ -10,7 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import workloads
 from benchmarks.workloads import requirement
-from tests.consolidation.support import pdb
 from tests.harness.judge import is_ready
 from tests.harness.process import wait_for
 from tests.harness.system import ROLES
@@ -19,6 +18,7 @@ from tests.outages.lanes import OutageLane
 from tests.outages.neighbours import KARPENTER_POOLS, karpenter_pool
 from tests.outages.slow_pods import STOPS_AFTER, annotated
 from tests.outages.system import SOURCE, OutageSystem
+from tests.planning.disruption.support import pdb
 from tests.planning.support import CAPACITY, TYPE
 
 pytestmark = pytest.mark.timeout(600)

@@ -4,13 +4,13 @@ import uuid
 from contextlib import contextmanager
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.consolidation.support import pdb
 from tests.e2e.lanes import PROTECTED, node_of
 from tests.harness.judge import CLAIMS, NODES
 from tests.outages import admission
 from tests.outages.lanes import LEAVING_SIGNS, scenario, signs_of
 from tests.outages.neighbours import CLUSTER_UID_TAG, foreign_instance
 from tests.outages.slow_pods import READY_AFTER, annotated
+from tests.planning.disruption.support import pdb
 
 LEAST_NOTICE = 3  # of the 5 s that tidepack gives, since our two watches can lag by different amounts
 

@@ -1,0 +1,103 @@
+"""Carries moves out on a state, with a scheduler that, like the real one, prefers the emptiest open node."""
+
+import itertools
+import random
+
+from msgspec.structs import replace
+
+from benchmarks.running import parse
+from tests.planning.disruption.support import NOW, claim_for, decide
+from tidepack.model import labels as keys
+from tidepack.model.nodes import Node
+from tidepack.model.policy import Policy
+from tidepack.model.records import ONLY, Kind
+from tidepack.planning.planner import Planner, plan
+from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.state.cluster import ClusterState
+
+
+class World:
+    def __init__(self, objects, catalog):
+        self.state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
+        self.planner, self.evictions, self.moves, self._numbers = Planner(Policy()), 0, [], itertools.count()
+        self._provision(list(self.state.pods.values()))
+
+    def cost(self):
+        return sum(host.price for host in self.state.hosts.values())
+
+    def fresh_cost(self):
+        pods = list(self.state.pods.values())
+        return self._plan(pods, without=frozenset(self.state.hosts)).cost
+
+    def halve(self, seed=0):
+        """As a ReplicaSet does: from the nodes that have most of its pods."""
+        rng, owners = random.Random(seed), {}
+        for pod in self.state.pods.values():
+            owners.setdefault(pod.shape.owner, []).append(pod)
+        for pods in owners.values():
+            ranked = sorted(pods, key=lambda pod: (-sum(other.node == pod.node for other in pods), rng.random()))
+            for pod in ranked[: len(pods) // 2]:
+                self.state.set(Kind.POD, pod.uid, None)
+
+    def settle(self, quiet=3):
+        """Until that many cycles in a row find no move."""
+        idle = 0
+        for number in range(200):
+            decision, _ = decide(self.state, planner=self.planner, number=number)
+            idle = 0 if decision else idle + 1
+            if idle == quiet:
+                return
+            if decision:
+                self._carry_out(decision)
+        raise AssertionError(f"it never came to rest: {self.moves[-4:]}")
+
+    def _carry_out(self, decision):
+        proposal, state = decision.proposal, self.state
+        self.moves.append(decision.summary)
+        self.evictions += len(proposal.pods)
+        for pod in proposal.pods:
+            state.set(Kind.POD, pod.uid, None)
+        for source in proposal.sources:
+            state.set(Kind.NODE, source.name, None)
+            state.set(Kind.CLAIM, source.name, None)
+        opened = list(state.hosts)
+        slots = {
+            pod.uid: name for node in proposal.plan.nodes for name in [self._launch(node, "1")] for pod in node.pods
+        }
+        left = []
+        for pod in sorted((replace(pod, node="") for pod in proposal.pods), key=lambda pod: pod.uid in slots):
+            hosts = [*sorted(opened, key=self._load), *([slots[pod.uid]] if pod.uid in slots else [])]
+            if home := next((name for name in hosts if self._fits(pod, name)), None):
+                self._bind([pod], home)
+            else:
+                left.append(pod)
+        self._provision(left)
+
+    def _load(self, name):
+        host = self.state.hosts[name]
+        return sum(host.used.get(resource, 0) / host.allocatable[resource] for resource in ("cpu", "memory"))
+
+    def _fits(self, pod, name):
+        host = self.state.hosts[name]
+        roomy = all(host.used.get(r, 0) + n <= host.allocatable[r] for r, n in pod.shape.requests.items())
+        return roomy and self._plan([pod], launch=False, closed=frozenset(self.state.hosts) - {name}).existing
+
+    def _plan(self, pods, **request):
+        return plan(self.planner.prepare(self.state.snapshot(), pods), Request(pods, **request), relax=True)
+
+    def _provision(self, pods):
+        planned = self._plan(pods)
+        assert not planned.refused
+        for name, seated in (*planned.existing.items(), *((self._launch(node), node.pods) for node in planned.nodes)):
+            self._bind(seated, name)
+
+    def _bind(self, pods, name):
+        for pod in pods:
+            self.state.set(Kind.POD, pod.uid, replace(pod, node=name, running=True, ready=True))
+
+    def _launch(self, new, move=""):
+        host, name = new.as_host(1), f"node-{next(self._numbers)}"
+        node = Node(name, {**host.labels, keys.HOSTNAME: name}, host.capacity, host.allocatable, provider_id=name)
+        self.state.set(Kind.NODE, name, node)
+        self.state.set(Kind.CLAIM, name, replace(claim_for(self.state, node, NOW - 3600), move=move))
+        return name
