@@ -8,8 +8,8 @@ from benchmarks.running import parse
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import encode
-from tidepack.model.nodeclasses import Image, Resolved, Subnet
-from tidepack.model.records import ONLY, RESTORED, Batch, Kind, Stage, Ticket
+from tidepack.model.nodeclasses import Image, ResolvedNodeClass, Subnet
+from tidepack.model.records import ONLY, RESTORED, AssignmentPhase, Batch, Kind, PodAssignment
 from tidepack.ports import Change
 
 
@@ -19,7 +19,9 @@ class Feeder:
         base = parse(workloads.base()).records
         self.publish((kind, key, value) for kind, values in base.items() for key, value in values.items())
         subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in workloads.ZONES)
-        resolved = Resolved(base[Kind.NODE_CLASS]["default"].spec_hash, "", subnets, ("sg",), (Image("ami", "amd64"),))
+        resolved = ResolvedNodeClass(
+            base[Kind.NODE_CLASS]["default"].spec_hash, "", subnets, ("sg",), (Image("ami", "amd64"),)
+        )
         self.publish([(Kind.CATALOG, ONLY, catalog), (Kind.RESOLVED, "default", resolved), (Kind.NOTE, RESTORED, "0")])
 
     def publish(self, changes):
@@ -31,10 +33,10 @@ class Feeder:
         """Publishes the pods, already in a closed batch, and returns its id."""
         self.publish((Kind.POD, pod.uid, pod) for pod in pods)
         name, now = str(self.store.next_number("batch")), time.time()
-        ticket = Ticket(Stage.BATCH, name, now, seen=now, batch=name, closed=now)
+        ticket = PodAssignment(AssignmentPhase.BATCH, name, now, seen=now, batch=name, closed=now)
         changes = [Change(Kind.BATCH, name, None, Batch(name, "general", now, "idle", len(pods)))]
         conflict = self.store.commit(
-            self._mirror.epoch, changes + [Change(Kind.TICKET, p.uid, None, ticket) for p in pods]
+            self._mirror.epoch, changes + [Change(Kind.ASSIGNMENT, p.uid, None, ticket) for p in pods]
         )
         assert not conflict, conflict
         return name

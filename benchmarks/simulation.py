@@ -16,7 +16,7 @@ from tidepack.simulation.reader import prepare
 from tidepack.simulation.result import summarize
 from tidepack.simulation.run import Simulation
 from tidepack.simulation.scenario import Event, Scenario
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.tasks import tune_collector
 
@@ -53,7 +53,7 @@ def day(pods, hours=24, seed=0):
 
 
 def measure(pods, hours):
-    started, catalog, tuning = time.process_time(), catalogs.broad(), Tuning()
+    started, catalog, tuning = time.process_time(), catalogs.broad(), PipelineSettings()
     scenario = prepare(day(pods, hours), "day").scenario
     bounds = lower_bounds(scenario, catalog, tuning, lambda share: None)
     simulation = Simulation(scenario, catalog, tuning)

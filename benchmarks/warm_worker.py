@@ -22,8 +22,8 @@ from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.stages.context import Context
 from tidepack.stages.provisioning.pack import pack
-from tidepack.stages.settings import Tuning
-from tidepack.stages.view import View
+from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.view import ClusterView
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.tasks import tune_collector
 
@@ -55,8 +55,8 @@ def main():
         feeder = Feeder(Keyspace(server.client, "tidepack", 50_000), catalogs.broad())
         nodes, pods = running_cluster()
         feeder.publish([*((Kind.NODE, node.name, node) for node in nodes), *((Kind.POD, pod.uid, pod) for pod in pods)])
-        tuning, nowhere = Tuning(), SimpleNamespace(send=lambda *task, delay=0: None)
-        context = Context(tuning, feeder.store, nowhere, None, None, time, View(feeder.store), Planner(tuning))
+        tuning, nowhere = PipelineSettings(), SimpleNamespace(send=lambda *task, delay=0: None)
+        context = Context(tuning, feeder.store, nowhere, None, None, time, ClusterView(feeder.store), Planner(tuning))
         gc.collect()
         tune_collector()
         seconds = []

@@ -15,7 +15,7 @@ from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK
 from tidepack.model.labels import ON_DEMAND
 from tidepack.ports import Task
-from tidepack.stages.view import View
+from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
 from tidepack_workers.settings import Settings
@@ -51,7 +51,7 @@ def _measure(workers):
         conflicts = Counter(entry["batch"] for entry in entries if entry["event"] == "plan conflicted")
         stories = [entry["event"] for entry in entries if "→" in entry["event"]]
         share = conflicts.total() / (conflicts.total() + len(stories))
-        with View(feeder.store).current() as state:
+        with ClusterView(feeder.store).current() as state:
             cost = sum(state.types[claim.options[0]].price(claim.zone, ON_DEMAND) for claim in state.claims.values())
         print(f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s, {seconds / BATCHES * 1000:.0f} ms a batch")
         print(f"    {share:.0%} of commits conflicted, one batch {max(conflicts.values(), default=0)} times at most")

@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 
 from tidepack.manifests.common import Document
 from tidepack.model.base import Value
-from tidepack.model.catalog import Catalog, InstanceType, Shun
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodes import Node, NodePatch
-from tidepack.model.pods import DisruptionBudget, Pod, Workload
+from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Confirmation, Event, Kind
 
 
@@ -45,7 +45,7 @@ class Change(NamedTuple):
     confirmation: Confirmation | None = None  # published if, and only if, the change is made
 
 
-class Grant(NamedTuple):
+class LimitGrant(NamedTuple):
     """A plan's use of one limit."""
 
     key: str
@@ -53,13 +53,13 @@ class Grant(NamedTuple):
     ceiling: int  # for the running total of all grants under that key
 
 
-class Guards(NamedTuple):
+class CommitGuards(NamedTuple):
     """What must be unchanged since a plan's snapshot for the plan to hold."""
 
     since: int = 0
     reads: Sequence[str] = ()
     writes: Sequence[str] = ()
-    grants: Sequence[Grant] = ()
+    grants: Sequence[LimitGrant] = ()
 
 
 class Unreadable(NamedTuple):
@@ -68,7 +68,7 @@ class Unreadable(NamedTuple):
     problem: str
 
 
-class Feed(NamedTuple):
+class ChangeFeed(NamedTuple):
     epoch: str  # empty while the mirror is missing, stale or being rebuilt
     position: int
     complete: bool  # these are all the records, not the changes
@@ -76,10 +76,10 @@ class Feed(NamedTuple):
 
 
 class Store(Protocol):
-    def read(self, epoch: str, position: int) -> Feed:
+    def read(self, epoch: str, position: int) -> ChangeFeed:
         """What has changed after `position`, or everything if that is no longer known."""
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
         """All or nothing. Returns what stood in the way, or an empty string."""
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
@@ -148,19 +148,19 @@ class Cluster(Protocol):
         """The last renewal of each held Lease of that name, in any namespace, as its holder wrote it."""
 
     def pods_on(self, node: str) -> list[Pod]: ...
-    def budgets(self) -> list[DisruptionBudget]: ...
+    def budgets(self) -> list[PodDisruptionBudget]: ...
     def attached_volumes(self, node: str) -> int: ...
     def exists(self, kind: Kind, name: str) -> bool:
         """False also for an object that is being deleted."""
 
-    def claim(self, name: str) -> Claim | None: ...
-    def claims(self) -> list[Claim]: ...
-    def create_claim(self, claim: Claim) -> Claim:
+    def claim(self, name: str) -> NodeClaim | None: ...
+    def claims(self) -> list[NodeClaim]: ...
+    def create_claim(self, claim: NodeClaim) -> NodeClaim:
         """Returns the stored one, which is another's if it was there first."""
 
-    def update_claim(self, claim: Claim) -> Claim: ...
+    def update_claim(self, claim: NodeClaim) -> NodeClaim: ...
     def delete_claim(self, name: str) -> None: ...
-    def finish_claim(self, claim: Claim) -> None:
+    def finish_claim(self, claim: NodeClaim) -> None:
         """Deletes it and lifts the finalizer."""
 
     def patch_node(self, node: Node, patch: NodePatch) -> Node: ...
@@ -181,14 +181,14 @@ class Cluster(Protocol):
 class Fleet(NamedTuple):
     """What to launch: as many equal nodes as there are claims."""
 
-    claim: Claim
+    claim: NodeClaim
     node_class: NodeClass
-    resolved: Resolved
+    resolved: ResolvedNodeClass
     types: Sequence[InstanceType]
     cluster_uid: str = ""
 
 
-class State(StrEnum):
+class InstanceState(StrEnum):
     RUNNING = "running"  # or starting
     STOPPED = "stopped"  # or on its way down
     GONE = "gone"
@@ -199,7 +199,7 @@ class Instance(Value, frozen=True):
     instance_type: str
     zone: str
     provider_id: str
-    state: State = State.RUNNING
+    state: InstanceState = InstanceState.RUNNING
     token: str = ""
     claim: str = ""
     named: bool = False
@@ -211,18 +211,18 @@ class Instance(Value, frozen=True):
     cluster_uid: str = ""  # empty on an instance of the first release
 
 
-class Failure(Value, frozen=True):
+class LaunchFailure(Value, frozen=True):
     code: str
     message: str
-    shun: Shun | None = None
+    shun: UnavailableOffering | None = None
     report: bool = False  # the operator must act: a quota, a permission, the configuration
 
 
-class Launched(Value, frozen=True):
+class LaunchResult(Value, frozen=True):
     """A definite answer."""
 
     instances: tuple[Instance, ...] = ()
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[LaunchFailure, ...] = ()
 
 
 SPOT_INTERRUPTION = "SpotInterruption"
@@ -233,7 +233,7 @@ class Notice(Value, frozen=True):
     instances: tuple[str, ...] = ()  # none for a message that is foreign or malformed
     cause: str = ""
     drain: bool = False
-    shun: bool = False
+    avoid_offering: bool = False
 
 
 class Cloud(Protocol):
@@ -243,11 +243,11 @@ class Cloud(Protocol):
     def price_overrides(self) -> str:
         """A digest of the operator's own prices."""
 
-    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved: ...
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass: ...
     def prepare(self, fleet: Fleet) -> str:
         """Returns the request that `launch` will send. It launches nothing."""
 
-    def launch(self, request: str) -> Launched:
+    def launch(self, request: str) -> LaunchResult:
         """The same request never launches twice."""
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
@@ -256,7 +256,7 @@ class Cloud(Protocol):
     def lookup(self, instance_id: str) -> Instance | None:
         """Asks for one instance by its id, whatever its tags say."""
 
-    def name_instance(self, instance: Instance, claim: Claim) -> None: ...
+    def name_instance(self, instance: Instance, claim: NodeClaim) -> None: ...
     def terminate(self, instance_id: str) -> bool:
         """False if the cloud does not know the instance."""
 

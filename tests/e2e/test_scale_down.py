@@ -9,7 +9,7 @@ from tests.harness.judge import PODS, is_ready
 from tests.harness.process import wait_for
 from tests.harness.system import System
 from tests.planning.disruption.support import pdb
-from tidepack.stages.view import View
+from tidepack.stages.view import ClusterView
 
 SETTINGS = {"minNodeAgeSeconds": 0, "disruptionSeconds": 0.5, "reservationSeconds": 4}
 SETTINGS |= {"drainNoticeSeconds": 0, "removalWindowSeconds": 2}
@@ -50,7 +50,7 @@ def await_quiet(system, timeout):
         assert time.monotonic() < deadline, "it never came to rest"
         with keys.reaching() as client:
             cycle = int(client.hget(keys.prefix + "numbers", "cycle"))
-        with View(system.store).current() as state:
+        with ClusterView(system.store).current() as state:
             busy = bool(state.moves)
         seen = set(judge.nodes()), len(judge.evicted), len(judge.ours()), len(judge.ours("running"))
         if busy or seen != last:
@@ -78,7 +78,7 @@ def halve(system, objects):
     finally:
         availability.watch.stop()
     system.await_pods(replicas.total())
-    with View(system.store).current() as state:
+    with ClusterView(system.store).current() as state:
         fresh = plan_inventory(parse(objects), state.catalog)
     return {
         "before": before,

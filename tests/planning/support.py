@@ -10,7 +10,7 @@ from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.reports.plan import plan_report
 from tidepack.state.cluster import ClusterState
 
@@ -28,10 +28,12 @@ def planned(*objects, catalog=SAMPLE, shuns=(), **settings):
     if not any(found["kind"] == "NodePool" for found in objects):
         objects = (*objects, pool())
     inventory = read_inventory(("test", found) for found in json.loads(json.dumps(objects)))
-    state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog), *((Kind.SHUN, s.key, s) for s in shuns)])
+    state = ClusterState(
+        [*inventory, (Kind.CATALOG, ONLY, catalog), *((Kind.UNAVAILABLE_OFFERING, s.key, s) for s in shuns)]
+    )
     pods = [pod for same in state.pending.values() for pod in same.values()]
     setup = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
-    return plan_report(plan(setup, Request(pods), relax=True))
+    return plan_report(plan(setup, PlanRequest(pods), relax=True))
 
 
 def bought(report, field="instanceType"):

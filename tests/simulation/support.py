@@ -8,7 +8,7 @@ from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.reader import prepare
 from tidepack.simulation.run import Simulation
 from tidepack.simulation.scenario import Scenario, Timings
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 
 CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in ("m5.large", "m5.xlarge")])
 
@@ -18,7 +18,7 @@ def simulation(objects, events=(), seconds=300, *, timings=None, catalog=CATALOG
     pools = [] if any(made["kind"] == "NodePool" for made in objects) else [workloads.pool()]
     objects = (*pools, workloads.node_class(), *objects)
     scenario = Scenario(seconds, objects=objects, events=tuple(events), timings=Timings(**timings or {}))
-    return Simulation(prepare(scenario, "test").scenario, catalog, tuning or Tuning(), **options)
+    return Simulation(prepare(scenario, "test").scenario, catalog, tuning or PipelineSettings(), **options)
 
 
 def played(*args, **options):

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.workloads import daemon_set, deployment, pool
 from tests.simulation.support import pdb, simulation
 from tidepack.adapters.kube.cluster import KubeCluster
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.planning.capacity.limits import Limit
 from tidepack.ports import BusyError, Task
 from tidepack.simulation.cloud.port import SimulatedCloud
@@ -83,7 +83,7 @@ def terminate_without_draining(monkeypatch):
 
 
 def ignore_budgets(monkeypatch):
-    monkeypatch.setattr(Pool, "allowance", lambda _, reason, size, now: size)
+    monkeypatch.setattr(NodePool, "allowance", lambda _, reason, size, now: size)
 
 
 def ignore_limits(monkeypatch):

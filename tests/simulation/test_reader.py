@@ -14,7 +14,7 @@ from tidepack.simulation.apiserver.storage import merged
 from tidepack.simulation.bounds import lower_bounds
 from tidepack.simulation.reader import read_scenario
 from tidepack.simulation.run import Simulation
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 
 BASE = {"seconds": 100, "objects": [pool(), deployment("web", 2)]}
 SLOW = {"metadata": {"annotations": {"simulation.tidepack.dev/start-seconds": "1m"}}}
@@ -142,7 +142,7 @@ def test_a_damaged_scenario_is_refused_or_runs_to_its_end(read, path, value):
     with suppress(InputError):
         scenario = read(document).scenario
     if scenario:
-        made = Simulation(scenario, CATALOG, Tuning())
+        made = Simulation(scenario, CATALOG, PipelineSettings())
         made.run()
         assert made.autoscaler.errors == []
-        assert min(lower_bounds(scenario, CATALOG, Tuning(), lambda share: None)) >= 0
+        assert min(lower_bounds(scenario, CATALOG, PipelineSettings(), lambda share: None)) >= 0

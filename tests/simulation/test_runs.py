@@ -10,13 +10,13 @@ from tidepack.simulation.autoscaler.faults import FaultRates
 from tidepack.simulation.bounds import lower_bounds
 from tidepack.simulation.result import summarize
 from tidepack.simulation.scenario import CostChange, Event, Recorded
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 
 PRICE = {kind.name: kind.on_demand_price for kind in CATALOG.types}
 
 
 def result_of(made):
-    return summarize(made, lower_bounds(made.scenario, CATALOG, Tuning(), lambda share: None))
+    return summarize(made, lower_bounds(made.scenario, CATALOG, PipelineSettings(), lambda share: None))
 
 
 def test_a_node_is_billed_from_its_launch_until_its_instance_has_shut_down():

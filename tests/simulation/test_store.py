@@ -9,7 +9,7 @@ from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
-from tidepack.ports import Change, Grant, Guards, OutageError
+from tidepack.ports import Change, CommitGuards, LimitGrant, OutageError
 from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore
 from tidepack.simulation.clock import VirtualClock
 
@@ -29,8 +29,8 @@ def answers(store, mirror):
         ]
 
     for _ in range(400):
-        grants = [Grant("cpu", rng.randint(1, 3), store.granted().get("cpu", 0) + 2)]
-        guards = Guards(max(position - rng.randint(0, 9), 0), rng.sample("pq", 1), rng.sample("pq", 1), grants)
+        grants = [LimitGrant("cpu", rng.randint(1, 3), store.granted().get("cpu", 0) + 2)]
+        guards = CommitGuards(max(position - rng.randint(0, 9), 0), rng.sample("pq", 1), rng.sample("pq", 1), grants)
         heard += [store.commit(mirror.epoch, changes(), guards), store.apply(mirror.epoch, changes())]
         heard.append(mirror.set(Kind.PROBLEM, rng.choice("ab"), rng.choice((b"", encode("bad")))))
         mirror.flush(600)

@@ -23,10 +23,10 @@ from tidepack.planning.planner import Planner
 from tidepack.ports import Task
 from tidepack.stages.context import Context
 from tidepack.stages.hints import Hints
-from tidepack.stages.metrics import Tally
+from tidepack.stages.metrics import MetricValues
 from tidepack.stages.registry import STAGES
-from tidepack.stages.settings import Tuning
-from tidepack.stages.view import View
+from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.view import ClusterView
 
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"
 CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in (S, M, L)])
@@ -108,7 +108,7 @@ class SteppedCluster(SimulatedCluster):
 class Rig:
     def __init__(self, redis, client, cluster, clock, **tuning):
         self.redis, self.cluster, self.machines = redis, cluster, cluster.machines
-        self.clock, self.tuning, self.metrics = clock, Tuning(**tuning), Tally()
+        self.clock, self.tuning, self.metrics = clock, PipelineSettings(**tuning), MetricValues()
         self.queue, self._client, self._marks = Queue(self.clock), client, {}
         self.context = self.worker()
         self.store = self.context.store
@@ -118,7 +118,7 @@ class Rig:
         """What another process would have: leases, a view and a planner of its own."""
         store = Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
         ports = store, self.queue, KubeCluster(self._client), SimulatedCloud(self._client), self.clock
-        return Context(self.tuning, *ports, View(store), Planner(self.tuning), self.metrics)
+        return Context(self.tuning, *ports, ClusterView(store), Planner(self.tuning), self.metrics)
 
     # The watcher's part
 

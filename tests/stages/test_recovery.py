@@ -5,8 +5,8 @@ import pytest
 from benchmarks.workloads import HOST, ZONE, deployment, pod, pod_rule
 from tests.stages.rig import Crash, S, Tampered, crash
 from tidepack.model.nodeclaims import Phase
-from tidepack.model.records import Stage
-from tidepack.ports import Failure, Launched, Task
+from tidepack.model.records import AssignmentPhase
+from tidepack.ports import LaunchFailure, LaunchResult, Task
 from tidepack.stages.view import NotReadyError
 
 WEB = deployment(
@@ -103,7 +103,7 @@ def test_a_fleet_that_comes_back_short_keeps_what_it_got(rig):
 def test_a_fault_that_names_no_offering_is_not_retried_in_a_spin(rig, monkeypatch):
     calls = []
     with monkeypatch.context() as patch:
-        failed = Launched(failures=(Failure("InternalError", "try again"),))
+        failed = LaunchResult(failures=(LaunchFailure("InternalError", "try again"),))
         patch.setattr(rig.machines, "launch", lambda order: calls.append(order) or failed)
         rig.load(pod("web"))
         rig.run(3)
@@ -129,8 +129,8 @@ def test_an_empty_redis_is_rebuilt_from_the_cluster(rig, pending):
     rig.load(WEB)
     rig.run(2, without=[pending])
     empty_redis(rig)
-    restored = Stage.PLACED if pending is Task.BIND else Stage.WINDOW
-    assert [ticket.stage for ticket in rig.tickets().values()] == [restored] * 3
+    restored = AssignmentPhase.PLACED if pending is Task.BIND else AssignmentPhase.WINDOW
+    assert [ticket.phase for ticket in rig.tickets().values()] == [restored] * 3
     rig.sweep(3)
     rig.sweep()
     assert_done_once(rig)

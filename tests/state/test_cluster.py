@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks import workloads
 from benchmarks.running import parse
 from tidepack.model.nodes import Node
-from tidepack.model.records import Kind, Stage, Ticket
+from tidepack.model.records import AssignmentPhase, Kind, PodAssignment
 from tidepack.state.cluster import ClusterState
 
 NODES = ("a", "b", "c")
@@ -30,8 +30,8 @@ def change(draw, pod, shapes):
             (Kind.POD, replace(pod, node="", nominated=draw.choice(("", *NODES)))),
             (Kind.POD, replace(pod, deleted=draw.choice((0, 1)))),
             (Kind.POD, replace(pod, shape=draw.choice(shapes))),
-            (Kind.TICKET, Ticket(Stage.PLACED, draw.choice(NODES), 0)),
-            (Kind.TICKET, None),
+            (Kind.ASSIGNMENT, PodAssignment(AssignmentPhase.PLACED, draw.choice(NODES), 0)),
+            (Kind.ASSIGNMENT, None),
         ]
     )
 

@@ -13,12 +13,12 @@ from tidepack.manifests.common import at
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files.documents import parse, read_text
 from tidepack.model.base import InputError
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 
 CONFIG_VARIABLE = "TIDEPACK_CONFIG"
 
 
-class Settings(BaseSettings, Tuning):
+class Settings(BaseSettings, PipelineSettings):
     model_config = SettingsConfigDict(env_prefix="TIDEPACK_", env_ignore_empty=True, frozen=True, extra="forbid")
 
     cluster_name: str = Field("", description="The EKS cluster. Workers that call AWS need it.")

@@ -15,9 +15,9 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.planning.planner import Planner
 from tidepack.ports import OutageError, Task
 from tidepack.stages.context import Context
-from tidepack.stages.metrics import Tally
+from tidepack.stages.metrics import MetricValues
 from tidepack.stages.registry import STAGES, run_task
-from tidepack.stages.view import View
+from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
 from tidepack_workers.settings import Settings
@@ -38,7 +38,7 @@ class Runtime:
         cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
         queue = CeleryQueue(self._app, store.keys)
         context = Context(
-            settings, store, queue, cluster, cloud, ClusterClock(store.keys), View(store), Planner(settings)
+            settings, store, queue, cluster, cloud, ClusterClock(store.keys), ClusterView(store), Planner(settings)
         )
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
@@ -46,7 +46,7 @@ class Runtime:
 
     def context(self) -> Context:
         with self._lock:
-            return replace(self._context, metrics=Tally())
+            return replace(self._context, metrics=MetricValues())
 
     def run(self, task: Task, *ids: str, period: float = 0) -> str:
         return run_task(self.context(), task, *ids, period=period)

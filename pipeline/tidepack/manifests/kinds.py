@@ -10,10 +10,10 @@ from tidepack.manifests.core.storage import read_storage_class, read_volume, rea
 from tidepack.manifests.crds.nodeclaims import read_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.model.records import Brakes, Kind
+from tidepack.model.records import Kind, PauseState
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
-BRAKES_NAME = "tidepack-brakes"
+PAUSE_CONFIG_MAP = "tidepack-brakes"
 _RUNNING = ("", "running", "resumed", "false")
 
 
@@ -42,16 +42,16 @@ class _ConfigMap(Object):
     data: dict[str, str] = {}
 
 
-def read_brakes(source: Source) -> Brakes:
+def read_pause_state(source: Source) -> PauseState:
     data = decode(source, _ConfigMap).data
     # People type these by hand in an incident, so any value that does not clearly mean "go on" is a pause.
-    return Brakes(*(data.get(name, "").strip().lower() not in _RUNNING for name in ("launches", "disruption")))
+    return PauseState(*(data.get(name, "").strip().lower() not in _RUNNING for name in ("launches", "disruption")))
 
 
 RESOURCES = {
     Kind.POOL: Resource("NodePool", OURS, "nodepools", read_pool),
     Kind.NODE_CLASS: Resource("EC2NodeClass", OURS, "ec2nodeclasses", read_node_class),
-    Kind.CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_claim),
+    Kind.NODE_CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_claim),
     Kind.NODE: Resource("Node", "v1", "nodes", read_node),
     Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
     Kind.DAEMON_SET: Resource("DaemonSet", "apps/v1", "daemonsets", read_daemon_set, namespaced=True),
@@ -64,5 +64,5 @@ RESOURCES = {
         "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", read_disruption_budget, namespaced=True
     ),
     Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
-    Kind.BRAKES: Resource("ConfigMap", "v1", "configmaps", read_brakes, namespaced=True),
+    Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }

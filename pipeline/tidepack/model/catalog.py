@@ -86,7 +86,7 @@ class Catalog(Value, frozen=True):
     overrides: str = ""  # a digest of the price file that it was made with
 
 
-class Shun(Value, frozen=True):
+class UnavailableOffering(Value, frozen=True):
     """Offerings to leave alone for a while. Each of the first four fields may be ANY."""
 
     instance_type: str

@@ -30,7 +30,7 @@ NEXT: dict[Phase, set[Phase]] = {
 }
 
 
-class Attempt(Value, frozen=True):
+class LaunchAttempt(Value, frozen=True):
     """One fleet call. A claim has exactly one: after a definite failure its pods get a new claim."""
 
     token: str
@@ -39,14 +39,14 @@ class Attempt(Value, frozen=True):
     request: str = ""  # the cloud adapter's own JSON, replayed word for word
 
 
-class Claim(Value, frozen=True):
+class NodeClaim(Value, frozen=True):
     name: str
     pool: str
     node_class: str
     zone: str
     capacity_type: str
     options: tuple[str, ...]  # instance types, cheapest first
-    attempt: Attempt
+    attempt: LaunchAttempt
     # Until the launch, these describe the first option, the largest and the smallest, in that order.
     price: float
     labels: dict[str, str]
@@ -86,7 +86,7 @@ class Claim(Value, frozen=True):
     uid: str = ""
     version: str = ""  # empty until the API server has it
 
-    def advanced(self, phase: Phase, **fields: Any) -> "Claim":
+    def advanced(self, phase: Phase, **fields: Any) -> "NodeClaim":
         if phase not in NEXT[self.phase]:
             raise ValueError(f"claim {self.name} cannot go from {self.phase} to {phase}")
         return replace(self, phase=phase, **fields)

@@ -125,7 +125,7 @@ class Observation(Value, frozen=True):
     time: float
 
 
-class Resolved(Value, frozen=True):
+class ResolvedNodeClass(Value, frozen=True):
     """What a class's selectors found in the cloud."""
 
     spec_hash: str

@@ -33,7 +33,7 @@ class Budget(Value, frozen=True):
         return math.ceil(pool_size * self.nodes / 100) if self.percent else self.nodes
 
 
-class Pool(Value, frozen=True):
+class NodePool(Value, frozen=True):
     name: str
     node_class: str
     uid: str = ""

@@ -149,7 +149,7 @@ class Workload(Value, frozen=True):
     node_name: str = ""  # set if its template puts every pod on one node
 
 
-class DisruptionBudget(Value, frozen=True):
+class PodDisruptionBudget(Value, frozen=True):
     """A PodDisruptionBudget."""
 
     namespace: str

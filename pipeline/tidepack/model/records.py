@@ -3,17 +3,17 @@
 from enum import StrEnum
 
 from tidepack.model.base import Value
-from tidepack.model.catalog import Catalog, Shun
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.nodeclasses import NodeClass, Resolved
-from tidepack.model.nodepools import Pool
+from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
-from tidepack.model.pods import DisruptionBudget, Pod, PodShape
+from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
-from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 
-class Stage(StrEnum):
+class AssignmentPhase(StrEnum):
     WINDOW = "window"
     BATCH = "batch"
     PLACED = "placed"
@@ -21,10 +21,10 @@ class Stage(StrEnum):
     REFUSED = "refused"
 
 
-class Ticket(Value, frozen=True):
+class PodAssignment(Value, frozen=True, rename={"configuration": "setup", "phase": "stage", "reservation": "slot"}):
     """Where a pod stands in the pipeline. One a pod, changed by compare-and-set, so no pod is claimed twice."""
 
-    stage: Stage
+    phase: AssignmentPhase
     holder: str  # the window's pool, the batch, or the claim or node; for a refusal, the circumstances
     since: float
     seen: float = 0
@@ -33,7 +33,7 @@ class Ticket(Value, frozen=True):
     level: int = 0  # preferences dropped
     dropped: tuple[str, ...] = ()
     launches: int = 0  # nodes bought for it that it did not land on
-    setup: str = ""  # the pools and classes under which those were counted
+    configuration: str = ""  # the pools and classes under which those were counted
     avoid: tuple[str, ...] = ()
     reason: str = ""
     retry: float = 0
@@ -53,14 +53,14 @@ class Batch(Value, frozen=True):
     conflicts: int = 0
 
 
-class MoveStep(StrEnum):
+class CommandStep(StrEnum):
     CHECKING = "checking"
     WAITING = "waiting"
     DRAINING = "draining"
     SETTLING = "settling"
 
 
-class Move(Value, frozen=True):
+class DisruptionCommand(Value, frozen=True):
     """A voluntary disruption under way."""
 
     id: str
@@ -70,12 +70,12 @@ class Move(Value, frozen=True):
     replacements: tuple[str, ...]
     destinations: tuple[str, ...]
     pods: tuple[str, ...]
-    step: MoveStep
+    step: CommandStep
     deadline: float
     saving: float = 0
 
 
-class Verdict(Value, frozen=True):
+class DisruptionStatus(Value, frozen=True):
     """What the last consolidation scan made of a node."""
 
     pods: str  # a digest, which shows when they change
@@ -95,7 +95,7 @@ class Event(Value, frozen=True):
     warning: bool = False
 
 
-class Brakes(Value, frozen=True):
+class PauseState(Value, frozen=True):
     launches: bool = False
     disruption: bool = False
 
@@ -122,7 +122,7 @@ class Kind(StrEnum):
 
     POD = "pod"
     NODE = "node"
-    CLAIM = "claim"
+    NODE_CLAIM = "claim"
     POOL = "pool"
     NODE_CLASS = "nodeclass"
     DAEMON_SET = "daemonset"
@@ -133,17 +133,17 @@ class Kind(StrEnum):
     VOLUME_LIMITS = "volumelimits"
     DISRUPTION_BUDGET = "pdb"
     KARPENTER_POOL = "karpenterpool"
-    BRAKES = "brakes"
+    PAUSE = "brakes"
     PROBLEM = "problem"  # an object that could not be read, under "kind/key"
 
     PLANNED = "planned"  # a claim that the mirror does not have yet
-    TICKET = "ticket"
+    ASSIGNMENT = "ticket"
     BATCH = "batch"
-    MOVE = "move"
-    SHUN = "shun"
+    DISRUPTION_COMMAND = "move"
+    UNAVAILABLE_OFFERING = "shun"
     CATALOG = "catalog"
     RESOLVED = "resolved"
-    VERDICT = "verdict"
+    DISRUPTION_STATUS = "verdict"
     EVENTS = "events"  # waiting to be posted
     NOTE = "note"
     TIMER = "timer"
@@ -160,27 +160,27 @@ MIRRORED = frozenset(_KINDS[: _KINDS.index(Kind.PLANNED)])  # the watcher writes
 TYPES: dict[Kind, type] = {
     Kind.POD: Pod,
     Kind.NODE: Node,
-    Kind.CLAIM: Claim,
-    Kind.POOL: Pool,
+    Kind.NODE_CLAIM: NodeClaim,
+    Kind.POOL: NodePool,
     Kind.NODE_CLASS: NodeClass,
     Kind.DAEMON_SET: PodShape,
     Kind.NAMESPACE: dict[str, str],
-    Kind.VOLUME_CLAIM: VolumeClaim,
-    Kind.VOLUME: Volume,
+    Kind.VOLUME_CLAIM: PersistentVolumeClaim,
+    Kind.VOLUME: PersistentVolume,
     Kind.STORAGE_CLASS: StorageClass,
     Kind.VOLUME_LIMITS: dict[str, int],
-    Kind.DISRUPTION_BUDGET: DisruptionBudget,
-    Kind.KARPENTER_POOL: Pool,
-    Kind.BRAKES: Brakes,
+    Kind.DISRUPTION_BUDGET: PodDisruptionBudget,
+    Kind.KARPENTER_POOL: NodePool,
+    Kind.PAUSE: PauseState,
     Kind.PROBLEM: str,
-    Kind.PLANNED: Claim,
-    Kind.TICKET: Ticket,
+    Kind.PLANNED: NodeClaim,
+    Kind.ASSIGNMENT: PodAssignment,
     Kind.BATCH: Batch,
-    Kind.MOVE: Move,
-    Kind.SHUN: Shun,
+    Kind.DISRUPTION_COMMAND: DisruptionCommand,
+    Kind.UNAVAILABLE_OFFERING: UnavailableOffering,
     Kind.CATALOG: Catalog,
-    Kind.RESOLVED: Resolved,
-    Kind.VERDICT: Verdict,
+    Kind.RESOLVED: ResolvedNodeClass,
+    Kind.DISRUPTION_STATUS: DisruptionStatus,
     Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,
     Kind.TIMER: Timer,

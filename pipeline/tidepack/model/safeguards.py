@@ -8,10 +8,10 @@ from enum import StrEnum
 
 from tidepack.model.base import Value
 from tidepack.model.catalog import ANY
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 
 
-class Condition(StrEnum):
+class TimedCondition(StrEnum):
     """The values are part of the stored format."""
 
     NOT_READY = "not-ready"
@@ -90,5 +90,5 @@ class Breaker(Value, frozen=True):
         in_scope = node_class == self.node_class and self.zone in (ANY, zone) and self.pool in (ANY, pool)
         return in_scope and (not self.instance_types or instance_type in self.instance_types)
 
-    def covers(self, claim: Claim) -> bool:
+    def covers(self, claim: NodeClaim) -> bool:
         return self.applies_to(claim.node_class, claim.zone, claim.pool, claim.instance_type or claim.options[0])

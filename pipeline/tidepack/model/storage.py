@@ -4,14 +4,14 @@ from tidepack.model.base import Value
 from tidepack.model.requirements import Clause
 
 
-class VolumeClaim(Value, frozen=True):
+class PersistentVolumeClaim(Value, frozen=True):
     volume: str = ""
     storage_class: str | None = None  # None is the default class
     single_pod: bool = False
     deleting: bool = False
 
 
-class Volume(Value, frozen=True):
+class PersistentVolume(Value, frozen=True):
     driver: str = ""
     topology: tuple[Clause, ...] = ()
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import Resources, largest
 from tidepack.planning.capacity.offerings import Offerings
-from tidepack.planning.capacity.targets import Site
-from tidepack.state.nodes import Host
+from tidepack.planning.capacity.targets import LaunchTarget
+from tidepack.state.nodes import StateNode
 
 
 @dataclass(slots=True)
@@ -20,7 +20,7 @@ class NewNode:
     name: str = ""
 
     @property
-    def site(self) -> Site:
+    def site(self) -> LaunchTarget:
         return self.offerings.site_of(self.options[0])
 
     @property
@@ -31,14 +31,14 @@ class NewNode:
     def types(self) -> list[str]:
         return [self.offerings.type_of(option).name for option in self.options]
 
-    def as_host(self, options: int) -> Host:
+    def as_host(self, options: int) -> StateNode:
         """The empty node, while it may still come as any of its first options: it counts against limits as the
         largest and dearest of them, and offers the room of the smallest."""
         offerings, listed = self.offerings, self.options[:options]
         machines, labels = [offerings.machine_of(o) for o in listed], [offerings.labels_of(o) for o in listed]
         daemons = offerings.overhead_of(listed[0])
         resources = {resource for machine in machines for resource in machine.allocatable}
-        return Host(
+        return StateNode(
             name=self.name,
             labels=labels[0],
             taints=self.site.pool.taints,

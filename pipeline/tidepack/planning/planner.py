@@ -19,10 +19,10 @@ from tidepack.planning.capacity.targets import variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import plan_round
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NOWHERE, Partition
-from tidepack.planning.scheduling.pod_classes import Request, collapse
-from tidepack.state.nodes import Census, Host
+from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
+from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import claim_keys
 
@@ -38,7 +38,7 @@ class Planner:
         self._compiled: CompiledCatalog | None = None
         self._offerings: tuple[str, Offerings] | None = None
 
-    def prepare(self, snapshot: Snapshot, pods: Iterable[Pod]) -> Setup:
+    def prepare(self, snapshot: Snapshot, pods: Iterable[Pod]) -> SchedulingContext:
         """The set-up for planning any of these pods on that snapshot."""
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:
             self._compiled = CompiledCatalog(snapshot.catalog)
@@ -60,10 +60,10 @@ class Planner:
             or len(self._offerings[1].choices) > _MAX_CACHED_CHOICES
         ):
             self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
-        return Setup(snapshot, self._offerings[1], self.policy)
+        return SchedulingContext(snapshot, self._offerings[1], self.policy)
 
 
-def plan(setup: Setup, request: Request, *, relax: bool = False) -> Plan:
+def plan(setup: SchedulingContext, request: PlanRequest, *, relax: bool = False) -> Plan:
     """Plans the pods at their present levels. With `relax` it also loops as the pipeline's follow-up tasks do."""
     request = replace(request, pods=list(request.pods))
     while True:
@@ -77,7 +77,7 @@ def plan(setup: Setup, request: Request, *, relax: bool = False) -> Plan:
     return total
 
 
-def _plan_rounds(setup: Setup, request: Request, relax: bool) -> tuple[Plan, set[int]]:
+def _plan_rounds(setup: SchedulingContext, request: PlanRequest, relax: bool) -> tuple[Plan, set[int]]:
     """Also returns the bought offerings that lie outside the domains of some spread."""
     total, current, step, rounds = Plan(), setup, request, 0
     named: Counter[str] = Counter()
@@ -106,7 +106,7 @@ def _plan_rounds(setup: Setup, request: Request, relax: bool) -> tuple[Plan, set
             break
         step = replace(_relaxed(step, relaxing), pods=again)
         if part.nodes or part.existing:
-            current = Setup(_after(current.snapshot, part), setup.offerings, setup.policy)
+            current = SchedulingContext(_after(current.snapshot, part), setup.offerings, setup.policy)
     if rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
         bought = [pod for node in total.nodes for pod in node.pods]
         demands = collapse(setup, replace(step, pods=bought))[0]
@@ -116,7 +116,7 @@ def _plan_rounds(setup: Setup, request: Request, relax: bool) -> tuple[Plan, set
     return total, {offering for found in outside for offering in found.tolist()}
 
 
-def _relaxed(request: Request, pods: Iterable[Pod]) -> Request:
+def _relaxed(request: PlanRequest, pods: Iterable[Pod]) -> PlanRequest:
     return replace(request, levels={**request.levels, **{pod.uid: request.levels.get(pod.uid, 0) + 1 for pod in pods}})
 
 
@@ -157,7 +157,7 @@ def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
 
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot with the plan carried out."""
-    census, hosts = Census(), {host.name: host for host in snapshot.hosts}
+    census, hosts = PodIndex(), {host.name: host for host in snapshot.hosts}
     mounts: dict[str, str] = {}
     for node in plan.nodes:
         host = node.as_host(node.essential)
@@ -172,7 +172,7 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
             if pod.volume_claims:
                 mounts |= dict.fromkeys(claim_keys(pod.shape, pod.volume_claims), hosts[name].labels.get(keys.ZONE, ""))
     censuses, storage = (*snapshot.censuses, census), snapshot.storage.after(mounts)
-    return replace(snapshot, hosts=list[Host](hosts.values()), censuses=censuses, storage=storage)
+    return replace(snapshot, hosts=list[StateNode](hosts.values()), censuses=censuses, storage=storage)
 
 
 _SETTLED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}

@@ -11,13 +11,13 @@ from tidepack.planning.arrays import Floats
 from tidepack.planning.capacity.launch_options import Draft, deal_pods, draft_nodes, excess
 from tidepack.planning.capacity.limits import Limit, affordable, limits
 from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
-from tidepack.planning.capacity.selector import Market
+from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import Plan, Refusal
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NOWHERE, Partition
 from tidepack.planning.scheduling.placement import Placement
-from tidepack.planning.scheduling.pod_classes import Demand, Request, collapse
+from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass, collapse
 from tidepack.planning.scheduling.reasons import reason
 
 NODE_RELUCTANCE = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
@@ -42,7 +42,7 @@ class _Attempt(NamedTuple):
     passed: list[Limit]
 
 
-def plan_round(setup: Setup, request: Request) -> Outcome:
+def plan_round(setup: SchedulingContext, request: PlanRequest) -> Outcome:
     demands, hopeless = collapse(setup, request)
     wanted = {demand: len(demand.pods) for demand in demands}
     plan = Plan(refused=[Refusal(pod, hopeless[pod.uid]) for pod in request.pods if pod.uid in hopeless])
@@ -62,7 +62,7 @@ def plan_round(setup: Setup, request: Request) -> Outcome:
         attempt = buyer.ration(wanted, attempt)
     left = _hand_out(setup, plan, attempt, demands)
     if request.thorough:
-        bought: Counter[Demand] = Counter()
+        bought: Counter[PodClass] = Counter()
         for parcel in attempt.placement.parcels.filled() if attempt.placement.parcels else ():
             for demand, count in parcel.members:
                 bought[demand] += count * parcel.count
@@ -83,12 +83,14 @@ def _urgent(placement: Placement) -> list[Pod]:
     return [pod for demand, left in stuck for pod in demand.pods[-left:]]
 
 
-def _waiting(placement: Placement, left: Mapping[Demand, list[Pod]]) -> set[str]:
+def _waiting(placement: Placement, left: Mapping[PodClass, list[Pod]]) -> set[str]:
     tied = (d for d in left if not d.can_relax and (d in placement.obstacles or d.rules.groups()))
     return {pod.uid for demand in tied for pod in left[demand]}
 
 
-def _hand_out(setup: Setup, plan: Plan, attempt: _Attempt, demands: Sequence[Demand]) -> dict[Demand, list[Pod]]:
+def _hand_out(
+    setup: SchedulingContext, plan: Plan, attempt: _Attempt, demands: Sequence[PodClass]
+) -> dict[PodClass, list[Pod]]:
     """Writes the attempt into the plan, and returns the pods that it did not place."""
     pods = {demand: iter(demand.pods) for demand in demands}
     for (demand, host), count in attempt.placement.on_hosts.items():
@@ -106,9 +108,9 @@ def _hand_out(setup: Setup, plan: Plan, attempt: _Attempt, demands: Sequence[Dem
 
 @dataclass
 class _Buyer:
-    setup: Setup
-    market: Market
-    request: Request
+    setup: SchedulingContext
+    market: OfferingSelector
+    request: PlanRequest
     limits: list[Limit]
 
     def price(self, scarce: Sequence[Limit] = ()) -> Floats:
@@ -120,7 +122,7 @@ class _Buyer:
             price = price + 20 * limit.cost * (offerings.price[counted].mean() / limit.cost[counted].mean())
         return price
 
-    def attempt(self, wanted: Mapping[Demand, int], price: Floats, *, thorough: bool) -> _Attempt:
+    def attempt(self, wanted: Mapping[PodClass, int], price: Floats, *, thorough: bool) -> _Attempt:
         setup, expected = self.setup, list(self.request.expected)
         partitions = {rule.group.partition for demand in wanted for rule in demand.rules.spreads}
         more = {partition: set(partition.of_offering[expected].tolist()) - {NOWHERE} for partition in partitions}
@@ -130,7 +132,7 @@ class _Buyer:
         drafts = draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
         return _Attempt(placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits))
 
-    def ration(self, wanted: Mapping[Demand, int], first: _Attempt) -> _Attempt:
+    def ration(self, wanted: Mapping[PodClass, int], first: _Attempt) -> _Attempt:
         """The most pods, by priority, that the limits allow. Any first part of that order can be scheduled."""
         price = self.price(first.passed)
         if not (best := self.attempt(wanted, price, thorough=self.request.thorough)).passed:
@@ -154,7 +156,7 @@ class _Buyer:
         return fits
 
 
-def _first(wanted: Mapping[Demand, int], limited: set[Demand], pods: int) -> dict[Demand, int]:
+def _first(wanted: Mapping[PodClass, int], limited: set[PodClass], pods: int) -> dict[PodClass, int]:
     cut = {}
     for demand, count in wanted.items():
         cut[demand] = min(count, pods) if demand in limited else count
@@ -162,7 +164,7 @@ def _first(wanted: Mapping[Demand, int], limited: set[Demand], pods: int) -> dic
     return {demand: count for demand, count in cut.items() if count}
 
 
-def _reckoned(placement: Placement, wanted: Mapping[Demand, int]) -> list[tuple[Partition, list[int]]]:
+def _reckoned(placement: Placement, wanted: Mapping[PodClass, int]) -> list[tuple[Partition, list[int]]]:
     placed = (demand for demand, left in placement.left.items() if left < wanted[demand])
     spreads = {(rule.group.partition, rule.launchable): rule for demand in placed for rule in demand.rules.spreads}
     return [(rule.group.partition, placement.topology.domains(rule)) for rule in spreads.values()]

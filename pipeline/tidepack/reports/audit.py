@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from tidepack.model import labels as keys
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on, survey
-from tidepack.planning.disruption.repacking import Proposal, Scan, Thresholds
+from tidepack.planning.disruption.repacking import Proposal, RepackSearch, Thresholds
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.context import Setup
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.reports.plan import FORMAT, Json, node_report, plan_report, pod_keys
 from tidepack.state.cluster import ClusterState
-from tidepack.state.nodes import Host
+from tidepack.state.nodes import StateNode
 
 _MOVES_LISTED = 10
 _REPACK_TRIES = 4
@@ -30,7 +30,7 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
     setup = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
     sizes = {name: sum(host.pool == name for host in state.hosts.values()) for name in state.pools}
     allowance = {name: max(pool.allowance(UNDERUTILIZED, sizes[name], now), 1) for name, pool in state.pools.items()}
-    scan = Scan(setup, allowance, thresholds)
+    scan = RepackSearch(setup, allowance, thresholds)
     proposals = scan.proposals(candidates)
     repack = _repack(setup, candidates, kept)
     bound = repack.lower_bound + sum(state.hosts[name].price for name in kept)
@@ -59,18 +59,18 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
     }
 
 
-def _unpriced(host: Host) -> str:
+def _unpriced(host: StateNode) -> str:
     return (
         "" if host.price else f"the catalog has no price for its type {host.labels.get(keys.INSTANCE_TYPE, '(none)')}"
     )
 
 
-def _repack(setup: Setup, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
+def _repack(setup: SchedulingContext, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
     """All that can move, planned afresh. A node with a pod that would be left over is added to `kept`."""
     for _ in range(_REPACK_TRIES):
         moving = [candidate for candidate in candidates if candidate.name not in kept]
         pods = [pod for candidate in moving for pod in candidate.pods]
-        found = plan(setup, Request(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
+        found = plan(setup, PlanRequest(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
         if not found.refused:
             break
         homes = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
@@ -79,7 +79,7 @@ def _repack(setup: Setup, candidates: Sequence[Candidate], kept: dict[str, str])
     return found
 
 
-def _kept_node(state: ClusterState, host: Host, repack: Plan) -> Json:
+def _kept_node(state: ClusterState, host: StateNode, repack: Plan) -> Json:
     own = [pod for pod in pods_on(state, host) if pod.movable]
     return {
         "name": host.name,

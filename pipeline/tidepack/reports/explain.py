@@ -4,26 +4,31 @@ from collections.abc import Iterable
 
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import Confirmation, Kind, Stage, Ticket
-from tidepack.model.safeguards import Condition
+from tidepack.model.records import AssignmentPhase, Confirmation, Kind, PodAssignment
+from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import affordable, limits
-from tidepack.planning.capacity.selector import Market
+from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
-from tidepack.planning.scheduling.pod_classes import Request, collapse
+from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import verdict
 from tidepack.reports.plan import FORMAT, Json
-from tidepack.stages.nodeclaim.register import awaited
+from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.pause import in_scope
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 from tidepack.state.cluster import ClusterState
 
 
 def explain_pod(
-    state: ClusterState, tuning: Tuning, planner: Planner, key: str, confirmations: Iterable[Confirmation], now: float
+    state: ClusterState,
+    tuning: PipelineSettings,
+    planner: Planner,
+    key: str,
+    confirmations: Iterable[Confirmation],
+    now: float,
 ) -> Json:
     pod = next((pod for pod in state.pods.values() if pod.key == key), None)
     if pod is None:
@@ -47,7 +52,7 @@ def explain_pod(
     return {
         "format": FORMAT,
         "pod": key,
-        "stage": "bound" if pod.node else ticket.stage.value if ticket else "unseen",
+        "stage": "bound" if pod.node else ticket.phase.value if ticket else "unseen",
         "summary": f"{key} {summary.removesuffix('.')}.",
         "batch": (confirmed.batch if confirmed else ticket.batch if ticket else "") or None,
         "pools": _pools(state, planner, pod, level, claim, now) if pod.movable else [],
@@ -60,7 +65,9 @@ def explain_pod(
     }
 
 
-def _waiting(state: ClusterState, tuning: Tuning, pod: Pod, ticket: Ticket | None, claim: Claim | None) -> str:
+def _waiting(
+    state: ClusterState, tuning: PipelineSettings, pod: Pod, ticket: PodAssignment | None, claim: NodeClaim | None
+) -> str:
     if pod.gated or pod.nominated:
         return "waits for its scheduling gates" if pod.gated else f"is preempting pods on {pod.nominated}"
     if not pod.movable:
@@ -68,33 +75,35 @@ def _waiting(state: ClusterState, tuning: Tuning, pod: Pod, ticket: Ticket | Non
     if ticket is None:
         scoped = in_scope(state, tuning, pod.shape)
         return "waits for the scheduler's verdict" if scoped else "is outside namespaceSelector or podSelector"
-    match ticket.stage:
-        case Stage.WINDOW:
+    match ticket.phase:
+        case AssignmentPhase.WINDOW:
             return f"waits in the window of {ticket.holder}"
-        case Stage.BATCH:
+        case AssignmentPhase.BATCH:
             return f"is in batch {ticket.batch}, which waits for a pack worker"
-        case Stage.REFUSED:
+        case AssignmentPhase.REFUSED:
             return f"has no node. {ticket.reason}"
     if claim and not claim.initialized:
         return f"is planned on {claim.name}, which {_starting(claim, state.node_at(claim.provider_id))}"
     return f"has room kept on {claim.node if claim else ticket.holder}, and is about to be bound"
 
 
-def _starting(claim: Claim, node: Node | None) -> str:
+def _starting(claim: NodeClaim, node: Node | None) -> str:
     if claim.unlaunched:
         return "has no instance yet"
     if node is None:
         return f"waits for instance {claim.instance_id} to register"
-    return f"is not initialized: {awaited(claim, node) or 'a launch worker has yet to look at it'}"
+    return f"is not initialized: {initialization_blocker(claim, node) or 'a launch worker has yet to look at it'}"
 
 
-def _pools(state: ClusterState, planner: Planner, pod: Pod, level: int, claim: Claim | None, now: float) -> list[Json]:
+def _pools(
+    state: ClusterState, planner: Planner, pod: Pod, level: int, claim: NodeClaim | None, now: float
+) -> list[Json]:
     """Each pool's verdict as things stand now."""
     setup = planner.prepare(state.snapshot(now), [pod])
     in_force = list(limits(setup))
-    market = Market(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
+    market = OfferingSelector(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
     found = []
-    for demand in collapse(setup, Request([pod], {pod.uid: level}))[0]:
+    for demand in collapse(setup, PlanRequest([pod], {pod.uid: level}))[0]:
         for pool in setup.snapshot.pools:
             own = setup.offerings.choice(demand.rules.offerings.bits & setup.offerings.in_pool(pool.name))
             if claim and claim.pool == pool.name:
@@ -144,8 +153,8 @@ def explain_node(state: ClusterState, name: str) -> Json:
     }
 
 
-def _kept(state: ClusterState, claim: Claim, node: Node | None) -> str:
-    blocked = state.timer(Condition.BLOCKED, claim.name)
+def _kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
+    blocked = state.timer(TimedCondition.BLOCKED, claim.name)
     note = f". {blocked.detail.removesuffix('.')}" if blocked else ""
     if claim.leaving:
         return f"it is not: {claim.removal or 'its NodeClaim was deleted'}{note}"
@@ -155,5 +164,5 @@ def _kept(state: ClusterState, claim: Claim, node: Node | None) -> str:
         return blocked.detail.removesuffix(".")
     if claim.phase is not Phase.READY:
         return f"it {_starting(claim, node)}"
-    found = state.records[Kind.VERDICT].get(claim.name)
+    found = state.records[Kind.DISRUPTION_STATUS].get(claim.name)
     return str(found.kept or "it could go, but better moves come first") if found else "no scan has looked at it yet"

@@ -16,7 +16,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.capacity.purchasing import cost_bound
 from tidepack.planning.planner import Planner
-from tidepack.planning.scheduling.pod_classes import Request, collapse
+from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.simulation.events import Identity, Manifests
 from tidepack.simulation.scenario import Event, Scenario
 from tidepack.state.cluster import ClusterState
@@ -105,7 +105,7 @@ class _WantedPods:
             inventory = read_inventory(("", manifest) for manifest in self._supply.values())
             self._state = ClusterState([*inventory, (Kind.CATALOG, ONLY, self._catalog)])
         setup = self._planner.prepare(self._state.snapshot(), samples)
-        demands, offerings = collapse(setup, Request(samples))[0], setup.offerings
+        demands, offerings = collapse(setup, PlanRequest(samples))[0], setup.offerings
         # A pod that no node can hold costs nothing.
         possible = [d for d in demands if (d.rules.offerings.bits & offerings.holding(d.shape.requests)).any()]
         return cost_bound(offerings, {demand: counts[demand.pods[0].uid] for demand in possible})

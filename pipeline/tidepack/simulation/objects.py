@@ -7,7 +7,7 @@ from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.files.controllers import read_controller
 from tidepack.manifests.files.inventory import Inventory
 from tidepack.manifests.kinds import OURS
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.records import Kind
 from tidepack.simulation.scheduler.volumes import DEFAULT_CLASS
 
@@ -95,7 +95,7 @@ def assumed_objects(inventory: Inventory, given: set[tuple[str, str]]) -> Iterat
             }
 
 
-def _pool_spec(default: Pool) -> Document:
+def _pool_spec(default: NodePool) -> Document:
     requirements = [
         {"key": r.key, "operator": "In" if r.values else "Gt", "values": sorted(r.values) or [str(r.above)]}
         for r in default.requirements

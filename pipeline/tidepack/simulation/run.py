@@ -16,7 +16,7 @@ from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
 from tidepack.simulation.scenario import Event, Scenario
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 
 _PROGRESS_SECONDS = 10
 
@@ -28,7 +28,7 @@ class Simulation:
         self,
         scenario: Scenario,
         catalog: Catalog,
-        tuning: Tuning,
+        tuning: PipelineSettings,
         seed: int = 0,
         fault_rates: FaultRates = NO_FAULTS,
         fault_seed: int = 0,

@@ -7,28 +7,28 @@ from random import Random, SystemRandom
 
 import structlog
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Event, Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports import Change, Clock, Cloud, Cluster, Queue, Store, Task
-from tidepack.stages.metrics import Tally
-from tidepack.stages.settings import Tuning
-from tidepack.stages.view import View
+from tidepack.stages.metrics import MetricValues
+from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.view import ClusterView
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Context:
-    tuning: Tuning
+    tuning: PipelineSettings
     store: Store
     queue: Queue
     cluster: Cluster
     cloud: Cloud
     clock: Clock
-    view: View
+    view: ClusterView
     planner: Planner  # use it only while holding the view
-    metrics: Tally = field(default_factory=Tally)
+    metrics: MetricValues = field(default_factory=MetricValues)
     random: Random = field(default_factory=SystemRandom)  # a simulation passes a seeded one
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
@@ -43,10 +43,10 @@ class Context:
     def apply(self, changes: Sequence[Change]) -> list[bool]:
         return self.store.apply(self.view.epoch, changes) if changes else []
 
-    def tell(self, claim: Claim, reason: str, message: str, *, warning: bool = False) -> None:
+    def tell(self, claim: NodeClaim, reason: str, message: str, *, warning: bool = False) -> None:
         """Logs it, and posts it on the claim and on its node."""
         (log.warning if warning else log.info)(message, claim=claim.name, batch=claim.batch, reason=reason)
-        self.cluster.post(Event(Kind.CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
+        self.cluster.post(Event(Kind.NODE_CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
         if claim.node:
             # kubectl looks a node's Events up by its name in place of a UID, as the kubelet writes them.
             self.cluster.post(Event(Kind.NODE, claim.node, reason, message, uid=claim.node, warning=warning))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.records import Event, Kind, Move
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.records import DisruptionCommand, Event, Kind
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports import Change
 from tidepack.stages.disruption.rollback import LONGEST_COSTLY_BACKOFF
@@ -14,7 +14,9 @@ from tidepack.state.cluster import ClusterState
 _PROMPT_SECONDS = 600  # a node that is replaced so soon after it may be counts as one more round of a loop
 
 
-def loop_backoffs(state: ClusterState, move: Move, new: Sequence[Claim], min_age: float, now: float) -> list[Change]:
+def loop_backoffs(
+    state: ClusterState, move: DisruptionCommand, new: Sequence[NodeClaim], min_age: float, now: float
+) -> list[Change]:
     """Has the replacements of a drift move left alone for twice as long as its nodes were."""
     rounds = 0
     for claim in (state.claims[name] for name in move.sources):

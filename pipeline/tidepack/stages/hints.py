@@ -1,6 +1,6 @@
 """Which task each change in the cluster concerns. A missed hint costs only time, as the sweep sends it later."""
 
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
@@ -29,8 +29,8 @@ class Hints:
             self._pod(key, value if isinstance(value, Pod) else None)
         elif kind is Kind.NODE:
             self._node(key, value if isinstance(value, Node) else None)
-        elif kind is Kind.CLAIM:
-            self._claim(key, value if isinstance(value, Claim) else None)
+        elif kind is Kind.NODE_CLAIM:
+            self._claim(key, value if isinstance(value, NodeClaim) else None)
         elif kind is Kind.NODE_CLASS:
             spec_hash = value.spec_hash if isinstance(value, NodeClass) else ""
             if self._class_hashes.get(key) != spec_hash:
@@ -38,7 +38,7 @@ class Hints:
                 self._due[Task.REFRESH,] = None
         elif kind in (Kind.POOL, Kind.PROBLEM, Kind.KARPENTER_POOL):
             self._due[Task.REFRESH,] = None
-        elif kind is Kind.BRAKES:
+        elif kind is Kind.PAUSE:
             self._due[Task.BATCH,] = None
 
     def _pod(self, uid: str, pod: Pod | None) -> None:
@@ -62,7 +62,7 @@ class Hints:
             elif self._booting[claim] or (node.hold_annotated and not node.held):
                 self._due[Task.BIND, claim] = None
 
-    def _claim(self, name: str, claim: Claim | None) -> None:
+    def _claim(self, name: str, claim: NodeClaim | None) -> None:
         self._claim_at.pop(self._claims.pop(name, ""), None)
         self._booting.pop(name, None)
         if claim is None or claim.leaving:

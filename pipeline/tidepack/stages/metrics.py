@@ -56,7 +56,7 @@ class Metric(Enum):
         return SEPARATOR.join((self.name.lower(), *labels))
 
 
-class Tally(dict[str, float]):
+class MetricValues(dict[str, float]):
     """One task's increments, written in one call when it ends."""
 
     def count(self, metric: Metric, *labels: str, by: float = 1) -> None:

@@ -3,32 +3,32 @@
 from functools import lru_cache
 
 from tidepack.model import labels as keys
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape, namespace_labels
-from tidepack.model.records import Brakes, Kind
+from tidepack.model.records import Kind, PauseState
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
 from tidepack.model.taints import untolerated
-from tidepack.stages.settings import Tuning, parse_selector
+from tidepack.stages.settings import PipelineSettings, parse_selector
 from tidepack.state.cluster import ClusterState
 
 _selector = lru_cache(parse_selector)
 
 
-def paused(state: ClusterState) -> Brakes:
-    if any(kind is Kind.BRAKES for kind, _ in state.unreadable):
-        return Brakes(disruption=True)
-    brakes: Brakes = next(iter(state.records[Kind.BRAKES].values()), Brakes())
+def paused(state: ClusterState) -> PauseState:
+    if any(kind is Kind.PAUSE for kind, _ in state.unreadable):
+        return PauseState(disruption=True)
+    brakes: PauseState = next(iter(state.records[Kind.PAUSE].values()), PauseState())
     return brakes
 
 
-def in_scope(state: ClusterState, tuning: Tuning, shape: PodShape) -> bool:
+def in_scope(state: ClusterState, tuning: PipelineSettings, shape: PodShape) -> bool:
     if not matches(_selector(tuning.pod_selector), shape.labels):
         return False
     wanted = _selector(tuning.namespace_selector)
     return not wanted or matches(wanted, namespace_labels(shape.namespace, state.records[Kind.NAMESPACE]))
 
 
-def could_serve(pool: Pool, shape: PodShape) -> bool:
+def could_serve(pool: NodePool, shape: PodShape) -> bool:
     """By taints and selectors alone; sizes and prices are the planner's business."""
     if untolerated(pool.taints, shape.tolerations):
         return False

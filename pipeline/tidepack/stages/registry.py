@@ -18,7 +18,7 @@ from tidepack.stages.nodeclaim.reap import reap
 from tidepack.stages.provisioning.batch import batch
 from tidepack.stages.provisioning.bind import bind
 from tidepack.stages.provisioning.pack import pack
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.announce import announce
 from tidepack.stages.status.refresh import refresh
 from tidepack.stages.sweep import sweep
@@ -45,7 +45,7 @@ STAGES: dict[Task, tuple[Callable[..., str], str]] = {
 _INTERRUPTION_SECONDS = 2
 
 
-def periods(tuning: Tuning, *, interruptions: bool) -> dict[Task, float]:
+def periods(tuning: PipelineSettings, *, interruptions: bool) -> dict[Task, float]:
     """The tasks that beat sends, and the seconds between two of each."""
     always = {
         Task.SWEEP: tuning.sweep_seconds,

@@ -30,7 +30,7 @@ def parse_selector(text: str) -> Term:
     return term(requirements)
 
 
-class Tuning(Policy):
+class PipelineSettings(Policy):
     batch_idle_seconds: float = Field(1, gt=0, description="A window closes this long after its last new pod.")
     batch_max_seconds: float = Field(10, gt=0, description="A window closes this long after it opened.")
     batch_max_pods: int = Field(2000, ge=1, description="A window closes at once with this many pods.")

@@ -6,7 +6,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from tidepack.model.records import Kind
-from tidepack.model.safeguards import Condition
+from tidepack.model.safeguards import TimedCondition
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.breakers import resets
@@ -32,7 +32,9 @@ def sweep(context: Context) -> str:
     now = context.clock.time()
     with context.view.current() as state:
         work = list(dict.fromkeys(_unfinished(context, state, now)))
-        expired = [Change(Kind.SHUN, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now]
+        expired = [
+            Change(Kind.UNAVAILABLE_OFFERING, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now
+        ]
         expired += resets(state, now) + finished_timers(state, now) + _time_not_ready_nodes(state, now)
         readings, stale = gauges(state, context.tuning, now), awaiting_cloud(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
@@ -57,7 +59,7 @@ def sweep(context: Context) -> str:
 def _time_not_ready_nodes(state: ClusterState, now: float) -> list[Change]:
     nodes = ((claim, state.node_at(claim.provider_id)) for claim in state.claims.values() if claim.registered)
     not_ready = {claim.name: not_ready_period(node) for claim, node in nodes if node and not node.ready}
-    return track(state, Condition.NOT_READY, not_ready, now)
+    return track(state, TimedCondition.NOT_READY, not_ready, now)
 
 
 def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_Work]:
@@ -73,7 +75,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
                 yield _Work(Task.LAUNCH, claim.attempt.token, f"launch:{claim.attempt.token}")
         elif termination := rules.termination(claim, state.node_at(claim.provider_id)):
             # A node that must wait needs a look only to say so.
-            said = state.timer(Condition.BLOCKED, claim.name)
+            said = state.timer(TimedCondition.BLOCKED, claim.name)
             if not (termination.objection and said and now < said.since + BLOCKED_RENEWAL):
                 yield _Work(Task.DRAIN, claim.name, f"claim:{claim.name}")
         elif needs_attention(context, state, claim):

@@ -13,7 +13,7 @@ class NotReadyError(OutageError):
     """The mirror cannot be trusted now, so nothing may be decided from it."""
 
 
-class View:
+class ClusterView:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.RLock()

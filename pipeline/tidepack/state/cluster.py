@@ -10,20 +10,20 @@ from typing import Any, TypeVar
 from msgspec.structs import force_setattr
 
 from tidepack.model import labels as keys
-from tidepack.model.catalog import Catalog, InstanceType, Shun
+from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
 from tidepack.model.kubelet import pinning_limits
-from tidepack.model.nodeclaims import Claim, Phase
-from tidepack.model.nodeclasses import NodeClass, Resolved
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodeclaims import NodeClaim, Phase
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
-from tidepack.model.pods import DisruptionBudget, Pod, PodShape
-from tidepack.model.records import ONLY, Batch, Kind, Move, Stage, Ticket
+from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.records import ONLY, AssignmentPhase, Batch, DisruptionCommand, Kind, PodAssignment
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
-from tidepack.model.safeguards import AwaitedWorkload, Breaker, Condition, NodeBackoff, Timer
+from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, TimedCondition, Timer
 from tidepack.model.taints import CORDON, DISRUPTED, TRANSIENT, UNREGISTERED, Taint, untolerated
 from tidepack.state.breakers import closed_offerings
-from tidepack.state.nodes import Census, Host
+from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import Storage, claim_keys
 
@@ -38,7 +38,7 @@ _SHAPING_HOSTS = {
 }
 _SEAT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a host knows of its pods
 # No snapshot holds records of these kinds, so they cannot change a plan.
-_NOT_PLANNED_FROM = frozenset((Kind.VERDICT, Kind.TIMER, Kind.NOTE, Kind.EVENTS, Kind.DISRUPTION_BUDGET))
+_NOT_PLANNED_FROM = frozenset((Kind.DISRUPTION_STATUS, Kind.TIMER, Kind.NOTE, Kind.EVENTS, Kind.DISRUPTION_BUDGET))
 _REVISIONS = itertools.count()
 
 
@@ -60,32 +60,34 @@ class ClusterState:
         self.records: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}
         self.pods: Mapping[str, Pod] = self.records[Kind.POD]
         self.nodes: Mapping[str, Node] = self.records[Kind.NODE]
-        self.pools: Mapping[str, Pool] = self.records[Kind.POOL]
+        self.pools: Mapping[str, NodePool] = self.records[Kind.POOL]
         self.node_classes: Mapping[str, NodeClass] = self.records[Kind.NODE_CLASS]
-        self.resolved: Mapping[str, Resolved] = self.records[Kind.RESOLVED]
-        self.budgets: Mapping[str, DisruptionBudget] = self.records[Kind.DISRUPTION_BUDGET]
-        self.tickets: Mapping[str, Ticket] = self.records[Kind.TICKET]
+        self.resolved: Mapping[str, ResolvedNodeClass] = self.records[Kind.RESOLVED]
+        self.budgets: Mapping[str, PodDisruptionBudget] = self.records[Kind.DISRUPTION_BUDGET]
+        self.tickets: Mapping[str, PodAssignment] = self.records[Kind.ASSIGNMENT]
         self.batches: Mapping[str, Batch] = self.records[Kind.BATCH]
-        self.moves: Mapping[str, Move] = self.records[Kind.MOVE]
-        self.shuns: Mapping[str, Shun] = self.records[Kind.SHUN]
+        self.moves: Mapping[str, DisruptionCommand] = self.records[Kind.DISRUPTION_COMMAND]
+        self.shuns: Mapping[str, UnavailableOffering] = self.records[Kind.UNAVAILABLE_OFFERING]
         self._timers: Mapping[str, Timer] = self.records[Kind.TIMER]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = self.records[Kind.AWAITED_WORKLOAD]
         self.node_backoffs: Mapping[str, NodeBackoff] = self.records[Kind.NODE_BACKOFF]
         self.all_breakers: Mapping[str, Breaker] = self.records[Kind.BREAKER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
         self.pods_of: dict[str, dict[str, Pod]] = {}  # by workload
-        self.claims: dict[str, Claim] = {}  # recorded ones, and planned ones that are not recorded yet
+        self.claims: dict[str, NodeClaim] = {}  # recorded ones, and planned ones that are not recorded yet
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
-        self.held_by: dict[Stage, dict[str, dict[str, Ticket]]] = {stage: {} for stage in Stage}
+        self.held_by: dict[AssignmentPhase, dict[str, dict[str, PodAssignment]]] = {
+            stage: {} for stage in AssignmentPhase
+        }
         self.types: dict[str, InstanceType] = {}
         self._shapes: dict[str, PodShape] = {}
         self._shape_users: Counter[str] = Counter()
         self._mounted: dict[str, dict[str, bool]] = {}
         self._nodes_at: dict[str, dict[str, Node]] = {}  # by provider id
-        self._claims_at: dict[str, dict[str, Claim]] = {}
-        self._hosts: dict[str, Host] = {}
-        self._census = Census()
+        self._claims_at: dict[str, dict[str, NodeClaim]] = {}
+        self._hosts: dict[str, StateNode] = {}
+        self._census = PodIndex()
         self._stale: set[str] = set()  # names of nodes and claims
         self.storage = Storage(
             self.records[Kind.VOLUME_CLAIM], self.records[Kind.VOLUME], self.records[Kind.STORAGE_CLASS], self._mounted
@@ -112,18 +114,18 @@ class ClusterState:
             self.records[kind][key] = value
         if kind is Kind.POD:
             self._index_pod(key, old, value)
-        elif kind is Kind.TICKET:
+        elif kind is Kind.ASSIGNMENT:
             self._index_ticket(key, old, value)
         elif kind is Kind.NODE:
             self._index_machine(self._nodes_at, key, old, value)
-        elif kind in (Kind.CLAIM, Kind.PLANNED):
+        elif kind in (Kind.NODE_CLAIM, Kind.PLANNED):
             old = self.claims.pop(key, None)
-            if claim := self.records[Kind.CLAIM].get(key) or self.records[Kind.PLANNED].get(key):
+            if claim := self.records[Kind.NODE_CLAIM].get(key) or self.records[Kind.PLANNED].get(key):
                 self.claims[key] = claim
             self._index_machine(self._claims_at, key, old, claim)
         elif kind is Kind.VOLUME_LIMITS:
             self._stale.add(key)
-        elif kind is Kind.MOVE:
+        elif kind is Kind.DISRUPTION_COMMAND:
             self._stale.update((value or old).sources if value or old else ())
         elif kind in _SHAPING_HOSTS and (old and _SHAPING_HOSTS[kind](old)) != (value and _SHAPING_HOSTS[kind](value)):
             self._stale.update(self._hosts)
@@ -153,14 +155,14 @@ class ClusterState:
             self._shape_users[old.shape.id] -= 1
             if not self._shape_users[old.shape.id]:
                 del self._shape_users[old.shape.id], self._shapes[old.shape.id]
-        if (ticket := self.tickets.get(uid)) and ticket.stage in (Stage.PLACED, Stage.BOUND):
+        if (ticket := self.tickets.get(uid)) and ticket.phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
             self._stale.add(ticket.holder)
 
-    def _index_ticket(self, uid: str, old: Ticket | None, new: Ticket | None) -> None:
+    def _index_ticket(self, uid: str, old: PodAssignment | None, new: PodAssignment | None) -> None:
         for ticket, value in ((old, None), (new, new)):
             if ticket:
-                file_under(self.held_by[ticket.stage], ticket.holder, uid, value)
-                if ticket.stage in (Stage.PLACED, Stage.BOUND):
+                file_under(self.held_by[ticket.phase], ticket.holder, uid, value)
+                if ticket.phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
                     self._stale.add(ticket.holder)
                 if ticket.slot and uid in self.pods:
                     self._stale.add(self.pods[uid].node)
@@ -173,21 +175,21 @@ class ClusterState:
                 self._stale.update(self._nodes_at.get(machine.provider_id, ()))
                 self._stale.update(self._claims_at.get(machine.provider_id, ()))
 
-    def timer(self, condition: Condition, name: str) -> Timer | None:
+    def timer(self, condition: TimedCondition, name: str) -> Timer | None:
         return self._timers.get(f"{condition}/{name}")
 
-    def timers(self, condition: Condition) -> dict[str, Timer]:
+    def timers(self, condition: TimedCondition) -> dict[str, Timer]:
         prefix = f"{condition}/"
         return {key.removeprefix(prefix): found for key, found in self._timers.items() if key.startswith(prefix)}
 
     def node_at(self, provider_id: str) -> Node | None:
         return next(iter(self._nodes_at.get(provider_id, {}).values()), None)
 
-    def claim_of(self, node: Node) -> Claim | None:
+    def claim_of(self, node: Node) -> NodeClaim | None:
         return next(iter(self._claims_at.get(node.provider_id, {}).values()), None)
 
     @property
-    def hosts(self) -> Mapping[str, Host]:
+    def hosts(self) -> Mapping[str, StateNode]:
         owners = (self.claim_of(self.nodes[name]) for name in self._stale if name in self.nodes)
         # Sorted, since the order of hosts breaks ties in a plan and a set's order differs between processes.
         for name in sorted(self._stale | {claim.name for claim in owners if claim}):
@@ -216,7 +218,7 @@ class ClusterState:
             + closed_offerings(self.breakers.values(), self.claims.values(), self.pools.values(), now, probing),
         )
 
-    def pools_in_order(self) -> list[Pool]:
+    def pools_in_order(self) -> list[NodePool]:
         return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))
 
     @contextmanager
@@ -224,22 +226,22 @@ class ClusterState:
         """Frees their room for a moment, to ask whether they would be placed again."""
         tickets = {uid: self.tickets[uid] for uid in uids}
         for uid in tickets:
-            self.set(Kind.TICKET, uid, None)
+            self.set(Kind.ASSIGNMENT, uid, None)
         try:
             yield
         finally:
             for uid, ticket in tickets.items():
-                self.set(Kind.TICKET, uid, ticket)
+                self.set(Kind.ASSIGNMENT, uid, ticket)
 
-    def reserved_on(self, host: str) -> Iterator[tuple[str, Ticket]]:
+    def reserved_on(self, host: str) -> Iterator[tuple[str, PodAssignment]]:
         """Tickets that hold room there which the mirror does not show as taken yet."""
-        for stage in (Stage.PLACED, Stage.BOUND):
+        for stage in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
             for uid, ticket in self.held_by[stage].get(host, {}).items():
                 pod = self.pods.get(uid)
                 if ticket.slot or (pod and pod.pending):
                     yield uid, ticket
 
-    def _host(self, name: str, node: Node | None, claim: Claim | None) -> Host:
+    def _host(self, name: str, node: Node | None, claim: NodeClaim | None) -> StateNode:
         """Also enters the host's pods in the census."""
         machine = node or claim
         assert machine is not None
@@ -255,7 +257,7 @@ class ClusterState:
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         listed = kind and kind.price(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
         used, daemons = self._occupy(name, node, labels, taints)
-        return Host(
+        return StateNode(
             name=name,
             labels=labels,
             taints=taints,
@@ -273,7 +275,7 @@ class ClusterState:
         )
 
     def _allocatable(
-        self, node: Node | None, claim: Claim | None, booting: bool, pool: str, kind: InstanceType | None
+        self, node: Node | None, claim: NodeClaim | None, booting: bool, pool: str, kind: InstanceType | None
     ) -> Resources:
         if node is None:
             return claim.allocatable if claim else {}
@@ -309,7 +311,9 @@ class ClusterState:
         for pod in self.pods_on.get(node.name, {}).values() if node else ():
             seat(pod.shape, pod.volume_claims)
             ticket = self.tickets.get(pod.uid)
-            if not (ticket and ticket.slot and ticket.stage is not Stage.REFUSED):  # else its slot stands for it
+            if not (
+                ticket and ticket.slot and ticket.phase is not AssignmentPhase.REFUSED
+            ):  # else its slot stands for it
                 self._census.add(name, pod.shape, terminating=bool(pod.deleted))
         for uid, ticket in self.reserved_on(name):
             shape = ticket.slot or self.pods[uid].shape
@@ -334,7 +338,7 @@ def runs_on(daemon: PodShape, labels: Mapping[str, str], taints: Iterable[Taint]
     return not untolerated(taints, daemon.tolerations) and satisfies(daemon.node_affinity, labels)
 
 
-def _planning_taints(node: Node | None, claim: Claim | None, booting: bool) -> tuple[Taint, ...]:
+def _planning_taints(node: Node | None, claim: NodeClaim | None, booting: bool) -> tuple[Taint, ...]:
     """Without those that a booting node will lose, and without our own hold."""
     if node is None:
         return claim.taints if claim else ()

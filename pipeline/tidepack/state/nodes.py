@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.resources import CPU, MEMORY, Resources
@@ -14,7 +14,7 @@ Tag = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Host:
+class StateNode:
     name: str  # its claim's if it has one, so that the name holds from the plan to the end
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
@@ -28,7 +28,7 @@ class Host:
     leaving: bool = False
     unsettled: tuple[str, ...] = ()
     node: Node | None = None
-    claim: Claim | None = None
+    claim: NodeClaim | None = None
 
     @cached_property
     def fullness(self) -> float:
@@ -43,7 +43,7 @@ def tags(shape: PodShape) -> Iterator[Tag]:
         yield " owner", shape.owner
 
 
-class Census:
+class PodIndex:
     """Which shapes live on which hosts. It is kept up to date, so a rule costs only the pods that it selects."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from tidepack.model.labels import GROUP, ZONE
 from tidepack.model.pods import AffinityTerm, Pod, PodSelector, PodShape
 from tidepack.model.requirements import Clause, equal_to
 from tidepack.model.resources import EBS_VOLUMES, VOLUMES, Resources, summed
-from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 _ALONE = -1  # as a term's weight: a rule, but no part of the pod's own required terms
 
@@ -22,12 +22,12 @@ class VolumeError(Exception):
 
 @dataclass(frozen=True)
 class Storage:
-    claims: Mapping[str, VolumeClaim]  # by namespace/name
-    volumes: Mapping[str, Volume]
+    claims: Mapping[str, PersistentVolumeClaim]  # by namespace/name
+    volumes: Mapping[str, PersistentVolume]
     classes: Mapping[str, StorageClass]
     mounted: Collection[str]  # claims that a bound or placed pod uses
 
-    def source(self, key: str) -> Volume | StorageClass:
+    def source(self, key: str) -> PersistentVolume | StorageClass:
         claim = self.claims.get(key)
         if claim is None or claim.deleting:
             raise VolumeError(f"its volume claim {key} {'is being deleted' if claim else 'does not exist'}")
@@ -96,7 +96,7 @@ class Storage:
         for key in filter(self._awaits_zone, zones):
             source = self.source(key)
             claims[key] = replace(claims[key], volume=key)  # no real volume has a slash in its name
-            volumes[key] = Volume(source.driver, (*source.topology, (equal_to({ZONE: zones[key]}),)))
+            volumes[key] = PersistentVolume(source.driver, (*source.topology, (equal_to({ZONE: zones[key]}),)))
         return Storage(claims, volumes, self.classes, {*self.mounted, *zones})
 
     def _awaits_zone(self, key: str) -> bool:

@@ -8,7 +8,7 @@ from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.model.catalog import Catalog
-from tidepack.model.nodeclaims import Attempt, Claim
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
 from tidepack.ports import Fleet
 
 TYPES = ["c5.large", "m5.large", "r5.large", "m5.2xlarge", "m6g.large", "g4dn.xlarge"]
@@ -35,8 +35,8 @@ def a_claim(types=("m5.large",), count=1, capacity_type="on-demand", zone=ZONE, 
         "karpenter.k8s.aws/instance-family": types[0].partition(".")[0],
         **(labels or {}),
     }
-    attempt = Attempt(token, names)
-    return Claim(
+    attempt = LaunchAttempt(token, names)
+    return NodeClaim(
         names[0], "general", "default", zone, capacity_type, tuple(types), attempt, 0, labels, {}, {}, **fields
     )
 

@@ -10,8 +10,8 @@ from tidepack.adapters.sim.cloud import SimulatedCloud
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.server import Simulator
-from tidepack.model.catalog import Shun
-from tidepack.ports import BusyError, Notice, State
+from tidepack.model.catalog import UnavailableOffering
+from tidepack.ports import BusyError, InstanceState, Notice
 
 
 class OnAws(Launcher):
@@ -50,7 +50,7 @@ class Simulated(Launcher):
         self._simulator.lost_replies = 3
 
     def warn(self, instance_id):
-        notice = Notice("receipt", (instance_id,), "SpotInterruption", drain=True, shun=True)
+        notice = Notice("receipt", (instance_id,), "SpotInterruption", drain=True, avoid_offering=True)
         self._ask(lambda machines: machines.notices.update(receipt=notice))
 
     def running(self):
@@ -124,7 +124,7 @@ def test_short_capacity(world, stock, launched, shunned):
     answer = world.cloud.launch(request)
     assert sorted(instance.instance_type for instance in answer.instances) == launched
     assert [(f.code, f.shun, f.report) for f in answer.failures] == [
-        ("InsufficientInstanceCapacity", Shun(name, ZONE, "on-demand"), False) for name in shunned
+        ("InsufficientInstanceCapacity", UnavailableOffering(name, ZONE, "on-demand"), False) for name in shunned
     ]
     world.stock("c5.large", 9)
     assert (world.cloud.launch(request), len(world.running())) == (answer, len(launched))
@@ -149,7 +149,10 @@ def test_terminating(world):
     doomed, kept = world.launch(a_claim(count=2)).instances
     assert [world.cloud.terminate(doomed.id), world.cloud.terminate(doomed.id)] == [True, True]
     assert [world.cloud.terminate(unknown) for unknown in ("i-0123456789abcdef0", "", "*")] == [False] * 3
-    assert {i.id: i.state for i in world.cloud.instances()} == {doomed.id: State.GONE, kept.id: State.RUNNING}
+    assert {i.id: i.state for i in world.cloud.instances()} == {
+        doomed.id: InstanceState.GONE,
+        kept.id: InstanceState.RUNNING,
+    }
     world.cloud.tidy()
     assert world.running() == [kept.id]
 
@@ -157,7 +160,9 @@ def test_terminating(world):
 def test_a_notice_stays_until_it_is_acknowledged(world):
     world.warn("i-0123456789abcdef0")
     [notice] = world.cloud.notices()
-    assert notice == Notice(notice.receipt, ("i-0123456789abcdef0",), "SpotInterruption", drain=True, shun=True)
+    assert notice == Notice(
+        notice.receipt, ("i-0123456789abcdef0",), "SpotInterruption", drain=True, avoid_offering=True
+    )
     assert world.queued() == 1
     world.cloud.acknowledge(notice)
     world.cloud.acknowledge(notice)

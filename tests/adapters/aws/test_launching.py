@@ -7,20 +7,20 @@ from tests.adapters.aws.support import OURS, ZONE, a_claim, adapter
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
-from tidepack.model.catalog import ANY, Shun
-from tidepack.ports import BusyError, State
+from tidepack.model.catalog import ANY, UnavailableOffering
+from tidepack.ports import BusyError, InstanceState
 
 BOTH = ["c5.large", "m5.large"]
-SOLD_OUT = [Shun(name, ZONE, "spot") for name in BOTH]
-OVER_QUOTA = [Shun(name, ANY, "spot") for name in BOTH]
+SOLD_OUT = [UnavailableOffering(name, ZONE, "spot") for name in BOTH]
+OVER_QUOTA = [UnavailableOffering(name, ANY, "spot") for name in BOTH]
 REACTIONS = {
     "InsufficientInstanceCapacity": (SOLD_OUT, False),
     "UnfulfillableCapacity": (SOLD_OUT, False),
     "Unsupported": (SOLD_OUT, False),
     "VcpuLimitExceeded": (OVER_QUOTA, True),
     "MaxSpotInstanceCountExceeded": (OVER_QUOTA, True),
-    "InsufficientFreeAddressesInSubnet": ([Shun(ANY, ZONE, ANY, "general")], True),
-    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": ([Shun(ANY, ANY, "spot")], True),
+    "InsufficientFreeAddressesInSubnet": ([UnavailableOffering(ANY, ZONE, ANY, "general")], True),
+    "AuthFailure.ServiceLinkedRoleCreationNotPermitted": ([UnavailableOffering(ANY, ANY, "spot")], True),
     "UnauthorizedOperation": ([None], True),
     "InvalidAMIID.NotFound": ([None], True),
     "SomethingNew": ([None], True),
@@ -46,7 +46,9 @@ def test_one_bad_type_does_not_rest_the_pool(aws, launcher):
     aws.set_capacity(0, "c5.large", code="InvalidParameterCombination")
     answer = launcher.launch(a_claim(BOTH))
     assert [instance.instance_type for instance in answer.instances] == ["m5.large"]
-    assert [(f.shun, f.report) for f in answer.failures] == [(Shun("c5.large", ANY, ANY, "general"), True)]
+    assert [(f.shun, f.report) for f in answer.failures] == [
+        (UnavailableOffering("c5.large", ANY, ANY, "general"), True)
+    ]
 
 
 def test_on_demand_goes_by_our_order_and_spot_by_depth_and_price(aws, launcher):
@@ -107,8 +109,8 @@ def test_an_instance_that_is_not_listed_yet(aws, cloud, launcher):
 
 
 def test_listing_pages_and_reads_each_state(aws, cloud):
-    states = dict.fromkeys(("pending", "running"), State.RUNNING) | {"terminated": State.GONE}
-    states |= dict.fromkeys(("stopping", "stopped", "shutting-down"), State.STOPPED)
+    states = dict.fromkeys(("pending", "running"), InstanceState.RUNNING) | {"terminated": InstanceState.GONE}
+    states |= dict.fromkeys(("stopping", "stopped", "shutting-down"), InstanceState.STOPPED)
     made = {aws.create_instance(OURS).id: state for state in states}
     for instance_id, state in made.items():
         aws.update_instance(instance_id, state=state)

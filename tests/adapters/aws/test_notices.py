@@ -13,7 +13,7 @@ def drained(aws, cloud, count):
     for notice in notices:
         cloud.acknowledge(notice)
     assert aws.queued() == 0
-    return sorted((notice.instances, notice.cause, notice.drain, notice.shun) for notice in notices)
+    return sorted((notice.instances, notice.cause, notice.drain, notice.avoid_offering) for notice in notices)
 
 
 def test_each_kind_of_event_and_a_duplicate(aws, cloud):

@@ -12,7 +12,7 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import format_time, timestamp
 from tidepack.model.resources import parse_amount
-from tidepack.ports import State
+from tidepack.ports import InstanceState
 
 _START_SECONDS = 3  # from a pod's bind to its readiness
 _MONITOR_SECONDS = 40  # until the node controller misses a kubelet
@@ -91,7 +91,7 @@ class LiveCluster(SimulatedCluster):
                     self.after(box.ready - self.now() + 0.01)
             if self.stuck_startup_taints and f"/{self.node_name(name)}" in self.nodes.items:
                 box.order = replace(box.order, startup_taints=())  # the simulator lifts the ones that it knows of
-            if self._states.get(name) is State.RUNNING and box.instance.state is not State.RUNNING:
+            if self._states.get(name) is InstanceState.RUNNING and box.instance.state is not InstanceState.RUNNING:
                 self.silent.add(self.node_name(name))
                 self.after(_MONITOR_SECONDS, partial(self.set_ready, self.node_name(name), False))
             self._states[name] = box.instance.state

@@ -17,7 +17,7 @@ from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import timestamp
 from tidepack.manifests.files.catalog import make_catalog
-from tidepack.ports import State
+from tidepack.ports import InstanceState
 from tidepack.reports.explain import explain_node
 
 MINUTE, HOUR = 60, 3600
@@ -176,7 +176,7 @@ class World:
     # Faults in the cloud and in Redis
 
     def stop_instance(self, node):
-        self._machines.update(self.instance_id(node), state=State.STOPPED)
+        self._machines.update(self.instance_id(node), state=InstanceState.STOPPED)
 
     def untag(self, node):
         self._machines.boxes[self.instance_id(node)].tagged = False
@@ -188,7 +188,7 @@ class World:
         """Every instance is "missing", "stopped" or "gone". With None, EC2 tells the truth again."""
 
         def wrong(instance):
-            return None if report == "missing" else replace(instance, state=State(report or instance.state))
+            return None if report == "missing" else replace(instance, state=InstanceState(report or instance.state))
 
         self._ec2.listed, self._ec2.looked_up = wrong, wrong if also_by_id else lambda instance: instance
 
@@ -266,7 +266,7 @@ class World:
 
     def alive(self):
         """The nodes whose instances have not been terminated."""
-        return [self._cluster.node_name(found.id) for found in self.launched() if found.state is not State.GONE]
+        return [self._cluster.node_name(found.id) for found in self.launched() if found.state is not InstanceState.GONE]
 
     def killed(self):
         return [pod for termination in self.terminations for pod in termination.killed]
@@ -305,7 +305,7 @@ class World:
 
     def _terminating(self, instance_id):
         box, node = self._machines.boxes[instance_id], self._cluster.node_name(instance_id)
-        if box.tagged and box.instance.state is not State.GONE:
+        if box.tagged and box.instance.state is not InstanceState.GONE:
             running = [] if node in self._cluster.silent else self._cluster.pods_on(node)
             ends = {pod["metadata"]["name"]: timestamp(pod["metadata"].get("deletionTimestamp")) for pod in running}
             killed = [name for name, end in ends.items() if (end or math.inf) > self.now]

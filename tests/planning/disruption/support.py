@@ -6,11 +6,11 @@ from benchmarks.running import parse
 from benchmarks.workloads import node_class
 from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
-from tidepack.model.nodeclaims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.policy import Policy
-from tidepack.model.records import ONLY, Brakes, Kind, Stage, Ticket
+from tidepack.model.records import ONLY, AssignmentPhase, Kind, PauseState, PodAssignment
 from tidepack.planning.disruption.repacking import Thresholds
-from tidepack.planning.disruption.scan import Cycle
+from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.planner import Planner
 from tidepack.state.cluster import ClusterState
 
@@ -51,14 +51,14 @@ def flat(*objects):
 
 def claim_for(state, node, created):
     owner = state.pools[node.labels[POOL]]
-    return Claim(
+    return NodeClaim(
         node.name,
         owner.name,
         owner.node_class,
         node.labels[support.ZONE],
         node.labels[CAPACITY],
         (node.labels[TYPE],),
-        Attempt("", ()),
+        LaunchAttempt("", ()),
         0,
         node.labels,
         node.capacity,
@@ -81,19 +81,19 @@ def cluster(*objects, catalog=SAMPLE, waiting=()):
     objects += [node_class(), *[pool()] * all(found["kind"] != "NodePool" for found in objects)]
     state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
     for found in state.nodes.values():
-        state.set(Kind.CLAIM, found.name, claim_for(state, found, NOW - 3600))
+        state.set(Kind.NODE_CLAIM, found.name, claim_for(state, found, NOW - 3600))
     for uid in [found.uid for found in state.pods.values() if found.name in waiting]:
-        state.set(Kind.TICKET, uid, Ticket(Stage.WINDOW, "general", NOW))
+        state.set(Kind.ASSIGNMENT, uid, PodAssignment(AssignmentPhase.WINDOW, "general", NOW))
     return state
 
 
 def decide(state, *, now=NOW, number=0, planner=None, paused=None, **thresholds):
     """The decision, if any, and why each node stays. The verdicts are stored, as a worker would."""
     thresholds = _DEFAULTS._replace(**thresholds)
-    cycle = Cycle(state, planner or Planner(Policy()), thresholds, paused or Brakes(), now, number)
+    cycle = DisruptionScan(state, planner or Planner(Policy()), thresholds, paused or PauseState(), now, number)
     decision = cycle.choose()
     for name, verdict in cycle.verdicts().items():
-        state.set(Kind.VERDICT, name, verdict)
+        state.set(Kind.DISRUPTION_STATUS, name, verdict)
     return decision, {name: verdict.kept for name, verdict in cycle.verdicts().items() if verdict.kept}
 
 

@@ -9,7 +9,7 @@ from tests.planning.disruption.support import cluster, decide, move, node, pod, 
 from tests.planning.disruption.world import World
 from tests.planning.support import SAMPLE, L, M, S
 from tidepack.manifests.files.catalog import make_catalog, with_prices
-from tidepack.model.records import Brakes
+from tidepack.model.records import PauseState
 
 
 def priced(**prices):
@@ -62,8 +62,8 @@ def test_spot_replaces_spot_only_with_enough_alternatives():
 
 
 def test_with_launches_paused_nodes_are_only_deleted():
-    assert move(cluster(node("a", L, "1500m")), paused=Brakes(launches=True)) is None
-    assert move(cluster(node("a", L, "1"), node("b", L, "1")), paused=Brakes(launches=True))[2] == []
+    assert move(cluster(node("a", L, "1500m")), paused=PauseState(launches=True)) is None
+    assert move(cluster(node("a", L, "1"), node("b", L, "1")), paused=PauseState(launches=True))[2] == []
 
 
 def test_a_pod_that_can_never_be_scheduled_does_not_stop_consolidation():

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.planning.disruption.support import NOW, cluster, decide, move, node, pdb, pod, pool
 from tests.planning.support import L, S
 from tidepack.model.policy import Policy
-from tidepack.model.records import Brakes, Kind
+from tidepack.model.records import Kind, PauseState
 from tidepack.planning.disruption import repacking as moves
 from tidepack.planning.planner import Planner
 
@@ -79,13 +79,13 @@ def test_a_node_that_is_down_uses_the_budget_up():
 
 
 def test_a_pause_keeps_every_node():
-    assert decide(cluster(node("a", S)), paused=Brakes(disruption=True)) == (None, {"a": "disruption is paused"})
+    assert decide(cluster(node("a", S)), paused=PauseState(disruption=True)) == (None, {"a": "disruption is paused"})
 
 
 @pytest.mark.parametrize("change", [{"pool_hash": "older"}, {"created": NOW - 31 * 86400}])
 def test_a_drifted_or_expired_node_is_replaced_at_the_same_price(change):
     state = cluster(node("a", S, "1500m"))
-    state.set(Kind.CLAIM, "a", replace(state.claims["a"], **change))
+    state.set(Kind.NODE_CLAIM, "a", replace(state.claims["a"], **change))
     assert move(state) == ("Drifted", ["a"], [S])
 
 

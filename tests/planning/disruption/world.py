@@ -12,7 +12,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.cluster import ClusterState
 
 
@@ -59,7 +59,7 @@ class World:
             state.set(Kind.POD, pod.uid, None)
         for source in proposal.sources:
             state.set(Kind.NODE, source.name, None)
-            state.set(Kind.CLAIM, source.name, None)
+            state.set(Kind.NODE_CLAIM, source.name, None)
         opened = list(state.hosts)
         slots = {
             pod.uid: name for node in proposal.plan.nodes for name in [self._launch(node, "1")] for pod in node.pods
@@ -83,7 +83,7 @@ class World:
         return roomy and self._plan([pod], launch=False, closed=frozenset(self.state.hosts) - {name}).existing
 
     def _plan(self, pods, **request):
-        return plan(self.planner.prepare(self.state.snapshot(), pods), Request(pods, **request), relax=True)
+        return plan(self.planner.prepare(self.state.snapshot(), pods), PlanRequest(pods, **request), relax=True)
 
     def _provision(self, pods):
         planned = self._plan(pods)
@@ -99,5 +99,5 @@ class World:
         host, name = new.as_host(1), f"node-{next(self._numbers)}"
         node = Node(name, {**host.labels, keys.HOSTNAME: name}, host.capacity, host.allocatable, provider_id=name)
         self.state.set(Kind.NODE, name, node)
-        self.state.set(Kind.CLAIM, name, replace(claim_for(self.state, node, NOW - 3600), move=move))
+        self.state.set(Kind.NODE_CLAIM, name, replace(claim_for(self.state, node, NOW - 3600), move=move))
         return name

@@ -6,7 +6,7 @@ from benchmarks import workloads
 from benchmarks.workloads import PREFERRED, ZONE, deployment, pod, pool, requirement
 from tests.planning.packing.test_solver_failure import break_solver
 from tests.stages.rig import Crash, M, S, Tampered, crash
-from tidepack.model.records import Stage
+from tidepack.model.records import AssignmentPhase
 from tidepack.ports import Task
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning import pack
@@ -44,7 +44,7 @@ def waste_three_nodes(start):
     rig.run(2)
     for seconds in (11, 11, 6, 11):  # after two zones have failed, the class waits 5 s
         rig.sweep(seconds)
-    assert (len(rig.launched()), rig.tickets()["cursed"].stage) == (3, Stage.REFUSED)
+    assert (len(rig.launched()), rig.tickets()["cursed"].phase) == (3, AssignmentPhase.REFUSED)
     return rig
 
 
@@ -101,7 +101,7 @@ def test_a_failing_solver_is_counted_and_the_pods_still_get_nodes(rig, monkeypat
     break_solver(monkeypatch)
     rig.call(Task.PACK, batch)
     assert rig.counted(Metric.SOLVER_FAILURES) == 1
-    assert {ticket.stage for ticket in rig.tickets().values()} == {Stage.PLACED}
+    assert {ticket.phase for ticket in rig.tickets().values()} == {AssignmentPhase.PLACED}
 
 
 @pytest.fixture

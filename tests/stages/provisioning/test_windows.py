@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.workloads import deployment, pod, pool, spread
 from tests.stages.rig import UNSCHEDULABLE
-from tidepack.model.records import Stage
+from tidepack.model.records import AssignmentPhase
 from tidepack.ports import Task
 
 UNPACKED = {"without": [Task.PACK]}
@@ -142,7 +142,7 @@ def test_ten_thousand_pending_pods_use_no_more_threads_than_ten(rig):
 
     rig.cluster.scheduling = False
     few, many = threads_with("few", 10), threads_with("many", 9990)
-    assert sum(map(len, rig.state.held_by[Stage.PLACED].values())) == 10_000
+    assert sum(map(len, rig.state.held_by[AssignmentPhase.PLACED].values())) == 10_000
     assert many <= few
     # Nor does a message wait for each pod.
     assert {message.task for message in rig.queue.waiting} == {Task.LAUNCH, Task.ANNOUNCE}

@@ -46,7 +46,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> None:
 def _from_cluster(client: Client) -> Iterator[tuple[str, Document]]:
     """Only lists. Where both have a pool or class of one name, ours comes later and counts."""
     wanted = [(KARPENTER, "nodepools", "NodePool"), (KARPENTER_AWS, "ec2nodeclasses", "EC2NodeClass")]
-    skipped = (Kind.CLAIM, Kind.BRAKES, Kind.KARPENTER_POOL)
+    skipped = (Kind.NODE_CLAIM, Kind.PAUSE, Kind.KARPENTER_POOL)
     wanted += [(r.api_version, r.plural, r.name) for kind, r in RESOURCES.items() if kind not in skipped]
     for api_version, plural, kind in wanted:
         with suppress(NotFoundError):

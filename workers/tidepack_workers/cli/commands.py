@@ -207,10 +207,10 @@ def pause(
     what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
 ) -> None:
     """Stop launches, voluntary disruption or both."""
-    from tidepack_workers.cli.pause import set_brakes
+    from tidepack_workers.cli.pause import set_pause_state
 
     _override(kubeconfig=kubeconfig, namespace=namespace)
-    set_brakes(what, "paused")
+    set_pause_state(what, "paused")
 
 
 @app.command()
@@ -218,10 +218,10 @@ def resume(
     what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
 ) -> None:
     """Undo a pause."""
-    from tidepack_workers.cli.pause import set_brakes
+    from tidepack_workers.cli.pause import set_pause_state
 
     _override(kubeconfig=kubeconfig, namespace=namespace)
-    set_brakes(what, "running")
+    set_pause_state(what, "running")
 
 
 @app.command()

@@ -14,7 +14,7 @@ from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.files.catalog import read_prices
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, counted
-from tidepack.model.nodeclasses import Resolved
+from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
 from tidepack.ports import OutageError
 from tidepack.reports.plan import FORMAT
@@ -50,7 +50,7 @@ class _Doctor:
         self._store = RedisStore(wiring.keyspace(self._settings))
         self._findings: list[Finding] = []
         self._classes: list[Source] = []
-        self._resolved: Resolved | None = None
+        self._resolved: ResolvedNodeClass | None = None
 
     def examine(self) -> list[Finding]:
         if self._check(
@@ -110,7 +110,7 @@ class _Doctor:
         try:
             found = {
                 kind: list(self._client.items(RESOURCES[kind].path()))
-                for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.CLAIM)
+                for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.NODE_CLAIM)
             }
         except NotFoundError:
             raise OutageError("they are not installed") from None

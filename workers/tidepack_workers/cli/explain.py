@@ -5,7 +5,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
 from tidepack.planning.planner import Planner
 from tidepack.reports.explain import explain_node, explain_pod
-from tidepack.stages.view import View
+from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import print_json, say
 from tidepack_workers.settings import load_settings
@@ -27,7 +27,7 @@ def run(subject: list[str], namespace: str, as_json: bool) -> None:
         raise InputError("say what to explain: `pod NAMESPACE/NAME` or `node NAME`")
     settings = load_settings()
     store = RedisStore(wiring.keyspace(settings))
-    with View(store).current() as state:
+    with ClusterView(store).current() as state:
         if _KINDS[word] == "node":
             report = explain_node(state, name)
         else:

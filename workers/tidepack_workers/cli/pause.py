@@ -4,7 +4,7 @@ from tidepack.adapters.kube.client import MERGE, NotFoundError
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.manifests.common import Object, decode
 from tidepack.manifests.core.nodes import read_node
-from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES, read_brakes
+from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES, read_pause_state
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodes import Node, NodePatch
@@ -17,27 +17,27 @@ from tidepack_workers.cli.output import say
 from tidepack_workers.settings import load_settings
 
 
-def set_brakes(what: str, position: str) -> None:
+def set_pause_state(what: str, position: str) -> None:
     """They live in a ConfigMap, so that they outlast Redis."""
     settings = load_settings()
-    client, resource = wiring.kube_client(settings), RESOURCES[Kind.BRAKES]
+    client, resource = wiring.kube_client(settings), RESOURCES[Kind.PAUSE]
     data = {name: position for name in ("launches", "disruption") if what in (name, "all")}
     try:
-        stored = client.call("PATCH", resource.path(settings.namespace, BRAKES_NAME), {"data": data}, MERGE)
+        stored = client.call("PATCH", resource.path(settings.namespace, PAUSE_CONFIG_MAP), {"data": data}, MERGE)
     except NotFoundError:
         try:
             stored = client.call(
-                "POST", resource.path(settings.namespace), {"metadata": {"name": BRAKES_NAME}, "data": data}
+                "POST", resource.path(settings.namespace), {"metadata": {"name": PAUSE_CONFIG_MAP}, "data": data}
             )
         except NotFoundError:
             raise InputError(f"there is no namespace {settings.namespace}; name tidepack's with --namespace") from None
-    brakes, words = read_brakes(stored), ("on", "paused")
+    brakes, words = read_pause_state(stored), ("on", "paused")
     say(f"Launches are {words[brakes.launches]}. Disruption is {words[brakes.disruption]}.")
 
 
 def release() -> None:
     client = wiring.kube_client(load_settings())
-    cluster, claims = KubeCluster(client), RESOURCES[Kind.CLAIM]
+    cluster, claims = KubeCluster(client), RESOURCES[Kind.NODE_CLAIM]
     nodes = sum(_release_node(cluster, read_node(item)) for item in client.items(RESOURCES[Kind.NODE].path()))
     try:
         names = [decode(item, Object).metadata.name for item in client.items(claims.path())]

@@ -12,7 +12,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.reports.plan import Json, plan_report
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.output import HOURS_A_MONTH, money, print_json, print_table, say, warn
@@ -34,7 +34,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
-    result = plan(Planner(settings).prepare(state.snapshot(), pods), Request(pods), relax=True)
+    result = plan(Planner(settings).prepare(state.snapshot(), pods), PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started
 
     report = plan_report(result)

@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.model.records import Kind, Stage
+from tidepack.model.records import AssignmentPhase, Kind
 from tidepack.model.resources import NODES, PRICE, format_resources
-from tidepack.model.safeguards import Condition
+from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
 from tidepack.reports.plan import FORMAT, Json
 from tidepack.stages import pause
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.status.refresh import pool_usage
-from tidepack.stages.view import NotReadyError, View
+from tidepack.stages.view import ClusterView, NotReadyError
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
@@ -26,7 +26,7 @@ def run(as_json: bool) -> None:
     store = RedisStore(wiring.keyspace(settings))
     now = ClusterClock(store.keys).time()
     report = _report(settings, ClusterState(live=True), now) | {"mirrorCurrent": False}
-    with suppress(NotReadyError), View(store).current() as state:
+    with suppress(NotReadyError), ClusterView(store).current() as state:
         report = _report(settings, state, now) | {"mirrorCurrent": True}
     app = make_app(settings)
     report["queues"] = CeleryQueue(app, store.keys).depths()
@@ -55,10 +55,12 @@ def _report(settings: Settings, state: ClusterState, now: float) -> Json:
         ],
         "windows": [
             {"pool": pool, "pods": len(held), "ageSeconds": round(now - min(t.since for t in held.values()), 1)}
-            for pool, held in state.held_by[Stage.WINDOW].items()
+            for pool, held in state.held_by[AssignmentPhase.WINDOW].items()
         ],
         "pods": {
-            stage.value: sum(map(len, state.held_by[stage].values())) for stage in Stage if stage is not Stage.BOUND
+            stage.value: sum(map(len, state.held_by[stage].values()))
+            for stage in AssignmentPhase
+            if stage is not AssignmentPhase.BOUND
         },
         "claims": Counter("Draining" if claim.leaving else claim.phase.value for claim in state.claims.values()),
         "moves": [
@@ -80,7 +82,9 @@ def _report(settings: Settings, state: ClusterState, now: float) -> Json:
             {"scope": b.scope, "failures": b.failures, "cause": b.cause, "secondsLeft": max(round(b.until - now), 0)}
             for _, b in sorted(state.breakers.items())
         ],
-        "blockedNodes": {name: t.detail for name, t in state.timers(Condition.BLOCKED).items() if name in state.claims},
+        "blockedNodes": {
+            name: t.detail for name, t in state.timers(TimedCondition.BLOCKED).items() if name in state.claims
+        },
         "stalledWorkloads": {key: w.problem for key, w in state.awaited_workloads.items() if w.problem},
         "invalidObjects": dict(state.records[Kind.PROBLEM])
         | {f"{kind}/{key}": f"its record cannot be decoded: {why}" for (kind, key), why in state.unreadable.items()},

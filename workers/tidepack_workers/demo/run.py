@@ -13,10 +13,10 @@ from rich.text import Text
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.server import Simulator
 from tidepack.model.base import counted, printable
-from tidepack.model.records import Stage
+from tidepack.model.records import AssignmentPhase
 from tidepack.ports import OutageError
 from tidepack.reports.plan import Json
-from tidepack.stages.view import View
+from tidepack.stages.view import ClusterView
 from tidepack_workers.cli.output import money, print_json, say
 from tidepack_workers.demo.faults import Fault, schedule
 from tidepack_workers.demo.progress import Figures, Story, figures
@@ -67,7 +67,11 @@ class _Demo:
     faults: list[Fault] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._story, self._view, self._started = Story(self.stack.folder), View(self.stack.store), time.monotonic()
+        self._story, self._view, self._started = (
+            Story(self.stack.folder),
+            ClusterView(self.stack.store),
+            time.monotonic(),
+        )
         self._struck: list[str] = []
 
     def scale_up(self, load: Callable[[SimulatedCluster], None]) -> Json:
@@ -121,7 +125,7 @@ class _Demo:
     def _books(self) -> tuple[int, int] | None:
         """Pods refused and moves under way, by tidepack's own account; None while it is not ready."""
         with suppress(OutageError), self._view.current() as state:
-            final = (t for held in state.held_by[Stage.REFUSED].values() for t in held.values() if t.reason)
+            final = (t for held in state.held_by[AssignmentPhase.REFUSED].values() for t in held.values() if t.reason)
             return sum(1 for _ in final), len(state.moves)
         return None
 

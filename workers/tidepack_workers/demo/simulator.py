@@ -11,7 +11,7 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.base import InputError
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.records import Kind
 from tidepack_workers.settings import load_settings
 
@@ -46,7 +46,7 @@ def build(files: list[str], catalog_file: str | None, seed: int = 0) -> tuple[Si
     return SimulatedCluster(machines), missing + list(documents.values())
 
 
-def _pool_spec(default: Pool) -> Document:
+def _pool_spec(default: NodePool) -> Document:
     requirements = [
         {"key": r.key, "operator": "In" if r.values else "Gt", "values": sorted(r.values) or [str(r.above)]}
         for r in default.requirements

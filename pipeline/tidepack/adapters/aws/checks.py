@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, AwsError, Json, filters
-from tidepack.model.nodeclasses import Resolved
+from tidepack.model.nodeclasses import ResolvedNodeClass
 
 _READS = (
     "describe_instances",
@@ -23,7 +23,7 @@ def caller(aws: Aws) -> str:
     return str(aws.call("sts", "get_caller_identity")["Arn"])
 
 
-def denied(aws: Aws, cluster: str, resolved: Resolved | None) -> Iterator[str]:
+def denied(aws: Aws, cluster: str, resolved: ResolvedNodeClass | None) -> Iterator[str]:
     """The EC2 actions whose dry run is refused. A write can be tried only where there is something to try it on."""
     calls: list[tuple[str, Json]] = [(action, {}) for action in _READS]
     owned, ours = tags.owned(cluster), filters({f"tag:{tags.CLUSTER}": [cluster]})

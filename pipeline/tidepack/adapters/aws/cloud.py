@@ -15,12 +15,12 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog
 from tidepack.model.kubelet import machine
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import BusyError, Failure, Fleet, Instance, Launched, Notice, RefusedError, State
+from tidepack.ports import BusyError, Fleet, Instance, InstanceState, LaunchFailure, LaunchResult, Notice, RefusedError
 
-_STATES = {"pending": State.RUNNING, "running": State.RUNNING, "terminated": State.GONE}
+_STATES = {"pending": InstanceState.RUNNING, "running": InstanceState.RUNNING, "terminated": InstanceState.GONE}
 _IDS_A_FILTER = 100  # EC2 takes 200 filter values a call
 
 
@@ -58,11 +58,11 @@ class AwsCloud:
     def price_overrides(self) -> str:
         return digest(read_prices(self._price_file)) if self._price_file else ""
 
-    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
         aws, spec = self._aws, node_class.spec
         try:
             custom.check(spec)
-            return Resolved(
+            return ResolvedNodeClass(
                 node_class.spec_hash,
                 subnets=nodeclasses.subnets(aws, spec),
                 security_groups=nodeclasses.security_groups(aws, spec),
@@ -70,7 +70,7 @@ class AwsCloud:
                 instance_profile=nodeclasses.instance_profile(aws, self._cluster, spec, read_only=read_only),
             )
         except (InputError, AwsError) as error:
-            return Resolved(node_class.spec_hash, problem=str(error))
+            return ResolvedNodeClass(node_class.spec_hash, problem=str(error))
 
     def prepare(self, fleet: Fleet) -> str:
         claim, spec, resolved = fleet.claim, fleet.node_class.spec, fleet.resolved
@@ -105,7 +105,7 @@ class AwsCloud:
         }
         return json.dumps(recorded, separators=(",", ":"))
 
-    def launch(self, request: str) -> Launched:
+    def launch(self, request: str) -> LaunchResult:
         recorded = json.loads(request)
         fleet, pool = recorded["fleet"], recorded["pool"]
         try:
@@ -139,17 +139,17 @@ class AwsCloud:
         self._templates.restore(fleets.template_names(fleet))
         return self._aws.call("ec2", "create_fleet", **fleet)
 
-    def _refused(self, fleet: Json, pool: str, error: AwsError) -> Launched:
+    def _refused(self, fleet: Json, pool: str, error: AwsError) -> LaunchResult:
         # This may be a repeat, and the first call may have been accepted before things went wrong.
         with tolerating(""):  # if we may not look either, the reaper takes what there is
             if earlier := self.instances(token=fleet["ClientToken"]):
-                return Launched(tuple(earlier))
+                return LaunchResult(tuple(earlier))
         if error.code == "IdempotentParameterMismatch":
             raise BusyError("an earlier call used this token, and its instances are not listed yet", 5)
         return self._answer((), fleets.failures(fleet, pool, error.code, error.detail, fleets.overrides(fleet)))
 
-    def _answer(self, instances: tuple[Instance, ...], failures: Iterable[Failure]) -> Launched:
-        answer = Launched(instances, tuple(failures))
+    def _answer(self, instances: tuple[Instance, ...], failures: Iterable[LaunchFailure]) -> LaunchResult:
+        answer = LaunchResult(instances, tuple(failures))
         if any(failure.code in fleets.MISSING_TEMPLATE for failure in answer.failures):
             self._templates.forget()  # the pods' next claim makes it again
         return answer
@@ -178,7 +178,7 @@ class AwsCloud:
             return next((found for found in listed if found.id == instance_id), None)
         return None
 
-    def name_instance(self, instance: Instance, claim: Claim) -> None:
+    def name_instance(self, instance: Instance, claim: NodeClaim) -> None:
         with tolerating("NotFound"):
             named = {tags.CLAIM: claim.name} | ({} if instance.named else {"Name": claim.node})
             self._aws.call("ec2", "create_tags", Resources=[instance.id], Tags=tags.listed(named))
@@ -187,7 +187,7 @@ class AwsCloud:
         # Looked up by our tag first, so that no wrong id, wherever it came from, can end another's instance.
         for instance in self.instances(ids=[instance_id]):
             with tolerating("InvalidInstanceID.NotFound"):
-                if instance.state is not State.GONE:
+                if instance.state is not InstanceState.GONE:
                     self._aws.call("ec2", "terminate_instances", InstanceIds=[instance_id])
                 return True
         return False
@@ -226,7 +226,7 @@ def _instance(found: Json) -> Instance:
         found["InstanceType"],
         zone,
         _provider_id(zone, found["InstanceId"]),
-        state=_STATES.get(found["State"]["Name"], State.STOPPED),
+        state=_STATES.get(found["State"]["Name"], InstanceState.STOPPED),
         token=own.get(tags.ATTEMPT, ""),
         claim=own.get(tags.CLAIM, ""),
         named="Name" in own,

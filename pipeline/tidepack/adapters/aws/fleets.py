@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
-from tidepack.model.catalog import ANY, Shun
-from tidepack.model.nodeclaims import Claim
-from tidepack.ports import Failure
+from tidepack.model.catalog import ANY, UnavailableOffering
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.ports import LaunchFailure
 
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
@@ -28,7 +28,7 @@ MAX_TEMPLATES = 50  # in one fleet
 MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
 
 
-def fleet_request(claim: Claim, subnet: str, templates: Mapping[str, str], own_tags: Mapping[str, str]) -> Json:
+def fleet_request(claim: NodeClaim, subnet: str, templates: Mapping[str, str], own_tags: Mapping[str, str]) -> Json:
     """`templates` has each type's launch template, cheapest type first."""
     configs: dict[str, list[Json]] = {}
     for rank, (name, template) in enumerate(templates.items()):
@@ -66,7 +66,7 @@ def template_names(request: Json) -> list[str]:
     return [config["LaunchTemplateSpecification"]["LaunchTemplateName"] for config in request["LaunchTemplateConfigs"]]
 
 
-def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[Failure]:
+def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFailure]:
     launched = any(entry.get("InstanceIds") for entry in reply.get("Instances", ()))
     for error in reply.get("Errors", ()):
         code, message = error.get("ErrorCode", "Unknown"), error.get("ErrorMessage", "")
@@ -76,22 +76,22 @@ def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[Failure]:
         ):
             if launched and failure.report and not failure.shun and "InstanceType" in named:
                 # Another type did launch, so the fault is this one's, and the whole pool need not rest.
-                yield replace(failure, shun=Shun(named["InstanceType"], ANY, ANY, pool))
+                yield replace(failure, shun=UnavailableOffering(named["InstanceType"], ANY, ANY, pool))
             else:
                 yield failure
 
 
-def failures(request: Json, pool: str, code: str, message: str, failed: Iterable[Json]) -> Iterator[Failure]:
+def failures(request: Json, pool: str, code: str, message: str, failed: Iterable[Json]) -> Iterator[LaunchFailure]:
     """`failed` are the overrides that the error is about."""
     capacity_type = request["TargetCapacitySpecification"]["DefaultTargetCapacityType"]
     zone = next(overrides(request))["AvailabilityZone"]
     if code == _NO_SPOT:
-        yield Failure(code, message, Shun(ANY, ANY, keys.SPOT), report=True)
+        yield LaunchFailure(code, message, UnavailableOffering(ANY, ANY, keys.SPOT), report=True)
     elif code == "InsufficientFreeAddressesInSubnet":  # it was the zone's emptiest subnet
-        yield Failure(code, message, Shun(ANY, zone, ANY, pool), report=True)
+        yield LaunchFailure(code, message, UnavailableOffering(ANY, zone, ANY, pool), report=True)
     elif code in _NO_CAPACITY or code in _QUOTA:
         for override in failed:  # a quota is the region's, so another zone is no way round it
-            shun = Shun(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
-            yield Failure(code, message, shun, report=code in _QUOTA)
+            shun = UnavailableOffering(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
+            yield LaunchFailure(code, message, shun, report=code in _QUOTA)
     else:  # a passing fault or a missing template is simply tried again; the rest is the operator's to mend
-        yield Failure(code, message, report=not is_transient(code) and code not in MISSING_TEMPLATE)
+        yield LaunchFailure(code, message, report=not is_transient(code) and code not in MISSING_TEMPLATE)

@@ -36,7 +36,7 @@ def read_notice(receipt: str, body: str) -> Notice:
     instance = (detail.instance_id,) if detail.instance_id else ()
     match event.source, event.detail_type:
         case "aws.ec2", "EC2 Spot Instance Interruption Warning":
-            return Notice(receipt, instance, SPOT_INTERRUPTION, drain=True, shun=True)
+            return Notice(receipt, instance, SPOT_INTERRUPTION, drain=True, avoid_offering=True)
         case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
             return Notice(receipt, instance, "ReservationInterruption", drain=True)
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
@@ -48,5 +48,5 @@ def read_notice(receipt: str, body: str) -> Notice:
             "scheduledChange",
         ):
             affected = tuple(entity.entity_value for entity in detail.affected_entities if entity.entity_value)
-            return Notice(receipt, affected, "ScheduledMaintenance", drain=True, shun=True)
+            return Notice(receipt, affected, "ScheduledMaintenance", drain=True, avoid_offering=True)
     return Notice(receipt)

@@ -10,7 +10,7 @@ from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
 from tidepack.adapters.aws.userdata import MAX_BYTES
 from tidepack.model.base import digest
-from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, Resolved
+from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, ResolvedNodeClass
 from tidepack.model.resources import GIB, STORAGE, parse_amount
 from tidepack.ports import RefusedError
 
@@ -18,7 +18,7 @@ _TRUSTED_SECONDS = 300  # after that we make sure again that it exists
 _UNUSED_SECONDS = 3600
 
 
-def template_data(spec: NodeClassSpec, resolved: Resolved, image: str, user_data: str) -> Json:
+def template_data(spec: NodeClassSpec, resolved: ResolvedNodeClass, image: str, user_data: str) -> Json:
     if len(user_data.encode()) > MAX_BYTES:
         raise RefusedError(
             f"the user data is {len(user_data.encode()):,} bytes with ours added; EC2 allows {MAX_BYTES:,}"

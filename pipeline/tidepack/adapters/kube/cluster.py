@@ -21,14 +21,14 @@ from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
-from tidepack.model.pods import DisruptionBudget, Pod, Workload
+from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Event, Kind
 from tidepack.ports import BusyError, ConflictError, OutageError
 
 log = structlog.get_logger()
-_PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.CLAIM))
+_PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.NODE_CLAIM))
 _EVENT_BYTES = 1000
 _BINDERS = 32
 _STARTING = threading.Lock()  # `cache` lets threads that come at once each make a value
@@ -84,7 +84,7 @@ class KubeCluster:
         pods = map(read_pod, self._client.items(_PODS.path(), fieldSelector=f"spec.nodeName={node}"))
         return [pod for pod in pods if pod]
 
-    def budgets(self) -> list[DisruptionBudget]:
+    def budgets(self) -> list[PodDisruptionBudget]:
         return list(map(read_disruption_budget, self._client.items(RESOURCES[Kind.DISRUPTION_BUDGET].path())))
 
     def attached_volumes(self, node: str) -> int:
@@ -95,24 +95,24 @@ class KubeCluster:
         found = self._client.find(RESOURCES[kind].path(name=name))
         return found is not None and decode(found, Object).metadata.deletion_timestamp is None
 
-    def claim(self, name: str) -> Claim | None:
+    def claim(self, name: str) -> NodeClaim | None:
         found = self._client.find(_CLAIMS.path(name=name))
         return read_claim(found) if found else None
 
-    def claims(self) -> list[Claim]:
+    def claims(self) -> list[NodeClaim]:
         claims = []
         for item in self._client.items(_CLAIMS.path()):
             with suppress(InputError):  # the watcher reports it
                 claims.append(read_claim(item))
         return claims
 
-    def create_claim(self, claim: Claim) -> Claim:
+    def create_claim(self, claim: NodeClaim) -> NodeClaim:
         try:
             return read_claim(self._client.call("POST", _CLAIMS.path(), claim_object(claim)))
         except ConflictError:
             return read_claim(self._client.call("GET", _CLAIMS.path(name=claim.name)))
 
-    def update_claim(self, claim: Claim) -> Claim:
+    def update_claim(self, claim: NodeClaim) -> NodeClaim:
         # The object has no status yet at the first update, and `add` replaces one that is there.
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": claim.version},
@@ -124,7 +124,7 @@ class KubeCluster:
         with suppress(NotFoundError):
             self._client.call("DELETE", _CLAIMS.path(name=name))
 
-    def finish_claim(self, claim: Claim) -> None:
+    def finish_claim(self, claim: NodeClaim) -> None:
         self._finish(_CLAIMS.path(name=claim.name), claim.uid)
 
     def delete_node(self, node: Node) -> None:

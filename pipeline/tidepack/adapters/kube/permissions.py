@@ -32,7 +32,7 @@ ROLES = {
         *(
             permission
             for kind, r in RESOURCES.items()
-            for permission in _each(r.api_version.rpartition("/")[0], r.plural, "list watch", kind is Kind.BRAKES)
+            for permission in _each(r.api_version.rpartition("/")[0], r.plural, "list watch", kind is Kind.PAUSE)
         ),
         *_each("coordination.k8s.io", "leases", "create", True),
         *_each("coordination.k8s.io", "leases", "get patch", True, "tidepack-watcher"),

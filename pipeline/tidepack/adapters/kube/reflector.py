@@ -13,7 +13,7 @@ import urllib3
 
 from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
 from tidepack.manifests.common import Metadata, Object, Source, decode
-from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES, Resource
+from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES, Resource
 from tidepack.model.base import InputError
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
@@ -54,8 +54,8 @@ class Reflector(threading.Thread):
         super().__init__(name=f"watch-{kind}", daemon=True)
         self._client, self._kind, self._updates = client, kind, updates
         self._resource = RESOURCES[kind]
-        self._path = self._resource.path(namespace if kind is Kind.BRAKES else "")
-        self._selector = f"metadata.name={BRAKES_NAME}" if kind is Kind.BRAKES else ""
+        self._path = self._resource.path(namespace if kind is Kind.PAUSE else "")
+        self._selector = f"metadata.name={PAUSE_CONFIG_MAP}" if kind is Kind.PAUSE else ""
         self._version = ""
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None

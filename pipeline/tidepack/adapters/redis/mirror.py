@@ -8,7 +8,15 @@ from tidepack.model.records import Kind
 from tidepack.ports import OutageError
 
 # An old copy of these misleads nobody, or errs on the side of keeping nodes.
-_KEPT = (Kind.CATALOG, Kind.RESOLVED, Kind.SHUN, Kind.BREAKER, Kind.NODE_BACKOFF, Kind.REMOVALS, Kind.AWAITED_WORKLOAD)
+_KEPT = (
+    Kind.CATALOG,
+    Kind.RESOLVED,
+    Kind.UNAVAILABLE_OFFERING,
+    Kind.BREAKER,
+    Kind.NODE_BACKOFF,
+    Kind.REMOVALS,
+    Kind.AWAITED_WORKLOAD,
+)
 _EPOCH_KEYS = ["changes", "touched", "granted", *(f"records:{kind}" for kind in Kind if kind not in _KEPT)]
 _PAGE = 1000
 

@@ -12,7 +12,7 @@ from tidepack.adapters.redis.codec import Codec
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.model.base import digest
 from tidepack.model.records import MIRRORED, Confirmation, Kind
-from tidepack.ports import Change, Feed, Guards, OutageError
+from tidepack.ports import Change, ChangeFeed, CommitGuards, OutageError
 
 _PAGE = 5000
 _GAUGE_SECONDS = 300
@@ -27,16 +27,16 @@ class RedisStore:
         self._tokens: dict[tuple[int, str], str] = {}
         self._codec = Codec()
 
-    def read(self, epoch: str, position: int) -> Feed:
+    def read(self, epoch: str, position: int) -> ChangeFeed:
         if epoch and (changes := self._changes(epoch, position)):
-            return Feed(epoch, changes[0], False, self._decoded(changes[1]))
+            return ChangeFeed(epoch, changes[0], False, self._decoded(changes[1]))
         # Scanned while it changes; replaying those changes afterwards makes the copy whole.
         found, position, _ = self.keys.run("read", 0, 0)
         if epoch := found.decode():
             records: list[_Raw] = [(kind, key, value) for kind in Kind for key, value in self.keys.scan(kind)]
             if changes := self._changes(epoch, position):
-                return Feed(epoch, changes[0], True, self._decoded(records + changes[1]))
-        return Feed("", 0, False, ())
+                return ChangeFeed(epoch, changes[0], True, self._decoded(records + changes[1]))
+        return ChangeFeed("", 0, False, ())
 
     def trusted_epoch(self) -> str:
         return str(self.keys.run("read", 0, 0)[0].decode())
@@ -54,8 +54,8 @@ class RedisStore:
             if position == last:
                 return position, changes
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
-        since, reads, writes, grants = guards or Guards()
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
+        since, reads, writes, grants = guards or CommitGuards()
         # Amounts go as text, since Lua's JSON would round large ones.
         stated = msgspec.json.encode([since, reads, writes, [list(map(str, grant)) for grant in grants]])
         token = self._tokens.get((threading.get_ident(), "exclusive"), "")

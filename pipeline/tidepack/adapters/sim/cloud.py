@@ -10,10 +10,10 @@ from tidepack.adapters.sim.machines import IMAGE, SECURITY_GROUP, Option, Order
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog
 from tidepack.model.kubelet import machine
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.nodeclasses import Image, NodeClass, Resolved, Subnet
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import Fleet, Instance, Launched, Notice
+from tidepack.ports import Fleet, Instance, LaunchResult, Notice
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ class SimulatedCloud:
     def price_overrides(self) -> str:
         return ""
 
-    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> Resolved:
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
         subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in self._call("zones", list[str]))
         images = Image(IMAGE, "amd64"), Image(IMAGE, "arm64")
-        return Resolved(node_class.spec_hash, "", subnets, (SECURITY_GROUP,), images, "simulated")
+        return ResolvedNodeClass(node_class.spec_hash, "", subnets, (SECURITY_GROUP,), images, "simulated")
 
     def prepare(self, fleet: Fleet) -> str:
         claim = fleet.claim
@@ -53,8 +53,8 @@ class SimulatedCloud:
         )
         return msgspec.json.encode(order).decode()
 
-    def launch(self, request: str) -> Launched:
-        return self._call("launch", Launched, msgspec.Raw(request))
+    def launch(self, request: str) -> LaunchResult:
+        return self._call("launch", LaunchResult, msgspec.Raw(request))
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
         return self._call("instances", list[Instance], {"ids": ids, "token": token})
@@ -62,7 +62,7 @@ class SimulatedCloud:
     def lookup(self, instance_id: str) -> Instance | None:
         return next(iter(self._call("lookup", list[Instance], {"id": instance_id})), None)
 
-    def name_instance(self, instance: Instance, claim: Claim) -> None:
+    def name_instance(self, instance: Instance, claim: NodeClaim) -> None:
         self._call("name", bool, {"id": instance.id, "claim": claim.name})
 
     def terminate(self, instance_id: str) -> bool:

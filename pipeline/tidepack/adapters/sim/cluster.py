@@ -18,7 +18,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
 from tidepack.model.resources import INTERNAL, Resources, format_resources
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.cluster import ClusterState
 
 _SCHEDULING = (Kind.POD, Kind.NODE, Kind.DAEMON_SET, Kind.NAMESPACE)
@@ -154,7 +154,7 @@ class SimulatedCluster:
         setup, waiting = self._planner.prepare(self.state.snapshot(), ()), self.state.pending
 
         def seats(pods: list[Pod]) -> list[tuple[Pod, str]]:
-            placed = plan(setup, Request(pods, launch=False, closed=held), relax=True)
+            placed = plan(setup, PlanRequest(pods, launch=False, closed=held), relax=True)
             return [(pod, node) for node, seated in placed.existing.items() for pod in seated]
 
         # One pod of each shape goes ahead, since most of a large backlog fits nowhere.

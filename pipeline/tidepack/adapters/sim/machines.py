@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tidepack.model.base import Value
-from tidepack.model.catalog import Catalog, Shun
+from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
-from tidepack.ports import Failure, Instance, Launched, Notice, State
+from tidepack.ports import Instance, InstanceState, LaunchFailure, LaunchResult, Notice
 
 IMAGE, SECURITY_GROUP = "ami-simulated", "sg-simulated"
 
@@ -61,16 +61,16 @@ class Machines:
         self.stock: dict[tuple[str, str], int] = {}  # by type and zone; unlisted ones never run out
         self.shortages = self.duds = 0  # how many of the next fleets find no capacity, and instances never register
         self.fleet_calls = self.capacity_errors = 0
-        self._answers: dict[str, Launched] = {}
+        self._answers: dict[str, LaunchResult] = {}
         self._launches: Counter[str] = Counter()
 
-    def launch(self, order: Order) -> Launched:
+    def launch(self, order: Order) -> LaunchResult:
         self.fleet_calls += 1
         if order.token not in self._answers:
             self._answers[order.token] = self._fill(order)
         return self._answers[order.token]
 
-    def _fill(self, order: Order) -> Launched:
+    def _fill(self, order: Order) -> LaunchResult:
         if self.shortages:
             self.shortages -= 1
             self.stock |= {(option.instance_type, order.zone): 0 for option in order.options}
@@ -84,10 +84,12 @@ class Machines:
                 instances.append(self._start(order, option))
             if len(instances) < len(order.claims):
                 failures.append(
-                    Failure("InsufficientInstanceCapacity", "sold out", Shun(*offering, order.capacity_type))
+                    LaunchFailure(
+                        "InsufficientInstanceCapacity", "sold out", UnavailableOffering(*offering, order.capacity_type)
+                    )
                 )
         self.capacity_errors += bool(failures)
-        return Launched(tuple(instances), tuple(failures))
+        return LaunchResult(tuple(instances), tuple(failures))
 
     def _start(self, order: Order, option: Option) -> Instance:
         name, now, zone = f"i-{len(self.boxes):017x}", self.now(), order.zone
@@ -109,10 +111,10 @@ class Machines:
 
     def terminate(self, instance_id: str) -> bool:
         box = self.boxes.get(instance_id)
-        return box is not None and box.tagged and self.update(instance_id, state=State.GONE)
+        return box is not None and box.tagged and self.update(instance_id, state=InstanceState.GONE)
 
     def running(self) -> list[Box]:
-        return [box for box in self.boxes.values() if box.instance.state is State.RUNNING]
+        return [box for box in self.boxes.values() if box.instance.state is InstanceState.RUNNING]
 
     @property
     def launched_twice(self) -> int:

@@ -25,7 +25,7 @@ from tidepack.manifests.core.podspec import Affinity, PodAffinity, PodObject, Po
 from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
-from tidepack.model.pods import AffinityTerm, DisruptionBudget, HostPort, Pod, PodSelector, PodShape, Spread
+from tidepack.model.pods import AffinityTerm, HostPort, Pod, PodDisruptionBudget, PodSelector, PodShape, Spread
 from tidepack.model.requirements import NOTHING, Clause, Requirement, Term, term
 from tidepack.model.resources import Quantity, Resources, parse_resources
 from tidepack.model.taints import DAEMON_TOLERATIONS, NO_SCHEDULE, Toleration
@@ -249,12 +249,12 @@ class _Budget(Object, kw_only=True):
     status: _BudgetStatus | None = None
 
 
-def read_disruption_budget(source: Source) -> DisruptionBudget:
+def read_disruption_budget(source: Source) -> PodDisruptionBudget:
     budget = decode(source, _Budget)
     spec = budget.spec
     # A manifest has no status: there, only a budget that can never allow an eviction blocks.
     never = spec.max_unavailable in (0, "0", "0%") or spec.min_available == "100%"
-    return DisruptionBudget(
+    return PodDisruptionBudget(
         budget.metadata.namespace,
         budget.metadata.name,
         label_selector(spec.selector),

@@ -5,17 +5,17 @@ from msgspec import field
 from tidepack.manifests.common import Expression, NodeSelector, Object, Source, Wire, decode, node_clause, node_term
 from tidepack.manifests.core.podspec import VolumeClaimObject
 from tidepack.model import labels as keys
-from tidepack.model.storage import StorageClass, Volume, VolumeClaim
+from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 _EBS = "ebs.csi.aws.com"
 
 
-def read_volume_claim(source: Source) -> VolumeClaim:
+def read_volume_claim(source: Source) -> PersistentVolumeClaim:
     return to_volume_claim(decode(source, VolumeClaimObject))
 
 
-def to_volume_claim(claim: VolumeClaimObject) -> VolumeClaim:
-    return VolumeClaim(
+def to_volume_claim(claim: VolumeClaimObject) -> PersistentVolumeClaim:
+    return PersistentVolumeClaim(
         claim.spec.volume_name,
         claim.metadata.annotations.get("volume.beta.kubernetes.io/storage-class", claim.spec.storage_class_name),
         single_pod="ReadWriteOncePod" in claim.spec.access_modes,
@@ -41,14 +41,16 @@ class _Volume(Object):
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
 
 
-def read_volume(source: Source) -> Volume:
+def read_volume(source: Source) -> PersistentVolume:
     volume = decode(source, _Volume)
     spec = volume.spec
     topology = [node_clause(spec.node_affinity.required)] if spec.node_affinity.required else []
     for key, value in volume.metadata.labels.items():
         if keys.canonical(key) in (keys.ZONE, keys.REGION):
             topology.append((node_term([Expression(key, values=value.split("__"))]),))
-    return Volume(spec.csi.driver if spec.csi else _EBS if spec.aws_elastic_block_store else "", tuple(topology))
+    return PersistentVolume(
+        spec.csi.driver if spec.csi else _EBS if spec.aws_elastic_block_store else "", tuple(topology)
+    )
 
 
 class _TopologyTerm(Wire):

@@ -48,7 +48,7 @@ _COLUMNS = {
         _WHY,
     ],
     Kind.NODE_CLASS: [("Profile", ".status.instanceProfile"), _READY, _WHY],
-    Kind.CLAIM: [
+    Kind.NODE_CLAIM: [
         ("Phase", ".status.phase"),
         ("Type", ".status.instanceType"),
         ("Capacity", r".metadata.labels.karpenter\.sh/capacity-type"),
@@ -67,7 +67,7 @@ def definitions() -> list[Document]:
     return [
         _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": conditions | {"resources": _OPEN}}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
-        _definition(Kind.CLAIM, "tclaim", ClaimSpec, _schema(inspect.type_info(ClaimStatus))),
+        _definition(Kind.NODE_CLAIM, "tclaim", ClaimSpec, _schema(inspect.type_info(ClaimStatus))),
     ]
 
 

@@ -6,7 +6,7 @@ from msgspec import field
 from tidepack.manifests.common import Document, Object, Source, decode, duration, format_time, timestamp
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Value
-from tidepack.model.nodeclaims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.resources import Quantity, format_resources, parse_resources
 from tidepack.model.taints import Taint
 
@@ -23,7 +23,7 @@ class Reference(_Part, frozen=True):
     name: str
 
 
-class Choice(_Part, frozen=True):
+class ClaimRequirement(_Part, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...]
@@ -45,9 +45,9 @@ class Expected(_Part, frozen=True):
 class ClaimSpec(_Part, frozen=True, kw_only=True):
     format: int
     node_class_ref: Reference
-    requirements: tuple[Choice, ...]
+    requirements: tuple[ClaimRequirement, ...]
     resources: Requests
-    attempt: Attempt
+    attempt: LaunchAttempt
     expected: Expected
     planned_at: str
     unsettled_labels: tuple[str, ...] = ()
@@ -94,7 +94,7 @@ class _ClaimObject(Object, kw_only=True):
     status: ClaimStatus = ClaimStatus()
 
 
-def read_claim(source: Source) -> Claim:
+def read_claim(source: Source) -> NodeClaim:
     parsed = decode(source, _ClaimObject)
     meta, spec, status = parsed.metadata, parsed.spec, parsed.status
     if spec.format > FORMAT:
@@ -103,7 +103,7 @@ def read_claim(source: Source) -> Claim:
     if not all(chosen.get(key) for key in (keys.POOL, keys.ZONE, keys.CAPACITY_TYPE, keys.INSTANCE_TYPE)):
         raise InputError("spec.requirements: they must name a pool, a zone, a capacity type and instance types")
     times = {c.type: timestamp(c.last_transition_time) for c in status.conditions if c.status == "True"}
-    return Claim(
+    return NodeClaim(
         name=meta.name,
         pool=chosen[keys.POOL][0],
         node_class=spec.node_class_ref.name,
@@ -150,7 +150,7 @@ def read_claim(source: Source) -> Claim:
     )
 
 
-def claim_object(claim: Claim) -> Document:
+def claim_object(claim: NodeClaim) -> Document:
     """A new NodeClaim."""
 
     def period(seconds: float | None) -> str:
@@ -161,7 +161,7 @@ def claim_object(claim: Claim) -> Document:
     spec = ClaimSpec(
         format=FORMAT,
         node_class_ref=Reference(keys.GROUP, "EC2NodeClass", claim.node_class),
-        requirements=tuple(Choice(key, "In", values) for key, values in choices.items()),
+        requirements=tuple(ClaimRequirement(key, "In", values) for key, values in choices.items()),
         resources=Requests(format_resources(claim.requests)),
         attempt=claim.attempt,
         expected=Expected(
@@ -188,7 +188,7 @@ def claim_object(claim: Claim) -> Document:
     return {"apiVersion": api_version, "kind": "NodeClaim", "metadata": metadata, "spec": msgspec.to_builtins(spec)}
 
 
-def claim_status(claim: Claim) -> Document:
+def claim_status(claim: NodeClaim) -> Document:
     times = {"Launched": claim.launched, "Registered": claim.registered, "Initialized": claim.initialized}
     times["Drained"] = claim.drained
     status = ClaimStatus(

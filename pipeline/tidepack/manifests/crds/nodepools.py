@@ -10,7 +10,7 @@ from tidepack.manifests.common import Object, Source, at, decode, duration
 from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
-from tidepack.model.nodepools import Budget, Pool
+from tidepack.model.nodepools import Budget, NodePool
 from tidepack.model.requirements import Requirement, equal_to, term
 from tidepack.model.resources import CPU, MEMORY, NODES, PODS, PRICE, STORAGE, Quantity, parse_resources
 from tidepack.model.taints import Taint
@@ -85,7 +85,7 @@ class PoolSpec(Strict, frozen=True):
     disruption: DisruptionSpec = DisruptionSpec()
 
 
-def read_pool(source: Source, dropped: list[str] | None = None) -> Pool:
+def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
     document = as_document(source)
     meta, spec = decode(document, Object).metadata, read_spec(document, PoolSpec, dropped)
     node, node_meta = spec.template.spec, spec.template.metadata
@@ -110,7 +110,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> Pool:
     taints, startup_taints = _taints(node.taints, "taints"), _taints(node.startup_taints, "startupTaints")
     # Plain values only, so that a release which adds a field does not drift every node.
     stamped = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
-    return Pool(
+    return NodePool(
         name=meta.name,
         node_class=node.node_class_ref.name,
         uid=meta.uid,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.nodeclasses import Observation, default_node_class
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.records import Kind
 from tidepack.model.requirements import Requirement, term
 from tidepack.model.resources import CPU, EBS_VOLUMES, MEMORY, PODS, VOLUMES
@@ -16,7 +16,7 @@ from tidepack.model.storage import StorageClass
 
 Records = dict[Kind, dict[str, Any]]
 
-DEFAULT_POOL = Pool(
+DEFAULT_POOL = NodePool(
     "default",
     "default",
     requirements=term(

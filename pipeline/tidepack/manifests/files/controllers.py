@@ -16,7 +16,7 @@ from tidepack.manifests.core.storage import to_volume_claim
 from tidepack.model.base import InputError, digest
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import Term, matches
-from tidepack.model.storage import VolumeClaim
+from tidepack.model.storage import PersistentVolumeClaim
 
 MAX_PODS = 1_000_000
 _REVISION = "pod-template-hash"
@@ -116,7 +116,7 @@ def read_controller(document: Document) -> Controller:
 def add_missing_pods(
     controllers: Sequence[tuple[str, Controller, ContainerDefaults]],
     pods: dict[str, Pod],
-    claims: dict[str, VolumeClaim],
+    claims: dict[str, PersistentVolumeClaim],
 ) -> None:
     """Adds each one's replicas beyond those that exist, and the volume claims that would be made for them."""
     if not controllers:
@@ -166,7 +166,7 @@ def _free_names(controller: Controller, taken: set[str]) -> Iterator[str]:
     return (name for name in names if f"{controller.namespace}/{name}" not in taken)
 
 
-def _replica(controller: Controller, shape: PodShape, name: str, claims: dict[str, VolumeClaim]) -> Pod:
+def _replica(controller: Controller, shape: PodShape, name: str, claims: dict[str, PersistentVolumeClaim]) -> Pod:
     spec, namespace = controller.spec.template.spec, controller.namespace
     templates = controller.spec.volume_claim_templates if controller.kind == "StatefulSet" else []
     used: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind
 
-RECORDED = {r.name: k for k, r in RESOURCES.items() if k not in (Kind.CLAIM, Kind.KARPENTER_POOL, Kind.BRAKES)}
+RECORDED = {r.name: k for k, r in RESOURCES.items() if k not in (Kind.NODE_CLAIM, Kind.KARPENTER_POOL, Kind.PAUSE)}
 ADMISSION = ("LimitRange", "PriorityClass", "RuntimeClass")
 NAMESPACED = {"LimitRange", *controllers.KINDS, *(name for name, k in RECORDED.items() if RESOURCES[k].namespaced)}
 _KNOWN = [*RECORDED, *ADMISSION, *controllers.KINDS]

@@ -13,10 +13,10 @@ from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.purchasing import Item, Load, Order
-from tidepack.planning.capacity.selector import Market, least_values
+from tidepack.planning.capacity.selector import OfferingSelector, least_values
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import NewNode
-from tidepack.planning.scheduling.pod_classes import Demand
+from tidepack.planning.scheduling.pod_classes import PodClass
 
 MAX_OPTIONS = 20  # unless minValues needs more; each one is a line of the fleet request
 
@@ -26,7 +26,7 @@ class Draft(NamedTuple):
     items: tuple[tuple[int, int], ...]
 
 
-def draft_nodes(market: Market, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
+def draft_nodes(market: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
     offerings, drafts = market.offerings, []
     loads = [part for load in order.loads for part in _with_enough_options(market, order.items, load)]
     cost = np.array([limit.cost for limit in limits]).reshape(len(limits), len(offerings.price)).T
@@ -51,7 +51,9 @@ def draft_nodes(market: Market, order: Order, balancer: Balancer, limits: Sequen
     return drafts
 
 
-def _fitting(market: Market, items: Sequence[Item], counts: Sequence[tuple[int, int]]) -> tuple[Resources, Bits]:
+def _fitting(
+    market: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
+) -> tuple[Resources, Bits]:
     requests: Resources = {}
     for item, count in counts:
         add(requests, items[item].requests, count)
@@ -61,7 +63,7 @@ def _fitting(market: Market, items: Sequence[Item], counts: Sequence[tuple[int, 
     return requests, fitting
 
 
-def _options(market: Market, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
+def _options(market: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
     """The launch options, and how many of the first are essential; that number is negative if they are too few."""
     offerings = market.offerings
     here = offerings.site == offerings.site[chosen]
@@ -79,7 +81,7 @@ def _options(market: Market, chosen: int, fitting: Bits) -> tuple[tuple[int, ...
     return tuple(kept), essential if enough else -essential
 
 
-def _with_enough_options(market: Market, items: Sequence[Item], load: Load) -> Iterator[Load]:
+def _with_enough_options(market: OfferingSelector, items: Sequence[Item], load: Load) -> Iterator[Load]:
     """Each item alone leaves enough options, but items with different selectors together may not: then they part."""
     offerings = market.offerings
     if len(load.items) == 1 or not least_values(offerings.site_of(load.offering), market.spot_types):
@@ -115,7 +117,7 @@ def trim_options(nodes: Sequence[NewNode], limits: Sequence[Limit]) -> None:
         spare = spare - (cost[:, list(node.options)].max(axis=1) - own)
 
 
-def deal_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[Demand, Iterator[Pod]]) -> None:
+def deal_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[PodClass, Iterator[Pod]]) -> None:
     """Names the pods. Equal pods of different owners are dealt like cards, so that replicas part at no cost."""
     seats: list[list[list[int]]] = [[] for _ in items]
     for number, draft in enumerate(drafts):

@@ -7,8 +7,8 @@ import numpy as np
 
 from tidepack.model.resources import NODES, PRICE, format_amount, parse_resources
 from tidepack.planning.arrays import Bits, Floats
-from tidepack.planning.scheduling.context import Setup
-from tidepack.state.nodes import Host
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.state.nodes import StateNode
 
 CLUSTER = "*"
 
@@ -34,13 +34,13 @@ class Limit(NamedTuple):
         return f"{whose} {self.resource} limit is {limit}, with {used} in use"
 
 
-def charge(host: Host, resource: str) -> int:
+def charge(host: StateNode, resource: str) -> int:
     if resource == PRICE:
         return round((host.claim.price if host.claim and host.claim.unlaunched else host.price) * 1e6)
     return 1 if resource == NODES else host.capacity.get(resource, 0)
 
 
-def limits(setup: Setup, ignored: Collection[str] = ()) -> Iterator[Limit]:
+def limits(setup: SchedulingContext, ignored: Collection[str] = ()) -> Iterator[Limit]:
     """A node counts until it is gone, even while it drains; only `ignored` hosts do not."""
     stated = {pool.name: pool.limits for pool in setup.snapshot.pools if pool.limits}
     if setup.policy.limits:
@@ -53,6 +53,6 @@ def limits(setup: Setup, ignored: Collection[str] = ()) -> Iterator[Limit]:
             yield Limit(pool, resource, amount, used, setup.offerings.capacity(resource) * inside)
 
 
-def affordable(setup: Setup, in_force: Collection[Limit]) -> Bits:
+def affordable(setup: SchedulingContext, in_force: Collection[Limit]) -> Bits:
     """Offerings of which at least one more can be had."""
     return np.asarray(np.logical_and.reduce([setup.in_stock, *(limit.cost <= limit.left for limit in in_force)]))

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.model.catalog import ANY, Catalog, InstanceType, Shun
+from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering
 from tidepack.model.kubelet import Machine, machine
-from tidepack.model.nodeclasses import NodeClass, Resolved, observation_key
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass, observation_key
 from tidepack.model.pods import PodShape
 from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
-from tidepack.planning.capacity.targets import Site, Variant, sites, type_requirements
+from tidepack.planning.capacity.targets import LaunchTarget, Variant, sites, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
 from tidepack.state.snapshot import Snapshot
 
@@ -34,7 +34,9 @@ class CompiledCatalog:
         return self._prices[zone, capacity_type]
 
 
-def boot(kind: InstanceType, node_class: NodeClass, resolved: Resolved | None, reserved_enis: int) -> Machine | None:
+def boot(
+    kind: InstanceType, node_class: NodeClass, resolved: ResolvedNodeClass | None, reserved_enis: int
+) -> Machine | None:
     """None if the class has no image for the type."""
     image = resolved and resolved.image_for(kind.arch, kind.image_variant)
     if resolved and not image:
@@ -44,7 +46,7 @@ def boot(kind: InstanceType, node_class: NodeClass, resolved: Resolved | None, r
 
 
 @dataclass(eq=False)
-class Choice:
+class OfferingSet:
     """A set of offerings. Equal sets are one object, so it can key a cache."""
 
     number: int
@@ -57,7 +59,7 @@ class Offerings:
         self, compiled: CompiledCatalog, snapshot: Snapshot, variants: Mapping[str, Sequence[Variant]], enis: int
     ) -> None:
         self.catalog = compiled
-        self.sites: list[Site] = []
+        self.sites: list[LaunchTarget] = []
         self._machines: list[Machine] = []
         booted: dict[str, Ints] = {}  # for each class, each type's place in `_machines`
         types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
@@ -84,7 +86,7 @@ class Offerings:
         self.daemons = [(daemon, self.open_to(daemon)) for daemon in snapshot.daemons]
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
-        self.choices: dict[bytes, Choice] = {}
+        self.choices: dict[bytes, OfferingSet] = {}
 
     def _column(self, key: str) -> Column:
         codes, values = self._site_labels.column(key)
@@ -105,7 +107,7 @@ class Offerings:
     def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
         return self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
 
-    def covered_by(self, shun: Shun) -> Bits:
+    def covered_by(self, shun: UnavailableOffering) -> Bits:
         wanted = (shun.zone, shun.capacity_type, shun.pool)
         covered = self.by_site(
             all(want in (ANY, have) for want, have in zip(wanted, (s.zone, s.capacity_type, s.pool.name), strict=True))
@@ -159,13 +161,13 @@ class Offerings:
             holds &= self.room(resource) >= amount
         return holds
 
-    def choice(self, bits: Bits) -> Choice:
+    def choice(self, bits: Bits) -> OfferingSet:
         key = np.packbits(bits).tobytes()
         if key not in self.choices:
-            self.choices[key] = Choice(len(self.choices), bits)
+            self.choices[key] = OfferingSet(len(self.choices), bits)
         return self.choices[key]
 
-    def any_holds(self, choice: Choice, requests: Mapping[str, int]) -> bool:
+    def any_holds(self, choice: OfferingSet, requests: Mapping[str, int]) -> bool:
         resources = tuple(requests)
         if resources not in choice.largest:
             room = self.rooms(resources)[choice.bits]
@@ -173,7 +175,7 @@ class Offerings:
         amounts = requests.values()
         return any(all(map(float.__ge__, room, amounts)) for room in choice.largest[resources])
 
-    def site_of(self, offering: int) -> Site:
+    def site_of(self, offering: int) -> LaunchTarget:
         return self.sites[int(self.site[offering])]
 
     def type_of(self, offering: int) -> InstanceType:

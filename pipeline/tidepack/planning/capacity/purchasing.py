@@ -7,22 +7,22 @@ import numpy as np
 
 from tidepack.model.resources import Resources
 from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
-from tidepack.planning.capacity.offerings import Choice, Offerings
+from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import Purchase
 from tidepack.planning.packing.packer import lower_bound, pack
 from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, Share
-from tidepack.planning.scheduling.colocation import Parcel
+from tidepack.planning.scheduling.colocation import ColocatedPods
 from tidepack.planning.scheduling.groups import Group
-from tidepack.planning.scheduling.pod_classes import Demand
+from tidepack.planning.scheduling.pod_classes import PodClass
 
 
 class Item(NamedTuple):
     """Parcels that the packer need not tell apart."""
 
-    choice: Choice
+    choice: OfferingSet
     requests: Resources
     shares: Mapping[Hashable, Share]
-    parcels: list[Parcel]
+    parcels: list[ColocatedPods]
 
     @property
     def total(self) -> int:
@@ -43,7 +43,7 @@ class Order(NamedTuple):
     solver_failed: bool
 
 
-def order_nodes(offerings: Offerings, parcels: Sequence[Parcel], price: Floats, *, thorough: bool) -> Order:
+def order_nodes(offerings: Offerings, parcels: Sequence[ColocatedPods], price: Floats, *, thorough: bool) -> Order:
     items = _items([parcel for parcel in parcels if not parcel.purchase.alone])
     loads, failed = [], False
     if items:
@@ -56,10 +56,10 @@ def order_nodes(offerings: Offerings, parcels: Sequence[Parcel], price: Floats, 
     return Order(items, loads, failed)
 
 
-def cost_bound(offerings: Offerings, pods: Mapping[Demand, int]) -> float:
+def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
     """No new nodes of the allowed pools hold these pods for less, whatever zones, weights or company are chosen."""
     singles = [
-        Parcel((), demand.shape.requests, allowed, Purchase(allowed), shares, count)
+        ColocatedPods((), demand.shape.requests, allowed, Purchase(allowed), shares, count)
         for demand, count in pods.items()
         for allowed in [demand.rules.offerings]
         for shares in [{rule.group: Share(1, rule.cap) for rule in demand.rules.host_caps if rule.counts_itself}]
@@ -67,7 +67,7 @@ def cost_bound(offerings: Offerings, pods: Mapping[Demand, int]) -> float:
     return lower_bound(_problem(offerings, _items(singles), offerings.price)[0]) if singles else 0
 
 
-def _items(parcels: Sequence[Parcel]) -> list[Item]:
+def _items(parcels: Sequence[ColocatedPods]) -> list[Item]:
     totals: dict[Group, int] = {}
     caps: dict[Group, int] = {}
     for parcel in parcels:

@@ -7,18 +7,18 @@ import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.planning.arrays import Bits, Ints, covers
-from tidepack.planning.capacity.offerings import Choice, Offerings
-from tidepack.planning.capacity.targets import Site
+from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.capacity.targets import LaunchTarget
 
 _ACROSS_SITES = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)
 
 
 class Purchase(NamedTuple):
-    choice: Choice
+    choice: OfferingSet
     alone: bool = False  # company on the node would leave it too few types
 
 
-def least_values(site: Site, spot_types: int = 1) -> dict[str, int]:
+def least_values(site: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
     """How many distinct values of each label a node's launch options must keep."""
     least = {key: n for key, n in site.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_SITES}
     if site.capacity_type == keys.SPOT and spot_types > 1:
@@ -31,18 +31,18 @@ def distinct(offerings: Offerings, key: str, among: Bits | Ints) -> int:
     return sum(values[code] is not None for code in np.unique(codes[among]).tolist())
 
 
-class Market:
+class OfferingSelector:
     def __init__(self, offerings: Offerings, on_sale: Bits, spot_types: int) -> None:
         self.offerings, self.on_sale, self.spot_types = offerings, on_sale, spot_types
-        self._tiers: dict[Choice, list[Choice]] = {}
-        self._flexible: dict[tuple[Choice, tuple[str, ...], int], Choice] = {}
-        self._spot_part: dict[Choice, Choice] = {}
+        self._tiers: dict[OfferingSet, list[OfferingSet]] = {}
+        self._flexible: dict[tuple[OfferingSet, tuple[str, ...], int], OfferingSet] = {}
+        self._spot_part: dict[OfferingSet, OfferingSet] = {}
         self._contained: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
-        self._facts: dict[Choice, tuple[int, float, str]] = {}
+        self._facts: dict[OfferingSet, tuple[int, float, str]] = {}
         self._min_values = any(site.pool.min_values for site in offerings.sites)
         self._spot = spot_types > 1 and bool(offerings.spot.any())
 
-    def purchase(self, allowed: Choice, requests: Mapping[str, int]) -> Purchase | None:
+    def purchase(self, allowed: OfferingSet, requests: Mapping[str, int]) -> Purchase | None:
         offerings = self.offerings
         for tier in self._by_weight(allowed):
             if not offerings.any_holds(tier, requests):
@@ -61,7 +61,7 @@ class Market:
                 return Purchase(offerings.choice(enough), alone=True)
         return None
 
-    def facts(self, choice: Choice) -> tuple[int, float, str]:
+    def facts(self, choice: OfferingSet) -> tuple[int, float, str]:
         """Its pools' weight, its lowest price for a vCPU, and its zone if it has only one."""
         if choice not in self._facts:
             offerings, bits = self.offerings, choice.bits
@@ -82,7 +82,7 @@ class Market:
                 enough |= here
         return enough
 
-    def _by_weight(self, allowed: Choice) -> list[Choice]:
+    def _by_weight(self, allowed: OfferingSet) -> list[OfferingSet]:
         if allowed not in self._tiers:
             offerings, bits = self.offerings, allowed.bits & self.on_sale
             for pool in {site.pool.name: site.pool for site in offerings.sites if site.pool.min_values}.values():
@@ -94,7 +94,7 @@ class Market:
             self._tiers[allowed] = [offerings.choice(bits & (offerings.weight == weight)) for weight in weights]
         return self._tiers[allowed]
 
-    def _keeping_options(self, tier: Choice, resources: tuple[str, ...], spot_types: int) -> Choice:
+    def _keeping_options(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:
         """The offerings that enough others contain: however full such a node is packed, it keeps its options."""
         if (tier, resources, spot_types) not in self._flexible:
             offerings, bits = self.offerings, tier.bits.copy()

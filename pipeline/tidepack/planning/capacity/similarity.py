@@ -7,8 +7,8 @@ from typing import NamedTuple
 from tidepack.model import labels as keys
 from tidepack.model.policy import Policy
 from tidepack.model.resources import INTERNAL, MEMORY
-from tidepack.planning.scheduling.context import Setup
-from tidepack.state.nodes import Host
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.state.nodes import StateNode
 
 # The cloud adapter adds its own to these through the policy.
 IGNORED_LABELS = frozenset(
@@ -55,11 +55,11 @@ def similar(a: Template, b: Template, policy: Policy) -> bool:
 
 
 class Balancer:
-    def __init__(self, setup: Setup, without: frozenset[str]) -> None:
+    def __init__(self, setup: SchedulingContext, without: frozenset[str]) -> None:
         self._offerings, self._policy = setup.offerings, setup.policy
         self._sizes: Counter[GroupKey] = Counter()
         self._zones: Counter[str] = Counter()
-        self._examples: dict[GroupKey, Host] = {}
+        self._examples: dict[GroupKey, StateNode] = {}
         self._similar: dict[tuple[int, int], bool] = {}
         self._keys: dict[int, GroupKey] = {}
         for host in setup.table.hosts:

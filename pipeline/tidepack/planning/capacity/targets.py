@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tidepack.model import labels as keys
 from tidepack.model.catalog import region_of
-from tidepack.model.nodeclasses import NodeClass, Resolved
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.requirements import Requirement, matches
 from tidepack.state.snapshot import Snapshot
@@ -18,16 +18,16 @@ _MAX_VARIANTS = 256
 _SITE_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
 
 
-class Site(NamedTuple):
-    pool: Pool
+class LaunchTarget(NamedTuple):
+    pool: NodePool
     node_class: NodeClass
-    resolved: Resolved | None
+    resolved: ResolvedNodeClass | None
     zone: str
     capacity_type: str
     labels: Mapping[str, str]
 
 
-def unusable(pool: Pool, snapshot: Snapshot) -> str:
+def unusable(pool: NodePool, snapshot: Snapshot) -> str:
     """Why the pool can launch nothing at all, if so."""
     node_class = snapshot.node_classes.get(pool.node_class)
     if node_class is None:
@@ -40,7 +40,7 @@ def unusable(pool: Pool, snapshot: Snapshot) -> str:
     return resolved.problem and f"its node class {pool.node_class} is not ready: {resolved.problem}"
 
 
-def sites(pool: Pool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[Site]:
+def sites(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
     if unusable(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
@@ -55,14 +55,14 @@ def sites(pool: Pool, variant: Variant, snapshot: Snapshot, catalog_zones: list[
         labels |= {keys.ZONE: zone, keys.REGION: region_of(zone)} | ({keys.ZONE_ID: zone_id} if zone_id else {})
         labels |= {keys.HOSTNAME: NEW_NODE, keys.NODE_NAME: NEW_NODE, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
         if matches(own, labels):
-            yield Site(pool, snapshot.node_classes[pool.node_class], resolved, zone, capacity_type, labels)
+            yield LaunchTarget(pool, snapshot.node_classes[pool.node_class], resolved, zone, capacity_type, labels)
 
 
-def type_requirements(pool: Pool) -> tuple[Requirement, ...]:
+def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:
     return tuple(r for r in pool.requirements if r.key not in _SITE_KEYS and keys.is_well_known(r.key))
 
 
-def variants(pool: Pool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:
+def variants(pool: NodePool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:
     """The choices of open custom labels that these pods could tell apart, the default one first.
 
     `also` are keys that matter though no shape names them: those of volumes, and of running pods' anti-affinity.

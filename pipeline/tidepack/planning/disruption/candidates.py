@@ -4,20 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tidepack.model import labels as keys
-from tidepack.model.nodeclaims import Claim
-from tidepack.model.nodeclasses import NodeClass, Resolved
-from tidepack.model.nodepools import Pool
-from tidepack.model.pods import DisruptionBudget, Pod, PodShape
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodepools import NodePool
+from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.requirements import anchors
 from tidepack.planning.scheduling.rules import TagIndex
 from tidepack.state.cluster import ClusterState
-from tidepack.state.nodes import Host
+from tidepack.state.nodes import StateNode
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    host: Host
-    pool: Pool
+    host: StateNode
+    pool: NodePool
     pods: list[Pod]  # those that need another node
     disruption: float  # the pods, weighted by how much each minds
 
@@ -29,9 +29,9 @@ class Candidate:
 class PodGuards:
     """What keeps a pod from being moved by choice."""
 
-    def __init__(self, budgets: Iterable[DisruptionBudget], now: float) -> None:
+    def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
         self._budgets = TagIndex(budgets, lambda budget: anchors(budget.selector))
-        self._covering: dict[str, list[DisruptionBudget]] = {}
+        self._covering: dict[str, list[PodDisruptionBudget]] = {}
         self._now = now
 
     def blocker(self, pods: Iterable[Pod]) -> str:
@@ -53,7 +53,7 @@ class PodGuards:
     def is_covered(self, pod: Pod) -> bool:
         return bool(self._covering_budgets(pod.shape))
 
-    def _covering_budgets(self, shape: PodShape) -> list[DisruptionBudget]:
+    def _covering_budgets(self, shape: PodShape) -> list[PodDisruptionBudget]:
         if shape.id not in self._covering:
             found = (budget for budget in self._budgets.candidates(shape) if budget.covers(shape))
             self._covering[shape.id] = sorted(found, key=lambda budget: budget.name)
@@ -85,7 +85,7 @@ def survey(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
     return candidates, kept
 
 
-def pods_on(state: ClusterState, host: Host) -> Sequence[Pod]:
+def pods_on(state: ClusterState, host: StateNode) -> Sequence[Pod]:
     return list(state.pods_on.get(host.node.name, {}).values()) if host.node else ()
 
 
@@ -93,7 +93,7 @@ def _disruption(pod: Pod) -> float:
     return min(max(1 + pod.deletion_cost / 2**27 + pod.shape.priority / 2**25, 0.1), 10)
 
 
-def drift(claim: Claim, pool: Pool, node_class: NodeClass | None, resolved: Resolved | None) -> str:
+def drift(claim: NodeClaim, pool: NodePool, node_class: NodeClass | None, resolved: ResolvedNodeClass | None) -> str:
     """How the node differs from what its pool would launch now. Capacity is never compared: machines of a type vary."""
     if claim.pool_hash != pool.template_hash:
         return "its pool's template has changed"

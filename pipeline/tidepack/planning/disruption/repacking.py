@@ -17,8 +17,8 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.trials import Trials
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan
-from tidepack.planning.scheduling.context import Setup
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 
 # Packing costs a hundred times more than looking for room, so only the most promising nodes get it in one cycle.
 _REPLACEMENTS, _PAIRED = 6, 8
@@ -67,7 +67,7 @@ class Proposal:
 
 
 def simulate(
-    setup: Setup,
+    setup: SchedulingContext,
     sources: Sequence[Candidate],
     *,
     launch: bool,
@@ -78,7 +78,7 @@ def simulate(
     pods = [pod for source in sources for pod in source.pods]
     without = frozenset(source.name for source in sources)
     # Without launching, relaxing would trade away a preference that a node of its own meets.
-    request = Request(pods, without=without, launch=launch, closed=closed, thorough=thorough)
+    request = PlanRequest(pods, without=without, launch=launch, closed=closed, thorough=thorough)
     return Proposal(tuple(sources), plan(setup, request, relax=launch) if pods else Plan())
 
 
@@ -96,10 +96,10 @@ def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> lis
 
 
 @dataclass
-class Scan:
+class RepackSearch:
     """One cycle's search."""
 
-    setup: Setup
+    setup: SchedulingContext
     allowance: Mapping[str, int]  # nodes, by pool
     thresholds: Thresholds
     closed: frozenset[str] = frozenset()

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidepack.model.base import digest
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodepools import DRIFTED, EMPTY, UNDERUTILIZED
 from tidepack.model.pods import Pod, PodShape
-from tidepack.model.records import Brakes, Kind, Stage, Verdict
-from tidepack.model.safeguards import Condition
+from tidepack.model.records import AssignmentPhase, DisruptionStatus, Kind, PauseState
+from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.budgets import Budgets
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, drift, pods_on, survey
-from tidepack.planning.disruption.repacking import Proposal, Scan, Thresholds, simulate, within
+from tidepack.planning.disruption.repacking import Proposal, RepackSearch, Thresholds, simulate, within
 from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.context import Setup
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.breakers import classes_without_zone
 from tidepack.state.cluster import ClusterState
 
@@ -29,37 +29,39 @@ _DRIFTED_A_MOVE = 10
 class Decision(NamedTuple):
     reason: str
     summary: str
-    setup: Setup
+    setup: SchedulingContext
     proposal: Proposal
 
 
 @dataclass
-class Cycle:
+class DisruptionScan:
     state: ClusterState
     planner: Planner
     thresholds: Thresholds
-    paused: Brakes
+    paused: PauseState
     now: float
     number: int
     rival: Callable[[PodShape], str] | None = None  # the Karpenter pool that would buy a node for such a pod
 
     def __post_init__(self) -> None:
         self._kept: dict[str, str] = {}
-        self._activity: dict[str, Verdict] = {}
+        self._activity: dict[str, DisruptionStatus] = {}
         for name, host in self.state.hosts.items():
             if host.claim:
                 pods = digest(sorted(pod.uid for pod in pods_on(self.state, host) if pod.movable))
-                last: Verdict | None = self.state.records[Kind.VERDICT].get(name)
-                self._activity[name] = last if last and last.pods == pods else Verdict(pods, self.now)
+                last: DisruptionStatus | None = self.state.records[Kind.DISRUPTION_STATUS].get(name)
+                self._activity[name] = last if last and last.pods == pods else DisruptionStatus(pods, self.now)
         self._probing = False
         patience = self.thresholds.repair_after_seconds
         failed = [
-            name for name, seen in self.state.timers(Condition.NOT_READY).items() if self.now > seen.since + patience
+            name
+            for name, seen in self.state.timers(TimedCondition.NOT_READY).items()
+            if self.now > seen.since + patience
         ]
         failed_drifted = {name for name in failed if self._drift(self.state.claims.get(name))}
         self._budgets = Budgets(self.state, self.thresholds, self.now, failed_drifted)
 
-    def verdicts(self) -> dict[str, Verdict]:
+    def verdicts(self) -> dict[str, DisruptionStatus]:
         """For every claim, once `choose` has run."""
         return {name: replace(verdict, kept=self._kept.get(name, "")) for name, verdict in self._activity.items()}
 
@@ -77,7 +79,7 @@ class Cycle:
         snapshot = state.snapshot(self.now, probing=self._probing)
         setup = self.planner.prepare(snapshot, waiting + [pod for c in candidates for pod in c.pods])
         # Pending pods come first: the room that they would take is theirs.
-        wanted = frozenset(plan(setup, Request(waiting, launch=False)).existing) if waiting else frozenset()
+        wanted = frozenset(plan(setup, PlanRequest(waiting, launch=False)).existing) if waiting else frozenset()
         self._kept |= dict.fromkeys(wanted, "pending pods need its room")
         outdated, empty, loaded = self._sort([c for c in candidates if c.name not in wanted])
         # Moved pods go only where they can start at once, and where they will not soon be moved again.
@@ -96,17 +98,23 @@ class Cycle:
         return decision
 
     def _waiting(self) -> list[Pod]:
-        held = (tickets for stage in (Stage.WINDOW, Stage.BATCH) for tickets in self.state.held_by[stage].values())
+        held = (
+            tickets
+            for stage in (AssignmentPhase.WINDOW, AssignmentPhase.BATCH)
+            for tickets in self.state.held_by[stage].values()
+        )
         return [pod for tickets in held for uid in tickets if (pod := self.state.pods.get(uid)) and pod.pending]
 
-    def _remove_empty(self, setup: Setup, empty: Sequence[Candidate]) -> Decision | None:
+    def _remove_empty(self, setup: SchedulingContext, empty: Sequence[Candidate]) -> Decision | None:
         allowed, allowance = self._budgeted(EMPTY, empty)
         if not allowed:
             return None
         proposal = simulate(setup, within(allowance, allowed), launch=False)
         return Decision(EMPTY, str(proposal), setup, proposal)
 
-    def _renew(self, setup: Setup, outdated: dict[Candidate, str], closed: frozenset[str]) -> Decision | None:
+    def _renew(
+        self, setup: SchedulingContext, outdated: dict[Candidate, str], closed: frozenset[str]
+    ) -> Decision | None:
         allowed, allowance = self._budgeted(DRIFTED, list(outdated))
         # One pool and one cause to a move, so that its Events are true and a stall stays in that pool.
         causes = {c: (c.pool.name, outdated[c]) for c in allowed}
@@ -127,7 +135,9 @@ class Cycle:
                 self._kept[sources[0].name] = f"{why}, but {problem}"
         return None
 
-    def _consolidate(self, setup: Setup, loaded: Sequence[Candidate], closed: frozenset[str]) -> Decision | None:
+    def _consolidate(
+        self, setup: SchedulingContext, loaded: Sequence[Candidate], closed: frozenset[str]
+    ) -> Decision | None:
         # The scheduler has the last word on where evicted pods land. Until it has spoken, a second move in the pool
         # would count on the same room and the same PDBs, and would often evict those pods again.
         hosts, moves = self.state.hosts, (move for move in self.state.moves.values() if move.pods)
@@ -141,7 +151,7 @@ class Cycle:
             totals[host.pool] = cost + host.price, pods + sum(pod.movable for pod in pods_on(self.state, host))
         launch = not (self.paused.launches or self._probing)
         trials = self.planner.trials.valid_for((self.state.revision, setup.snapshot.shuns, setup.offerings))
-        scan = Scan(setup, allowance, self.thresholds, closed, self.number, totals, launch, trials)
+        scan = RepackSearch(setup, allowance, self.thresholds, closed, self.number, totals, launch, trials)
         proposals = [proposal for proposal in scan.proposals(allowed) if not self._exceeds_breakers(proposal)]
         self._kept |= scan.kept
         return Decision(UNDERUTILIZED, str(proposals[0]), setup, proposals[0]) if proposals else None
@@ -149,7 +159,7 @@ class Cycle:
     def _exceeds_breakers(self, proposal: Proposal) -> bool:
         return bool(probes(self.state.breakers.values(), proposal.plan)[1])
 
-    def _drift(self, claim: Claim | None) -> str:
+    def _drift(self, claim: NodeClaim | None) -> str:
         state = self.state
         if claim is None or (pool := state.pools.get(claim.pool)) is None:
             return ""

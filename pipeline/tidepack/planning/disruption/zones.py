@@ -5,12 +5,12 @@ from collections import defaultdict
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod
 from tidepack.planning.disruption.repacking import Proposal
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 
 _Seat = tuple[str, list[Pod], int]  # a zone, and a place in the plan's list of one node's pods
 
 
-def keep_zones(setup: Setup, proposal: Proposal) -> None:
+def keep_zones(setup: SchedulingContext, proposal: Proposal) -> None:
     """Swaps equal pods within the plan.
 
     The plan is right once all have moved, but a PDB moves them one at a time. If two replicas traded zones,

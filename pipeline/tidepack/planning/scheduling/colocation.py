@@ -4,37 +4,37 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tidepack.model.resources import Resources, summed
-from tidepack.planning.capacity.offerings import Choice
-from tidepack.planning.capacity.selector import Market, Purchase
+from tidepack.planning.capacity.offerings import OfferingSet
+from tidepack.planning.capacity.selector import OfferingSelector, Purchase
 from tidepack.planning.packing.problem import NO_CAP, Share
 from tidepack.planning.scheduling.groups import Group
-from tidepack.planning.scheduling.pod_classes import Demand
+from tidepack.planning.scheduling.pod_classes import PodClass
 
 
 @dataclass(eq=False)
-class Parcel:
-    members: tuple[tuple[Demand, int], ...]
+class ColocatedPods:
+    members: tuple[tuple[PodClass, int], ...]
     requests: Resources
-    allowed: Choice  # by its rules, within the domains chosen for it
+    allowed: OfferingSet  # by its rules, within the domains chosen for it
     purchase: Purchase
     shares: Mapping[Group, Share]
     count: int = 0
 
 
-class Parcels:
-    def __init__(self, market: Market) -> None:
+class Colocations:
+    def __init__(self, market: OfferingSelector) -> None:
         self._market = market
-        self._parcels: dict[tuple[tuple[tuple[Demand, int], ...], Choice], Parcel] = {}
-        self._hosting: dict[Group, list[Parcel]] = {}
+        self._parcels: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
+        self._hosting: dict[Group, list[ColocatedPods]] = {}
 
-    def filled(self) -> list[Parcel]:
+    def filled(self) -> list[ColocatedPods]:
         return [parcel for parcel in self._parcels.values() if parcel.count]
 
-    def single(self, demand: Demand, allowed: Choice, shares: Mapping[Group, Share]) -> Parcel | None:
+    def single(self, demand: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share]) -> ColocatedPods | None:
         """None if nothing on sale holds it."""
         return self._parcel(((demand, 1),), demand.shape.requests, allowed, shares)
 
-    def join(self, demand: Demand, allowed: Choice, shares: Mapping[Group, Share], company: list[Group]) -> bool:
+    def join(self, demand: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share], company: list[Group]) -> bool:
         """Adds one pod to the smallest parcel that has its company and room for it."""
         hosts = [p for p in self._hosting.get(company[0], ()) if p.count and all(_uses(p, g) for g in company)]
         for host in sorted(hosts, key=lambda parcel: sum(count for _, count in parcel.members)):
@@ -53,20 +53,20 @@ class Parcels:
 
     def _parcel(
         self,
-        members: tuple[tuple[Demand, int], ...],
+        members: tuple[tuple[PodClass, int], ...],
         requests: Resources,
-        allowed: Choice,
+        allowed: OfferingSet,
         shares: Mapping[Group, Share],
-    ) -> Parcel | None:
+    ) -> ColocatedPods | None:
         parcel = self._parcels.get((members, allowed))
         if parcel is None and (purchase := self._market.purchase(allowed, requests)):
-            parcel = self._parcels[members, allowed] = Parcel(members, requests, allowed, purchase, shares)
+            parcel = self._parcels[members, allowed] = ColocatedPods(members, requests, allowed, purchase, shares)
             for group in shares:
                 self._hosting.setdefault(group, []).append(parcel)
         return parcel
 
 
-def _uses(parcel: Parcel, group: Group) -> int:
+def _uses(parcel: ColocatedPods, group: Group) -> int:
     return parcel.shares[group].uses if group in parcel.shares else 0
 
 

@@ -14,10 +14,10 @@ from tidepack.model.policy import Policy
 from tidepack.model.requirements import Clause, anchors
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits, Ints, group_rows
-from tidepack.planning.capacity.offerings import Choice, Offerings
-from tidepack.planning.capacity.selector import Market
+from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.scheduling.groups import NOWHERE, Group, Members, Partition, Scope
-from tidepack.planning.scheduling.node_table import HostTable
+from tidepack.planning.scheduling.node_table import NodeTable
 from tidepack.planning.scheduling.rules import HostCap, Rules, SpreadRule, TagIndex
 from tidepack.state.snapshot import Snapshot
 
@@ -32,21 +32,21 @@ class Cells(NamedTuple):
     of_offering: Ints
 
 
-class Setup:
+class SchedulingContext:
     """It only caches: no plan changes what another plan sees."""
 
     def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
         self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
-        self.table = HostTable(snapshot.hosts)
-        self._markets: dict[bytes, Market] = {}
+        self.table = NodeTable(snapshot.hosts)
+        self._markets: dict[bytes, OfferingSelector] = {}
         self._partitions: dict[Scope, Partition] = {}
         self._groups: dict[tuple[Members, Scope], Group] = {}
-        self._access: dict[Hashable, tuple[Choice, Bits]] = {}
+        self._access: dict[Hashable, tuple[OfferingSet, Bits]] = {}
         self._rules: dict[Hashable, Rules] = {}
         self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
-        self._launchable: dict[tuple[Partition, Choice, tuple[Clause, ...]], frozenset[int]] = {}
+        self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
         self._cells: dict[tuple[Partition, ...], Cells] = {}
-        self._cell_choices: dict[tuple[tuple[Partition, ...], Choice], dict[int, Choice]] = {}
+        self._cell_choices: dict[tuple[tuple[Partition, ...], OfferingSet], dict[int, OfferingSet]] = {}
 
     @cached_property
     def in_stock(self) -> Bits:
@@ -61,9 +61,9 @@ class Setup:
         taint_sets = (*self.table.taint_sets, *(pool.taints for pool in self.snapshot.pools))
         return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
 
-    def market(self, on_sale: Bits) -> Market:
+    def market(self, on_sale: Bits) -> OfferingSelector:
         if (key := on_sale.tobytes()) not in self._markets:
-            self._markets[key] = Market(self.offerings, on_sale, self.policy.min_spot_types)
+            self._markets[key] = OfferingSelector(self.offerings, on_sale, self.policy.min_spot_types)
         return self._markets[key]
 
     def meets_soft_taint(self, shape: PodShape) -> bool:
@@ -93,7 +93,7 @@ class Setup:
             self._cells[partitions] = Cells(domains, number[:hosts], number[hosts:])
         return self._cells[partitions]
 
-    def cell_choices(self, partitions: tuple[Partition, ...], choice: Choice) -> dict[int, Choice]:
+    def cell_choices(self, partitions: tuple[Partition, ...], choice: OfferingSet) -> dict[int, OfferingSet]:
         if (partitions, choice) not in self._cell_choices:
             cell = self.cells(partitions).of_offering
             found = {c: self.offerings.choice(choice.bits & (cell == c)) for c in np.unique(cell[choice.bits]).tolist()}
@@ -120,7 +120,7 @@ class Setup:
             found = self._rules_by_shape[own] = self._rules[key]
         return found
 
-    def access(self, shape: PodShape) -> tuple[Choice, Bits]:
+    def access(self, shape: PodShape) -> tuple[OfferingSet, Bits]:
         """The offerings and hosts that its node affinity and tolerations allow."""
         key = shape.node_affinity, shape.preferred_nodes, shape.tolerations, shape.topology_keys
         if key not in self._access:
@@ -197,7 +197,9 @@ class Setup:
             domains = self._launchable_domains(group.partition, allowed, volumes)
             rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
 
-    def _launchable_domains(self, partition: Partition, allowed: Choice, volumes: tuple[Clause, ...]) -> frozenset[int]:
+    def _launchable_domains(
+        self, partition: Partition, allowed: OfferingSet, volumes: tuple[Clause, ...]
+    ) -> frozenset[int]:
         """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
         if (key := (partition, allowed, volumes)) not in self._launchable:
             offerings = self.offerings

@@ -14,8 +14,8 @@ from tidepack.model.taints import Toleration
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.label_table import LabelTable
-from tidepack.planning.scheduling.node_table import HostTable
-from tidepack.state.nodes import Census, Tag
+from tidepack.planning.scheduling.node_table import NodeTable
+from tidepack.state.nodes import PodIndex, Tag
 
 NOWHERE = -1  # the domain of a node that lacks the key, or is not eligible
 
@@ -59,7 +59,7 @@ class Members(Value, frozen=True):
 class Partition:
     """Hosts and offerings sorted into the domains of one scope."""
 
-    def __init__(self, scope: Scope, table: HostTable, offerings: Offerings) -> None:
+    def __init__(self, scope: Scope, table: NodeTable, offerings: Offerings) -> None:
         self.key, self._scope = scope.key, scope
         self._table, self._offerings = table, offerings
         self.by_host = scope.key == keys.HOSTNAME  # then a domain is a host's number, and each new node is its own
@@ -101,7 +101,7 @@ class Group:
     on_host: dict[int, int] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)  # by domain; shared, so a plan works on a copy
 
-    def count(self, censuses: Sequence[Census], table: HostTable, namespaces: NamespaceLabels) -> None:
+    def count(self, censuses: Sequence[PodIndex], table: NodeTable, namespaces: NamespaceLabels) -> None:
         for census in censuses:
             for shape_id in self._shapes(census, namespaces):
                 leaving = {} if self.members.living else census.terminating.get(shape_id, {})
@@ -113,7 +113,7 @@ class Group:
             if domain != NOWHERE:
                 self.counts[domain] = self.counts.get(domain, 0) + pods
 
-    def _shapes(self, census: Census, namespaces: NamespaceLabels) -> Iterator[str]:
+    def _shapes(self, census: PodIndex, namespaces: NamespaceLabels) -> Iterator[str]:
         if self.members.having:
             return iter(census.repelling.get(self.members.having, ()))
         return (shape.id for shape in census.tagged(self.members.anchors()) if self.members.include(shape, namespaces))

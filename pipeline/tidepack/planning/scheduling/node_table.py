@@ -9,11 +9,11 @@ from tidepack.model.resources import available
 from tidepack.model.taints import Taint, Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.label_table import LabelTable
-from tidepack.state.nodes import Host
+from tidepack.state.nodes import StateNode
 
 
-class HostTable:
-    def __init__(self, hosts: Iterable[Host]) -> None:
+class NodeTable:
+    def __init__(self, hosts: Iterable[StateNode]) -> None:
         # Fullest first, which leaves the emptiest ones free to be removed.
         self.hosts = sorted(hosts, key=lambda host: (-host.fullness, host.name))
         self.index = {host.name: number for number, host in enumerate(self.hosts)}

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints
-from tidepack.planning.capacity.offerings import Choice
-from tidepack.planning.capacity.selector import Market
-from tidepack.planning.scheduling.colocation import Parcel, Parcels
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.capacity.offerings import OfferingSet
+from tidepack.planning.capacity.selector import OfferingSelector
+from tidepack.planning.scheduling.colocation import ColocatedPods, Colocations
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Group, Partition
-from tidepack.planning.scheduling.pod_classes import Demand, Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass
 from tidepack.planning.scheduling.topology import ON_NEW_NODES, Ties, Topology
 
 
@@ -26,8 +26,8 @@ class _Cell:
 
     domain: Mapping[Partition, int]
     hosts: Ints
-    allowed: Choice | None = None
-    parcel: Parcel | None = None
+    allowed: OfferingSet | None = None
+    parcel: ColocatedPods | None = None
     rank: tuple[int, float] = (0, 0)
     zone: str = ""
     next_host: int = 0
@@ -36,10 +36,10 @@ class _Cell:
 class Placement:
     def __init__(
         self,
-        setup: Setup,
-        market: Market | None,
-        request: Request,
-        wanted: Mapping[Demand, int],
+        setup: SchedulingContext,
+        market: OfferingSelector | None,
+        request: PlanRequest,
+        wanted: Mapping[PodClass, int],
         more_domains: Mapping[Partition, set[int]],
     ) -> None:
         """Without a market, only existing room is used."""
@@ -50,10 +50,10 @@ class Placement:
         self._free: dict[str, Floats] = {}
         self._bought_in: Counter[str] = Counter()
         self.topology = Topology(setup, list(wanted), gone, more_domains)
-        self.parcels = Parcels(market) if market else None
-        self.on_hosts: Counter[tuple[Demand, int]] = Counter()
+        self.parcels = Colocations(market) if market else None
+        self.on_hosts: Counter[tuple[PodClass, int]] = Counter()
         self.left = dict(wanted)
-        self.obstacles: dict[Demand, list[tuple[Choice, Group]]] = {}  # what bars each set of its offerings
+        self.obstacles: dict[PodClass, list[tuple[OfferingSet, Group]]] = {}  # what bars each set of its offerings
         # A pod that waits for company or for a spread to even out may get it from a later class.
         waiting = list(wanted)
         while progress := [demand for demand in waiting if self._place(demand)]:
@@ -61,7 +61,7 @@ class Placement:
             if len(progress) == 1 and waiting == progress:
                 break
 
-    def _place(self, demand: Demand) -> bool:
+    def _place(self, demand: PodClass) -> bool:
         before, ties = self.left[demand], self.topology.ties(demand)
         cells = self._cells(demand, ties)
         if not ties.partitions and not demand.rules.drawn_to:
@@ -75,7 +75,7 @@ class Placement:
                 pass
         return self.left[demand] < before
 
-    def _cells(self, demand: Demand, ties: Ties) -> list[_Cell]:
+    def _cells(self, demand: PodClass, ties: Ties) -> list[_Cell]:
         hosts, market = self._hosts_with_room(demand), self._market
         if not ties.partitions:
             cells = {0: _Cell({}, hosts)}
@@ -94,7 +94,7 @@ class Placement:
                     cell.rank = -weight, rate
         return [cell for cell in cells.values() if cell.parcel or len(cell.hosts)]
 
-    def _hosts_with_room(self, demand: Demand) -> Ints:
+    def _hosts_with_room(self, demand: PodClass) -> Ints:
         table = self._setup.table
         if not table.hosts:
             return _NO_HOSTS
@@ -108,7 +108,7 @@ class Placement:
                 fits[table.index[name]] = False
         return fits.nonzero()[0]
 
-    def _place_one(self, demand: Demand, ties: Ties, cells: Sequence[_Cell]) -> bool:
+    def _place_one(self, demand: PodClass, ties: Ties, cells: Sequence[_Cell]) -> bool:
         topology, rules = self.topology, demand.rules
         ceilings, company = topology.ceilings(demand), topology.company(demand)
         open_cells, lonely, barred = [], [], []
@@ -141,7 +141,7 @@ class Placement:
         return False
 
     def _follow(
-        self, demand: Demand, ties: Ties, open_cells: list[_Cell], lonely: list[_Cell], same_host: list[Group]
+        self, demand: PodClass, ties: Ties, open_cells: list[_Cell], lonely: list[_Cell], same_host: list[Group]
     ) -> bool:
         """Finds company on a new node: a DaemonSet's pod, or pods of this plan."""
         if self.parcels is None:
@@ -158,14 +158,14 @@ class Placement:
                 return True
         return False
 
-    def _preference(self, demand: Demand, ties: Ties, cell: _Cell) -> tuple[object, ...]:
+    def _preference(self, demand: PodClass, ties: Ties, cell: _Cell) -> tuple[object, ...]:
         # In a zone that this plan uses anyway, the pod can share a node.
         crowding = self.topology.crowding(demand, ties, cell.domain)
         hosts = sum(partition.hosts_in[domain] for partition, domain in cell.domain.items() if domain >= 0)
         return cell.rank[0], crowding, cell.rank[1], not self._bought_in[cell.zone], hosts, self._bought_in[cell.zone]
 
     def _seat(
-        self, demand: Demand, ties: Ties, cell: _Cell, most: int, company: Sequence[Group] = (), at_least: int = 1
+        self, demand: PodClass, ties: Ties, cell: _Cell, most: int, company: Sequence[Group] = (), at_least: int = 1
     ) -> bool:
         """Puts up to `most` on the cell's next host that can take `at_least`."""
         requests = demand.shape.requests.items()
@@ -185,12 +185,12 @@ class Placement:
                 cell.next_host = place + 1
         return False
 
-    def _buy(self, demand: Demand, ties: Ties, cell: _Cell, parcel: Parcel, count: int) -> None:
+    def _buy(self, demand: PodClass, ties: Ties, cell: _Cell, parcel: ColocatedPods, count: int) -> None:
         parcel.count += count
         self._bought_in[cell.zone] += count
         self._record(demand, ties, cell, ON_NEW_NODES, count)
 
-    def _record(self, demand: Demand, ties: Ties, cell: _Cell, host: int, count: int) -> None:
+    def _record(self, demand: PodClass, ties: Ties, cell: _Cell, host: int, count: int) -> None:
         self.left[demand] -= count
         self.topology.record(ties, cell.domain, host, count)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, MEMORY
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Members
 from tidepack.planning.scheduling.preferences import Preference, hardened, preferences
 from tidepack.planning.scheduling.rules import Rules
@@ -14,7 +14,7 @@ from tidepack.state.storage import VolumeError, claim_keys
 
 
 @dataclass(frozen=True)
-class Request:
+class PlanRequest:
     """What to plan."""
 
     pods: Iterable[Pod]
@@ -29,7 +29,7 @@ class Request:
 
 
 @dataclass(eq=False)
-class Demand:
+class PodClass:
     shape: PodShape  # with its volumes and kept preferences as rules
     pods: list[Pod]
     rules: Rules
@@ -38,7 +38,7 @@ class Demand:
     avoid: tuple[str, ...]
 
 
-def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, str]]:
+def collapse(setup: SchedulingContext, request: PlanRequest) -> tuple[list[PodClass], dict[str, str]]:
     """The classes, and reasons by UID for the pods that no node can help."""
     classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
     hopeless = {}
@@ -69,8 +69,13 @@ def collapse(setup: Setup, request: Request) -> tuple[list[Demand], dict[str, st
 
 
 def _demand(
-    setup: Setup, shape: PodShape, pods: list[Pod], level: int, avoid: tuple[str, ...], replicas: Mapping[Members, int]
-) -> Demand:
+    setup: SchedulingContext,
+    shape: PodShape,
+    pods: list[Pod],
+    level: int,
+    avoid: tuple[str, ...],
+    replicas: Mapping[Members, int],
+) -> PodClass:
     soft_taint = setup.meets_soft_taint(shape)
     wishes: list[Preference] = []
     if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
@@ -81,10 +86,10 @@ def _demand(
     shape = hardened(shape, kept) if wishes else shape
     dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
     rules = setup.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
-    return Demand(shape, pods, rules, dropped, bool(kept), avoid)
+    return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
 
 
-def _replicas(setup: Setup, pods: list[Pod]) -> dict[Members, int]:
+def _replicas(setup: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:
     """Each owner's pods: those that run or are planned, and these."""
     totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
     for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
@@ -94,7 +99,7 @@ def _replicas(setup: Setup, pods: list[Pod]) -> dict[Members, int]:
     return totals
 
 
-def _turn(demand: Demand) -> tuple[object, ...]:
+def _turn(demand: PodClass) -> tuple[object, ...]:
     """Priority first. Pods that follow others wait for them, and those with fewer choices choose earlier."""
     shape, requests = demand.shape, demand.shape.requests
     size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)

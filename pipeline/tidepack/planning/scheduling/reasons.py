@@ -5,25 +5,29 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.requirements import NOTHING, Clause, Requirement, describe
 from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STORAGE, VOLUMES, format_amount
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
-from tidepack.planning.capacity.offerings import Choice, Offerings
-from tidepack.planning.capacity.selector import Market, distinct
+from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.capacity.selector import OfferingSelector, distinct
 from tidepack.planning.capacity.targets import NEW_NODE, unusable
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Group
-from tidepack.planning.scheduling.pod_classes import Demand
+from tidepack.planning.scheduling.pod_classes import PodClass
 
 _MAX_POOLS = 6  # an Event holds 1 kB
 
 
 def reason(
-    setup: Setup, market: Market, limits: Sequence[Limit], demand: Demand, obstacles: Sequence[tuple[Choice, Group]]
+    setup: SchedulingContext,
+    market: OfferingSelector,
+    limits: Sequence[Limit],
+    demand: PodClass,
+    obstacles: Sequence[tuple[OfferingSet, Group]],
 ) -> str:
     shape, pools, least = demand.shape, setup.snapshot.pools, setup.policy.min_priority
     if shape.priority < least:
@@ -31,7 +35,7 @@ def reason(
     if not pools:
         return "No existing node has room for it, and there is no NodePool to launch one."
 
-    def obstacle(pool: Pool) -> Group | None:
+    def obstacle(pool: NodePool) -> Group | None:
         inside = setup.offerings.in_pool(pool.name)
         return next((group for choice, group in obstacles if (choice.bits & inside).any()), None)
 
@@ -45,7 +49,12 @@ def reason(
 
 
 def verdict(
-    setup: Setup, market: Market, limits: Sequence[Limit], demand: Demand, pool: Pool, obstacle: Group | None
+    setup: SchedulingContext,
+    market: OfferingSelector,
+    limits: Sequence[Limit],
+    demand: PodClass,
+    pool: NodePool,
+    obstacle: Group | None,
 ) -> tuple[int, str]:
     """How far the pod got with this pool, and what stopped it."""
     offerings, shape = setup.offerings, demand.shape
@@ -122,7 +131,7 @@ def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
     return f"no type is large enough; the pod asks for {asked} {noun}, and the nearest, {name}, has {has} free"
 
 
-def _topology_miss(demand: Demand, group: Group) -> str:
+def _topology_miss(demand: PodClass, group: Group) -> str:
     members, key = group.members, group.partition.key
     if members.having:
         return f"in every {key} that it can launch in, another pod's anti-affinity repels this one"

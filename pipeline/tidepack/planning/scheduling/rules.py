@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from tidepack.model.pods import PodShape
 from tidepack.planning.arrays import Bits
-from tidepack.planning.capacity.offerings import Choice
+from tidepack.planning.capacity.offerings import OfferingSet
 from tidepack.planning.scheduling.groups import Group
 from tidepack.state.nodes import Tag, tags
 
@@ -34,14 +34,14 @@ class HostCap(NamedTuple):
 class Rules:
     """Shared by shapes that differ only in size."""
 
-    offerings: Choice
+    offerings: OfferingSet
     hosts: Bits
     spreads: list[SpreadRule] = field(default_factory=list)
     host_caps: list[HostCap] = field(default_factory=list)
     repelled_by: list[Group] = field(default_factory=list)  # no member may share its domain
     drawn_to: list[Group] = field(default_factory=list)  # some member must
     may_lead: list[list[Group]] = field(default_factory=list)  # parts of `drawn_to` that it can be the first of
-    brings_company: Choice | None = None  # offerings where a DaemonSet meets its affinity
+    brings_company: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
 
     def groups(self) -> list[Group]:
         return (

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from tidepack.model.pods import AffinityTerm
 from tidepack.model.requirements import anchors
 from tidepack.planning.packing.problem import NO_CAP, Share
-from tidepack.planning.scheduling.context import Setup
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NOWHERE, Group, Members, Partition, Scope
-from tidepack.planning.scheduling.pod_classes import Demand
+from tidepack.planning.scheduling.pod_classes import PodClass
 from tidepack.planning.scheduling.rules import SpreadRule, TagIndex
 
 ON_NEW_NODES = -2  # where a host group counts pods that have no host yet
@@ -28,7 +28,11 @@ _UNTIED = Ties([], [], (), {})
 
 class Topology:
     def __init__(
-        self, setup: Setup, demands: Sequence[Demand], gone: Sequence[int], more: Mapping[Partition, set[int]]
+        self,
+        setup: SchedulingContext,
+        demands: Sequence[PodClass],
+        gone: Sequence[int],
+        more: Mapping[Partition, set[int]],
     ) -> None:
         """`gone` are hosts to leave out, and `more` are domains that other pods' new nodes will open."""
         self._setup, self._gone, self._more = setup, gone, more
@@ -41,7 +45,7 @@ class Topology:
         self._followed = {group for demand in demands for group in demand.rules.drawn_to}
         self._no_rules = not owned
 
-    def ties(self, demand: Demand) -> Ties:
+    def ties(self, demand: PodClass) -> Ties:
         if self._no_rules:
             return _UNTIED
         setup, shape, rules = self._setup, demand.shape, demand.rules
@@ -81,7 +85,7 @@ class Topology:
             self._domains[partition, rule.launchable] = sorted(found | rule.launchable)
         return self._domains[partition, rule.launchable]
 
-    def company(self, demand: Demand) -> list[Group]:
+    def company(self, demand: PodClass) -> list[Group]:
         """The groups that it must join. It may start one that has no pod yet, as kube-scheduler lets the first do."""
         rules = demand.rules
         if not rules.may_lead:
@@ -93,7 +97,7 @@ class Topology:
                     needed.remove(group)
         return needed
 
-    def ceilings(self, demand: Demand) -> list[int]:
+    def ceilings(self, demand: PodClass) -> list[int]:
         """For each spread, the most pods that a domain may have before it takes this one."""
         ceilings = []
         for rule in demand.rules.spreads:
@@ -103,7 +107,7 @@ class Topology:
         return ceilings
 
     def obstacle(
-        self, demand: Demand, ties: Ties, domain: Mapping[Partition, int], ceilings: list[int]
+        self, demand: PodClass, ties: Ties, domain: Mapping[Partition, int], ceilings: list[int]
     ) -> Group | None:
         """The spread or anti-affinity that bars these domains, hosts aside."""
         for rule, ceiling in zip(demand.rules.spreads, ceilings, strict=True):
@@ -119,7 +123,7 @@ class Topology:
         wide = (group for group in company if not group.partition.by_host)
         return all(self.counts(group).get(domain[group.partition]) for group in wide)
 
-    def host_allows(self, demand: Demand, ties: Ties, host: int, company: Iterable[Group]) -> int:
+    def host_allows(self, demand: PodClass, ties: Ties, host: int, company: Iterable[Group]) -> int:
         """How many more of the class the per-host rules let on."""
         for group in ties.repelled_by:
             if group.partition.by_host and self.counts(group).get(host):
@@ -133,7 +137,7 @@ class Topology:
             most = min(most, slack) if itself or slack < 0 else most
         return max(most, 0)
 
-    def crowding(self, demand: Demand, ties: Ties, domain: Mapping[Partition, int]) -> int:
+    def crowding(self, demand: PodClass, ties: Ties, domain: Mapping[Partition, int]) -> int:
         """Lower is better: pods that others spread against or follow should be in many domains."""
         return sum(
             self.counts(group).get(domain[group.partition], 0)

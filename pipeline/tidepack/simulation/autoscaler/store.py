@@ -10,7 +10,7 @@ from greenlet import getcurrent
 
 from tidepack.model.base import encode
 from tidepack.model.records import TYPES, Kind
-from tidepack.ports import Change, Feed, Guards, OutageError
+from tidepack.ports import Change, ChangeFeed, CommitGuards, OutageError
 from tidepack.simulation.clock import VirtualClock
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
@@ -47,18 +47,18 @@ class MemoryStore:
         if len(self._changes) > 2 * _CHANGES_KEPT:
             del self._changes[:_CHANGES_KEPT]
 
-    def read(self, epoch: str, position: int) -> Feed:
+    def read(self, epoch: str, position: int) -> ChangeFeed:
         if not self.trusted:
-            return Feed("", 0, False, ())
+            return ChangeFeed("", 0, False, ())
         behind = self._position - position
         if epoch == self.epoch and behind <= len(self._changes):
-            return Feed(epoch, self._position, False, self._changes[len(self._changes) - behind :])
+            return ChangeFeed(epoch, self._position, False, self._changes[len(self._changes) - behind :])
         records = [(kind, key, value) for kind, values in self.records.items() for key, value in values.items()]
-        return Feed(self.epoch, self._position, True, records)
+        return ChangeFeed(self.epoch, self._position, True, records)
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
         self._check(epoch)
-        since, reads, writes, grants = guards or Guards()
+        since, reads, writes, grants = guards or CommitGuards()
         if (reads or grants) and self._holder("exclusive") not in (None, getcurrent()):
             return "exclusive"
         if changed := next((change for change in changes if not self._as_expected(change)), None):
@@ -180,7 +180,7 @@ class MemoryMirror:
             raise OutageError("the store has lost its data")
         for kind, key, value in self.unsent:
             store.put(kind, key, _DECODERS[kind].decode(value) if value else None)
-            if kind is Kind.CLAIM and key in store.records[Kind.PLANNED]:
+            if kind is Kind.NODE_CLAIM and key in store.records[Kind.PLANNED]:
                 store.put(Kind.PLANNED, key, None)
         self.unsent.clear()
         store.trusted = trusted_for > 0

@@ -5,7 +5,7 @@ from functools import partial
 from tidepack.adapters.kube.publisher import Publisher
 from tidepack.adapters.kube.reflector import Reduced, Update, reduce
 from tidepack.manifests.common import Document, Metadata, decode
-from tidepack.manifests.kinds import BRAKES_NAME, RESOURCES
+from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES
 from tidepack.model.records import Kind
 from tidepack.ports import Queue
 from tidepack.simulation.apiserver.server import ApiServer
@@ -73,7 +73,7 @@ class SimulatedWatcher:
 
 
 def _selected(kind: Kind, document: Document) -> bool:
-    return kind is not Kind.BRAKES or document["metadata"]["name"] == BRAKES_NAME
+    return kind is not Kind.PAUSE or document["metadata"]["name"] == PAUSE_CONFIG_MAP
 
 
 def _reduced(kind: Kind, document: Document, *, gone: bool) -> Reduced:

@@ -10,7 +10,7 @@ from random import Random
 
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.ports import Change, Guards, Store, Task
+from tidepack.ports import Change, CommitGuards, Store, Task
 from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
 from tidepack.simulation.autoscaler.faults import Faults
 from tidepack.simulation.autoscaler.store import MemoryStore
@@ -19,17 +19,17 @@ from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.stages.context import Context
-from tidepack.stages.metrics import Tally
+from tidepack.stages.metrics import MetricValues
 from tidepack.stages.registry import periods, run_task
-from tidepack.stages.settings import Tuning
-from tidepack.stages.view import View
+from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.view import ClusterView
 from tidepack.state.cluster import ClusterState
 
 _DELIVERY_SECONDS = 0.01
-_STALLING = (Kind.POD, Kind.NODE, Kind.CLAIM, Kind.DISRUPTION_BUDGET)
+_STALLING = (Kind.POD, Kind.NODE, Kind.NODE_CLAIM, Kind.DISRUPTION_BUDGET)
 
 
-class _LockedView(View):
+class _LockedView(ClusterView):
     """The real view's lock keeps other threads out, but all simulated tasks run on one thread."""
 
     def __init__(self, store: Store, clock: VirtualClock) -> None:
@@ -47,7 +47,7 @@ class _CrashingStore(MemoryStore):
         super().__init__(clock)
         self._faults = faults
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: Guards | None = None) -> str:
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
         conflict = super().commit(epoch, changes, guards)
         self._faults.after_effect()
         return conflict
@@ -61,7 +61,7 @@ class _CrashingStore(MemoryStore):
 class Autoscaler:
     """One tidepack installation on a simulated cluster. It is its own queue."""
 
-    def __init__(self, cluster: SimulatedCluster, tuning: Tuning, faults: Faults, seed: int = 0) -> None:
+    def __init__(self, cluster: SimulatedCluster, tuning: PipelineSettings, faults: Faults, seed: int = 0) -> None:
         self._clock = clock = cluster.clock
         self._faults, self._random = faults, Random(f"tasks {seed}")
         self.tasks_run = Counter[Task]()
@@ -98,7 +98,7 @@ class Autoscaler:
             return
         self.tasks_run[task] += 1
         try:
-            run_task(replace(self.context, metrics=Tally()), task, *ids)
+            run_task(replace(self.context, metrics=MetricValues()), task, *ids)
         except Exception as error:  # Celery logs it and goes on, and so does the simulation
             place = traceback.extract_tb(error.__traceback__)[-1]
             self.errors.append((self._clock.elapsed, task, f"{error!r} in {place.name}, line {place.lineno}"))

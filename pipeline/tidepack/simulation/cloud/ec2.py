@@ -8,10 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from tidepack.model.base import Value
-from tidepack.model.catalog import Catalog, Shun
+from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
-from tidepack.ports import SPOT_INTERRUPTION, Failure, Instance, Launched, Notice, State
+from tidepack.ports import SPOT_INTERRUPTION, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.simulation.clock import VirtualClock
 
@@ -54,7 +54,7 @@ class Machine:
 
     @property
     def running(self) -> bool:
-        return self.instance.state is State.RUNNING
+        return self.instance.state is InstanceState.RUNNING
 
     @property
     def node_name(self) -> str:
@@ -72,14 +72,14 @@ class Ec2:
         self.request_hooks: list[Callable[[str, Any], None]] = []  # each may refuse a call by raising StatusError
         self._clock, self._shutdown_seconds = clock, shutdown_seconds
         self._listed: dict[str, Machine] = {}
-        self._answers: dict[str, Launched] = {}
+        self._answers: dict[str, LaunchResult] = {}
 
-    def launch(self, request: FleetRequest) -> Launched:
+    def launch(self, request: FleetRequest) -> LaunchResult:
         if request.token not in self._answers:
             self._answers[request.token] = self._fill(request)
         return self._answers[request.token]
 
-    def _fill(self, request: FleetRequest) -> Launched:
+    def _fill(self, request: FleetRequest) -> LaunchResult:
         instances, failures = list[Instance](), []
         for option in request.options:
             offering = option.instance_type, request.zone
@@ -88,9 +88,9 @@ class Ec2:
                     self.stock[offering] -= 1
                 instances.append(self._start(request, option, request.claims[len(instances)]))
             if len(instances) < len(request.claims):
-                unavailable = Shun(*offering, request.capacity_type)
-                failures.append(Failure("InsufficientInstanceCapacity", "There is no capacity.", unavailable))
-        return Launched(tuple(instances), tuple(failures))
+                unavailable = UnavailableOffering(*offering, request.capacity_type)
+                failures.append(LaunchFailure("InsufficientInstanceCapacity", "There is no capacity.", unavailable))
+        return LaunchResult(tuple(instances), tuple(failures))
 
     def _start(self, request: FleetRequest, option: LaunchOption, claim: str) -> Instance:
         name, zone = f"i-{len(self.machines):017x}", request.zone
@@ -116,19 +116,21 @@ class Ec2:
 
     def terminate(self, instance_id: str, *, reclaimed: bool = False) -> bool:
         if machine := self.running.pop(instance_id, None):
-            machine.instance, machine.reclaimed = replace(machine.instance, state=State.STOPPED), reclaimed
+            machine.instance, machine.reclaimed = replace(machine.instance, state=InstanceState.STOPPED), reclaimed
             for observer in self.observers:
                 observer(machine)
             self._clock.after(self._shutdown_seconds, self._end, machine)
         return instance_id in self._listed
 
     def _end(self, machine: Machine) -> None:
-        machine.instance, machine.ended = replace(machine.instance, state=State.GONE), self._clock.time()
+        machine.instance, machine.ended = replace(machine.instance, state=InstanceState.GONE), self._clock.time()
         self._clock.after(_LISTED_SECONDS, self._listed.pop, machine.instance.id)
 
     def interrupt(self, instance_id: str) -> None:
         """Sends a spot instance's warning, and takes the instance two minutes later."""
-        self.notices[instance_id] = Notice(instance_id, (instance_id,), SPOT_INTERRUPTION, drain=True, shun=True)
+        self.notices[instance_id] = Notice(
+            instance_id, (instance_id,), SPOT_INTERRUPTION, drain=True, avoid_offering=True
+        )
         self._clock.after(_WARNING_SECONDS, lambda: self.terminate(instance_id, reclaimed=True))
 
     def handle(self, action: str, body: Any) -> object:

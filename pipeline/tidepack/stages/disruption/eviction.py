@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import Move, MoveStep
+from tidepack.model.records import CommandStep, DisruptionCommand
 from tidepack.stages.context import Context
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.validation import (
@@ -24,18 +24,18 @@ from tidepack.stages.nodeclaim.termination import remove
 
 
 class _Source(NamedTuple):
-    claim: Claim
+    claim: NodeClaim
     pods: list[Pod]  # those that must still go
     due: list[Pod]
 
 
-def empty_sources(context: Context, move: Move) -> tuple[str, Move]:
+def empty_sources(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     replacements.review_workloads(context)
     with context.lease(replacements.LEASE) as held:
         return _step(context, move) if held else ("", move)
 
 
-def _step(context: Context, move: Move) -> tuple[str, Move]:
+def _step(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     now, evictions, sources = context.clock.time(), Evictions(context), []
     marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, move)]
     for claim, node, since in marked:
@@ -61,7 +61,7 @@ def _step(context: Context, move: Move) -> tuple[str, Move]:
         remove(context, source.claim, move.reason, f"move {move.id}, {move.summary}")
     renewed = replace(move, deadline=now + context.tuning.move_timeout_seconds)
     if len(done) == len(sources):
-        return "its nodes are empty", replace(renewed, step=MoveStep.SETTLING)
+        return "its nodes are empty", replace(renewed, step=CommandStep.SETTLING)
     if progress.evicted or any(pod.deleted for pod in pods):  # a long grace period is not a stall
         return f"evicted {counted(progress.evicted, 'pod')}" if progress.evicted else "", renewed
     if now > move.deadline:

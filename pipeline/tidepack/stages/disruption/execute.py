@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tidepack.model.base import counted
 from tidepack.model.nodepools import UNDERUTILIZED
-from tidepack.model.records import Kind, Move, MoveStep, Stage
+from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context
@@ -37,7 +37,7 @@ def move(context: Context, name: str) -> str:
             return ""
         try:
             try:
-                if stopped and found.step is not MoveStep.SETTLING:
+                if stopped and found.step is not CommandStep.SETTLING:
                     raise CalledOffError("disruption was stopped", culprits=())
                 story, following = _advance(context, found)
             except CalledOffError as why:
@@ -45,10 +45,10 @@ def move(context: Context, name: str) -> str:
         except ConflictError:
             story, following = "", found
         if following != found:
-            context.apply([Change(Kind.MOVE, name, found, following)])
+            context.apply([Change(Kind.DISRUPTION_COMMAND, name, found, following)])
     if following:
         context.later(Task.MOVE, name, delay=_STEP if following.step is found.step else 0.05)
-    if following and found.step is MoveStep.CHECKING and following.step is MoveStep.WAITING:
+    if following and found.step is CommandStep.CHECKING and following.step is CommandStep.WAITING:
         with context.view.current() as state:
             tokens = [state.claims[claim].attempt.token for claim in found.replacements if claim in state.claims]
         for token in dict.fromkeys(tokens):
@@ -56,20 +56,22 @@ def move(context: Context, name: str) -> str:
     return story and f"move {name}: {story}"
 
 
-def _advance(context: Context, found: Move) -> tuple[str, Move | None]:
+def _advance(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     try:
         return _STEPS[found.step](context, found)
     except (RefusedError, BusyError) as error:
         timeout = context.tuning.move_timeout_seconds
         deadline = (
-            found.deadline - max(timeout - _CHECK_SECONDS, 0) if found.step is MoveStep.CHECKING else found.deadline
+            found.deadline - max(timeout - _CHECK_SECONDS, 0) if found.step is CommandStep.CHECKING else found.deadline
         )
-        if found.step is not MoveStep.SETTLING and (isinstance(error, RefusedError) or context.clock.time() > deadline):
+        if found.step is not CommandStep.SETTLING and (
+            isinstance(error, RefusedError) or context.clock.time() > deadline
+        ):
             raise CalledOffError(str(error), found.sources) from None
         raise
 
 
-def _check(context: Context, found: Move) -> tuple[str, Move]:
+def _check(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     sources = remaining_sources(context, found)
     if len(sources) < len(found.sources):
         raise CalledOffError("one of its nodes is being removed already")
@@ -84,10 +86,10 @@ def _check(context: Context, found: Move) -> tuple[str, Move]:
         raise CalledOffError(blocker)
     for claim, _ in sources:
         context.tell(claim, "Disrupting", f"Move {found.id} ({found.reason}): {found.summary}.")
-    return f"tainted {counted(len(sources), 'node')}", replace(found, step=MoveStep.WAITING)
+    return f"tainted {counted(len(sources), 'node')}", replace(found, step=CommandStep.WAITING)
 
 
-def _wait(context: Context, found: Move) -> tuple[str, Move]:
+def _wait(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     with context.view.current() as state:
         claims = [state.claims.get(name) for name in found.replacements]
         lost = lost_room(state, found, found.pods)
@@ -104,17 +106,19 @@ def _wait(context: Context, found: Move) -> tuple[str, Move]:
         report_waiting(context, found, blocker)
         return "", found
     story = "its replacements are ready" if claims else ""
-    return story, replace(found, step=MoveStep.DRAINING, deadline=now + patience)
+    return story, replace(found, step=CommandStep.DRAINING, deadline=now + patience)
 
 
-def _settle(context: Context, found: Move) -> tuple[str, Move | None]:
+def _settle(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     """A move is done when the evicted pods' replacements are Ready. Until then its destinations stay exempt."""
     replacements.review_workloads(context)
     with context.view.current() as state:
         awaited = replacements.awaited_by(state, found.sources)
         slots = [uid for uid in found.pods if uid in state.tickets]
         heirs = any(
-            t.stage is Stage.PLACED and not t.batch for name in found.destinations for _, t in state.reserved_on(name)
+            t.phase is AssignmentPhase.PLACED and not t.batch
+            for name in found.destinations
+            for _, t in state.reserved_on(name)
         )
         # Until then they take up the budget, and the next move would be a smaller and poorer one.
         lingering = found.reason == UNDERUTILIZED and any(name in state.claims for name in found.sources)
@@ -126,8 +130,8 @@ def _settle(context: Context, found: Move) -> tuple[str, Move | None]:
 
 
 _STEPS = {
-    MoveStep.CHECKING: _check,
-    MoveStep.WAITING: _wait,
-    MoveStep.DRAINING: empty_sources,
-    MoveStep.SETTLING: _settle,
+    CommandStep.CHECKING: _check,
+    CommandStep.WAITING: _wait,
+    CommandStep.DRAINING: empty_sources,
+    CommandStep.SETTLING: _settle,
 }

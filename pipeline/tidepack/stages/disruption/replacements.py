@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import Event, Kind, MoveStep
+from tidepack.model.records import CommandStep, Event, Kind
 from tidepack.model.safeguards import AwaitedWorkload
 from tidepack.ports import Change, ConflictError
 from tidepack.stages.context import Context, log
@@ -35,7 +35,7 @@ class MovePacer:
         self._awaited: dict[str, AwaitedWorkload] = {}
         self._ready: dict[str, int] = {}
 
-    def begin(self, claim: Claim, pods: Iterable[Pod]) -> None:
+    def begin(self, claim: NodeClaim, pods: Iterable[Pod]) -> None:
         """Records how many pods are Ready before any is evicted, so that a crash cannot lose the count."""
         changes = []
         with self._context.view.current() as state:
@@ -80,7 +80,7 @@ class MovePacer:
 
 
 @contextmanager
-def paced(context: Context, evictions: Evictions, claim: Claim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
+def paced(context: Context, evictions: Evictions, claim: NodeClaim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
     pacer = MovePacer(context, evictions)
     pacer.begin(claim, pods)
     try:
@@ -113,7 +113,7 @@ def review_workloads(context: Context) -> None:
             return
     with context.lease(LEASE) as held:
         with context.view.current() as state:
-            draining = {name for m in state.moves.values() if m.step is MoveStep.DRAINING for name in m.sources}
+            draining = {name for m in state.moves.values() if m.step is CommandStep.DRAINING for name in m.sources}
             staying = {name for name, claim in state.claims.items() if not claim.leaving}
             pools = {name: pool.uid for name, pool in state.pools.items()}
             counted = [

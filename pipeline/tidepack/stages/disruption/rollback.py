@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tidepack.model.records import Kind, Move, MoveStep
+from tidepack.model.records import CommandStep, DisruptionCommand, Kind
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports import Change, OutageError
 from tidepack.stages.context import Context, log
@@ -21,7 +21,7 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
 _FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which may well not happen again
 
 
-def roll_back(context: Context, found: Move, why: CalledOffError) -> str:
+def roll_back(context: Context, found: DisruptionCommand, why: CalledOffError) -> str:
     """Replacement nodes that were launched stay; the next scans use them or remove them."""
     for claim, node in () if context.tuning.dry_run else remaining_sources(context, found):
         with suppress(OutageError):  # the sweep finds marks that no move accounts for
@@ -30,20 +30,20 @@ def roll_back(context: Context, found: Move, why: CalledOffError) -> str:
     with context.view.current() as state:
         # The slots of pods that have been evicted already still serve their replacements.
         staying = [uid for uid in found.pods if uid in state.tickets and uid in state.pods and state.pods[uid].movable]
-        changes = [Change(Kind.TICKET, uid, state.tickets[uid], None) for uid in staying]
+        changes = [Change(Kind.ASSIGNMENT, uid, state.tickets[uid], None) for uid in staying]
         planned = state.records[Kind.PLANNED]
         changes += [Change(Kind.PLANNED, name, planned[name], None) for name in found.replacements if name in planned]
         changes += _backoffs(state, found, why, context.clock.time())
-    context.apply([*changes, Change(Kind.MOVE, found.id, found, None)])
+    context.apply([*changes, Change(Kind.DISRUPTION_COMMAND, found.id, found, None)])
     context.metrics.count(Metric.MOVES, found.reason, "called-off")
     log.info("move called off", move=found.id, why=str(why))
     return f"move {found.id} was called off: {why}"
 
 
-def _backoffs(state: ClusterState, found: Move, why: CalledOffError, now: float) -> Iterable[Change]:
+def _backoffs(state: ClusterState, found: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
     """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
-    launched = any(name in state.records[Kind.CLAIM] for name in found.replacements)
-    costly = launched or (found.step is MoveStep.DRAINING and bool(found.pods))
+    launched = any(name in state.records[Kind.NODE_CLAIM] for name in found.replacements)
+    costly = launched or (found.step is CommandStep.DRAINING and bool(found.pods))
     first = _FIRST_BACKOFF if costly or why.culprits else _FIRST_RACE_BACKOFF
     for name in found.sources if why.culprits is None else why.culprits:
         last = state.node_backoffs.get(name)

@@ -3,10 +3,10 @@
 from functools import partial
 
 from tidepack.model.nodepools import DRIFTED
-from tidepack.model.records import Kind, Move, MoveStep, Stage, Ticket
+from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind, PodAssignment
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.repacking import Thresholds
-from tidepack.planning.disruption.scan import Cycle, Decision
+from tidepack.planning.disruption.scan import Decision, DisruptionScan
 from tidepack.ports import Change, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
@@ -27,11 +27,11 @@ def disrupt(context: Context) -> str:
             now = context.clock.time()
             rivals = rival_pools(state, tuning, now)
             rival = partial(rival_for, rivals) if rivals and not tuning.dry_run else None
-            cycle = Cycle(state, context.planner, thresholds, pause.paused(state), now, number, rival)
+            cycle = DisruptionScan(state, context.planner, thresholds, pause.paused(state), now, number, rival)
             decision = cycle.choose()
-            old, new = state.records[Kind.VERDICT], cycle.verdicts()
+            old, new = state.records[Kind.DISRUPTION_STATUS], cycle.verdicts()
             changed = (name for name in old | new if old.get(name) != new.get(name))
-            context.apply([Change(Kind.VERDICT, name, old.get(name), new.get(name)) for name in changed])
+            context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
                 return ""
             if tuning.dry_run:
@@ -52,16 +52,34 @@ def _start(context: Context, state: ClusterState, name: str, decision: Decision,
     deadline = now + context.tuning.move_timeout_seconds
     uids = tuple(pod.uid for pod in proposal.pods)
     destinations = (*planned.existing, *replacements)
-    move = Move(
-        name, reason, summary, sources, replacements, destinations, uids, MoveStep.CHECKING, deadline, proposal.saving()
+    move = DisruptionCommand(
+        name,
+        reason,
+        summary,
+        sources,
+        replacements,
+        destinations,
+        uids,
+        CommandStep.CHECKING,
+        deadline,
+        proposal.saving(),
     )
-    changes = [Change(Kind.MOVE, name, None, move), *(Change(Kind.PLANNED, c.name, None, c) for c in claims)]
+    changes = [
+        Change(Kind.DISRUPTION_COMMAND, name, None, move),
+        *(Change(Kind.PLANNED, c.name, None, c) for c in claims),
+    ]
     for host, pod in placements(planned):
         dropped = planned.relaxed.get(pod.uid, ())
-        slot = Ticket(
-            Stage.PLACED, host, now, seen=now, dropped=dropped, slot=pod.shape, volume_claims=pod.volume_claims
+        slot = PodAssignment(
+            AssignmentPhase.PLACED,
+            host,
+            now,
+            seen=now,
+            dropped=dropped,
+            slot=pod.shape,
+            volume_claims=pod.volume_claims,
         )
-        changes.append(Change(Kind.TICKET, pod.uid, None, slot))
+        changes.append(Change(Kind.ASSIGNMENT, pod.uid, None, slot))
     if reason == DRIFTED:
         changes += loop_backoffs(state, move, claims, context.tuning.min_node_age_seconds, now)
     taken = [f"room:{source}" for source in sources] + [f"budget:{source.pool.name}" for source in proposal.sources]

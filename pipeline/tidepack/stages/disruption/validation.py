@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import Move, MoveStep
+from tidepack.model.records import CommandStep, DisruptionCommand
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import Context
 from tidepack.stages.disruption.replacements import max_unavailable
@@ -23,18 +23,20 @@ class CalledOffError(Exception):
         self.culprits = culprits
 
 
-def remaining_sources(context: Context, found: Move) -> list[tuple[Claim, Node]]:
+def remaining_sources(context: Context, found: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
     """Those that are still there and not being removed."""
     claims = (context.cluster.claim(name) for name in found.sources)
     return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
 
 
-def is_forced(found: Move, claim: Claim) -> bool:
+def is_forced(found: DisruptionCommand, claim: NodeClaim) -> bool:
     """With terminationGracePeriod, pods can delay the replacement of an outdated node but not prevent it."""
     return found.reason == DRIFTED and claim.termination_grace is not None
 
 
-def verify(context: Context, found: Move, claim: Claim, node: Node, since: float = float("inf")) -> list[Pod]:
+def verify(
+    context: Context, found: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
+) -> list[Pod]:
     """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
     pods = context.cluster.pods_on(node.name)
     if node.protected:
@@ -48,14 +50,14 @@ def verify(context: Context, found: Move, claim: Claim, node: Node, since: float
     return pods
 
 
-def pdb_objection(context: Context, found: Move, sources: list[tuple[Claim, Node]]) -> str:
+def pdb_objection(context: Context, found: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
     """Returns the objection of a PDB, if there is one."""
     guards = PodGuards(context.cluster.budgets(), context.clock.time())
     verified = [(claim, verify(context, found, claim, node)) for claim, node in sources]
     return guards.blocker(pod for claim, pods in verified if not is_forced(found, claim) for pod in pods)
 
 
-def check_owners(context: Context, sources: list[tuple[Claim, Node]]) -> None:
+def check_owners(context: Context, sources: list[tuple[NodeClaim, Node]]) -> None:
     """An evicted pod must be able to come back on another node, and its workload must be able to spare it.
 
     This reads only the cluster, so it holds even if Redis has lost what earlier moves did.
@@ -90,7 +92,7 @@ def check_owners(context: Context, sources: list[tuple[Claim, Node]]) -> None:
         raise CalledOffError(why, [claim.name])
 
 
-def lost_room(state: ClusterState, found: Move, uids: Iterable[str]) -> str:
+def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]) -> str:
     """Whether each of these pods still has its slot, on a node with the room for it."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         slot = state.tickets.get(uid)
@@ -99,12 +101,12 @@ def lost_room(state: ClusterState, found: Move, uids: Iterable[str]) -> str:
             return "a node that was to take its pods is gone"
         over = (r for r in slot.slot.requests if r in host.allocatable and host.used.get(r, 0) > host.allocatable[r])
         # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
-        if found.step is MoveStep.WAITING and (resource := next(over, None)):
+        if found.step is CommandStep.WAITING and (resource := next(over, None)):
             return f"{host.name} no longer has the {resource} for its pods"
     return ""
 
 
-def report_waiting(context: Context, found: Move, blocker: str) -> None:
+def report_waiting(context: Context, found: DisruptionCommand, blocker: str) -> None:
     with context.view.current() as state:
         claims = [claim for name in found.sources if (claim := state.claims.get(name)) and not claim.leaving]
     for claim in claims:

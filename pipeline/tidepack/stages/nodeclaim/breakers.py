@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tidepack.model.catalog import ANY
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
@@ -19,7 +19,7 @@ _FIRST_BACKOFF = 1 / 15  # of registrationTimeoutSeconds, which is a minute by d
 _FORGOTTEN_SECONDS = 3600  # after the back-off, if nothing has been tried there since
 
 
-def record_failure(context: Context, claim: Claim, cause: str) -> None:
+def record_failure(context: Context, claim: NodeClaim, cause: str) -> None:
     now, first_backoff = context.clock.time(), context.tuning.registration_timeout_seconds * _FIRST_BACKOFF
     changes = []
     with context.view.current() as state:
@@ -52,7 +52,7 @@ def record_failure(context: Context, claim: Claim, cause: str) -> None:
             )
 
 
-def _suspects(state: ClusterState, claim: Claim) -> Iterator[Breaker]:
+def _suspects(state: ClusterState, claim: NodeClaim) -> Iterator[Breaker]:
     """The narrowest scopes that explain the failure."""
     node = state.node_at(claim.provider_id)
     if (
@@ -71,7 +71,7 @@ def _suspects(state: ClusterState, claim: Claim) -> Iterator[Breaker]:
         yield Breaker(claim.node_class)
 
 
-def _has_started_node(state: ClusterState, breaker: Breaker, since: float, but: Claim | None = None) -> bool:
+def _has_started_node(state: ClusterState, breaker: Breaker, since: float, but: NodeClaim | None = None) -> bool:
     started = (c for c in state.claims.values() if c.initialized > since and not c.leaving and breaker.covers(c))
     return any((node := state.node_at(c.provider_id)) and node.ready for c in started if not but or c.name != but.name)
 

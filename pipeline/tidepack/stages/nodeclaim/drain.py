@@ -8,11 +8,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import Stage, Ticket
-from tidepack.ports import BusyError, ConflictError, Instance, OutageError, RefusedError, State, Task
+from tidepack.model.records import AssignmentPhase, PodAssignment
+from tidepack.ports import BusyError, ConflictError, Instance, InstanceState, OutageError, RefusedError, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
@@ -70,14 +70,14 @@ def _step(context: Context, name: str) -> tuple[str, float]:
         raise
 
 
-def _decide(context: Context, claim: Claim, node: Node | None) -> str:
+def _decide(context: Context, claim: NodeClaim, node: Node | None) -> str:
     with context.view.current() as state:
         found = TerminationRules(state, context.tuning, context.clock.time()).termination(claim, node)
     if found is None:
         return ""
     if found.reason == INSTANCE_GONE and not found.objection:
         instance = context.cloud.lookup(claim.instance_id)
-        if instance and instance.state is State.RUNNING:  # the listing was wrong, or has only lost our tags
+        if instance and instance.state is InstanceState.RUNNING:  # the listing was wrong, or has only lost our tags
             found = found._replace(objection="EC2 says that it runs when asked for it by id")
     if objection := found.objection or (count_against_cap(context, [claim.name]) if found.capped else ""):
         message = f"It is kept although {found.detail}, because {objection}. `kubectl delete node` removes it."
@@ -88,7 +88,7 @@ def _decide(context: Context, claim: Claim, node: Node | None) -> str:
     return f"{claim.name} goes: {found.detail}"
 
 
-def _end(context: Context, claim: Claim, node: Node | None) -> tuple[str, float]:
+def _end(context: Context, claim: NodeClaim, node: Node | None) -> tuple[str, float]:
     cluster, cloud, now = context.cluster, context.cloud, context.clock.time()
     if claim.phase is not Phase.TERMINATING:
         node = node or (None if claim.node else cluster.find_node(claim.provider_id))
@@ -103,7 +103,7 @@ def _end(context: Context, claim: Claim, node: Node | None) -> tuple[str, float]
             claim = cluster.update_claim(claim.advanced(Phase.TERMINATING, drained=claim.drained or now))
     # While the machine runs, its kubelet could register again, and its pods could still be writing.
     instance, terminated = cloud.lookup(claim.instance_id), claim.phase is Phase.TERMINATING
-    if instance and instance.state is not State.GONE:
+    if instance and instance.state is not InstanceState.GONE:
         return _await_shutdown(context, claim, instance)
     if not (instance and terminated) and not _is_dead(context, claim, node, instance):
         if node and node.ready:
@@ -116,12 +116,12 @@ def _end(context: Context, claim: Claim, node: Node | None) -> tuple[str, float]
     return f"{claim.name} is gone ({claim.removal})", 0
 
 
-def _is_dead(context: Context, claim: Claim, node: Node | None, instance: Instance | None) -> bool:
+def _is_dead(context: Context, claim: NodeClaim, node: Node | None, instance: Instance | None) -> bool:
     """It takes two fresh signs: the Node is NotReady or gone, and EC2 says that the instance is not running."""
     if node and node.ready:
         return False
     if instance:
-        return instance.state is not State.RUNNING
+        return instance.state is not InstanceState.RUNNING
     # EC2 forgets an instance an hour after its end, but it also misses new ones, and one answer can be wrong.
     now = context.clock.time()
     if node is None or claim.phase is Phase.TERMINATING:
@@ -130,7 +130,7 @@ def _is_dead(context: Context, claim: Claim, node: Node | None, instance: Instan
         return is_long_unlisted(state, context.tuning, claim, now)
 
 
-def _evict(context: Context, claim: Claim, node: Node | None) -> str:
+def _evict(context: Context, claim: NodeClaim, node: Node | None) -> str:
     """Returns what the node still waits for."""
     cluster, now, since, refusal = context.cluster, context.clock.time(), claim.deleted, ""
     if node is None:
@@ -189,10 +189,12 @@ def _awaits_replacement(context: Context, pod: Pod) -> bool:
     with context.view.current() as state:
         ticket = state.tickets.get(pod.uid)
         target = state.claims.get(ticket.holder) if ticket else None
-    return bool(ticket and ticket.slot and (ticket.stage is Stage.BATCH or (target and not target.initialized)))
+    return bool(
+        ticket and ticket.slot and (ticket.phase is AssignmentPhase.BATCH or (target and not target.initialized))
+    )
 
 
-def _await_volumes(context: Context, claim: Claim, node: Node | None) -> str:
+def _await_volumes(context: Context, claim: NodeClaim, node: Node | None) -> str:
     now = context.clock.time()
     if node is None or 0 < claim.drain_deadline < now or not context.cluster.attached_volumes(node.name):
         return ""
@@ -201,9 +203,9 @@ def _await_volumes(context: Context, claim: Claim, node: Node | None) -> str:
     return "volumes are detaching" if now < claim.drained + _DETACH_SECONDS else ""
 
 
-def _await_shutdown(context: Context, claim: Claim, instance: Instance) -> tuple[str, float]:
+def _await_shutdown(context: Context, claim: NodeClaim, instance: Instance) -> tuple[str, float]:
     if claim.phase is not Phase.TERMINATING or (
-        instance.state is State.RUNNING and not context.cloud.terminate(instance.id)
+        instance.state is InstanceState.RUNNING and not context.cloud.terminate(instance.id)
     ):
         message = (
             f"Instance {instance.id} is still billed, but has lost the tag tidepack.dev/cluster, so tidepack may not "
@@ -223,7 +225,12 @@ def _plan_replacements(context: Context, pods: list[Pod]) -> None:
     with context.view.current() as state:
         moving = [p for p in pods if p.movable and p.shape.owner and pause.in_scope(state, context.tuning, p.shape)]
         slots = {
-            pod.uid: (None, Ticket(Stage.BATCH, "", now, seen=now, slot=pod.shape, volume_claims=pod.volume_claims))
+            pod.uid: (
+                None,
+                PodAssignment(
+                    AssignmentPhase.BATCH, "", now, seen=now, slot=pod.shape, volume_claims=pod.volume_claims
+                ),
+            )
             for pod in moving
             if pod.uid not in state.tickets
         }

@@ -1,11 +1,11 @@
 """Acts on the cloud's warnings. A notice is deleted only once it has been dealt with."""
 
 from tidepack.model import labels as keys
-from tidepack.model.catalog import Shun
-from tidepack.model.safeguards import Condition, Timer
+from tidepack.model.catalog import UnavailableOffering
+from tidepack.model.safeguards import TimedCondition, Timer
 from tidepack.ports import SPOT_INTERRUPTION, ConflictError, Notice, Task
 from tidepack.stages.context import Context
-from tidepack.stages.nodeclaim.launch import shun
+from tidepack.stages.nodeclaim.launch import mark_unavailable
 from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.timers import set_timer
 
@@ -30,9 +30,16 @@ def _handle(context: Context, notice: Notice) -> list[str]:
     with context.view.current() as state:
         claims = [c for c in state.claims.values() if c.instance_id in notice.instances and not c.leaving]
     for claim in claims:
-        if notice.shun:  # first, so that the replacement is not the same offering
+        if notice.avoid_offering:  # first, so that the replacement is not the same offering
             until = context.clock.time() + context.tuning.shun_seconds
-            shun(context, [Shun(claim.instance_type, claim.zone, claim.capacity_type, until=until, cause=notice.cause)])
+            mark_unavailable(
+                context,
+                [
+                    UnavailableOffering(
+                        claim.instance_type, claim.zone, claim.capacity_type, until=until, cause=notice.cause
+                    )
+                ],
+            )
         # A spot instance ends in two minutes whatever we do, so a cap would save nothing.
         if notice.cause == SPOT_INTERRUPTION and claim.capacity_type == keys.SPOT:
             if stored := context.cluster.claim(claim.name):
@@ -40,7 +47,7 @@ def _handle(context: Context, notice: Notice) -> list[str]:
         elif notice.drain:  # one notice can name the whole cluster, so these wait for the cap on removals
             with context.view.current() as state:
                 waiting = Timer(context.clock.time(), notice.cause)
-                context.apply([set_timer(state, Condition.NOTICE, claim.name, waiting)])
+                context.apply([set_timer(state, TimedCondition.NOTICE, claim.name, waiting)])
             context.queue.send(Task.DRAIN, claim.name)
         else:
             context.tell(claim, notice.cause, f"The cloud sent a notice for {claim.instance_id}; nothing is changed.")

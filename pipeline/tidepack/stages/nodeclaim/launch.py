@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.catalog import ANY, Shun
-from tidepack.model.nodeclaims import Claim, Phase
-from tidepack.model.records import Event, Kind, MoveStep, Stage
+from tidepack.model.catalog import ANY, UnavailableOffering
+from tidepack.model.nodeclaims import NodeClaim, Phase
+from tidepack.model.records import AssignmentPhase, CommandStep, Event, Kind
 from tidepack.planning.capacity.offerings import boot
-from tidepack.ports import BusyError, Change, Failure, Fleet, Instance, Launched, RefusedError, Task
+from tidepack.ports import BusyError, Change, Fleet, Instance, LaunchFailure, LaunchResult, RefusedError, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
@@ -45,11 +45,11 @@ def _launch(context: Context, token: str) -> str:
         known = [claim for claim in state.claims.values() if claim.attempt.token == token]
         if not any(claim.unlaunched for claim in known):
             return ""
-        planned: dict[str, Claim] = {claim.name: claim for claim in known if not claim.version}
+        planned: dict[str, NodeClaim] = {claim.name: claim for claim in known if not claim.version}
         sample, fleet = known[0], _fleet(state, known[0])
-        closed = min((t.closed for t in state.held_by[Stage.PLACED].get(sample.name, {}).values()), default=0)
+        closed = min((t.closed for t in state.held_by[AssignmentPhase.PLACED].get(sample.name, {}).values()), default=0)
         move = state.moves.get(sample.move)
-        if move and move.step is MoveStep.CHECKING:
+        if move and move.step is CommandStep.CHECKING:
             return ""
     try:
         claims = _record(context, sample.attempt.claims, planned, fleet)
@@ -60,7 +60,7 @@ def _launch(context: Context, token: str) -> str:
         )
         if patient or any(claim.phase is not Phase.PLANNED for claim in known):
             raise
-        _note_failures(context, sample, [Failure("Refused", str(error), report=True)])
+        _note_failures(context, sample, [LaunchFailure("Refused", str(error), report=True)])
         return _give_up(context, known, str(error))
     unwritten = [claim for name, claim in planned.items() if name not in {stored.name for stored in claims}]
     waiting = [claim for claim in claims if claim.unlaunched] + unwritten
@@ -82,7 +82,7 @@ def _launch(context: Context, token: str) -> str:
     return _settle(context, claims, answer)
 
 
-def _fleet(state: ClusterState, claim: Claim) -> Fleet | None:
+def _fleet(state: ClusterState, claim: NodeClaim) -> Fleet | None:
     """None if the node would not boot as the planner assumed."""
     pool, node_class = state.pools.get(claim.pool), state.node_classes.get(claim.node_class)
     resolved, types = state.resolved.get(claim.node_class), [state.types[n] for n in claim.options if n in state.types]
@@ -93,9 +93,11 @@ def _fleet(state: ClusterState, claim: Claim) -> Fleet | None:
     return Fleet(claim, node_class, resolved, types)
 
 
-def _record(context: Context, names: Sequence[str], planned: Mapping[str, Claim], fleet: Fleet | None) -> list[Claim]:
+def _record(
+    context: Context, names: Sequence[str], planned: Mapping[str, NodeClaim], fleet: Fleet | None
+) -> list[NodeClaim]:
     """The first stored request binds the rest: two workers must not send one token with different words."""
-    claims: list[Claim] = []
+    claims: list[NodeClaim] = []
     for name in names:
         if name in planned and fleet:
             request = (
@@ -110,7 +112,7 @@ def _record(context: Context, names: Sequence[str], planned: Mapping[str, Claim]
     return claims
 
 
-def _objection(context: Context, claims: list[Claim]) -> str:
+def _objection(context: Context, claims: list[NodeClaim]) -> str:
     intact = [claim for claim in claims if claim.phase is Phase.PLANNED and not claim.leaving]
     if not intact or len(intact) < len((first := intact[0]).attempt.claims):
         return "a claim of its fleet was removed"
@@ -125,7 +127,7 @@ def _objection(context: Context, claims: list[Claim]) -> str:
     return "it waited too long" if context.clock.time() > first.created + context.tuning.launch_timeout_seconds else ""
 
 
-def _settle(context: Context, claims: list[Claim], answer: Launched) -> str:
+def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> str:
     # By position, so that every replay pairs the same instance with the same claim.
     instances = dict(zip(claims[0].attempt.claims, sorted(answer.instances, key=lambda i: i.id), strict=False))
     _note_failures(context, claims[0], answer.failures)
@@ -151,7 +153,7 @@ def _settle(context: Context, claims: list[Claim], answer: Launched) -> str:
     return "; ".join([f"launched {count} × {name} {where}" for name, count in types.items()] + stories)
 
 
-def _launched(context: Context, claim: Claim, instance: Instance) -> Claim:
+def _launched(context: Context, claim: NodeClaim, instance: Instance) -> NodeClaim:
     with context.view.current() as state:
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
     machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.tuning.reserved_enis)
@@ -172,14 +174,16 @@ def _launched(context: Context, claim: Claim, instance: Instance) -> Claim:
     )
 
 
-def _note_failures(context: Context, claim: Claim, failures: Sequence[Failure]) -> None:
+def _note_failures(context: Context, claim: NodeClaim, failures: Sequence[LaunchFailure]) -> None:
     now, tuning, shuns = context.clock.time(), context.tuning, []
     for failure in failures:
         if failure.shun:
             shuns.append(replace(failure.shun, until=now + tuning.shun_seconds, cause=failure.code))
         elif failure.report:
             rest = min(_POOL_REST, tuning.shun_seconds)
-            shuns.append(Shun(ANY, ANY, ANY, claim.pool, now + rest, f"{failure.code}: {failure.message}"[:200]))
+            shuns.append(
+                UnavailableOffering(ANY, ANY, ANY, claim.pool, now + rest, f"{failure.code}: {failure.message}"[:200])
+            )
     for failure in {failure.code: failure for failure in failures}.values():
         context.metrics.count(Metric.CLOUD_ERRORS, failure.code)
         log.warning("launch failed", claim=claim.name, batch=claim.batch, code=failure.code, detail=failure.message)
@@ -188,15 +192,15 @@ def _note_failures(context: Context, claim: Claim, failures: Sequence[Failure]) 
             context.cluster.post(
                 Event(Kind.POOL, claim.pool, "LaunchFailed", message, uid=claim.pool_uid, warning=True)
             )
-    shun(context, shuns)
+    mark_unavailable(context, shuns)
 
 
 def _rest_if_repeated(context: Context, pool: str, cause: str) -> None:
     if not context.store.first([f"fault:{pool}"], _POOL_REST)[0]:
-        shun(context, [Shun(ANY, ANY, ANY, pool, context.clock.time() + _FAULT_REST, cause)])
+        mark_unavailable(context, [UnavailableOffering(ANY, ANY, ANY, pool, context.clock.time() + _FAULT_REST, cause)])
 
 
-def shun(context: Context, shuns: Sequence[Shun]) -> None:
+def mark_unavailable(context: Context, shuns: Sequence[UnavailableOffering]) -> None:
     if not shuns:
         return
     with context.view.current() as state:
@@ -206,10 +210,12 @@ def shun(context: Context, shuns: Sequence[Shun]) -> None:
             whole = replace(shuns[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
             if count >= _SHUNS_A_ZONE and (zone, keys.SPOT) == (shuns[0].zone, shuns[0].capacity_type):
                 new[whole.key] = whole
-        context.apply([Change(Kind.SHUN, key, state.shuns.get(key), found) for key, found in new.items()])
+        context.apply(
+            [Change(Kind.UNAVAILABLE_OFFERING, key, state.shuns.get(key), found) for key, found in new.items()]
+        )
 
 
-def _give_up(context: Context, claims: Sequence[Claim], cause: str) -> str:
+def _give_up(context: Context, claims: Sequence[NodeClaim], cause: str) -> str:
     """The batcher then finds the pods' claim gone, and sends them back to packing."""
     with context.view.current() as state:
         planned = state.records[Kind.PLANNED]
@@ -219,11 +225,11 @@ def _give_up(context: Context, claims: Sequence[Claim], cause: str) -> str:
         # No node came of it, so it does not count against the pods that it was bought for. `retry` says that they
         # owe no back-off, and keeps a repeat of this step from forgiving them twice.
         for claim in claims:
-            held = state.held_by[Stage.PLACED].get(claim.name, {})
+            held = state.held_by[AssignmentPhase.PLACED].get(claim.name, {})
             for uid in claim.pods:
                 if (ticket := held.get(uid)) and not ticket.retry:
                     forgiven = replace(ticket, launches=max(ticket.launches - 1, 0), retry=context.clock.time())
-                    changes.append(Change(Kind.TICKET, uid, ticket, forgiven))
+                    changes.append(Change(Kind.ASSIGNMENT, uid, ticket, forgiven))
     context.apply(changes)
     for claim in reversed(claims):
         if (stored := context.cluster.claim(claim.name)) and stored.unlaunched:

@@ -1,7 +1,7 @@
 """The taints, cordon and label that show a node to be leaving."""
 
 from tidepack.model import labels as keys
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.taints import DISRUPTED, DISRUPTED_SOFT, NO_SCHEDULE, TO_BE_DELETED, Taint
 from tidepack.stages.context import Context
@@ -9,7 +9,7 @@ from tidepack.stages.context import Context
 _CLOCK_SLACK = 5  # seconds that a taint's time may lie ahead, as the cluster's clock is known only so well
 
 
-def current_node(context: Context, claim: Claim) -> Node | None:
+def current_node(context: Context, claim: NodeClaim) -> Node | None:
     """From the API server, and by provider id: a new instance may reuse a dead node's name."""
     with context.view.current() as state:
         mirrored = state.node_at(claim.provider_id)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from tidepack.model import labels as keys
-from tidepack.model.nodeclaims import Attempt, Claim, Phase
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
-from tidepack.model.safeguards import Condition
-from tidepack.ports import Instance, State
+from tidepack.model.safeguards import TimedCondition
+from tidepack.ports import Instance, InstanceState
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
@@ -17,16 +17,16 @@ from tidepack.stages.timers import track
 _WARNING_SECONDS = 3600
 
 
-def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequence[Claim]) -> int:
+def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequence[NodeClaim]) -> int:
     """Returns how many instances it began to remove."""
     now, claimed = context.clock.time(), {claim.provider_id for claim in claims}
     open_attempts = {claim.attempt.token for claim in claims if claim.unlaunched}
     unclaimed = [i for i in instances if i.provider_id not in claimed and i.token not in open_attempts]
     with context.view.current() as state:
         nodes = {node.provider_id: node for node in state.nodes.values() if node.provider_id not in claimed}
-        alive = [instance for instance in unclaimed if instance.state is not State.GONE]
-        context.apply(track(state, Condition.ORPHAN, {instance.id: "" for instance in alive}, now))
-        seen, paused = state.timers(Condition.ORPHAN), pause.paused(state).disruption
+        alive = [instance for instance in unclaimed if instance.state is not InstanceState.GONE]
+        context.apply(track(state, TimedCondition.ORPHAN, {instance.id: "" for instance in alive}, now))
+        seen, paused = state.timers(TimedCondition.ORPHAN), pause.paused(state).disruption
     removed = _finish_nodes(context, nodes, {instance.provider_id: instance for instance in unclaimed}, open_attempts)
     in_use = foreign = 0
     for instance in alive:
@@ -60,13 +60,13 @@ def _finish_nodes(
     """Drains the Nodes that were deleted, and deletes those whose instance is gone. Returns how many it drains."""
     drained = 0
     for provider_id, mirrored in nodes.items():
-        gone = provider_id in listed and listed[provider_id].state is State.GONE
+        gone = provider_id in listed and listed[provider_id].state is InstanceState.GONE
         if not (gone or _was_deleted(mirrored)):
             continue
         node, instance = context.cluster.node(mirrored.name), context.cloud.lookup(provider_id.rpartition("/")[2])
         if node is None or node.uid != mirrored.uid or (instance and instance.token in open_attempts):
             continue
-        if instance and instance.state is not State.GONE:
+        if instance and instance.state is not InstanceState.GONE:
             if node.deleting:
                 _adopt_and_remove(context, instance, node, "NodeDeleted", "its Node was deleted")
                 drained += 1
@@ -80,14 +80,14 @@ def _adopt_and_remove(context: Context, instance: Instance, node: Node | None, r
     name, labels, now = f"orphan-{instance.id}", node.labels if node else {}, context.clock.time()
     with context.view.current() as state:
         pool = state.pools.get(instance.pool)
-    claim = Claim(
+    claim = NodeClaim(
         name=name,
         pool=instance.pool or "unknown",
         node_class="",  # so that nothing can be launched from it
         zone=instance.zone,
         capacity_type=labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
         options=(instance.instance_type,),
-        attempt=Attempt(name, (name,)),
+        attempt=LaunchAttempt(name, (name,)),
         price=0,
         labels={keys.INSTANCE_TYPE: instance.instance_type},
         capacity={},

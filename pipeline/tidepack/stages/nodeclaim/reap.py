@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Kind
-from tidepack.model.safeguards import Condition
-from tidepack.ports import BusyError, Instance, State, Task
+from tidepack.model.safeguards import TimedCondition
+from tidepack.ports import BusyError, Instance, InstanceState, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.disruption.replacements import review_workloads
 from tidepack.stages.nodeclaim.orphans import reap_orphans
@@ -25,7 +25,7 @@ def reap(context: Context) -> str:
         claims = context.cluster.claims()
         down = _note_lost_instances(context, instances, [claim for claim in claims if claim.instance_id])
         with context.view.current() as state:
-            unreadable = any(key.startswith(f"{Kind.CLAIM}/") for key in state.records[Kind.PROBLEM])
+            unreadable = any(key.startswith(f"{Kind.NODE_CLAIM}/") for key in state.records[Kind.PROBLEM])
         orphans = 0 if unreadable else reap_orphans(context, list(instances.values()), claims)
         _name_instances(context, instances, claims)
         if context.store.first(["tidy"], _TIDY_SECONDS)[0]:
@@ -33,24 +33,27 @@ def reap(context: Context) -> str:
     return f"{down} claims have a stopped instance; {orphans} instances had no claim" if down or orphans else ""
 
 
-def _note_lost_instances(context: Context, instances: dict[str, Instance], claims: Sequence[Claim]) -> int:
+def _note_lost_instances(context: Context, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> int:
     """This is only one sign of a dead machine. Nothing is removed until its Node is NotReady or gone as well."""
     now = context.clock.time()
     unlisted = {claim.name: "" for claim in claims if claim.instance_id not in instances}
-    stopped = [c for c in claims if (found := instances.get(c.instance_id)) and found.state is not State.RUNNING]
+    stopped = [
+        c for c in claims if (found := instances.get(c.instance_id)) and found.state is not InstanceState.RUNNING
+    ]
     down = {claim.name: "" for claim in stopped if not claim.leaving}
     with context.view.current() as state:
         context.apply(
-            track(state, Condition.INSTANCE_UNLISTED, unlisted, now) + track(state, Condition.INSTANCE_DOWN, down, now)
+            track(state, TimedCondition.INSTANCE_UNLISTED, unlisted, now)
+            + track(state, TimedCondition.INSTANCE_DOWN, down, now)
         )
     for name in down:
         context.queue.send(Task.DRAIN, name)
     return len(down)
 
 
-def _name_instances(context: Context, instances: dict[str, Instance], claims: Sequence[Claim]) -> None:
+def _name_instances(context: Context, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> None:
     """A fleet's instances share their tags, so the claim's name is added afterwards, for people."""
-    running = [(i, c) for c in claims if (i := instances.get(c.instance_id)) and i.state is State.RUNNING]
+    running = [(i, c) for c in claims if (i := instances.get(c.instance_id)) and i.state is InstanceState.RUNNING]
     try:
         for instance, claim in [pair for pair in running if not pair[0].claim and pair[1].node][:_TAGS_A_PASS]:
             context.cloud.name_instance(instance, claim)

@@ -4,7 +4,7 @@ import msgspec
 
 from tidepack.manifests.common import format_time
 from tidepack.model import labels as keys
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Observation, observation_key
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind
@@ -16,7 +16,7 @@ from tidepack.stages.context import Context, log
 _OBSERVATION_SECONDS = 60 * 86400
 
 
-def registration(context: Context, claim: Claim, node: Node) -> NodePatch:
+def registration(context: Context, claim: NodeClaim, node: Node) -> NodePatch:
     """One patch swaps the taint for the hold, so the scheduler never sees the node open."""
     tuning = context.tuning
     # Without the taint, the node has been open already, and someone may have meant that.
@@ -33,7 +33,7 @@ def registration(context: Context, claim: Claim, node: Node) -> NodePatch:
     )
 
 
-def awaited(claim: Claim, node: Node) -> str:
+def initialization_blocker(claim: NodeClaim, node: Node) -> str:
     """What still keeps the node from being initialized."""
     if not node.ready:
         return "it is not Ready"
@@ -44,7 +44,7 @@ def awaited(claim: Claim, node: Node) -> str:
     return next((f"it does not offer the {resource} that its pods need" for resource in missing), "")
 
 
-def observe_capacity(context: Context, claim: Claim, node: Node) -> bool:
+def observe_capacity(context: Context, claim: NodeClaim, node: Node) -> bool:
     """Keeps the lowest value on the node class, where it outlives the store. True if planners cannot see it yet."""
     with context.view.current() as state:
         node_class = state.node_classes.get(claim.node_class)

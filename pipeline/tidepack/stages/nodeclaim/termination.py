@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
-from tidepack.model.safeguards import Condition
+from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.ports import Change, ConflictError, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.breakers import record_failure
-from tidepack.stages.nodeclaim.register import awaited
-from tidepack.stages.settings import Tuning
+from tidepack.stages.nodeclaim.register import initialization_blocker
+from tidepack.stages.settings import PipelineSettings
 from tidepack.state.cluster import ClusterState
 
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
@@ -37,17 +37,17 @@ class Termination(NamedTuple):
 class TerminationRules:
     """Which nodes must go, in one state of the cluster."""
 
-    def __init__(self, state: ClusterState, tuning: Tuning, now: float) -> None:
+    def __init__(self, state: ClusterState, tuning: PipelineSettings, now: float) -> None:
         self._state, self._tuning, self._now = state, tuning, now
 
-    def termination(self, claim: Claim, node: Node | None) -> Termination | None:
+    def termination(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         """For a launched NodeClaim."""
         found = self._requested(claim, node) or self._lost(claim, node) or self._failed(claim, node)
         if found and found.capped and not found.objection and runs_workloads(self._state, claim):
             return found if self._cap.allows([claim.name]) else found._replace(objection=self._cap.reason)
         return found
 
-    def _requested(self, claim: Claim, node: Node | None) -> Termination | None:
+    def _requested(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         # A missing pool is no reason by itself. The garbage collector deletes its NodeClaims, or orphans them.
         pool = self._state.pools.get(claim.pool)
         if claim.leaving and (pool is None or pool.deleting):
@@ -58,29 +58,29 @@ class TerminationRules:
             return Termination("NodeDeleted", "its Node was deleted", capped=False)
         return None
 
-    def _lost(self, claim: Claim, node: Node | None) -> Termination | None:
+    def _lost(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         if not (node and node.ready):
-            if self._state.timer(Condition.INSTANCE_DOWN, claim.name):
+            if self._state.timer(TimedCondition.INSTANCE_DOWN, claim.name):
                 return Termination(INSTANCE_GONE, f"its instance {claim.instance_id} has stopped", capped=False)
             if is_long_unlisted(self._state, self._tuning, claim, self._now):
                 detail = f"EC2 no longer lists its instance {claim.instance_id}"
                 return Termination(INSTANCE_GONE, detail, objection=self._pause() if claim.initialized else "")
-        if notice := self._state.timer(Condition.NOTICE, claim.name):
+        if notice := self._state.timer(TimedCondition.NOTICE, claim.name):
             return Termination(notice.detail, f"the cloud sent a notice for {claim.instance_id}")
         return None
 
-    def _failed(self, claim: Claim, node: Node | None) -> Termination | None:
+    def _failed(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         tuning, now = self._tuning, self._now
         if claim.phase is Phase.LAUNCHED and now > claim.launched + tuning.registration_timeout_seconds:
             if node is None:
                 return Termination(NEVER_REGISTERED, "no Node appeared in time; check the node role's access entry")
             # A Node that is only late because we were away is registered, not removed.
-            if refusal := self._state.timer(Condition.BLOCKED, claim.name):
+            if refusal := self._state.timer(TimedCondition.BLOCKED, claim.name):
                 return Termination(NEVER_REGISTERED, refusal.detail.removesuffix("."))
         if node is None:
             return None
         if claim.phase is Phase.REGISTERED and now > claim.registered + tuning.initialization_timeout_seconds:
-            why = awaited(claim, node)
+            why = initialization_blocker(claim, node)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
         if claim.initialized and is_long_not_ready(self._state, tuning, claim, node, now):
             objection = self._pause() or self._widespread(claim.pool)
@@ -117,22 +117,22 @@ def not_ready_period(node: Node) -> str:
     return str(node.ready_changed)
 
 
-def is_long_not_ready(state: ClusterState, tuning: Tuning, claim: Claim, node: Node, now: float) -> bool:
-    seen = None if node.ready else state.timer(Condition.NOT_READY, claim.name)
+def is_long_not_ready(state: ClusterState, tuning: PipelineSettings, claim: NodeClaim, node: Node, now: float) -> bool:
+    seen = None if node.ready else state.timer(TimedCondition.NOT_READY, claim.name)
     return bool(seen and seen.detail == not_ready_period(node) and now > seen.since + tuning.repair_after_seconds)
 
 
-def is_long_unlisted(state: ClusterState, tuning: Tuning, claim: Claim, now: float) -> bool:
-    unlisted = state.timer(Condition.INSTANCE_UNLISTED, claim.name)
+def is_long_unlisted(state: ClusterState, tuning: PipelineSettings, claim: NodeClaim, now: float) -> bool:
+    unlisted = state.timer(TimedCondition.INSTANCE_UNLISTED, claim.name)
     return unlisted is not None and now > unlisted.since + tuning.visibility_seconds
 
 
-def runs_workloads(state: ClusterState, claim: Claim) -> bool:
+def runs_workloads(state: ClusterState, claim: NodeClaim) -> bool:
     node = state.node_at(claim.provider_id)
     return node is not None and any(pod.movable for pod in state.pods_on.get(node.name, {}).values())
 
 
-def removal_cap(state: ClusterState, tuning: Tuning, now: float) -> RemovalCap:
+def removal_cap(state: ClusterState, tuning: PipelineSettings, now: float) -> RemovalCap:
     return RemovalCap(state, tuning.max_removed_share, tuning.removal_window_seconds, now)
 
 
@@ -150,7 +150,7 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
     return ""
 
 
-def remove(context: Context, claim: Claim, reason: str, detail: str) -> None:
+def remove(context: Context, claim: NodeClaim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
     if not claim.removal:
         lasted = 0 < claim.initialized < context.clock.time() - context.tuning.repair_after_seconds - _YOUNG_SECONDS

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tidepack.model.base import counted
 from tidepack.model.pods import PodShape
-from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignment
 from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.scheduling.preferences import preferences
@@ -58,7 +58,9 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
     now = context.clock.time()
     behind = _scheduler_is_behind(state, now)
     # These pods' room is being planned already, under their predecessors' names.
-    awaited = {t.slot.lineage for held in state.held_by[Stage.BATCH].values() for t in held.values() if t.slot}
+    awaited = {
+        t.slot.lineage for held in state.held_by[AssignmentPhase.BATCH].values() for t in held.values() if t.slot
+    }
     for pods in state.pending.values():
         new = [pod for uid, pod in pods.items() if uid not in state.tickets]
         if not new or new[0].shape.lineage in awaited or not in_scope(state, context.tuning, shape := new[0].shape):
@@ -68,8 +70,8 @@ def _admissions(context: Context, state: ClusterState) -> Iterator[Change]:
             # For a preference we would buy a node, where the scheduler might make do with the ones that it has.
             hurried = behind and not (preferences(shape, False) and _has_open_room(state, shape))
             new = [pod for pod in new if pod.unschedulable or (hurried and awaits_verdict(pod))]
-        ticket = Ticket(Stage.WINDOW, window_of(state, shape), now, seen=now)
-        yield from (Change(Kind.TICKET, pod.uid, None, ticket) for pod in new)
+        ticket = PodAssignment(AssignmentPhase.WINDOW, window_of(state, shape), now, seen=now)
+        yield from (Change(Kind.ASSIGNMENT, pod.uid, None, ticket) for pod in new)
 
 
 def _has_open_room(state: ClusterState, shape: PodShape) -> bool:
@@ -86,7 +88,7 @@ def _scheduler_is_behind(state: ClusterState, now: float) -> bool:
     for pods in state.pending.values():
         for uid, pod in pods.items():
             if pod.unschedulable:
-                short = short or (uid in state.tickets and state.tickets[uid].stage is not Stage.REFUSED)
+                short = short or (uid in state.tickets and state.tickets[uid].phase is not AssignmentPhase.REFUSED)
             else:
                 late = late or (now > pod.created + _VERDICT_SECONDS and awaits_verdict(pod))
             if short and late:
@@ -95,25 +97,29 @@ def _scheduler_is_behind(state: ClusterState, now: float) -> bool:
 
 
 def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
-    if not state.held_by[Stage.REFUSED]:
+    if not state.held_by[AssignmentPhase.REFUSED]:
         return
     now, windows = context.clock.time(), dict[str, str]()
     present, configured = circumstances(state, now), configuration(state)
-    for then, refused in state.held_by[Stage.REFUSED].items():
+    for then, refused in state.held_by[AssignmentPhase.REFUSED].items():
         changed = then != (BACKOFF + configured if then.startswith(BACKOFF) else present)
         for uid, ticket in refused.items():
             # A busy cluster changes all the time, so the longer a pod has waited, the less each change counts.
-            rested = ticket.setup != configured or now - ticket.since > min((ticket.since - ticket.seen) / 4, 30)
+            rested = ticket.configuration != configured or now - ticket.since > min(
+                (ticket.since - ticket.seen) / 4, 30
+            )
             if (pod := state.pods.get(uid)) and pod.pending and (now >= ticket.retry or (changed and rested)):
                 window = windows.get(pod.shape.id) or windows.setdefault(pod.shape.id, window_of(state, pod.shape))
                 window = QUARANTINE if ticket.reason == CRASHED else window
-                again = replace(ticket, stage=Stage.WINDOW, holder=window, since=now, level=0, dropped=(), avoid=())
-                yield Change(Kind.TICKET, uid, ticket, again)
+                again = replace(
+                    ticket, phase=AssignmentPhase.WINDOW, holder=window, since=now, level=0, dropped=(), avoid=()
+                )
+                yield Change(Kind.ASSIGNMENT, uid, ticket, again)
 
 
 def _close_windows(context: Context, state: ClusterState) -> str:
     tuning, now, stories = context.tuning, context.clock.time(), []
-    for pool, waiting in state.held_by[Stage.WINDOW].items():
+    for pool, waiting in state.held_by[AssignmentPhase.WINDOW].items():
         # Replicas side by side, so that a full window cuts through as few owners as it can.
         queued = sorted(
             waiting.items(), key=lambda e: (e[1].since, (e[0] in state.pods and state.pods[e[0]].shape.id) or "")

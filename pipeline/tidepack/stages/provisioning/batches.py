@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from tidepack.model.base import digest
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import Batch, Confirmation, Kind, Stage, Ticket
+from tidepack.model.records import AssignmentPhase, Batch, Confirmation, Kind, PodAssignment
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
@@ -15,7 +15,9 @@ from tidepack.state.breakers import is_open
 from tidepack.state.cluster import ClusterState
 
 US, SCHEDULER = "tidepack", "scheduler"
-Updates = Mapping[str, tuple[Ticket | None, Ticket]]  # by UID: the stored ticket, and the one to carry on with
+Updates = Mapping[
+    str, tuple[PodAssignment | None, PodAssignment]
+]  # by UID: the stored ticket, and the one to carry on with
 
 
 def new_batch(
@@ -26,8 +28,8 @@ def new_batch(
     batch = Batch(number, pool, now, why, len(updates), relaxing=why == "relax", starts=starts)
     changes = [Change(Kind.BATCH, number, None, batch)]
     for uid, (old, ticket) in updates.items():
-        moved = replace(ticket, stage=Stage.BATCH, holder=number, batch=number, since=now, closed=now)
-        changes.append(Change(Kind.TICKET, uid, old, moved))
+        moved = replace(ticket, phase=AssignmentPhase.BATCH, holder=number, batch=number, since=now, closed=now)
+        changes.append(Change(Kind.ASSIGNMENT, uid, old, moved))
     return batch, changes
 
 
@@ -55,9 +57,11 @@ def replan(context: Context, updates: Updates, why: str) -> None:
         context.metrics.count(Metric.REPLANS, why, by=batch.pods)
 
 
-def confirmation(pod: Pod, ticket: Ticket, node: str, claim: Claim | None, by: str, now: float) -> Confirmation:
+def confirmation(
+    pod: Pod, ticket: PodAssignment, node: str, claim: NodeClaim | None, by: str, now: float
+) -> Confirmation:
     """`claim` is the one that it was planned on."""
-    placed = ticket.stage is Stage.PLACED
+    placed = ticket.phase is AssignmentPhase.PLACED
     marks = {"window": ticket.closed, "pack": ticket.since} if placed and ticket.closed else {}
     if claim and marks:
         marks |= {"launch": claim.launched, "boot": claim.initialized}
@@ -112,7 +116,7 @@ def circumstances(state: ClusterState, now: float) -> str:
             {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
             sorted(key for key, shun in state.shuns.items() if shun.until > now),
             sorted((key, is_open(b, state.claims.values(), now)) for key, b in state.breakers.items()),
-            [records[kind] for kind in (Kind.DAEMON_SET, Kind.BRAKES, Kind.KARPENTER_POOL, Kind.STORAGE_CLASS)],
+            [records[kind] for kind in (Kind.DAEMON_SET, Kind.PAUSE, Kind.KARPENTER_POOL, Kind.STORAGE_CLASS)],
             [len(records[kind]) for kind in (Kind.NODE, Kind.VOLUME, Kind.VOLUME_CLAIM)],
             len(state.claims),
             len(state.pods) - sum(map(len, state.pending.values())),

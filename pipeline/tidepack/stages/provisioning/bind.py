@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.nodeclaims import Claim, Phase
+from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
-from tidepack.model.records import Kind, Stage, Ticket
+from tidepack.model.records import AssignmentPhase, Kind, PodAssignment
 from tidepack.model.resources import CPU, MEMORY, add, available
 from tidepack.planning.planner import plan
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
-from tidepack.stages.nodeclaim.register import awaited, observe_capacity, registration
+from tidepack.stages.nodeclaim.register import initialization_blocker, observe_capacity, registration
 from tidepack.stages.provisioning.batches import US, confirmation, publish, replan
 from tidepack.stages.timers import report_blocked
 from tidepack.state.cluster import ClusterState
@@ -57,7 +57,7 @@ def _report(context: Context, name: str, error: Exception) -> None:
         report_blocked(context, replace(claim, node=node.name), "RegistrationBlocked", message)
 
 
-def needs_attention(context: Context, state: ClusterState, claim: Claim) -> bool:
+def needs_attention(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
     node = state.node_at(claim.provider_id)
     if node is None or claim.leaving:
         return False
@@ -67,10 +67,14 @@ def needs_attention(context: Context, state: ClusterState, claim: Claim) -> bool
         if node.held:  # one that has its pods and only keeps its hold needs no word with the API server
             return bool(_due(state, claim)) or not _keeps_hold(context, state, claim)
         return node.hold_annotated or keys.INITIALIZED not in node.labels
-    return claim.phase is Phase.LAUNCHED or not awaited(claim, node) or (node.hold_annotated and not node.held)
+    return (
+        claim.phase is Phase.LAUNCHED
+        or not initialization_blocker(claim, node)
+        or (node.hold_annotated and not node.held)
+    )
 
 
-def _stray_taint(state: ClusterState, claim: Claim, node: Node) -> bool:
+def _stray_taint(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
     """Left by a move that was lost with the store, or that could not lift it."""
     return is_marked(node) and not any(claim.name in move.sources for move in state.moves.values())
 
@@ -89,7 +93,7 @@ def _advance(context: Context, name: str) -> str:
         node = cluster.patch_node(node, registration(context, claim, node))
         claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
     if claim.phase is Phase.REGISTERED:
-        if why := awaited(claim, node):
+        if why := initialization_blocker(claim, node):
             if node.hold_annotated and not node.held:  # uncordoned: a later cordon must not pass for ours
                 cluster.patch_node(node, NodePatch(annotations={keys.HOLD: None}))
             return f"{node.name} is registered, but {why}"
@@ -113,11 +117,11 @@ def _advance(context: Context, name: str) -> str:
     return story
 
 
-def _due(state: ClusterState, claim: Claim) -> dict[str, Ticket]:
-    return {uid: t for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED and not t.slot}
+def _due(state: ClusterState, claim: NodeClaim) -> dict[str, PodAssignment]:
+    return {uid: t for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED and not t.slot}
 
 
-def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple[int, bool]:
+def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> tuple[int, bool]:
     """Returns how many it bound, and whether it has finished."""
     with context.view.current() as state:
         mirrored = state.node_at(node.provider_id)
@@ -125,7 +129,7 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
             mirrored is None
             or not mirrored.held
             or mirrored.allocatable != node.allocatable
-            or awaited(claim, mirrored)
+            or initialization_blocker(claim, mirrored)
         ):
             return 0, _overdue(context, claim)  # the check below reads the mirror, which must catch up first
         tickets = _due(state, claim)
@@ -134,7 +138,7 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
         # Replicas that are between two claims will fill the short domain in a moment.
         shapes = {pod.shape.id for pod in rejected if pod.shape.spreads}
         in_flux = any(
-            (ticket := state.tickets.get(uid)) and ticket.stage in (Stage.BATCH, Stage.WINDOW)
+            (ticket := state.tickets.get(uid)) and ticket.phase in (AssignmentPhase.BATCH, AssignmentPhase.WINDOW)
             for shape in shapes
             for uid in state.pending.get(shape, ())
         )
@@ -148,7 +152,9 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
             for pod in compress(wave, context.cluster.bind(wave, node.name)):
                 ticket = tickets[pod.uid]
                 confirmed = confirmation(pod, ticket, node.name, claim, US, context.clock.time())
-                changes.append(Change(Kind.TICKET, pod.uid, ticket, replace(ticket, stage=Stage.BOUND), confirmed))
+                changes.append(
+                    Change(Kind.ASSIGNMENT, pod.uid, ticket, replace(ticket, phase=AssignmentPhase.BOUND), confirmed)
+                )
     finally:
         publish(context, changes)
     if rejected and finished:
@@ -164,7 +170,9 @@ def _bind_pods(context: Context, claim: Claim, node: Node, stop: float) -> tuple
     return len(changes), finished
 
 
-def _check(context: Context, state: ClusterState, host: str, tickets: dict[str, Ticket]) -> tuple[list[Pod], list[Pod]]:
+def _check(
+    context: Context, state: ClusterState, host: str, tickets: dict[str, PodAssignment]
+) -> tuple[list[Pod], list[Pod]]:
     """The Binding API checks nothing, so the planner places the pods once more, on the node as it really is."""
     pods = [state.pods[uid] for uid in tickets]
     if not pods:
@@ -172,7 +180,7 @@ def _check(context: Context, state: ClusterState, host: str, tickets: dict[str, 
     with state.without_tickets(tickets):
         setup = context.planner.prepare(state.snapshot(), pods)
         others = frozenset(state.hosts) - {host}
-        checked = plan(setup, Request(pods, dict.fromkeys(tickets, _ALL_PREFERENCES), launch=False, closed=others))
+        checked = plan(setup, PlanRequest(pods, dict.fromkeys(tickets, _ALL_PREFERENCES), launch=False, closed=others))
     return checked.existing.get(host, []), [refusal.pod for refusal in checked.refused]
 
 
@@ -181,12 +189,12 @@ def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
     return not pod.shape.other_scheduler and state.storage.all_bound(claim_keys(pod.shape, pod.volume_claims))
 
 
-def _overdue(context: Context, claim: Claim) -> bool:
+def _overdue(context: Context, claim: NodeClaim) -> bool:
     return context.clock.time() > claim.initialized + context.tuning.hold_seconds
 
 
-def _keeps_hold(context: Context, state: ClusterState, claim: Claim) -> bool:
-    waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.stage is Stage.PLACED]
+def _keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
+    waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED]
     pods = [Pod(uid, "", t.slot, volume_claims=t.volume_claims) if t.slot else state.pods[uid] for uid, t in waiting]
     if not all(_ours_to_bind(state, pod) for pod in pods):
         return False
@@ -225,13 +233,13 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
 def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
     """It is planned on a node that is not open yet, or is between two such nodes."""
     ticket = state.tickets.get(uid)
-    if ticket is None or ticket.stage is not Stage.PLACED:
-        return ticket is not None and ticket.stage is Stage.BATCH
+    if ticket is None or ticket.phase is not AssignmentPhase.PLACED:
+        return ticket is not None and ticket.phase is AssignmentPhase.BATCH
     host = state.hosts.get(ticket.holder)
     return host is None or host.node is None or host.node.held or bool(host.claim and not host.claim.initialized)
 
 
-def _lift_hold(context: Context, claim: Claim, node: Node) -> None:
+def _lift_hold(context: Context, claim: NodeClaim, node: Node) -> None:
     if node.held:
         context.clock.sleep(_GAP)
     elif keys.INITIALIZED in node.labels and not node.hold_annotated:

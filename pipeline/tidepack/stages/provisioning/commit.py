@@ -5,14 +5,14 @@ from itertools import groupby
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.nodeclaims import Attempt, Claim
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
 from tidepack.model.pods import Pod, PodSelector
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import CPU, MEMORY, format_amount
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.planning.scheduling.context import Setup
-from tidepack.ports import Grant, Guards
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.ports import CommitGuards, LimitGrant
 from tidepack.stages.context import Context
 
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
@@ -21,7 +21,7 @@ _FLEET_SIZE = 25  # each claim is written before the call, so a larger fleet wou
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
-def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", move: str = "") -> list[Claim]:
+def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", move: str = "") -> list[NodeClaim]:
     """In the order of `plan.nodes`, which it renames. Equal nodes share an attempt, and so a fleet call."""
     for node in plan.nodes:
         prices = node.offerings.price
@@ -36,14 +36,14 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
         nodes = list(equal)
         for start in range(0, len(nodes), _FLEET_SIZE):
             fleet = nodes[start : start + _FLEET_SIZE]
-            attempt = Attempt(
+            attempt = LaunchAttempt(
                 context.random.randbytes(16).hex(), tuple(node.name for node in fleet), context.view.epoch
             )
             claims += [_claim(node, attempt, origin, batch, move, context.clock.time()) for node in fleet]
     return claims
 
 
-def _claim(node: NewNode, attempt: Attempt, origin: str, batch: str, move: str, now: float) -> Claim:
+def _claim(node: NewNode, attempt: LaunchAttempt, origin: str, batch: str, move: str, now: float) -> NodeClaim:
     site, host = node.site, node.as_host(len(node.options))
     pool, asked = site.pool, node.requests
     sizes = f"{format_amount(CPU, asked.get(CPU, 0))} cpu, {format_amount(MEMORY, asked.get(MEMORY, 0))}"
@@ -52,7 +52,7 @@ def _claim(node: NewNode, attempt: Attempt, origin: str, batch: str, move: str, 
         f"cheapest type of pool {pool.name} in {site.zone} that holds them and its DaemonSets"
         + (" and leaves enough alternatives." if node.essential > 1 else ".")
     )
-    return Claim(
+    return NodeClaim(
         name=node.name,
         pool=pool.name,
         node_class=pool.node_class,
@@ -87,7 +87,9 @@ def placements(plan: Plan) -> Iterator[tuple[str, Pod]]:
         yield from ((host, pod) for pod in pods)
 
 
-def guards(setup: Setup, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()) -> Guards:
+def guards(
+    setup: SchedulingContext, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()
+) -> CommitGuards:
     """`granted` must have been read before the snapshot, so that it can only overstate what others took since."""
     both = {f"room:{host}" for host in plan.existing}.union(more)
     reads, writes = set(both), set(both)
@@ -104,11 +106,11 @@ def guards(setup: Setup, plan: Plan, position: int, granted: Mapping[str, int], 
         reads.update(f"pods:{label}" for selector in selectors + repelling for label in _selected(selector))
         writes.update(f"repelled:{label}" for selector in repelling for label in _selected(selector))
     grants = [
-        Grant(limit.key, amount, granted.get(limit.key, 0) + limit.left)
+        LimitGrant(limit.key, amount, granted.get(limit.key, 0) + limit.left)
         for limit in (limits(setup) if plan.nodes else ())
         if (amount := int(sum(limit.cost[list(node.options)].max() for node in plan.nodes)))
     ]
-    return Guards(position, sorted(reads), sorted(writes), grants)
+    return CommitGuards(position, sorted(reads), sorted(writes), grants)
 
 
 def _selected(selector: PodSelector) -> list[str]:

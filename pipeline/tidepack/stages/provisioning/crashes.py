@@ -1,6 +1,6 @@
 """Finds the pods that crash the planner, so that the rest of their batch goes on."""
 
-from tidepack.model.records import Batch, Kind, Stage
+from tidepack.model.records import AssignmentPhase, Batch, Kind
 from tidepack.ports import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batch import BACKOFF, CRASHED
@@ -17,7 +17,7 @@ _SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
 def split(context: Context, batch: Batch) -> str:
     """A batch that kills its worker is cut by shape until the culprit stands alone; then that is refused."""
     with context.view.current() as state:
-        tickets = dict(state.held_by[Stage.BATCH].get(batch.id, {}))
+        tickets = dict(state.held_by[AssignmentPhase.BATCH].get(batch.id, {}))
         shapes: dict[str, list[str]] = {}
         outcome = Outcome(context, state, batch, tickets)
         pods = outcome.waiting()

@@ -4,15 +4,15 @@ from contextlib import suppress
 
 from tidepack.model import labels as keys
 from tidepack.model.base import digest
-from tidepack.model.nodepools import Pool
+from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.requirements import matches
-from tidepack.model.safeguards import Condition
+from tidepack.model.safeguards import TimedCondition
 from tidepack.ports import OutageError
 from tidepack.stages.context import Context
 from tidepack.stages.pause import could_serve
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.timers import track
 from tidepack.state.cluster import ClusterState
 
@@ -20,7 +20,7 @@ _NAME = "app.kubernetes.io/name"
 _RESTART_SECONDS = 30  # that Karpenter may go without renewing its Lease, besides the time between our looks
 
 
-def rival_pools(state: ClusterState, tuning: Tuning, now: float) -> list[Pool]:
+def rival_pools(state: ClusterState, tuning: PipelineSettings, now: float) -> list[NodePool]:
     """The pools from which a running Karpenter can launch Linux nodes."""
     if tuning.allow_karpenter_overlap:
         return []
@@ -28,19 +28,19 @@ def rival_pools(state: ClusterState, tuning: Tuning, now: float) -> list[Pool]:
     return pools if pools and _is_running(state, tuning, now) else []
 
 
-def rival_for(pools: list[Pool], shape: PodShape) -> str:
+def rival_for(pools: list[NodePool], shape: PodShape) -> str:
     return next((pool.name for pool in pools if could_serve(pool, shape)), "")
 
 
-def _can_launch(pool: Pool) -> bool:
+def _can_launch(pool: NodePool) -> bool:
     """A limit of zero is how Karpenter's users switch a pool off."""
     linux = matches(tuple(r for r in pool.requirements if r.key == keys.OS), {keys.OS: "linux"})
     return linux and not pool.deleting and all(pool.limits.get(r) != 0 for r in ("cpu", "memory", "nodes"))
 
 
-def _is_running(state: ClusterState, tuning: Tuning, now: float) -> bool:
+def _is_running(state: ClusterState, tuning: PipelineSettings, now: float) -> bool:
     """Until its Lease has been looked at, it is taken to run: waiting a moment is cheaper than buying twice."""
-    lease = state.timer(Condition.KARPENTER_LEASE, ONLY)
+    lease = state.timer(TimedCondition.KARPENTER_LEASE, ONLY)
     if lease is None or (lease.detail and now < lease.since + 2 * tuning.refresh_seconds + _RESTART_SECONDS):
         return True
     return any(pod.running and pod.shape.labels.get(_NAME) == "karpenter" for pod in state.pods.values())
@@ -56,4 +56,4 @@ def observe_lease(context: Context) -> None:
             renewals = context.cluster.lease_renewals(keys.KARPENTER_LEASE)
             seen[ONLY] = digest(renewals) if renewals else ""
     with context.view.current() as state:
-        context.apply(track(state, Condition.KARPENTER_LEASE, seen, context.clock.time()))
+        context.apply(track(state, TimedCondition.KARPENTER_LEASE, seen, context.clock.time()))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from tidepack.model.nodeclaims import Claim
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import Batch, Event, Kind, Stage, Ticket
+from tidepack.model.records import AssignmentPhase, Batch, Event, Kind, PodAssignment
 from tidepack.planning.plan import Plan
 from tidepack.ports import Change
 from tidepack.stages.context import Context
@@ -24,7 +24,7 @@ class Outcome:
     context: Context
     state: ClusterState
     batch: Batch
-    tickets: Mapping[str, Ticket]
+    tickets: Mapping[str, PodAssignment]
     silent: bool = False
     changes: list[Change] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -49,30 +49,45 @@ class Outcome:
             elif (pod := self.state.pods.get(uid)) and pod.pending:
                 pods.append(pod)
             else:
-                self.changes.append(Change(Kind.TICKET, uid, ticket, replace(ticket, stage=Stage.REFUSED, holder="")))
+                self.changes.append(
+                    Change(Kind.ASSIGNMENT, uid, ticket, replace(ticket, phase=AssignmentPhase.REFUSED, holder=""))
+                )
         return pods
 
     def launches(self, uid: str) -> int:
         ticket = self.tickets[uid]
-        return ticket.launches if ticket.setup == self.configuration else 0
+        return ticket.launches if ticket.configuration == self.configuration else 0
 
     def refuse(self, pod: Pod, reason: str, wait: float = 0, holder: str = "") -> None:
         ticket = self.tickets[pod.uid]
         self.refused += 1
         if ticket.slot:  # its successor will try for itself
-            self.changes.append(Change(Kind.TICKET, pod.uid, ticket, None))
+            self.changes.append(Change(Kind.ASSIGNMENT, pod.uid, ticket, None))
             return
         retry = self.now + (wait or min(max((self.now - ticket.seen) / 2, 15), 300))
-        self._set(pod, Stage.REFUSED, holder or self.circumstances, self.launches(pod.uid), reason=reason, retry=retry)
+        self._set(
+            pod,
+            AssignmentPhase.REFUSED,
+            holder or self.circumstances,
+            self.launches(pod.uid),
+            reason=reason,
+            retry=retry,
+        )
         if reason != ticket.reason:
             self._tell(pod, "NoNode", reason, warning=True)
 
-    def place(self, plan: Plan, claims: Iterable[Claim]) -> None:
+    def place(self, plan: Plan, claims: Iterable[NodeClaim]) -> None:
         bought, told = {claim.name: claim for claim in claims}, set[str]()
         for host, pod in placements(plan):
             dropped = plan.relaxed.get(pod.uid, ())
             self._set(
-                pod, Stage.PLACED, host, self.launches(pod.uid) + (host in bought), dropped=dropped, reason="", retry=0
+                pod,
+                AssignmentPhase.PLACED,
+                host,
+                self.launches(pod.uid) + (host in bought),
+                dropped=dropped,
+                reason="",
+                retry=0,
             )
             where = f"a new {bought[host].options[0]}, claim {host}" if host in bought else host
             if dropped:
@@ -83,19 +98,25 @@ class Outcome:
                 self._tell(pod, "Planned", f"Batch {self.batch.id} planned it on {where}.")
                 told.add(pod.shape.id)
 
-    def hand_on(self, tickets: Mapping[str, Ticket], why: str, starts: int = 0) -> None:
+    def hand_on(self, tickets: Mapping[str, PodAssignment], why: str, starts: int = 0) -> None:
         """Into a batch of their own, with no window."""
         updates = {uid: (self.tickets[uid], ticket) for uid, ticket in tickets.items()}
         batch, changes = new_batch(self.context, updates, why, self.batch.pool, starts)
         self.follow_ups.append(batch)
         self.changes += changes
 
-    def _set(self, pod: Pod, stage: Stage, holder: str, launches: int, **fields: object) -> None:
+    def _set(self, pod: Pod, stage: AssignmentPhase, holder: str, launches: int, **fields: object) -> None:
         old = self.tickets[pod.uid]
         new = replace(
-            old, stage=stage, holder=holder, since=self.now, launches=launches, setup=self.configuration, **fields
+            old,
+            phase=stage,
+            holder=holder,
+            since=self.now,
+            launches=launches,
+            configuration=self.configuration,
+            **fields,
         )
-        self.changes.append(Change(Kind.TICKET, pod.uid, old, new))
+        self.changes.append(Change(Kind.ASSIGNMENT, pod.uid, old, new))
 
     def _tell(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
         if not self.silent and not pod.node:

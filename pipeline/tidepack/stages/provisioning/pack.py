@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from tidepack.model.base import counted
 from tidepack.model.catalog import ANY
 from tidepack.model.pods import Pod
-from tidepack.model.records import Batch, Kind, Stage
+from tidepack.model.records import AssignmentPhase, Batch, Kind
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.plan import Plan, over_bound
 from tidepack.planning.planner import plan as plan_pods
-from tidepack.planning.scheduling.context import Setup
-from tidepack.planning.scheduling.pod_classes import Request
+from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.ports import Change, OutageError, Task
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
@@ -70,14 +70,16 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     """Returns the story, or nothing after a conflict."""
     granted = context.store.granted()
     with context.view.current() as state:
-        tickets = state.held_by[Stage.BATCH].get(batch.id, {})
+        tickets = state.held_by[AssignmentPhase.BATCH].get(batch.id, {})
         dry = "dryRun is set" if context.tuning.dry_run else ""
         outcome = Outcome(context, state, batch, tickets, silent=bool(dry))
         pods, started = _pods_to_plan(outcome, dry=bool(dry)), context.clock.time()
         levels = {uid: ticket.level for uid, ticket in tickets.items() if ticket.level}
         avoid = {uid: ticket.avoid for uid, ticket in tickets.items() if ticket.avoid}
         setup = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
-        plan = plan_pods(setup, Request(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry))
+        plan = plan_pods(
+            setup, PlanRequest(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry)
+        )
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=bool(dry))
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
@@ -113,7 +115,7 @@ def _hold_back_probes(outcome: Outcome, plan: Plan, *, dry: bool) -> None:
         outcome.hand_on({pod.uid: outcome.tickets[pod.uid] for node in surplus for pod in node.pods}, "breaker")
 
 
-def _separable(setup: Setup, plan: Plan) -> bool:
+def _separable(setup: SchedulingContext, plan: Plan) -> bool:
     """Not if pods on its new nodes may follow the others, or would use up a limit that those have the right to."""
     bought = [pod for node in plan.nodes for pod in node.pods]
     if not bought or any(pod.shape.affinity for pod in bought):
@@ -144,7 +146,7 @@ def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
         outcome.hand_on(relaxing, "relax")
 
 
-def _commit(outcome: Outcome, setup: Setup, plan: Plan, granted: Mapping[str, int]) -> str:
+def _commit(outcome: Outcome, setup: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> str:
     """Returns what it conflicted over. If nothing, the tasks that follow have been sent."""
     context, batch = outcome.context, outcome.batch
     claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from tidepack.model.pods import Pod
-from tidepack.model.records import RESTORED, Kind, Stage, Ticket
+from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignment
 from tidepack.ports import Change, Task
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batches import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
 from tidepack.state.cluster import ClusterState
-from tidepack.state.nodes import Host
+from tidepack.state.nodes import StateNode
 
 _RECONFIRMED_SECONDS = 3600  # after a rebuild, binds this recent are confirmed again
 _MOST_RENEWALS = 6  # of a reservation, or other pods' coming and going could starve a pod
@@ -19,37 +19,39 @@ _SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
 
 def restore_tickets(context: Context, state: ClusterState) -> None:
     """After the store was lost, the claims say where pods were planned. Confirmations may then go out twice."""
-    now, tickets = context.clock.time(), dict[str, Ticket]()
+    now, tickets = context.clock.time(), dict[str, PodAssignment]()
     for claim in sorted(state.claims.values(), key=lambda claim: claim.created):
         node = state.node_at(claim.provider_id)
         for pod in state.pods_on.get(node.name, {}).values() if node else ():
             if pod.movable and pod.scheduled > now - _RECONFIRMED_SECONDS and pod.uid not in tickets:
-                tickets[pod.uid] = Ticket(Stage.WINDOW, "", now, seen=pod.created)
+                tickets[pod.uid] = PodAssignment(AssignmentPhase.WINDOW, "", now, seen=pod.created)
         for uid in claim.pods:
             if (own := state.pods.get(uid)) and (not own.node or own.scheduled > now - _RECONFIRMED_SECONDS):
-                tickets[uid] = Ticket(Stage.PLACED, claim.name, now, seen=own.created, batch=claim.batch)
-    changes = [Change(Kind.TICKET, uid, None, ticket) for uid, ticket in tickets.items()]
+                tickets[uid] = PodAssignment(
+                    AssignmentPhase.PLACED, claim.name, now, seen=own.created, batch=claim.batch
+                )
+    changes = [Change(Kind.ASSIGNMENT, uid, None, ticket) for uid, ticket in tickets.items()]
     context.apply([*changes, Change(Kind.NOTE, RESTORED, None, str(len(changes)))])
     log.info("tickets restored", tickets=len(changes))
 
 
 def settle_tickets(context: Context, state: ClusterState) -> None:
     now, changes = context.clock.time(), list[Change]()
-    stalled: dict[str, dict[str, tuple[Ticket | None, Ticket]]] = {"lost": {}, "unfilled": {}}
-    slots: list[tuple[str, Ticket]] = []
+    stalled: dict[str, dict[str, tuple[PodAssignment | None, PodAssignment]]] = {"lost": {}, "unfilled": {}}
+    slots: list[tuple[str, PodAssignment]] = []
     hosts, patience = state.hosts, context.tuning.reservation_seconds
     # A batch's tickets are left alone, or pods that come and go could keep its commit from ever holding.
-    for stage in (Stage.WINDOW, Stage.PLACED, Stage.BOUND, Stage.REFUSED):
+    for stage in (AssignmentPhase.WINDOW, AssignmentPhase.PLACED, AssignmentPhase.BOUND, AssignmentPhase.REFUSED):
         for holder, held in state.held_by[stage].items():
-            host = hosts.get(holder) if stage is Stage.PLACED else None
-            lost = stage is Stage.PLACED and (host is None or host.leaving)
+            host = hosts.get(holder) if stage is AssignmentPhase.PLACED else None
+            lost = stage is AssignmentPhase.PLACED and (host is None or host.leaving)
             opened = _open_since(host)
             filled = _last_filled(state, host) if opened + patience < now else 0
             for uid, ticket in held.items():
                 pod = state.pods.get(uid)
                 if ticket.slot:
                     if lost or not (pod or now < (ticket.retry or now + 1)) or _is_staying(state, pod, ticket, now):
-                        changes.append(Change(Kind.TICKET, uid, ticket, None))
+                        changes.append(Change(Kind.ASSIGNMENT, uid, ticket, None))
                     elif pod is None or pod.deleted:
                         slots.append((uid, ticket))
                 elif pod is None or not pod.pending:
@@ -65,7 +67,7 @@ def settle_tickets(context: Context, state: ClusterState) -> None:
         replan(context, updates, why)
 
 
-def _is_staying(state: ClusterState, pod: Pod | None, ticket: Ticket, now: float) -> bool:
+def _is_staying(state: ClusterState, pod: Pod | None, ticket: PodAssignment, now: float) -> bool:
     """Whether room is kept for the replacement of a pod that will not be evicted, as after its move was lost."""
     if pod is None or pod.deleted or now < ticket.since + _MIRROR_SECONDS or pod.node not in state.nodes:
         return False
@@ -73,14 +75,14 @@ def _is_staying(state: ClusterState, pod: Pod | None, ticket: Ticket, now: float
     return claim is not None and not claim.leaving and not any(claim.name in m.sources for m in state.moves.values())
 
 
-def _open_since(host: Host | None) -> float:
+def _open_since(host: StateNode | None) -> float:
     """Since when the scheduler could have filled its room; never, while it boots or is held."""
     if host is None or host.node is None or host.node.held or (host.claim and not host.claim.initialized):
         return float("inf")
     return host.claim.initialized if host.claim else 0
 
 
-def _last_filled(state: ClusterState, host: Host | None) -> float:
+def _last_filled(state: ClusterState, host: StateNode | None) -> float:
     pods = state.pods_on.get(host.node.name, {}) if host and host.node else {}
     return max((pod.scheduled for pod in pods.values()), default=0)
 
@@ -92,23 +94,26 @@ def _reservation_end(pod: Pod, offered: float, filled: float, patience: float) -
     return max(offered, min(filled, offered + _MOST_RENEWALS * patience)) + patience
 
 
-def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: Ticket, now: float) -> Change:
-    if pod is None or not pod.node or ticket.stage is Stage.BOUND:
-        return Change(Kind.TICKET, uid, ticket, None)
+def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: PodAssignment, now: float) -> Change:
+    if pod is None or not pod.node or ticket.phase is AssignmentPhase.BOUND:
+        return Change(Kind.ASSIGNMENT, uid, ticket, None)
     by = US if pod.bound_by_us else SCHEDULER
     claim = state.claims.get(ticket.holder)
     if claim and (node := state.node_at(claim.provider_id)):  # a Node opens just before its claim learns its name
         claim = replace(claim, node=node.name)
-    return Change(Kind.TICKET, uid, ticket, None, confirmation(pod, ticket, pod.node, claim, by, now))
+    return Change(Kind.ASSIGNMENT, uid, ticket, None, confirmation(pod, ticket, pod.node, claim, by, now))
 
 
-def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticket]]) -> None:
+def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, PodAssignment]]) -> None:
     """An evicted pod comes back under a new UID, and takes its slot without a window."""
     now, taken, waking = context.clock.time(), set[str](), set[str]()
     waiting: dict[tuple[str, str], list[Pod]] = {}
     for pods in state.pending.values() if slots else ():
         for pod in pods.values():
-            if pod.uid not in state.tickets or state.tickets[pod.uid].stage in (Stage.WINDOW, Stage.REFUSED):
+            if pod.uid not in state.tickets or state.tickets[pod.uid].phase in (
+                AssignmentPhase.WINDOW,
+                AssignmentPhase.REFUSED,
+            ):
                 waiting.setdefault(pod.shape.lineage, []).append(pod)
     # Where one owner's pods differ, those that look like their predecessors are matched first.
     for uid, slot in sorted(slots, key=lambda entry: not (entry[1].slot and entry[1].slot.id in state.pending)):
@@ -117,13 +122,16 @@ def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, Ticke
         heirs = [pod for pod in waiting.get(shape.lineage, ()) if pod.uid not in taken]
         if heir := next((pod.uid for pod in heirs if pod.shape.id == shape.id), heirs[0].uid if heirs else ""):
             placed = replace(slot, slot=None, volume_claims=(), since=now, seen=now, closed=0, retry=0)
-            changes = [Change(Kind.TICKET, uid, slot, None), Change(Kind.TICKET, heir, state.tickets.get(heir), placed)]
+            changes = [
+                Change(Kind.ASSIGNMENT, uid, slot, None),
+                Change(Kind.ASSIGNMENT, heir, state.tickets.get(heir), placed),
+            ]
             context.store.commit(context.view.epoch, changes)
             taken.add(heir)
             waking.add(slot.holder)
         elif uid not in state.pods and not slot.retry:
             grace = min(_SUCCESSOR_SECONDS, context.tuning.reservation_seconds)
-            context.apply([Change(Kind.TICKET, uid, slot, replace(slot, retry=now + grace))])
+            context.apply([Change(Kind.ASSIGNMENT, uid, slot, replace(slot, retry=now + grace))])
     wake_held(context, state, waking)
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from tidepack.model.catalog import ANY
-from tidepack.model.nodepools import Pool
-from tidepack.model.records import Kind, Stage
-from tidepack.model.safeguards import Condition
+from tidepack.model.nodepools import NodePool
+from tidepack.model.records import AssignmentPhase, Kind
+from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
 from tidepack.stages import pause
-from tidepack.stages.metrics import Metric, Tally
+from tidepack.stages.metrics import Metric, MetricValues
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
-from tidepack.stages.settings import Tuning
+from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.refresh import pool_usage
 from tidepack.state.cluster import ClusterState
 from tidepack.state.snapshot import Snapshot
@@ -19,20 +19,20 @@ _CAUSES = ("paused", "karpenter", "catalog", "pool", "workers")
 _OVERDUE_SECONDS = 60  # for a step that takes a second or less
 
 
-def gauges(state: ClusterState, tuning: Tuning, now: float) -> Tally:
-    found, paused = Tally(), pause.paused(state)
+def gauges(state: ClusterState, tuning: PipelineSettings, now: float) -> MetricValues:
+    found, paused = MetricValues(), pause.paused(state)
     for name, used in pool_usage(state).items():
         found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
         for resource, limit in state.pools[name].limits.items():
             found.count(Metric.LIMIT_USED_RATIO, name, resource, by=used[resource] / limit if limit else 1)
     for claim in state.claims.values():
         found.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)
-    for stage in Stage:
+    for stage in AssignmentPhase:
         found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.held_by[stage].values())))
     not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
     found.count(Metric.INVALID_OBJECTS, by=len(state.records[Kind.PROBLEM]) + len(state.unreadable) + not_ready)
     found.count(Metric.SHUNNED_OFFERINGS, by=sum(shun.until > now for shun in state.shuns.values()))
-    found.count(Metric.BLOCKED_NODES, by=sum(name in state.claims for name in state.timers(Condition.BLOCKED)))
+    found.count(Metric.BLOCKED_NODES, by=sum(name in state.claims for name in state.timers(TimedCondition.BLOCKED)))
     found.count(Metric.STALLED_WORKLOADS, by=sum(bool(w.problem) for w in state.awaited_workloads.values()))
     stopped = set(launch_stoppers(state, tuning, now))
     for cause in _CAUSES:
@@ -44,19 +44,22 @@ def gauges(state: ClusterState, tuning: Tuning, now: float) -> Tally:
     return found
 
 
-def launch_stoppers(state: ClusterState, tuning: Tuning, now: float) -> Iterator[str]:
+def launch_stoppers(state: ClusterState, tuning: PipelineSettings, now: float) -> Iterator[str]:
     """What keeps waiting pods from getting a node, apart from the pods' own requests and rules."""
     if tuning.dry_run:
         return
     overdue = now - _OVERDUE_SECONDS - tuning.batch_max_seconds
     queued = (
-        t for stage in (Stage.WINDOW, Stage.BATCH) for held in state.held_by[stage].values() for t in held.values()
+        t
+        for stage in (AssignmentPhase.WINDOW, AssignmentPhase.BATCH)
+        for held in state.held_by[stage].values()
+        for t in held.values()
     )
     if any(t.since < overdue for t in queued) or any(
         c.unlaunched and c.created < overdue for c in state.claims.values()
     ):
         yield "workers"
-    refused = (state.pods.get(uid) for held in state.held_by[Stage.REFUSED].values() for uid in held)
+    refused = (state.pods.get(uid) for held in state.held_by[AssignmentPhase.REFUSED].values() for uid in held)
     shapes = {pod.shape.id: pod.shape for pod in refused if pod and pod.shape.priority >= tuning.min_priority}
     if not shapes:
         return
@@ -74,7 +77,7 @@ def launch_stoppers(state: ClusterState, tuning: Tuning, now: float) -> Iterator
             yield "pool"
 
 
-def _is_stopped(snapshot: Snapshot, pool: Pool) -> bool:
+def _is_stopped(snapshot: Snapshot, pool: NodePool) -> bool:
     if unusable(pool, snapshot):
         return True
     whole = (shun for shun in snapshot.shuns if (shun.instance_type, shun.capacity_type) == (ANY, ANY))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tidepack.manifests.common import Document, format_time
 from tidepack.model.base import InputError
-from tidepack.model.nodeclasses import NodeClass, Resolved
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
 from tidepack.planning.capacity.limits import charge
@@ -40,7 +40,7 @@ def refresh(context: Context) -> str:
     return "; ".join(stories)
 
 
-def _resolve(context: Context, node_class: NodeClass, last: Resolved | None) -> Resolved:
+def _resolve(context: Context, node_class: NodeClass, last: ResolvedNodeClass | None) -> ResolvedNodeClass:
     try:
         return context.cloud.resolve(node_class, read_only=context.tuning.dry_run)
     except OutageError as error:
@@ -49,7 +49,7 @@ def _resolve(context: Context, node_class: NodeClass, last: Resolved | None) -> 
         # A passing fault must neither stop launches nor drift every node.
         if last and last.spec_hash == node_class.spec_hash and not last.problem:
             return last
-        return Resolved(node_class.spec_hash, problem=str(error))
+        return ResolvedNodeClass(node_class.spec_hash, problem=str(error))
 
 
 def _refresh_catalog(context: Context) -> list[str]:
@@ -117,7 +117,7 @@ def _write_statuses(context: Context) -> None:
     context.apply(changes)
 
 
-def _class_status(resolved: Resolved) -> Document:
+def _class_status(resolved: ResolvedNodeClass) -> Document:
     return {
         "subnets": [msgspec.to_builtins(replace(subnet, free_addresses=0)) for subnet in resolved.subnets],
         "securityGroups": [{"id": group} for group in resolved.security_groups],
