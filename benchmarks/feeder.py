@@ -33,10 +33,10 @@ class Feeder:
         """Publishes the pods, already in a closed batch, and returns its id."""
         self.publish((Kind.POD, pod.uid, pod) for pod in pods)
         name, now = str(self.store.next_number("batch")), time.time()
-        ticket = PodAssignment(AssignmentPhase.BATCH, name, now, seen=now, batch=name, closed=now)
+        assignment = PodAssignment(AssignmentPhase.BATCH, name, now, seen=now, batch=name, closed=now)
         changes = [Change(Kind.BATCH, name, None, Batch(name, "general", now, "idle", len(pods)))]
         conflict = self.store.commit(
-            self._mirror.epoch, changes + [Change(Kind.ASSIGNMENT, p.uid, None, ticket) for p in pods]
+            self._mirror.epoch, changes + [Change(Kind.ASSIGNMENT, p.uid, None, assignment) for p in pods]
         )
         assert not conflict, conflict
         return name

@@ -214,7 +214,7 @@ class Instance(Value, frozen=True):
 class LaunchFailure(Value, frozen=True):
     code: str
     message: str
-    shun: UnavailableOffering | None = None
+    unavailable: UnavailableOffering | None = None
     report: bool = False  # the operator must act: a quota, a permission, the configuration
 
 

@@ -51,7 +51,7 @@ def await_quiet(system, timeout):
         with keys.reaching() as client:
             cycle = int(client.hget(keys.prefix + "numbers", "cycle"))
         with ClusterView(system.store).current() as state:
-            busy = bool(state.moves)
+            busy = bool(state.commands)
         seen = set(judge.nodes()), len(judge.evicted), len(judge.ours()), len(judge.ours("running"))
         if busy or seen != last:
             last, since = seen, cycle

@@ -23,13 +23,17 @@ EBS, EBS_ZONE, GPU = "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone", "nvidia
 SAMPLE = read_catalog(None)
 
 
-def planned(*objects, catalog=SAMPLE, shuns=(), **settings):
+def planned(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
     """The plan's JSON. Without a pool among the objects, there is one of S, M and L."""
     if not any(found["kind"] == "NodePool" for found in objects):
         objects = (*objects, pool())
     inventory = read_inventory(("test", found) for found in json.loads(json.dumps(objects)))
     state = ClusterState(
-        [*inventory, (Kind.CATALOG, ONLY, catalog), *((Kind.UNAVAILABLE_OFFERING, s.key, s) for s in shuns)]
+        [
+            *inventory,
+            (Kind.CATALOG, ONLY, catalog),
+            *((Kind.UNAVAILABLE_OFFERING, s.key, s) for s in unavailable_offerings),
+        ]
     )
     pods = [pod for same in state.pending.values() for pod in same.values()]
     setup = Planner(Policy(**settings)).prepare(state.snapshot(), pods)

@@ -106,7 +106,7 @@ def test_pods_without_capacity_do_not_starve_another_pool():
     report = planned(
         *(pool("dry", types=[L]), pool("wet", types=[S])),
         *(deployment("batch", 2000, nodeSelector={POOL: "dry"}), pod("web", nodeSelector={POOL: "wet"})),
-        shuns=[UnavailableOffering(L, ANY, ANY, until=1, cause="InsufficientInstanceCapacity")],
+        unavailable_offerings=[UnavailableOffering(L, ANY, ANY, until=1, cause="InsufficientInstanceCapacity")],
     )
     assert [(found["nodePool"], found["pods"]) for found in report["nodes"]] == [("wet", ["default/web"])]
     assert len(refused(report)) == 2000

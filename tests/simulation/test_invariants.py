@@ -91,7 +91,9 @@ def ignore_limits(monkeypatch):
 
 
 def bind_without_a_check(monkeypatch):
-    monkeypatch.setattr(bind, "_check", lambda _, state, host, tickets: ([state.pods[uid] for uid in tickets], []))
+    monkeypatch.setattr(
+        bind, "_check", lambda _, state, host, assignments: ([state.pods[uid] for uid in assignments], [])
+    )
 
 
 def never_reap(monkeypatch):

@@ -108,7 +108,7 @@ class SteppedCluster(SimulatedCluster):
 class Rig:
     def __init__(self, redis, client, cluster, clock, **tuning):
         self.redis, self.cluster, self.machines = redis, cluster, cluster.machines
-        self.clock, self.tuning, self.metrics = clock, PipelineSettings(**tuning), MetricValues()
+        self.clock, self.settings, self.metrics = clock, PipelineSettings(**tuning), MetricValues()
         self.queue, self._client, self._marks = Queue(self.clock), client, {}
         self.context = self.worker()
         self.store = self.context.store
@@ -118,7 +118,7 @@ class Rig:
         """What another process would have: leases, a view and a planner of its own."""
         store = Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
         ports = store, self.queue, KubeCluster(self._client), SimulatedCloud(self._client), self.clock
-        return Context(self.tuning, *ports, ClusterView(store), Planner(self.tuning), self.metrics)
+        return Context(self.settings, *ports, ClusterView(store), Planner(self.settings), self.metrics)
 
     # The watcher's part
 
@@ -225,9 +225,9 @@ class Rig:
         with self.context.view.current(restoring=True) as state:
             return state
 
-    def tickets(self):
+    def assignments(self):
         state = self.state
-        return {state.pods[uid].name: ticket for uid, ticket in state.tickets.items()}
+        return {state.pods[uid].name: assignment for uid, assignment in state.assignments.items()}
 
     def batches(self):
         return sorted((batch.pool, batch.pods, batch.why) for batch in self.state.batches.values())

@@ -25,7 +25,7 @@ def assert_done_once(rig):
         (instance, Phase.READY) for instance in rig.machines.boxes
     ]
     assert not any(node.cordoned for node in state.nodes.values())
-    assert (state.tickets, state.batches) == ({}, {})
+    assert (state.assignments, state.batches) == ({}, {})
 
 
 def test_every_message_delivered_twice(rig):
@@ -97,7 +97,7 @@ def test_a_fleet_that_comes_back_short_keeps_what_it_got(rig):
     rig.load(WEB)
     rig.run(2, deliveries=2)
     assert (rig.launched(), rig.machines.fleet_calls, len(rig.bound())) == ([S, S, "m5.xlarge"], 2, 3)
-    assert list(rig.state.shuns) == [f"{S}/us-east-1a/on-demand/*"]
+    assert list(rig.state.unavailable_offerings) == [f"{S}/us-east-1a/on-demand/*"]
 
 
 def test_a_fault_that_names_no_offering_is_not_retried_in_a_spin(rig, monkeypatch):
@@ -130,7 +130,7 @@ def test_an_empty_redis_is_rebuilt_from_the_cluster(rig, pending):
     rig.run(2, without=[pending])
     empty_redis(rig)
     restored = AssignmentPhase.PLACED if pending is Task.BIND else AssignmentPhase.WINDOW
-    assert [ticket.phase for ticket in rig.tickets().values()] == [restored] * 3
+    assert [assignment.phase for assignment in rig.assignments().values()] == [restored] * 3
     rig.sweep(3)
     rig.sweep()
     assert_done_once(rig)

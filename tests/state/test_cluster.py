@@ -16,9 +16,9 @@ NODES = ("a", "b", "c")
 
 def seen(state):
     snapshot = state.snapshot()
-    [census] = snapshot.censuses
-    terminating = {shape: hosts for shape, hosts in census.terminating.items() if hosts}
-    return {host.name: host for host in snapshot.hosts}, census.living, terminating
+    [pod_index] = snapshot.pod_indexes
+    terminating = {shape: hosts for shape, hosts in pod_index.terminating.items() if hosts}
+    return {host.name: host for host in snapshot.state_nodes}, pod_index.living, terminating
 
 
 def change(draw, pod, shapes):

@@ -62,7 +62,7 @@ def _follow(context: Context) -> None:
     """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
     while True:
         with suppress(OutageError), context.view.current() as state:
-            _ = state.hosts
+            _ = state.state_nodes
         time.sleep(_FOLLOW_SECONDS)
 
 
@@ -78,12 +78,12 @@ def register_tasks(app: Any, settings: Settings) -> Runtime:
 
 def _body(runtime: Runtime, task: Task, *, quiet: bool) -> Callable[..., str]:
     def run(self: Any, *ids: str) -> str:
-        started, story = time.monotonic(), runtime.run(task, *ids, period=self.request.get(PERIOD) or 0)
-        if quiet and story:
+        started, summary = time.monotonic(), runtime.run(task, *ids, period=self.request.get(PERIOD) or 0)
+        if quiet and summary:
             with suppress(Exception):  # Flower is a courtesy
                 self.send_event("task-received", retry=False, name=task.value, args="()", kwargs="{}")
                 self.send_event("task-started", retry=False)
-                self.send_event("task-succeeded", retry=False, result=repr(story), runtime=time.monotonic() - started)
-        return story or "nothing to do"
+                self.send_event("task-succeeded", retry=False, result=repr(summary), runtime=time.monotonic() - started)
+        return summary or "nothing to do"
 
     return run

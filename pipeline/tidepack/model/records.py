@@ -38,7 +38,7 @@ class PodAssignment(Value, frozen=True, rename={"configuration": "setup", "phase
     reason: str = ""
     retry: float = 0
     # Set while the pod still runs on a node that is leaving: the room is a slot for its successor.
-    slot: PodShape | None = None
+    reservation: PodShape | None = None
     volume_claims: tuple[str, ...] = ()
 
 

@@ -20,8 +20,8 @@ class NewNode:
     name: str = ""
 
     @property
-    def site(self) -> LaunchTarget:
-        return self.offerings.site_of(self.options[0])
+    def target(self) -> LaunchTarget:
+        return self.offerings.target_of(self.options[0])
 
     @property
     def price(self) -> float:
@@ -31,7 +31,7 @@ class NewNode:
     def types(self) -> list[str]:
         return [self.offerings.type_of(option).name for option in self.options]
 
-    def as_host(self, options: int) -> StateNode:
+    def as_state_node(self, options: int) -> StateNode:
         """The empty node, while it may still come as any of its first options: it counts against limits as the
         largest and dearest of them, and offers the room of the smallest."""
         offerings, listed = self.offerings, self.options[:options]
@@ -41,12 +41,12 @@ class NewNode:
         return StateNode(
             name=self.name,
             labels=labels[0],
-            taints=self.site.pool.taints,
+            taints=self.target.pool.taints,
             capacity=largest(machine.capacity for machine in machines),
             allocatable={r: int(offerings.room(r)[list(listed)].min()) + daemons.get(r, 0) for r in sorted(resources)},
             used=daemons,
             daemons=daemons,
-            pool=self.site.pool.name,
+            pool=self.target.pool.name,
             price=float(offerings.price[list(listed)].max()),
             unsettled=tuple(sorted({key for other in labels for key, _ in other.items() ^ labels[0].items()})),
         )

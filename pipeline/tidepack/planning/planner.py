@@ -42,7 +42,7 @@ class Planner:
         """The set-up for planning any of these pods on that snapshot."""
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:
             self._compiled = CompiledCatalog(snapshot.catalog)
-        shapes, also = {}, {term.key for census in snapshot.censuses for term in census.repelling}
+        shapes, also = {}, {term.key for pod_index in snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
         for pod in pods:
             shapes[pod.shape.id] = pod.shape
             if pod.volume_claims:
@@ -57,29 +57,29 @@ class Planner:
         if (
             self._offerings is None
             or self._offerings[0] != key
-            or len(self._offerings[1].choices) > _MAX_CACHED_CHOICES
+            or len(self._offerings[1].offering_sets) > _MAX_CACHED_CHOICES
         ):
             self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
         return SchedulingContext(snapshot, self._offerings[1], self.policy)
 
 
-def plan(setup: SchedulingContext, request: PlanRequest, *, relax: bool = False) -> Plan:
+def plan(context: SchedulingContext, request: PlanRequest, *, relax: bool = False) -> Plan:
     """Plans the pods at their present levels. With `relax` it also loops as the pipeline's follow-up tasks do."""
     request = replace(request, pods=list(request.pods))
     while True:
-        total, unforeseen = _plan_rounds(setup, request, relax)
+        total, unforeseen = _plan_rounds(context, request, relax)
         if not unforeseen:
             break
         # A node bought for other pods opens a domain that a spread did not reckon with.
         request = replace(request, expected=request.expected | unforeseen)
     if total.nodes:
-        trim_options(total.nodes, list(limits(setup, request.without if request.replacing else ())))
+        trim_options(total.nodes, list(limits(context, request.without if request.replacing else ())))
     return total
 
 
-def _plan_rounds(setup: SchedulingContext, request: PlanRequest, relax: bool) -> tuple[Plan, set[int]]:
+def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) -> tuple[Plan, set[int]]:
     """Also returns the bought offerings that lie outside the domains of some spread."""
-    total, current, step, rounds = Plan(), setup, request, 0
+    total, current, step, rounds = Plan(), context, request, 0
     named: Counter[str] = Counter()
     reckoned: list[tuple[Partition, list[int]]] = []
     while True:
@@ -90,9 +90,9 @@ def _plan_rounds(setup: SchedulingContext, request: PlanRequest, relax: bool) ->
         rounds += bool(part.nodes)
         reckoned += domains
         for node in part.nodes:
-            while not node.name or node.name in setup.table.index:
-                named[node.site.pool.name] += 1
-                node.name = f"{node.site.pool.name}-{named[node.site.pool.name]}"
+            while not node.name or node.name in context.table.index:
+                named[node.target.pool.name] += 1
+                node.name = f"{node.target.pool.name}-{named[node.target.pool.name]}"
         relaxing = [refusal.pod for refusal in part.refused if relax and refusal.can_relax]
         again = [*deferred, *relaxing]
         # Later pods may be the company, or even out the spread, that a refused pod was waiting for. And once a pod
@@ -106,11 +106,11 @@ def _plan_rounds(setup: SchedulingContext, request: PlanRequest, relax: bool) ->
             break
         step = replace(_relaxed(step, relaxing), pods=again)
         if part.nodes or part.existing:
-            current = SchedulingContext(_after(current.snapshot, part), setup.offerings, setup.policy)
+            current = SchedulingContext(_after(current.snapshot, part), context.offerings, context.policy)
     if rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
         bought = [pod for node in total.nodes for pod in node.pods]
-        demands = collapse(setup, replace(step, pods=bought))[0]
-        total.lower_bound = cost_bound(setup.offerings, {demand: len(demand.pods) for demand in demands})
+        pod_classes = collapse(context, replace(step, pods=bought))[0]
+        total.lower_bound = cost_bound(context.offerings, {pod_class: len(pod_class.pods) for pod_class in pod_classes})
     chosen = np.array(list({node.options[0] for node in total.nodes}), np.int64)
     outside = (chosen[~np.isin(partition.of_offering[chosen], [NOWHERE, *known])] for partition, known in reckoned)
     return total, {offering for found in outside for offering in found.tolist()}
@@ -157,22 +157,28 @@ def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
 
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot with the plan carried out."""
-    census, hosts = PodIndex(), {host.name: host for host in snapshot.hosts}
+    pod_index, state_nodes = PodIndex(), {state_node.name: state_node for state_node in snapshot.state_nodes}
     mounts: dict[str, str] = {}
     for node in plan.nodes:
-        host = node.as_host(node.essential)
-        hosts[node.name] = replace(host, labels={**host.labels, **_SETTLED, keys.HOSTNAME: node.name})
+        state_node = node.as_state_node(node.essential)
+        state_nodes[node.name] = replace(state_node, labels={**state_node.labels, **_SETTLED, keys.HOSTNAME: node.name})
         for daemon in node.offerings.daemons_of(node.options[0]):
-            census.add(node.name, daemon)
+            pod_index.add(node.name, daemon)
     for name, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
         shapes = [_shape(plan, pod) for pod in pods]
-        hosts[name] = replace(hosts[name], used=summed((hosts[name].used, *(shape.requests for shape in shapes))))
+        state_nodes[name] = replace(
+            state_nodes[name], used=summed((state_nodes[name].used, *(shape.requests for shape in shapes)))
+        )
         for pod in pods:
-            census.add(name, pod.shape)
+            pod_index.add(name, pod.shape)
             if pod.volume_claims:
-                mounts |= dict.fromkeys(claim_keys(pod.shape, pod.volume_claims), hosts[name].labels.get(keys.ZONE, ""))
-    censuses, storage = (*snapshot.censuses, census), snapshot.storage.after(mounts)
-    return replace(snapshot, hosts=list[StateNode](hosts.values()), censuses=censuses, storage=storage)
+                mounts |= dict.fromkeys(
+                    claim_keys(pod.shape, pod.volume_claims), state_nodes[name].labels.get(keys.ZONE, "")
+                )
+    pod_indexes, storage = (*snapshot.pod_indexes, pod_index), snapshot.storage.after(mounts)
+    return replace(
+        snapshot, state_nodes=list[StateNode](state_nodes.values()), pod_indexes=pod_indexes, storage=storage
+    )
 
 
 _SETTLED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}

@@ -42,95 +42,103 @@ class _Attempt(NamedTuple):
     passed: list[Limit]
 
 
-def plan_round(setup: SchedulingContext, request: PlanRequest) -> Outcome:
-    demands, hopeless = collapse(setup, request)
-    wanted = {demand: len(demand.pods) for demand in demands}
+def plan_round(context: SchedulingContext, request: PlanRequest) -> Outcome:
+    pod_classes, hopeless = collapse(context, request)
+    wanted = {pod_class: len(pod_class.pods) for pod_class in pod_classes}
     plan = Plan(refused=[Refusal(pod, hopeless[pod.uid]) for pod in request.pods if pod.uid in hopeless])
     if not request.launch:
-        placement = Placement(setup, None, request, wanted, {})
-        left = _hand_out(setup, plan, _Attempt(placement, Order([], [], False), [], []), demands)
+        placement = Placement(context, None, request, wanted, {})
+        left = _hand_out(context, plan, _Attempt(placement, Order([], [], False), [], []), pod_classes)
         plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
         return Outcome(plan, [], _waiting(placement, left))
-    in_force = list(limits(setup, request.without if request.replacing else ()))
-    market = setup.market(affordable(setup, in_force))
-    buyer = _Buyer(setup, market, request, in_force)
+    in_force = list(limits(context, request.without if request.replacing else ()))
+    offering_selector = context.offering_selector(affordable(context, in_force))
+    buyer = _Buyer(context, offering_selector, request, in_force)
     attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
     if in_force and (urgent := _urgent(attempt.placement)):
         return Outcome(plan, urgent=urgent)
     rationed = bool(attempt.passed)
     if rationed:
         attempt = buyer.ration(wanted, attempt)
-    left = _hand_out(setup, plan, attempt, demands)
+    left = _hand_out(context, plan, attempt, pod_classes)
     if request.thorough:
         bought: Counter[PodClass] = Counter()
-        for parcel in attempt.placement.parcels.filled() if attempt.placement.parcels else ():
-            for demand, count in parcel.members:
-                bought[demand] += count * parcel.count
-        plan.lower_bound = cost_bound(setup.offerings, bought)
+        for colocated in attempt.placement.colocations.filled() if attempt.placement.colocations else ():
+            for pod_class, count in colocated.members:
+                bought[pod_class] += count * colocated.count
+        plan.lower_bound = cost_bound(context.offerings, bought)
     reckoned = _reckoned(attempt.placement, wanted)
     if rationed and (plan.nodes or plan.existing):
         return Outcome(plan, [pod for pods in left.values() for pod in pods], reckoned=reckoned)
-    for demand, pods in left.items():
-        why = reason(setup, market, in_force, demand, attempt.placement.obstacles.get(demand, ()))
-        plan.refused += [Refusal(pod, why, demand.can_relax) for pod in pods]
+    for pod_class, pods in left.items():
+        why = reason(context, offering_selector, in_force, pod_class, attempt.placement.obstacles.get(pod_class, ()))
+        plan.refused += [Refusal(pod, why, pod_class.can_relax) for pod in pods]
     return Outcome(plan, [], _waiting(attempt.placement, left), reckoned)
 
 
 def _urgent(placement: Placement) -> list[Pod]:
-    parcels = placement.parcels.filled() if placement.parcels else []
-    lowest = min((demand.shape.priority for parcel in parcels for demand, _ in parcel.members), default=math.inf)
+    colocations = placement.colocations.filled() if placement.colocations else []
+    lowest = min(
+        (pod_class.shape.priority for colocated in colocations for pod_class, _ in colocated.members), default=math.inf
+    )
     stuck = ((d, left) for d, left in placement.left.items() if left and d.can_relax and d.shape.priority > lowest)
-    return [pod for demand, left in stuck for pod in demand.pods[-left:]]
+    return [pod for pod_class, left in stuck for pod in pod_class.pods[-left:]]
 
 
 def _waiting(placement: Placement, left: Mapping[PodClass, list[Pod]]) -> set[str]:
     tied = (d for d in left if not d.can_relax and (d in placement.obstacles or d.rules.groups()))
-    return {pod.uid for demand in tied for pod in left[demand]}
+    return {pod.uid for pod_class in tied for pod in left[pod_class]}
 
 
 def _hand_out(
-    setup: SchedulingContext, plan: Plan, attempt: _Attempt, demands: Sequence[PodClass]
+    context: SchedulingContext, plan: Plan, attempt: _Attempt, pod_classes: Sequence[PodClass]
 ) -> dict[PodClass, list[Pod]]:
     """Writes the attempt into the plan, and returns the pods that it did not place."""
-    pods = {demand: iter(demand.pods) for demand in demands}
-    for (demand, host), count in attempt.placement.on_hosts.items():
-        plan.existing.setdefault(setup.table.hosts[host].name, []).extend(next(pods[demand]) for _ in range(count))
+    pods = {pod_class: iter(pod_class.pods) for pod_class in pod_classes}
+    for (pod_class, state_node), count in attempt.placement.on_hosts.items():
+        plan.existing.setdefault(context.table.state_nodes[state_node].name, []).extend(
+            next(pods[pod_class]) for _ in range(count)
+        )
     deal_pods(attempt.order.items, attempt.drafts, pods)
     plan.nodes, plan.solver_failed = [draft.node for draft in attempt.drafts], attempt.order.solver_failed
-    left = {demand: rest for demand in demands if (rest := list(pods[demand]))}
-    for demand in demands:
-        if demand.shape is not demand.pods[0].shape:
-            placed = [pod.uid for pod in demand.pods[: len(demand.pods) - len(left.get(demand, ()))]]
-            plan.shapes.update(dict.fromkeys(placed, demand.shape))
-            plan.relaxed.update(dict.fromkeys(placed if demand.dropped else (), demand.dropped))
+    left = {pod_class: rest for pod_class in pod_classes if (rest := list(pods[pod_class]))}
+    for pod_class in pod_classes:
+        if pod_class.shape is not pod_class.pods[0].shape:
+            placed = [pod.uid for pod in pod_class.pods[: len(pod_class.pods) - len(left.get(pod_class, ()))]]
+            plan.shapes.update(dict.fromkeys(placed, pod_class.shape))
+            plan.relaxed.update(dict.fromkeys(placed if pod_class.dropped else (), pod_class.dropped))
     return left
 
 
 @dataclass
 class _Buyer:
-    setup: SchedulingContext
-    market: OfferingSelector
+    context: SchedulingContext
+    offering_selector: OfferingSelector
     request: PlanRequest
     limits: list[Limit]
 
     def price(self, scarce: Sequence[Limit] = ()) -> Floats:
         """A scarce resource outweighs money: under a limit, placing more pods comes first."""
-        offerings = self.setup.offerings
-        price = offerings.price + self.setup.policy.node_overhead_price + NODE_RELUCTANCE
+        offerings = self.context.offerings
+        price = offerings.price + self.context.policy.node_overhead_price + NODE_RELUCTANCE
         for limit in scarce:
             counted = limit.cost > 0
             price = price + 20 * limit.cost * (offerings.price[counted].mean() / limit.cost[counted].mean())
         return price
 
     def attempt(self, wanted: Mapping[PodClass, int], price: Floats, *, thorough: bool) -> _Attempt:
-        setup, expected = self.setup, list(self.request.expected)
-        partitions = {rule.group.partition for demand in wanted for rule in demand.rules.spreads}
+        context, expected = self.context, list(self.request.expected)
+        partitions = {rule.group.partition for pod_class in wanted for rule in pod_class.rules.spreads}
         more = {partition: set(partition.of_offering[expected].tolist()) - {NOWHERE} for partition in partitions}
-        placement = Placement(setup, self.market, self.request, wanted, more)
-        parcels = placement.parcels.filled() if placement.parcels else []
-        order = order_nodes(setup.offerings, parcels, price, thorough=thorough)
-        drafts = draft_nodes(self.market, order, Balancer(setup, self.request.without), self.limits) if parcels else []
-        return _Attempt(placement, order, drafts, excess(setup.offerings, [d.node for d in drafts], self.limits))
+        placement = Placement(context, self.offering_selector, self.request, wanted, more)
+        colocations = placement.colocations.filled() if placement.colocations else []
+        order = order_nodes(context.offerings, colocations, price, thorough=thorough)
+        drafts = (
+            draft_nodes(self.offering_selector, order, Balancer(context, self.request.without), self.limits)
+            if colocations
+            else []
+        )
+        return _Attempt(placement, order, drafts, excess(context.offerings, [d.node for d in drafts], self.limits))
 
     def ration(self, wanted: Mapping[PodClass, int], first: _Attempt) -> _Attempt:
         """The most pods, by priority, that the limits allow. Any first part of that order can be scheduled."""
@@ -140,17 +148,17 @@ class _Buyer:
                 return best
             price = self.price()  # all fled to another pool, but the cheaper one should first be filled to its limit
         charged = sum(limit.cost for limit in self.limits) > 0
-        parcels = first.placement.parcels.filled() if first.placement.parcels else []
-        limited = {d for p in parcels if (p.purchase.choice.bits & charged).any() for d, _ in p.members}
-        low, high, fits = 0, sum(wanted[demand] for demand in limited), None
+        colocations = first.placement.colocations.filled() if first.placement.colocations else []
+        limited = {d for p in colocations if (p.purchase.offering_set.bits & charged).any() for d, _ in p.members}
+        low, high, fits = 0, sum(wanted[pod_class] for pod_class in limited), None
         while high - low > 1 + low // 100:  # the next round takes up the last percent
             middle = (low + high) // 2
             attempt = self.attempt(_first(wanted, limited, middle), price, thorough=False)
             low, high, fits = (low, middle, fits) if attempt.passed else (middle, high, attempt)
         if fits is None or not (fits.drafts or fits.placement.on_hosts):
             # The first class cannot start within the limits. It must not hold the others up.
-            blocked = next(demand for demand in wanted if demand in limited)
-            rest = {demand: count for demand, count in wanted.items() if demand is not blocked}
+            blocked = next(pod_class for pod_class in wanted if pod_class in limited)
+            rest = {pod_class: count for pod_class, count in wanted.items() if pod_class is not blocked}
             attempt = self.attempt(rest, self.price(), thorough=False)
             return self.ration(rest, attempt) if attempt.passed else attempt
         return fits
@@ -158,13 +166,15 @@ class _Buyer:
 
 def _first(wanted: Mapping[PodClass, int], limited: set[PodClass], pods: int) -> dict[PodClass, int]:
     cut = {}
-    for demand, count in wanted.items():
-        cut[demand] = min(count, pods) if demand in limited else count
-        pods -= cut[demand] if demand in limited else 0
-    return {demand: count for demand, count in cut.items() if count}
+    for pod_class, count in wanted.items():
+        cut[pod_class] = min(count, pods) if pod_class in limited else count
+        pods -= cut[pod_class] if pod_class in limited else 0
+    return {pod_class: count for pod_class, count in cut.items() if count}
 
 
 def _reckoned(placement: Placement, wanted: Mapping[PodClass, int]) -> list[tuple[Partition, list[int]]]:
-    placed = (demand for demand, left in placement.left.items() if left < wanted[demand])
-    spreads = {(rule.group.partition, rule.launchable): rule for demand in placed for rule in demand.rules.spreads}
+    placed = (pod_class for pod_class, left in placement.left.items() if left < wanted[pod_class])
+    spreads = {
+        (rule.group.partition, rule.launchable): rule for pod_class in placed for rule in pod_class.rules.spreads
+    }
     return [(rule.group.partition, placement.topology.domains(rule)) for rule in spreads.values()]

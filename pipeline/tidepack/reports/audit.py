@@ -23,54 +23,58 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
     surveyed, kept = survey(state)
     guards, candidates = PodGuards(state.budgets.values(), now), []
     for candidate in surveyed:
-        if blocker := guards.blocker(pods_on(state, candidate.host)) or _unpriced(candidate.host):
+        if blocker := guards.blocker(pods_on(state, candidate.state_node)) or _unpriced(candidate.state_node):
             kept[candidate.name] = blocker
         else:
             candidates.append(candidate)
-    setup = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
-    sizes = {name: sum(host.pool == name for host in state.hosts.values()) for name in state.pools}
+    scheduling = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
+    sizes = {name: sum(state_node.pool == name for state_node in state.state_nodes.values()) for name in state.pools}
     allowance = {name: max(pool.allowance(UNDERUTILIZED, sizes[name], now), 1) for name, pool in state.pools.items()}
-    scan = RepackSearch(setup, allowance, thresholds)
+    scan = RepackSearch(scheduling, allowance, thresholds)
     proposals = scan.proposals(candidates)
-    repack = _repack(setup, candidates, kept)
-    bound = repack.lower_bound + sum(state.hosts[name].price for name in kept)
-    if repack.refused or repack.cost > sum(c.host.price for c in candidates if c.name not in kept) - 1e-9:
+    repack = _repack(scheduling, candidates, kept)
+    bound = repack.lower_bound + sum(state.state_nodes[name].price for name in kept)
+    if repack.refused or repack.cost > sum(c.state_node.price for c in candidates if c.name not in kept) - 1e-9:
         kept = dict.fromkeys((c.name for c in candidates), "no cheaper layout was found") | kept
         repack = Plan()
 
-    staying = [host for name, host in sorted(state.hosts.items()) if name in kept]
-    kept_cost = sum(host.price for host in staying)
+    staying = [state_node for name, state_node in sorted(state.state_nodes.items()) if name in kept]
+    kept_cost = sum(state_node.price for state_node in staying)
     target = plan_report(repack)
-    target["nodes"] = [_kept_node(state, host, repack) for host in staying] + target["nodes"]
+    target["nodes"] = [_kept_node(state, state_node, repack) for state_node in staying] + target["nodes"]
     target["existing"] = []
     target["hourlyCost"] = round(kept_cost + repack.cost, 6)
     target["lowerBound"] = min(round(bound, 6), target["hourlyCost"])
     return {
         "format": FORMAT,
-        "nodes": len(state.hosts),
+        "nodes": len(state.state_nodes),
         "nodesScanned": scan.scanned,
-        "currentCost": round(sum(host.price for host in state.hosts.values()), 6),
+        "currentCost": round(sum(state_node.price for state_node in state.state_nodes.values()), 6),
         "achievableCost": target["hourlyCost"],
         "lowerBound": target["lowerBound"],
         "moves": [_move(proposal) for proposal in proposals[:_MOVES_LISTED]],
-        "blocked": [{"node": host.name, "reason": kept[host.name]} for host in staying],
+        "blocked": [{"node": state_node.name, "reason": kept[state_node.name]} for state_node in staying],
         "target": target,
         "warnings": [f"Node {h.name} counts as free: {why}." for h in staying if (why := _unpriced(h))][:10],
     }
 
 
-def _unpriced(host: StateNode) -> str:
+def _unpriced(state_node: StateNode) -> str:
     return (
-        "" if host.price else f"the catalog has no price for its type {host.labels.get(keys.INSTANCE_TYPE, '(none)')}"
+        ""
+        if state_node.price
+        else f"the catalog has no price for its type {state_node.labels.get(keys.INSTANCE_TYPE, '(none)')}"
     )
 
 
-def _repack(setup: SchedulingContext, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
+def _repack(scheduling: SchedulingContext, candidates: Sequence[Candidate], kept: dict[str, str]) -> Plan:
     """All that can move, planned afresh. A node with a pod that would be left over is added to `kept`."""
     for _ in range(_REPACK_TRIES):
         moving = [candidate for candidate in candidates if candidate.name not in kept]
         pods = [pod for candidate in moving for pod in candidate.pods]
-        found = plan(setup, PlanRequest(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True)
+        found = plan(
+            scheduling, PlanRequest(pods, without=frozenset(c.name for c in moving), replacing=True), relax=True
+        )
         if not found.refused:
             break
         homes = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
@@ -79,17 +83,17 @@ def _repack(setup: SchedulingContext, candidates: Sequence[Candidate], kept: dic
     return found
 
 
-def _kept_node(state: ClusterState, host: StateNode, repack: Plan) -> Json:
-    own = [pod for pod in pods_on(state, host) if pod.movable]
+def _kept_node(state: ClusterState, state_node: StateNode, repack: Plan) -> Json:
+    own = [pod for pod in pods_on(state, state_node) if pod.movable]
     return {
-        "name": host.name,
-        "nodePool": host.pool,
-        "instanceType": host.labels.get(keys.INSTANCE_TYPE, ""),
-        "zone": host.labels.get(keys.ZONE, ""),
-        "capacityType": host.labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
-        "hourlyPrice": host.price,
+        "name": state_node.name,
+        "nodePool": state_node.pool,
+        "instanceType": state_node.labels.get(keys.INSTANCE_TYPE, ""),
+        "zone": state_node.labels.get(keys.ZONE, ""),
+        "capacityType": state_node.labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
+        "hourlyPrice": state_node.price,
         "alternatives": [],
-        "pods": pod_keys(own + repack.existing.get(host.name, [])),
+        "pods": pod_keys(own + repack.existing.get(state_node.name, [])),
         "kept": True,
     }
 

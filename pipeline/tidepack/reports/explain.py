@@ -24,7 +24,7 @@ from tidepack.state.cluster import ClusterState
 
 def explain_pod(
     state: ClusterState,
-    tuning: PipelineSettings,
+    settings: PipelineSettings,
     planner: Planner,
     key: str,
     confirmations: Iterable[Confirmation],
@@ -33,11 +33,11 @@ def explain_pod(
     pod = next((pod for pod in state.pods.values() if pod.key == key), None)
     if pod is None:
         raise InputError(f"there is no pod {key} that is waiting or running")
-    ticket = None if pod.node else state.tickets.get(pod.uid)
+    assignment = None if pod.node else state.assignments.get(pod.uid)
     confirmed = next((found for found in confirmations if found.id == pod.uid), None) if pod.node else None
     node = state.nodes.get(pod.node)
-    claim = state.claim_of(node) if node else state.claims.get(ticket.holder) if ticket else None
-    relaxed = confirmed.relaxed if confirmed else ticket.dropped if ticket else ()
+    claim = state.claim_of(node) if node else state.claims.get(assignment.holder) if assignment else None
+    relaxed = confirmed.relaxed if confirmed else assignment.dropped if assignment else ()
     if confirmed:
         summary = (
             f"runs on {pod.node}, bound by {confirmed.bound_by} {confirmed.latency_seconds:.1f} s after it was seen"
@@ -46,45 +46,49 @@ def explain_pod(
         summary = (
             f"runs on {pod.node}; tidepack has no record of planning it"
             if pod.node
-            else _waiting(state, tuning, pod, ticket, claim)
+            else _waiting(state, settings, pod, assignment, claim)
         )
-    level = len(relaxed) or (ticket.level if ticket else 0)
+    level = len(relaxed) or (assignment.level if assignment else 0)
     return {
         "format": FORMAT,
         "pod": key,
-        "stage": "bound" if pod.node else ticket.phase.value if ticket else "unseen",
+        "stage": "bound" if pod.node else assignment.phase.value if assignment else "unseen",
         "summary": f"{key} {summary.removesuffix('.')}.",
-        "batch": (confirmed.batch if confirmed else ticket.batch if ticket else "") or None,
+        "batch": (confirmed.batch if confirmed else assignment.batch if assignment else "") or None,
         "pools": _pools(state, planner, pod, level, claim, now) if pod.movable else [],
         "relaxed": list(relaxed),
         "node": pod.node or None,
         "claim": claim and claim.name,
         "instanceType": claim and (claim.instance_type or claim.options[0]),
         "launchedBecause": claim and claim.reason,
-        "seconds": confirmed.stage_seconds if confirmed else {"waiting": round(now - ticket.seen, 3)} if ticket else {},
+        "seconds": confirmed.stage_seconds
+        if confirmed
+        else {"waiting": round(now - assignment.seen, 3)}
+        if assignment
+        else {},
     }
 
 
 def _waiting(
-    state: ClusterState, tuning: PipelineSettings, pod: Pod, ticket: PodAssignment | None, claim: NodeClaim | None
+    state: ClusterState, settings: PipelineSettings, pod: Pod, assignment: PodAssignment | None, claim: NodeClaim | None
 ) -> str:
     if pod.gated or pod.nominated:
         return "waits for its scheduling gates" if pod.gated else f"is preempting pods on {pod.nominated}"
     if not pod.movable:
         return "needs no new node: it belongs to one node, or is being deleted"
-    if ticket is None:
-        scoped = in_scope(state, tuning, pod.shape)
+    if assignment is None:
+        scoped = in_scope(state, settings, pod.shape)
         return "waits for the scheduler's verdict" if scoped else "is outside namespaceSelector or podSelector"
-    match ticket.phase:
+    match assignment.phase:
         case AssignmentPhase.WINDOW:
-            return f"waits in the window of {ticket.holder}"
+            return f"waits in the window of {assignment.holder}"
         case AssignmentPhase.BATCH:
-            return f"is in batch {ticket.batch}, which waits for a pack worker"
+            return f"is in batch {assignment.batch}, which waits for a pack worker"
         case AssignmentPhase.REFUSED:
-            return f"has no node. {ticket.reason}"
+            return f"has no node. {assignment.reason}"
     if claim and not claim.initialized:
         return f"is planned on {claim.name}, which {_starting(claim, state.node_at(claim.provider_id))}"
-    return f"has room kept on {claim.node if claim else ticket.holder}, and is about to be bound"
+    return f"has room kept on {claim.node if claim else assignment.holder}, and is about to be bound"
 
 
 def _starting(claim: NodeClaim, node: Node | None) -> str:
@@ -99,32 +103,43 @@ def _pools(
     state: ClusterState, planner: Planner, pod: Pod, level: int, claim: NodeClaim | None, now: float
 ) -> list[Json]:
     """Each pool's verdict as things stand now."""
-    setup = planner.prepare(state.snapshot(now), [pod])
-    in_force = list(limits(setup))
-    market = OfferingSelector(setup.offerings, affordable(setup, in_force), setup.policy.min_spot_types)
+    scheduling = planner.prepare(state.snapshot(now), [pod])
+    in_force = list(limits(scheduling))
+    offering_selector = OfferingSelector(
+        scheduling.offerings, affordable(scheduling, in_force), scheduling.policy.min_spot_types
+    )
     found = []
-    for demand in collapse(setup, PlanRequest([pod], {pod.uid: level}))[0]:
-        for pool in setup.snapshot.pools:
-            own = setup.offerings.choice(demand.rules.offerings.bits & setup.offerings.in_pool(pool.name))
+    for pod_class in collapse(scheduling, PlanRequest([pod], {pod.uid: level}))[0]:
+        for pool in scheduling.snapshot.pools:
+            own = scheduling.offerings.offering_set(
+                pod_class.rules.offerings.bits & scheduling.offerings.in_pool(pool.name)
+            )
             if claim and claim.pool == pool.name:
                 text = "chosen"
-            elif market.purchase(own, demand.shape.requests):
+            elif offering_selector.purchase(own, pod_class.shape.requests):
                 text = "has a type that holds it"
             else:
-                text = verdict(setup, market, in_force, demand, pool, None)[1]
+                text = verdict(scheduling, offering_selector, in_force, pod_class, pool, None)[1]
             found.append({"pool": pool.name, "verdict": text})
     return found
 
 
 def explain_node(state: ClusterState, name: str) -> Json:
-    host = next((host for host in state.hosts.values() if name in (host.name, host.node and host.node.name)), None)
-    if host is None:
+    state_node = next(
+        (
+            state_node
+            for state_node in state.state_nodes.values()
+            if name in (state_node.name, state_node.node and state_node.node.name)
+        ),
+        None,
+    )
+    if state_node is None:
         raise InputError(f"there is no node or claim {name}")
-    claim, pods = host.claim, sum(pod.movable for pod in pods_on(state, host))
-    kind = host.labels.get(keys.INSTANCE_TYPE)
+    claim, pods = state_node.claim, sum(pod.movable for pod in pods_on(state, state_node))
+    kind = state_node.labels.get(keys.INSTANCE_TYPE)
     report: Json = {
         "format": FORMAT,
-        "node": host.node and host.node.name,
+        "node": state_node.node and state_node.node.name,
         "instanceType": kind,
         "pods": pods,
         "seconds": {},
@@ -137,16 +152,16 @@ def explain_node(state: ClusterState, name: str) -> Json:
         }
     marks = {"launch": claim.launched, "register": claim.registered, "initialize": claim.initialized}
     starts = (claim.created, *marks.values())
-    what = f"a {claim.capacity_type} {kind} of pool {claim.pool} in {claim.zone} at ${host.price:g}/h"
+    what = f"a {claim.capacity_type} {kind} of pool {claim.pool} in {claim.zone} at ${state_node.price:g}/h"
     return report | {
         "claim": claim.name,
         "phase": claim.phase.value,
-        "hourlyPrice": host.price,
+        "hourlyPrice": state_node.price,
         "summary": f"{name} is {what}, with {counted(pods, 'pod')}.",
         "batch": claim.batch or None,
         "launchedBecause": claim.reason,
         "alternatives": [option for option in claim.options if option != kind],
-        "keptBecause": _kept(state, claim, host.node),
+        "keptBecause": _kept(state, claim, state_node.node),
         "seconds": {
             stage: round(end - start, 3) for (stage, end), start in zip(marks.items(), starts, strict=False) if end
         },
@@ -158,7 +173,7 @@ def _kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
     note = f". {blocked.detail.removesuffix('.')}" if blocked else ""
     if claim.leaving:
         return f"it is not: {claim.removal or 'its NodeClaim was deleted'}{note}"
-    if move := next((move for move in state.moves.values() if claim.name in move.sources), None):
+    if move := next((move for move in state.commands.values() if claim.name in move.sources), None):
         return f"it is not: move {move.id} is {move.step}, to {move.summary}{note}"
     if blocked:
         return blocked.detail.removesuffix(".")

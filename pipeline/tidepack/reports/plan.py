@@ -38,20 +38,20 @@ def pod_keys(pods: Iterable[Pod]) -> list[str]:
 
 
 def node_report(node: NewNode) -> Json:
-    offerings, chosen, site = node.offerings, node.options[0], node.site
+    offerings, chosen, target = node.offerings, node.options[0], node.target
     machine, threads = offerings.machine_of(chosen), offerings.type_of(chosen).threads_per_core
     used = summed((node.requests, offerings.overhead_of(chosen)))
     types = node.types
     return {
         "name": node.name,
-        "nodePool": site.pool.name,
+        "nodePool": target.pool.name,
         "instanceType": types[0],
-        "zone": site.zone,
-        "capacityType": site.capacity_type,
+        "zone": target.zone,
+        "capacityType": target.capacity_type,
         "hourlyPrice": node.price,
         "alternatives": types[1:],
         "pods": pod_keys(node.pods),
-        "reservedCpus": reserved_cpus(site.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),
+        "reservedCpus": reserved_cpus(target.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),
         "labels": offerings.labels_of(chosen),
         "allocatable": format_resources({r: n for r, n in machine.allocatable.items() if not r.startswith(INTERNAL)}),
         "utilization": {r: round(used.get(r, 0) / max(machine.allocatable[r], 1), 4) for r in (CPU, MEMORY, PODS)},
@@ -61,12 +61,14 @@ def node_report(node: NewNode) -> Json:
 def plan_warnings(plan: Plan) -> list[str]:
     warnings = ["The solver failed, so this plan is a greedy one."] if plan.solver_failed else []
     replicas: Counter[tuple[str, str]] = Counter()
-    hosts: Counter[tuple[str, str]] = Counter()
+    state_nodes: Counter[tuple[str, str]] = Counter()
     for pods in (*(node.pods for node in plan.nodes), *plan.existing.values()):
         owners = Counter((pod.shape.namespace, pod.shape.owner) for pod in pods if pod.shape.owner)
         replicas.update(owners)
-        hosts.update(owners.keys())
-    together = sorted(f"{ns}/{owner}" for ns, owner in replicas if replicas[ns, owner] >= 3 and hosts[ns, owner] == 1)
+        state_nodes.update(owners.keys())
+    together = sorted(
+        f"{ns}/{owner}" for ns, owner in replicas if replicas[ns, owner] >= 3 and state_nodes[ns, owner] == 1
+    )
     if together:
         named = ", ".join(together[:10]) + (f" and {len(together) - 10} more" if len(together) > 10 else "")
         warnings.append(

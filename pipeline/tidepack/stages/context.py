@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Context:
-    tuning: PipelineSettings
+    settings: PipelineSettings
     store: Store
     queue: Queue
     cluster: Cluster
@@ -33,7 +33,7 @@ class Context:
 
     def lease(self, name: str) -> AbstractContextManager[bool]:
         """It saves work; correctness rests on compare-and-set, since a frozen worker outlives its lease."""
-        return self.store.lease(name, self.tuning.task_deadline_seconds)
+        return self.store.lease(name, self.settings.task_deadline_seconds)
 
     def later(self, task: Task, *ids: str, delay: float) -> None:
         """A follow-up, unless one is on its way. Without that, each stray hint would start a chain of its own."""
@@ -43,7 +43,7 @@ class Context:
     def apply(self, changes: Sequence[Change]) -> list[bool]:
         return self.store.apply(self.view.epoch, changes) if changes else []
 
-    def tell(self, claim: NodeClaim, reason: str, message: str, *, warning: bool = False) -> None:
+    def record_event(self, claim: NodeClaim, reason: str, message: str, *, warning: bool = False) -> None:
         """Logs it, and posts it on the claim and on its node."""
         (log.warning if warning else log.info)(message, claim=claim.name, batch=claim.batch, reason=reason)
         self.cluster.post(Event(Kind.NODE_CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))

@@ -21,10 +21,10 @@ def paused(state: ClusterState) -> PauseState:
     return brakes
 
 
-def in_scope(state: ClusterState, tuning: PipelineSettings, shape: PodShape) -> bool:
-    if not matches(_selector(tuning.pod_selector), shape.labels):
+def in_scope(state: ClusterState, settings: PipelineSettings, shape: PodShape) -> bool:
+    if not matches(_selector(settings.pod_selector), shape.labels):
         return False
-    wanted = _selector(tuning.namespace_selector)
+    wanted = _selector(settings.namespace_selector)
     return not wanted or matches(wanted, namespace_labels(shape.namespace, state.records[Kind.NAMESPACE]))
 
 

@@ -45,13 +45,13 @@ STAGES: dict[Task, tuple[Callable[..., str], str]] = {
 _INTERRUPTION_SECONDS = 2
 
 
-def periods(tuning: PipelineSettings, *, interruptions: bool) -> dict[Task, float]:
+def periods(settings: PipelineSettings, *, interruptions: bool) -> dict[Task, float]:
     """The tasks that beat sends, and the seconds between two of each."""
     always = {
-        Task.SWEEP: tuning.sweep_seconds,
-        Task.DISRUPT: tuning.disruption_seconds,
-        Task.REAP: tuning.reap_seconds,
-        Task.REFRESH: tuning.refresh_seconds,
+        Task.SWEEP: settings.sweep_seconds,
+        Task.DISRUPT: settings.disruption_seconds,
+        Task.REAP: settings.reap_seconds,
+        Task.REFRESH: settings.refresh_seconds,
     }
     return always | ({Task.INTERRUPTIONS: _INTERRUPTION_SECONDS} if interruptions else {})
 

@@ -33,17 +33,19 @@ def sweep(context: Context) -> str:
     with context.view.current() as state:
         work = list(dict.fromkeys(_unfinished(context, state, now)))
         expired = [
-            Change(Kind.UNAVAILABLE_OFFERING, key, shun, None) for key, shun in state.shuns.items() if shun.until <= now
+            Change(Kind.UNAVAILABLE_OFFERING, key, unavailable, None)
+            for key, unavailable in state.unavailable_offerings.items()
+            if unavailable.until <= now
         ]
         expired += resets(state, now) + finished_timers(state, now) + _time_not_ready_nodes(state, now)
-        readings, stale = gauges(state, context.tuning, now), awaiting_cloud(state)
+        readings, stale = gauges(state, context.settings, now), awaiting_cloud(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
     # Work behind a backlog is probably in it. Sending it again at every sweep would bury a busy worker for good.
     queued = [w for w in idle if w.task in backed_up]
     overdue = context.store.first([f"backlog:{w.task}:{w.id}" for w in queued], _BACKLOG_SECONDS)
     idle = [w for w in idle if w.task not in backed_up] + list(compress(queued, overdue))
     # The key is the one that follow-ups take, so work that is already on its way is skipped.
-    fresh = context.store.first([f"{w.task}:{w.id}" for w in idle], context.tuning.sweep_seconds / 2)
+    fresh = context.store.first([f"{w.task}:{w.id}" for w in idle], context.settings.sweep_seconds / 2)
     sent: Counter[str] = Counter()
     for (task, name, _), first in zip(idle, fresh, strict=True):
         if first:
@@ -63,13 +65,13 @@ def _time_not_ready_nodes(state: ClusterState, now: float) -> list[Change]:
 
 
 def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_Work]:
-    old, rules = now - context.tuning.sweep_seconds, TerminationRules(state, context.tuning, now)
+    old, rules = now - context.settings.sweep_seconds, TerminationRules(state, context.settings, now)
     for batch in state.batches.values():
         if batch.closed < old:
             yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id, f"batch:{batch.id}")
     yield from (_Work(Task.ANNOUNCE, key, f"events:{key}") for key in state.records[Kind.EVENTS])
-    yield from (_Work(Task.MOVE, name, f"move:{name}") for name in state.moves)
-    for claim in () if context.tuning.dry_run else state.claims.values():
+    yield from (_Work(Task.MOVE, name, f"move:{name}") for name in state.commands)
+    for claim in () if context.settings.dry_run else state.claims.values():
         if claim.unlaunched:
             if claim.created < old:
                 yield _Work(Task.LAUNCH, claim.attempt.token, f"launch:{claim.attempt.token}")

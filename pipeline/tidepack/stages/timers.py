@@ -40,7 +40,7 @@ def report_blocked(context: Context, claim: NodeClaim, reason: str, message: str
         if last is None or last.detail != message or now >= last.since + BLOCKED_RENEWAL:
             context.apply([set_timer(state, TimedCondition.BLOCKED, claim.name, Timer(now, message))])
     if context.store.first([f"blocked:{claim.name}:{digest(message)}"], EVENT_SECONDS)[0]:
-        context.tell(claim, reason, message, warning=True)
+        context.record_event(claim, reason, message, warning=True)
 
 
 def finished_timers(state: ClusterState, now: float) -> list[Change]:

@@ -19,7 +19,7 @@ def closed_offerings(
     breakers: Iterable[Breaker], claims: Collection[NodeClaim], pools: Collection[NodePool], now: float, probing: bool
 ) -> list[UnavailableOffering]:
     closed = (b for b in breakers if is_open(b, claims, now) or (b.zone != ANY and not probing))
-    return [shun for breaker in closed for shun in _offerings(breaker, pools)]
+    return [unavailable for breaker in closed for unavailable in _offerings(breaker, pools)]
 
 
 def classes_without_zone(breakers: Iterable[Breaker], resolved: Mapping[str, ResolvedNodeClass]) -> set[str]:

@@ -64,10 +64,10 @@ class ClusterState:
         self.node_classes: Mapping[str, NodeClass] = self.records[Kind.NODE_CLASS]
         self.resolved: Mapping[str, ResolvedNodeClass] = self.records[Kind.RESOLVED]
         self.budgets: Mapping[str, PodDisruptionBudget] = self.records[Kind.DISRUPTION_BUDGET]
-        self.tickets: Mapping[str, PodAssignment] = self.records[Kind.ASSIGNMENT]
+        self.assignments: Mapping[str, PodAssignment] = self.records[Kind.ASSIGNMENT]
         self.batches: Mapping[str, Batch] = self.records[Kind.BATCH]
-        self.moves: Mapping[str, DisruptionCommand] = self.records[Kind.DISRUPTION_COMMAND]
-        self.shuns: Mapping[str, UnavailableOffering] = self.records[Kind.UNAVAILABLE_OFFERING]
+        self.commands: Mapping[str, DisruptionCommand] = self.records[Kind.DISRUPTION_COMMAND]
+        self.unavailable_offerings: Mapping[str, UnavailableOffering] = self.records[Kind.UNAVAILABLE_OFFERING]
         self._timers: Mapping[str, Timer] = self.records[Kind.TIMER]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = self.records[Kind.AWAITED_WORKLOAD]
         self.node_backoffs: Mapping[str, NodeBackoff] = self.records[Kind.NODE_BACKOFF]
@@ -77,7 +77,7 @@ class ClusterState:
         self.claims: dict[str, NodeClaim] = {}  # recorded ones, and planned ones that are not recorded yet
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
-        self.held_by: dict[AssignmentPhase, dict[str, dict[str, PodAssignment]]] = {
+        self.assignments_by: dict[AssignmentPhase, dict[str, dict[str, PodAssignment]]] = {
             stage: {} for stage in AssignmentPhase
         }
         self.types: dict[str, InstanceType] = {}
@@ -86,8 +86,8 @@ class ClusterState:
         self._mounted: dict[str, dict[str, bool]] = {}
         self._nodes_at: dict[str, dict[str, Node]] = {}  # by provider id
         self._claims_at: dict[str, dict[str, NodeClaim]] = {}
-        self._hosts: dict[str, StateNode] = {}
-        self._census = PodIndex()
+        self._state_nodes: dict[str, StateNode] = {}
+        self._pod_index = PodIndex()
         self._stale: set[str] = set()  # names of nodes and claims
         self.storage = Storage(
             self.records[Kind.VOLUME_CLAIM], self.records[Kind.VOLUME], self.records[Kind.STORAGE_CLASS], self._mounted
@@ -115,7 +115,7 @@ class ClusterState:
         if kind is Kind.POD:
             self._index_pod(key, old, value)
         elif kind is Kind.ASSIGNMENT:
-            self._index_ticket(key, old, value)
+            self._index_assignment(key, old, value)
         elif kind is Kind.NODE:
             self._index_machine(self._nodes_at, key, old, value)
         elif kind in (Kind.NODE_CLAIM, Kind.PLANNED):
@@ -128,7 +128,7 @@ class ClusterState:
         elif kind is Kind.DISRUPTION_COMMAND:
             self._stale.update((value or old).sources if value or old else ())
         elif kind in _SHAPING_HOSTS and (old and _SHAPING_HOSTS[kind](old)) != (value and _SHAPING_HOSTS[kind](value)):
-            self._stale.update(self._hosts)
+            self._stale.update(self._state_nodes)
             if kind is Kind.CATALOG:
                 self.types = {found.name: found for found in self.catalog.types}
 
@@ -155,16 +155,19 @@ class ClusterState:
             self._shape_users[old.shape.id] -= 1
             if not self._shape_users[old.shape.id]:
                 del self._shape_users[old.shape.id], self._shapes[old.shape.id]
-        if (ticket := self.tickets.get(uid)) and ticket.phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
-            self._stale.add(ticket.holder)
+        if (assignment := self.assignments.get(uid)) and assignment.phase in (
+            AssignmentPhase.PLACED,
+            AssignmentPhase.BOUND,
+        ):
+            self._stale.add(assignment.holder)
 
-    def _index_ticket(self, uid: str, old: PodAssignment | None, new: PodAssignment | None) -> None:
-        for ticket, value in ((old, None), (new, new)):
-            if ticket:
-                file_under(self.held_by[ticket.phase], ticket.holder, uid, value)
-                if ticket.phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
-                    self._stale.add(ticket.holder)
-                if ticket.slot and uid in self.pods:
+    def _index_assignment(self, uid: str, old: PodAssignment | None, new: PodAssignment | None) -> None:
+        for assignment, value in ((old, None), (new, new)):
+            if assignment:
+                file_under(self.assignments_by[assignment.phase], assignment.holder, uid, value)
+                if assignment.phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
+                    self._stale.add(assignment.holder)
+                if assignment.reservation and uid in self.pods:
                     self._stale.add(self.pods[uid].node)
 
     def _index_machine(self, index: dict[str, dict[str, Any]], name: str, old: Any, new: Any) -> None:
@@ -189,18 +192,18 @@ class ClusterState:
         return next(iter(self._claims_at.get(node.provider_id, {}).values()), None)
 
     @property
-    def hosts(self) -> Mapping[str, StateNode]:
+    def state_nodes(self) -> Mapping[str, StateNode]:
         owners = (self.claim_of(self.nodes[name]) for name in self._stale if name in self.nodes)
         # Sorted, since the order of hosts breaks ties in a plan and a set's order differs between processes.
         for name in sorted(self._stale | {claim.name for claim in owners if claim}):
-            self._hosts.pop(name, None)
-            self._census.clear(name)
+            self._state_nodes.pop(name, None)
+            self._pod_index.clear(name)
             if claim := self.claims.get(name):
-                self._hosts[name] = self._host(name, self.node_at(claim.provider_id), claim)
+                self._state_nodes[name] = self._state_node(name, self.node_at(claim.provider_id), claim)
             elif (node := self.nodes.get(name)) and not self.claim_of(node):
-                self._hosts[name] = self._host(name, node, None)
+                self._state_nodes[name] = self._state_node(name, node, None)
         self._stale.clear()
-        return self._hosts
+        return self._state_nodes
 
     def snapshot(self, now: float = 0, *, probing: bool = True) -> Snapshot:
         """Without `probing`, a zone whose last nodes did not start is left out even when its back-off is over."""
@@ -210,11 +213,13 @@ class ClusterState:
             node_classes=self.node_classes,
             resolved=self.resolved if self._live else None,
             daemons=[shape for _, shape in sorted(self.records[Kind.DAEMON_SET].items())],
-            hosts=list(self.hosts.values()),
-            censuses=(self._census,),
+            state_nodes=list(self.state_nodes.values()),
+            pod_indexes=(self._pod_index,),
             namespaces=self.records[Kind.NAMESPACE],
             storage=self.storage,
-            shuns=[shun for shun in self.shuns.values() if shun.until > now]
+            unavailable_offerings=[
+                unavailable for unavailable in self.unavailable_offerings.values() if unavailable.until > now
+            ]
             + closed_offerings(self.breakers.values(), self.claims.values(), self.pools.values(), now, probing),
         )
 
@@ -222,26 +227,26 @@ class ClusterState:
         return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))
 
     @contextmanager
-    def without_tickets(self, uids: Iterable[str]) -> Iterator[None]:
+    def without_assignments(self, uids: Iterable[str]) -> Iterator[None]:
         """Frees their room for a moment, to ask whether they would be placed again."""
-        tickets = {uid: self.tickets[uid] for uid in uids}
-        for uid in tickets:
+        assignments = {uid: self.assignments[uid] for uid in uids}
+        for uid in assignments:
             self.set(Kind.ASSIGNMENT, uid, None)
         try:
             yield
         finally:
-            for uid, ticket in tickets.items():
-                self.set(Kind.ASSIGNMENT, uid, ticket)
+            for uid, assignment in assignments.items():
+                self.set(Kind.ASSIGNMENT, uid, assignment)
 
-    def reserved_on(self, host: str) -> Iterator[tuple[str, PodAssignment]]:
+    def reserved_on(self, state_node: str) -> Iterator[tuple[str, PodAssignment]]:
         """Tickets that hold room there which the mirror does not show as taken yet."""
         for stage in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
-            for uid, ticket in self.held_by[stage].get(host, {}).items():
+            for uid, assignment in self.assignments_by[stage].get(state_node, {}).items():
                 pod = self.pods.get(uid)
-                if ticket.slot or (pod and pod.pending):
-                    yield uid, ticket
+                if assignment.reservation or (pod and pod.pending):
+                    yield uid, assignment
 
-    def _host(self, name: str, node: Node | None, claim: NodeClaim | None) -> StateNode:
+    def _state_node(self, name: str, node: Node | None, claim: NodeClaim | None) -> StateNode:
         """Also enters the host's pods in the census."""
         machine = node or claim
         assert machine is not None
@@ -253,7 +258,7 @@ class ClusterState:
         taints = _planning_taints(node, claim, booting)
         pool = claim.pool if claim else "" if self._live else labels.get(keys.POOL, "")
         leaving = bool(node and node.deleting) or bool(claim and claim.leaving) or DISRUPTED in taints
-        leaving = leaving or any(name in move.sources for move in self.moves.values())
+        leaving = leaving or any(name in move.sources for move in self.commands.values())
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         listed = kind and kind.price(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
         used, daemons = self._occupy(name, node, labels, taints)
@@ -310,15 +315,15 @@ class ClusterState:
 
         for pod in self.pods_on.get(node.name, {}).values() if node else ():
             seat(pod.shape, pod.volume_claims)
-            ticket = self.tickets.get(pod.uid)
+            assignment = self.assignments.get(pod.uid)
             if not (
-                ticket and ticket.slot and ticket.phase is not AssignmentPhase.REFUSED
+                assignment and assignment.reservation and assignment.phase is not AssignmentPhase.REFUSED
             ):  # else its slot stands for it
-                self._census.add(name, pod.shape, terminating=bool(pod.deleted))
-        for uid, ticket in self.reserved_on(name):
-            shape = ticket.slot or self.pods[uid].shape
-            seat(shape, ticket.volume_claims if ticket.slot else self.pods[uid].volume_claims)
-            self._census.add(name, shape)
+                self._pod_index.add(name, pod.shape, terminating=bool(pod.deleted))
+        for uid, assignment in self.reserved_on(name):
+            shape = assignment.reservation or self.pods[uid].shape
+            seat(shape, assignment.volume_claims if assignment.reservation else self.pods[uid].volume_claims)
+            self._pod_index.add(name, shape)
         used, daemons, present = self.storage.attachments(volumes) if volumes else {}, Resources(), set()
         for shape, count in zip(shapes.values(), counts.values(), strict=True):
             if shape.is_daemon:
@@ -329,7 +334,7 @@ class ClusterState:
         for daemon in self.records[Kind.DAEMON_SET].values():
             if (daemon.namespace, daemon.owner) not in present and runs_on(daemon, labels, taints):
                 add(daemons, daemon.requests)
-                self._census.add(name, daemon)
+                self._pod_index.add(name, daemon)
         add(used, daemons)
         return used, daemons
 

@@ -50,11 +50,13 @@ class PodIndex:
         self.shapes: dict[str, PodShape] = {}
         self.living: dict[str, dict[str, int]] = {}  # shape, host, pods
         self.terminating: dict[str, dict[str, int]] = {}
-        self.repelling: dict[AffinityTerm, set[str]] = {}  # required anti-affinity, and the shapes that have it
+        self.inverse_anti_affinity: dict[
+            AffinityTerm, set[str]
+        ] = {}  # required anti-affinity, and the shapes that have it
         self._tagged: dict[Tag, set[str]] = {}
         self._on_host: dict[str, list[str]] = {}
 
-    def add(self, host: str, shape: PodShape, count: int = 1, *, terminating: bool = False) -> None:
+    def add(self, state_node: str, shape: PodShape, count: int = 1, *, terminating: bool = False) -> None:
         if shape.id not in self.shapes:
             self.shapes[shape.id] = shape
             self.living[shape.id] = {}
@@ -62,16 +64,16 @@ class PodIndex:
                 self._tagged.setdefault(tag, set()).add(shape.id)
             for rule in shape.anti_affinity:
                 if not rule.weight:
-                    self.repelling.setdefault(rule, set()).add(shape.id)
-        hosts = self.terminating.setdefault(shape.id, {}) if terminating else self.living[shape.id]
-        if host not in hosts:
-            self._on_host.setdefault(host, []).append(shape.id)
-        hosts[host] = hosts.get(host, 0) + count
+                    self.inverse_anti_affinity.setdefault(rule, set()).add(shape.id)
+        state_nodes = self.terminating.setdefault(shape.id, {}) if terminating else self.living[shape.id]
+        if state_node not in state_nodes:
+            self._on_host.setdefault(state_node, []).append(shape.id)
+        state_nodes[state_node] = state_nodes.get(state_node, 0) + count
 
-    def clear(self, host: str) -> None:
-        for shape_id in set(self._on_host.pop(host, ())):
-            self.living[shape_id].pop(host, None)
-            self.terminating.get(shape_id, {}).pop(host, None)
+    def clear(self, state_node: str) -> None:
+        for shape_id in set(self._on_host.pop(state_node, ())):
+            self.living[shape_id].pop(state_node, None)
+            self.terminating.get(shape_id, {}).pop(state_node, None)
             if not self.living[shape_id] and not self.terminating.get(shape_id):
                 self._forget(self.shapes.pop(shape_id))
 
@@ -82,10 +84,10 @@ class PodIndex:
             self._tagged[tag].discard(shape.id)
             if not self._tagged[tag]:
                 del self._tagged[tag]
-        for rule in self.repelling.keys() & shape.anti_affinity:
-            self.repelling[rule].discard(shape.id)
-            if not self.repelling[rule]:
-                del self.repelling[rule]
+        for rule in self.inverse_anti_affinity.keys() & shape.anti_affinity:
+            self.inverse_anti_affinity[rule].discard(shape.id)
+            if not self.inverse_anti_affinity[rule]:
+                del self.inverse_anti_affinity[rule]
 
     def tagged(self, wanted: Iterable[Tag] | None) -> Iterable[PodShape]:
         """Shapes with any of the tags, or all shapes."""

@@ -22,8 +22,8 @@ class Snapshot:
         Mapping[str, ResolvedNodeClass] | None
     )  # None when planning from files: every zone and image is then assumed
     daemons: Sequence[PodShape]
-    hosts: Sequence[StateNode]
-    censuses: Sequence[PodIndex]  # the cluster's, then one for each plan laid over it
+    state_nodes: Sequence[StateNode]
+    pod_indexes: Sequence[PodIndex]  # the cluster's, then one for each plan laid over it
     namespaces: NamespaceLabels
     storage: Storage
-    shuns: Sequence[UnavailableOffering]
+    unavailable_offerings: Sequence[UnavailableOffering]

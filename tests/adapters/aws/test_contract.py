@@ -123,7 +123,7 @@ def test_short_capacity(world, stock, launched, shunned):
     request = world.prepare(a_claim(["c5.large", "m5.large"], count=3))
     answer = world.cloud.launch(request)
     assert sorted(instance.instance_type for instance in answer.instances) == launched
-    assert [(f.code, f.shun, f.report) for f in answer.failures] == [
+    assert [(f.code, f.unavailable, f.report) for f in answer.failures] == [
         ("InsufficientInstanceCapacity", UnavailableOffering(name, ZONE, "on-demand"), False) for name in shunned
     ]
     world.stock("c5.large", 9)

@@ -29,24 +29,26 @@ REACTIONS = {
 
 @pytest.mark.parametrize("in_reply", [False, True], ids=["raised", "in a 200 reply"])
 def test_the_reaction_to_each_error(aws, launcher, in_reply):
-    for code, (shuns, report) in REACTIONS.items():
+    for code, (unavailable_offerings, report) in REACTIONS.items():
         aws.calls.clear()
         aws.fail_next("CreateFleet", code, in_reply=in_reply)
         answer = launcher.launch(a_claim(BOTH, capacity_type="spot"))
-        assert {(f.code, f.shun, f.report) for f in answer.failures} == {(code, shun, report) for shun in shuns}
+        assert {(f.code, f.unavailable, f.report) for f in answer.failures} == {
+            (code, unavailable, report) for unavailable in unavailable_offerings
+        }
         assert (answer.instances, len(aws.calls_to("CreateFleet"))) == ((), 1)
 
 
 def test_a_passing_fault_in_a_reply_shuns_nothing(aws, launcher):
     aws.fail_next("CreateFleet", "InternalError", in_reply=True)
-    assert [(f.code, f.shun, f.report) for f in launcher.launch().failures] == [("InternalError", None, False)]
+    assert [(f.code, f.unavailable, f.report) for f in launcher.launch().failures] == [("InternalError", None, False)]
 
 
 def test_one_bad_type_does_not_rest_the_pool(aws, launcher):
     aws.set_capacity(0, "c5.large", code="InvalidParameterCombination")
     answer = launcher.launch(a_claim(BOTH))
     assert [instance.instance_type for instance in answer.instances] == ["m5.large"]
-    assert [(f.shun, f.report) for f in answer.failures] == [
+    assert [(f.unavailable, f.report) for f in answer.failures] == [
         (UnavailableOffering("c5.large", ANY, ANY, "general"), True)
     ]
 

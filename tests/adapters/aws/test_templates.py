@@ -82,7 +82,11 @@ def test_a_worker_that_never_saw_the_missing_template_asks_for_a_new_plan(aws, l
     request, other = launcher.prepare(), adapter()
     aws.templates.by_id.clear()
     [failure] = other.launch(request).failures
-    assert (failure.code, failure.shun, failure.report) == ("InvalidLaunchTemplateName.NotFoundException", None, False)
+    assert (failure.code, failure.unavailable, failure.report) == (
+        "InvalidLaunchTemplateName.NotFoundException",
+        None,
+        False,
+    )
     assert len(other.launch(other.prepare(launcher.fleet())).instances) == 1
 
 

@@ -46,10 +46,10 @@ class Driver(Rig):
     def __init__(self, redis, client, cluster, clock, **tuning):
         super().__init__(redis, client, cluster, clock, **tuning)
         self._periods = {
-            Task.SWEEP: self.tuning.sweep_seconds,
-            Task.DISRUPT: self.tuning.disruption_seconds,
-            Task.REAP: self.tuning.reap_seconds,
-            Task.REFRESH: self.tuning.refresh_seconds,
+            Task.SWEEP: self.settings.sweep_seconds,
+            Task.DISRUPT: self.settings.disruption_seconds,
+            Task.REAP: self.settings.reap_seconds,
+            Task.REFRESH: self.settings.refresh_seconds,
             Task.INTERRUPTIONS: 2,
         }
         self._beats = dict.fromkeys(self._periods, clock.now)

@@ -81,7 +81,7 @@ def test_a_shared_set_up_decides_as_fresh_ones_do(launch):
     def outcome(proposal):
         plan = proposal.plan
         seats = {name: [pod.uid for pod in pods] for name, pods in plan.existing.items()}
-        return seats, [(n.types, n.site.zone, [pod.uid for pod in n.pods]) for n in plan.nodes], plan.refused
+        return seats, [(n.types, n.target.zone, [pod.uid for pod in n.pods]) for n in plan.nodes], plan.refused
 
     records = dealt_evenly(workloads.services(420, seed=3), 12, SAMPLE)
     shared = [outcome(found) for found in with_shared_setup(records, launch=launch)]

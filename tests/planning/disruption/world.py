@@ -23,11 +23,11 @@ class World:
         self._provision(list(self.state.pods.values()))
 
     def cost(self):
-        return sum(host.price for host in self.state.hosts.values())
+        return sum(host.price for host in self.state.state_nodes.values())
 
     def fresh_cost(self):
         pods = list(self.state.pods.values())
-        return self._plan(pods, without=frozenset(self.state.hosts)).cost
+        return self._plan(pods, without=frozenset(self.state.state_nodes)).cost
 
     def halve(self, seed=0):
         """As a ReplicaSet does: from the nodes that have most of its pods."""
@@ -60,7 +60,7 @@ class World:
         for source in proposal.sources:
             state.set(Kind.NODE, source.name, None)
             state.set(Kind.NODE_CLAIM, source.name, None)
-        opened = list(state.hosts)
+        opened = list(state.state_nodes)
         slots = {
             pod.uid: name for node in proposal.plan.nodes for name in [self._launch(node, "1")] for pod in node.pods
         }
@@ -74,13 +74,13 @@ class World:
         self._provision(left)
 
     def _load(self, name):
-        host = self.state.hosts[name]
+        host = self.state.state_nodes[name]
         return sum(host.used.get(resource, 0) / host.allocatable[resource] for resource in ("cpu", "memory"))
 
     def _fits(self, pod, name):
-        host = self.state.hosts[name]
+        host = self.state.state_nodes[name]
         roomy = all(host.used.get(r, 0) + n <= host.allocatable[r] for r, n in pod.shape.requests.items())
-        return roomy and self._plan([pod], launch=False, closed=frozenset(self.state.hosts) - {name}).existing
+        return roomy and self._plan([pod], launch=False, closed=frozenset(self.state.state_nodes) - {name}).existing
 
     def _plan(self, pods, **request):
         return plan(self.planner.prepare(self.state.snapshot(), pods), PlanRequest(pods, **request), relax=True)
@@ -96,7 +96,7 @@ class World:
             self.state.set(Kind.POD, pod.uid, replace(pod, node=name, running=True, ready=True))
 
     def _launch(self, new, move=""):
-        host, name = new.as_host(1), f"node-{next(self._numbers)}"
+        host, name = new.as_state_node(1), f"node-{next(self._numbers)}"
         node = Node(name, {**host.labels, keys.HOSTNAME: name}, host.capacity, host.allocatable, provider_id=name)
         self.state.set(Kind.NODE, name, node)
         self.state.set(Kind.NODE_CLAIM, name, replace(claim_for(self.state, node, NOW - 3600), move=move))

@@ -53,7 +53,7 @@ def test_two_plans_cannot_spend_one_limit(start):
     rig = start(pool(requirements=[requirement(TYPE, M)], limits={"cpu": 6}))
     assert race(rig, pod("slow", "3"), pod("quick", "3")) == ["limit"]
     assert (rig.launched(), list(rig.bound())) == ([M], ["quick"])
-    assert "cpu limit is 6, with 4 in use" in rig.tickets()["slow"].reason
+    assert "cpu limit is 6, with 4 in use" in rig.assignments()["slow"].reason
 
 
 def test_two_plans_cannot_take_one_nodes_room(rig):
@@ -67,7 +67,7 @@ def test_a_plan_that_loses_room_keeps_its_new_nodes_and_only_the_losers_are_pack
     rig.call(Task.PACK, *rig.close(pod("first", "500m")))
     [slow], [quick] = rig.close(pod("large", "7500m"), pod("small", "1")), rig.close(pod("quick", "1"))
     assert overtaken(rig, slow, quick).endswith("1 to pack again")
-    assert (rig.tickets()["large"].phase, rig.batches()) == (AssignmentPhase.PLACED, [("general", 1, "conflict")])
+    assert (rig.assignments()["large"].phase, rig.batches()) == (AssignmentPhase.PLACED, [("general", 1, "conflict")])
     rig.run(2)
     nodes = rig.bound()
     assert nodes["first"] == nodes["quick"] and len({nodes[name] for name in ("first", "large", "small")}) == 3
@@ -106,7 +106,9 @@ def test_a_batch_that_keeps_losing_packs_under_the_exclusive_lease(rig):
         assert "met another plan" in overtaken(rig, unlucky, rival)
     overtaken(rig, unlucky, *rivals[3])
     assert rig.counted(Metric.COMMITS, EXCLUSIVE) == 1
-    assert [name for name, ticket in rig.tickets().items() if ticket.phase is AssignmentPhase.BATCH] == ["web-4"]
+    assert [name for name, assignment in rig.assignments().items() if assignment.phase is AssignmentPhase.BATCH] == [
+        "web-4"
+    ]
     rig.run(2)
     assert zones(rig) == [1, 2, 2]
 

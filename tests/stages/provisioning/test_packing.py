@@ -44,7 +44,7 @@ def waste_three_nodes(start):
     rig.run(2)
     for seconds in (11, 11, 6, 11):  # after two zones have failed, the class waits 5 s
         rig.sweep(seconds)
-    assert (len(rig.launched()), rig.tickets()["cursed"].phase) == (3, AssignmentPhase.REFUSED)
+    assert (len(rig.launched()), rig.assignments()["cursed"].phase) == (3, AssignmentPhase.REFUSED)
     return rig
 
 
@@ -65,7 +65,7 @@ def test_a_change_to_its_pool_ends_the_back_off_and_the_count(start):
     rig = waste_three_nodes(start)
     rig.patch("nodepools", "/general", {"spec": {"weight": 7}})
     rig.sweep()  # which resets the breakers
-    assert (len(rig.launched()), rig.tickets()["cursed"].launches) == (4, 1)
+    assert (len(rig.launched()), rig.assignments()["cursed"].launches) == (4, 1)
 
 
 def test_a_capacity_error_after_a_back_off_does_not_start_another(start):
@@ -91,7 +91,9 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(start):
     rig.sweep(20)
     rig.call(Task.REAP)
     rig.call(Task.REFRESH)
-    assert rig.tickets()["web"].reason.startswith(f"Dry run, as dryRun is set. It would go on a new {S} in us-east-1")
+    assert rig.assignments()["web"].reason.startswith(
+        f"Dry run, as dryRun is set. It would go on a new {S} in us-east-1"
+    )
     assert (rig.cluster.objects.version, rig.machines.fleet_calls, rig.state.claims) == (version, 0, {})
     assert "status" not in rig.objects("nodepools")[0]
 
@@ -101,7 +103,7 @@ def test_a_failing_solver_is_counted_and_the_pods_still_get_nodes(rig, monkeypat
     break_solver(monkeypatch)
     rig.call(Task.PACK, batch)
     assert rig.counted(Metric.SOLVER_FAILURES) == 1
-    assert {ticket.phase for ticket in rig.tickets().values()} == {AssignmentPhase.PLACED}
+    assert {assignment.phase for assignment in rig.assignments().values()} == {AssignmentPhase.PLACED}
 
 
 @pytest.fixture
@@ -120,13 +122,16 @@ def test_a_poison_pod_is_set_aside_and_its_retries_harm_no_other(rig, poisoned):
     rig.load(deployment("poison", 2, "7"), *(deployment(f"sound-{number}", 1) for number in range(20)))
     rig.run(2)
     assert len(rig.bound()) == 20
-    assert {name: ticket.reason for name, ticket in rig.tickets().items()} == {"poison-0": CRASHED, "poison-1": CRASHED}
+    assert {name: assignment.reason for name, assignment in rig.assignments().items()} == {
+        "poison-0": CRASHED,
+        "poison-1": CRASHED,
+    }
     rig.load(pod("late", "3"))
     rig.sweep(11, without=[Task.PACK])
     assert rig.batches() == [("(quarantine)", 2, "idle"), ("general", 1, "idle")]
     rig.run(2)
     assert "late" in rig.bound()
-    assert rig.tickets()["poison-0"].retry - rig.tickets()["poison-0"].since == 300
+    assert rig.assignments()["poison-0"].retry - rig.assignments()["poison-0"].since == 300
 
 
 def test_pods_whose_workers_died_by_chance_are_soon_tried_again(rig):
@@ -135,7 +140,7 @@ def test_pods_whose_workers_died_by_chance_are_soon_tried_again(rig):
         with pytest.raises(Crash):
             rig.call(Task.PACK, batch, store=Tampered(rig.store, "commit", before=crash))
     rig.sweep(3)
-    assert {ticket.reason for ticket in rig.tickets().values()} == {CRASHED}
+    assert {assignment.reason for assignment in rig.assignments().values()} == {CRASHED}
     rig.sweep(10)
     assert (len(rig.bound()), rig.launched()) == (3, [S])
 
@@ -147,4 +152,4 @@ def test_a_crashing_batch_whose_pods_are_gone_ends(rig, monkeypatch):
     monkeypatch.setattr(pack, "plan_pods", None)
     rig.call(Task.PACK, batch)
     rig.sweep()
-    assert (rig.batches(), rig.state.tickets) == ([], {})
+    assert (rig.batches(), rig.state.assignments) == ([], {})

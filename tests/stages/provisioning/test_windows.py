@@ -54,11 +54,11 @@ def test_siblings_join_on_one_verdict_and_strangers_do_not(rig):
     rig.cluster.scheduling = False
     rig.load(deployment("web", 5), deployment("other", 2), pod("a", labels={"app": "x"}), pod("b", labels={"app": "x"}))
     rig.run()
-    assert rig.tickets() == {}
+    assert rig.assignments() == {}
     rig.patch("pods", "default/web-3", UNSCHEDULABLE)
     rig.patch("pods", "default/a", UNSCHEDULABLE)
     rig.run()
-    assert sorted(rig.tickets()) == ["a", "web-0", "web-1", "web-2", "web-3", "web-4"]
+    assert sorted(rig.assignments()) == ["a", "web-0", "web-1", "web-2", "web-3", "web-4"]
 
 
 @pytest.mark.parametrize("room", [True, False])
@@ -75,11 +75,11 @@ def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig, room):
     rig.patch("pods", "default/late", long_ago)
     rig.patch("pods", "default/foreign", long_ago)
     rig.run()
-    assert rig.tickets() == {}
+    assert rig.assignments() == {}
     rig.patch("pods", "default/first", UNSCHEDULABLE)
     rig.run()
     rig.call(Task.BATCH)
-    assert sorted(rig.tickets()) == ["choosy"] * (not room) + ["first", "late", "new"]
+    assert sorted(rig.assignments()) == ["choosy"] * (not room) + ["first", "late", "new"]
 
 
 def test_gated_and_nominated_siblings_stay_out(rig):
@@ -89,10 +89,10 @@ def test_gated_and_nominated_siblings_stay_out(rig):
     rig.patch("pods", "default/web-1", {"status": {"nominatedNodeName": "full", **UNSCHEDULABLE["status"]}})
     rig.patch("pods", "default/web-2", UNSCHEDULABLE)
     rig.run()
-    assert list(rig.tickets()) == ["web-2"]
+    assert list(rig.assignments()) == ["web-2"]
     rig.patch("pods", "default/web-0", {"spec": {"schedulingGates": None}})
     rig.run()
-    assert sorted(rig.tickets()) == ["web-0", "web-2"]
+    assert sorted(rig.assignments()) == ["web-0", "web-2"]
 
 
 def test_a_pod_nominated_in_its_window_gets_no_node_and_no_more_batches(rig):
@@ -128,7 +128,7 @@ def test_only_pods_in_scope_are_served(start, scope, served):
     rig.load({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"tier": "gold"}}})
     rig.load(pod("a"), pod("b"), elsewhere)
     rig.run()
-    assert sorted(rig.tickets()) == served
+    assert sorted(rig.assignments()) == served
 
 
 def test_ten_thousand_pending_pods_use_no_more_threads_than_ten(rig):
@@ -142,7 +142,7 @@ def test_ten_thousand_pending_pods_use_no_more_threads_than_ten(rig):
 
     rig.cluster.scheduling = False
     few, many = threads_with("few", 10), threads_with("many", 9990)
-    assert sum(map(len, rig.state.held_by[AssignmentPhase.PLACED].values())) == 10_000
+    assert sum(map(len, rig.state.assignments_by[AssignmentPhase.PLACED].values())) == 10_000
     assert many <= few
     # Nor does a message wait for each pod.
     assert {message.task for message in rig.queue.waiting} == {Task.LAUNCH, Task.ANNOUNCE}

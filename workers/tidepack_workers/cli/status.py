@@ -41,7 +41,7 @@ def _report(settings: Settings, state: ClusterState, now: float) -> Json:
         "dryRun": "dryRun is set" if settings.dry_run else None,
         "karpenterPools": [pool.name for pool in rival_pools(state, settings, now)],
         "paused": {"launches": paused.launches, "disruption": paused.disruption},
-        "hourlyCost": round(sum(host.price for host in state.hosts.values() if host.claim), 6),
+        "hourlyCost": round(sum(host.price for host in state.state_nodes.values() if host.claim), 6),
         "pools": [
             {
                 "name": pool.name,
@@ -55,28 +55,29 @@ def _report(settings: Settings, state: ClusterState, now: float) -> Json:
         ],
         "windows": [
             {"pool": pool, "pods": len(held), "ageSeconds": round(now - min(t.since for t in held.values()), 1)}
-            for pool, held in state.held_by[AssignmentPhase.WINDOW].items()
+            for pool, held in state.assignments_by[AssignmentPhase.WINDOW].items()
         ],
         "pods": {
-            stage.value: sum(map(len, state.held_by[stage].values()))
+            stage.value: sum(map(len, state.assignments_by[stage].values()))
             for stage in AssignmentPhase
             if stage is not AssignmentPhase.BOUND
         },
         "claims": Counter("Draining" if claim.leaving else claim.phase.value for claim in state.claims.values()),
         "moves": [
-            {"id": m.id, "reason": m.reason, "step": m.step.value, "summary": m.summary} for m in state.moves.values()
+            {"id": m.id, "reason": m.reason, "step": m.step.value, "summary": m.summary}
+            for m in state.commands.values()
         ],
         "shunned": [
             {
-                "instanceType": shun.instance_type,
-                "zone": shun.zone,
-                "capacityType": shun.capacity_type,
-                "pool": shun.pool,
-                "cause": shun.cause,
-                "secondsLeft": round(shun.until - now),
+                "instanceType": unavailable.instance_type,
+                "zone": unavailable.zone,
+                "capacityType": unavailable.capacity_type,
+                "pool": unavailable.pool,
+                "cause": unavailable.cause,
+                "secondsLeft": round(unavailable.until - now),
             }
-            for _, shun in sorted(state.shuns.items())
-            if shun.until > now
+            for _, unavailable in sorted(state.unavailable_offerings.items())
+            if unavailable.until > now
         ],
         "launchBackoffs": [
             {"scope": b.scope, "failures": b.failures, "cause": b.cause, "secondsLeft": max(round(b.until - now), 0)}

@@ -125,8 +125,10 @@ class _Demo:
     def _books(self) -> tuple[int, int] | None:
         """Pods refused and moves under way, by tidepack's own account; None while it is not ready."""
         with suppress(OutageError), self._view.current() as state:
-            final = (t for held in state.held_by[AssignmentPhase.REFUSED].values() for t in held.values() if t.reason)
-            return sum(1 for _ in final), len(state.moves)
+            final = (
+                t for held in state.assignments_by[AssignmentPhase.REFUSED].values() for t in held.values() if t.reason
+            )
+            return sum(1 for _ in final), len(state.commands)
         return None
 
     def _until(self, done: Callable[[Figures], bool]) -> Figures:

@@ -74,9 +74,9 @@ def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFail
         for failure in failures(
             request, pool, code, message, [named] if "InstanceType" in named else overrides(request)
         ):
-            if launched and failure.report and not failure.shun and "InstanceType" in named:
+            if launched and failure.report and not failure.unavailable and "InstanceType" in named:
                 # Another type did launch, so the fault is this one's, and the whole pool need not rest.
-                yield replace(failure, shun=UnavailableOffering(named["InstanceType"], ANY, ANY, pool))
+                yield replace(failure, unavailable=UnavailableOffering(named["InstanceType"], ANY, ANY, pool))
             else:
                 yield failure
 
@@ -91,7 +91,7 @@ def failures(request: Json, pool: str, code: str, message: str, failed: Iterable
         yield LaunchFailure(code, message, UnavailableOffering(ANY, zone, ANY, pool), report=True)
     elif code in _NO_CAPACITY or code in _QUOTA:
         for override in failed:  # a quota is the region's, so another zone is no way round it
-            shun = UnavailableOffering(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
-            yield LaunchFailure(code, message, shun, report=code in _QUOTA)
+            unavailable = UnavailableOffering(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
+            yield LaunchFailure(code, message, unavailable, report=code in _QUOTA)
     else:  # a passing fault or a missing template is simply tried again; the rest is the operator's to mend
         yield LaunchFailure(code, message, report=not is_transient(code) and code not in MISSING_TEMPLATE)

@@ -26,18 +26,22 @@ class Draft(NamedTuple):
     items: tuple[tuple[int, int], ...]
 
 
-def draft_nodes(market: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
-    offerings, drafts = market.offerings, []
-    loads = [part for load in order.loads for part in _with_enough_options(market, order.items, load)]
+def draft_nodes(
+    offering_selector: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]
+) -> list[Draft]:
+    offerings, drafts = offering_selector.offerings, []
+    loads = [part for load in order.loads for part in _with_enough_options(offering_selector, order.items, load)]
     cost = np.array([limit.cost for limit in limits]).reshape(len(limits), len(offerings.price)).T
     spare = np.array([limit.left for limit in limits]) - sum(cost[load.offering] * load.copies for load in loads)
     for load in sorted(loads, key=lambda load: -offerings.price[load.offering]):
-        requests, fitting = _fitting(market, order.items, load.items)
+        requests, fitting = _fitting(offering_selector, order.items, load.items)
         chosen = load.offering
         same = fitting & (offerings.type == offerings.type[chosen]) & (offerings.price == offerings.price[chosen])
-        for choice in {order.items[item].choice for item, _ in load.items}:
-            same &= choice.bits
-        options = {offering: _options(market, offering, fitting) for offering in np.flatnonzero(same).tolist()}
+        for offering_set in {order.items[item].offering_set for item, _ in load.items}:
+            same &= offering_set.bits
+        options = {
+            offering: _options(offering_selector, offering, fitting) for offering in np.flatnonzero(same).tolist()
+        }
         equals = [offering for offering in options if options[offering][1] >= 0 or offering == chosen]
         for _ in range(load.copies):
             if limits:  # a twin in another pool counts against that pool's limits
@@ -52,26 +56,29 @@ def draft_nodes(market: OfferingSelector, order: Order, balancer: Balancer, limi
 
 
 def _fitting(
-    market: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
+    offering_selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
 ) -> tuple[Resources, Bits]:
     requests: Resources = {}
     for item, count in counts:
         add(requests, items[item].requests, count)
-    fitting = market.on_sale & market.offerings.holding(requests)
-    for allowed in {parcel.allowed for item, _ in counts for parcel in items[item].parcels}:
+    fitting = offering_selector.on_sale & offering_selector.offerings.holding(requests)
+    for allowed in {colocated.allowed for item, _ in counts for colocated in items[item].colocations}:
         fitting &= allowed.bits
     return requests, fitting
 
 
-def _options(market: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
+def _options(offering_selector: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
     """The launch options, and how many of the first are essential; that number is negative if they are too few."""
-    offerings = market.offerings
-    here = offerings.site == offerings.site[chosen]
-    others, spot_types = np.flatnonzero(fitting & here), min(market.spot_types, int((here & market.on_sale).sum()))
+    offerings = offering_selector.offerings
+    here = offerings.target == offerings.target[chosen]
+    others, spot_types = (
+        np.flatnonzero(fitting & here),
+        min(offering_selector.spot_types, int((here & offering_selector.on_sale).sum())),
+    )
     others = others[np.argsort(offerings.price[others], kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
     needed, enough = {0}, True
-    for key, least in least_values(offerings.site_of(chosen), spot_types).items():
+    for key, least in least_values(offerings.target_of(chosen), spot_types).items():
         codes, values = offerings.labels.column(key)
         first = {code: place for place, code in reversed(list(enumerate(codes[listed].tolist()))) if values[code]}
         needed.update(sorted(first.values())[:least])
@@ -81,20 +88,20 @@ def _options(market: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tupl
     return tuple(kept), essential if enough else -essential
 
 
-def _with_enough_options(market: OfferingSelector, items: Sequence[Item], load: Load) -> Iterator[Load]:
+def _with_enough_options(offering_selector: OfferingSelector, items: Sequence[Item], load: Load) -> Iterator[Load]:
     """Each item alone leaves enough options, but items with different selectors together may not: then they part."""
-    offerings = market.offerings
-    if len(load.items) == 1 or not least_values(offerings.site_of(load.offering), market.spot_types):
+    offerings = offering_selector.offerings
+    if len(load.items) == 1 or not least_values(offerings.target_of(load.offering), offering_selector.spot_types):
         yield load
         return
-    if _options(market, load.offering, _fitting(market, items, load.items)[1])[1] > 0:
+    if _options(offering_selector, load.offering, _fitting(offering_selector, items, load.items)[1])[1] > 0:
         yield load
         return
     parts: dict[object, list[tuple[int, int]]] = {}
     for item, count in load.items:
-        parts.setdefault((items[item].choice, tuple(items[item].requests)), []).append((item, count))
+        parts.setdefault((items[item].offering_set, tuple(items[item].requests)), []).append((item, count))
     for part in parts.values():
-        fitting = _fitting(market, items, part)[1] & items[part[0][0]].choice.bits
+        fitting = _fitting(offering_selector, items, part)[1] & items[part[0][0]].offering_set.bits
         yield Load(int(np.where(fitting, offerings.price, np.inf).argmin()), tuple(part), load.copies)
 
 
@@ -126,12 +133,12 @@ def deal_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[PodC
     for item, free in zip(items, seats, strict=True):
         ring = deque(free)
         # Few replicas first: they need the variety most, and the large owners reach many nodes anyway.
-        for parcel in sorted(item.parcels, key=lambda parcel: (parcel.count < 2, parcel.count)):
-            for _ in range(parcel.count):
+        for colocated in sorted(item.colocations, key=lambda colocated: (colocated.count < 2, colocated.count)):
+            for _ in range(colocated.count):
                 seat = ring.popleft()
                 seated = drafts[seat[0]].node.pods
-                for demand, count in parcel.members:
-                    seated += [next(pods[demand])] if count == 1 else [next(pods[demand]) for _ in range(count)]
+                for pod_class, count in colocated.members:
+                    seated += [next(pods[pod_class])] if count == 1 else [next(pods[pod_class]) for _ in range(count)]
                 seat[1] -= 1
                 if seat[1]:
                     ring.append(seat)

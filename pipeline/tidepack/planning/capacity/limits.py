@@ -34,25 +34,29 @@ class Limit(NamedTuple):
         return f"{whose} {self.resource} limit is {limit}, with {used} in use"
 
 
-def charge(host: StateNode, resource: str) -> int:
+def charge(state_node: StateNode, resource: str) -> int:
     if resource == PRICE:
-        return round((host.claim.price if host.claim and host.claim.unlaunched else host.price) * 1e6)
-    return 1 if resource == NODES else host.capacity.get(resource, 0)
+        return round(
+            (state_node.claim.price if state_node.claim and state_node.claim.unlaunched else state_node.price) * 1e6
+        )
+    return 1 if resource == NODES else state_node.capacity.get(resource, 0)
 
 
-def limits(setup: SchedulingContext, ignored: Collection[str] = ()) -> Iterator[Limit]:
+def limits(context: SchedulingContext, ignored: Collection[str] = ()) -> Iterator[Limit]:
     """A node counts until it is gone, even while it drains; only `ignored` hosts do not."""
-    stated = {pool.name: pool.limits for pool in setup.snapshot.pools if pool.limits}
-    if setup.policy.limits:
-        stated[CLUSTER] = parse_resources(setup.policy.limits, "limits")
+    stated = {pool.name: pool.limits for pool in context.snapshot.pools if pool.limits}
+    if context.policy.limits:
+        stated[CLUSTER] = parse_resources(context.policy.limits, "limits")
     for pool, amounts in stated.items():
-        hosts = [h for h in setup.snapshot.hosts if h.pool and pool in (CLUSTER, h.pool) and h.name not in ignored]
-        inside = pool == CLUSTER or setup.offerings.in_pool(pool)
+        state_nodes = [
+            h for h in context.snapshot.state_nodes if h.pool and pool in (CLUSTER, h.pool) and h.name not in ignored
+        ]
+        inside = pool == CLUSTER or context.offerings.in_pool(pool)
         for resource, amount in amounts.items():
-            used = sum(charge(host, resource) for host in hosts)
-            yield Limit(pool, resource, amount, used, setup.offerings.capacity(resource) * inside)
+            used = sum(charge(state_node, resource) for state_node in state_nodes)
+            yield Limit(pool, resource, amount, used, context.offerings.capacity(resource) * inside)
 
 
-def affordable(setup: SchedulingContext, in_force: Collection[Limit]) -> Bits:
+def affordable(context: SchedulingContext, in_force: Collection[Limit]) -> Bits:
     """Offerings of which at least one more can be had."""
-    return np.asarray(np.logical_and.reduce([setup.in_stock, *(limit.cost <= limit.left for limit in in_force)]))
+    return np.asarray(np.logical_and.reduce([context.available, *(limit.cost <= limit.left for limit in in_force)]))

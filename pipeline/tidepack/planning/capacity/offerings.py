@@ -14,7 +14,7 @@ from tidepack.model.pods import PodShape
 from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
-from tidepack.planning.capacity.targets import LaunchTarget, Variant, sites, type_requirements
+from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
 from tidepack.state.snapshot import Snapshot
 
@@ -59,72 +59,72 @@ class Offerings:
         self, compiled: CompiledCatalog, snapshot: Snapshot, variants: Mapping[str, Sequence[Variant]], enis: int
     ) -> None:
         self.catalog = compiled
-        self.sites: list[LaunchTarget] = []
+        self.targets: list[LaunchTarget] = []
         self._machines: list[Machine] = []
         booted: dict[str, Ints] = {}  # for each class, each type's place in `_machines`
         types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
         for pool in snapshot.pools:
             allowed = compiled.labels.matching(type_requirements(pool))
-            for site in (s for v in variants[pool.name] for s in sites(pool, v, snapshot, compiled.zones)):
-                price = compiled.prices(site.zone, site.capacity_type)
+            for target in (s for v in variants[pool.name] for s in targets(pool, v, snapshot, compiled.zones)):
+                price = compiled.prices(target.zone, target.capacity_type)
                 place = booted.setdefault(pool.node_class, np.full(len(price), -2))
                 for number in np.flatnonzero(allowed & (price > 0) & (place == -2)).tolist():
-                    found = boot(compiled.types[number], site.node_class, site.resolved, enis)
+                    found = boot(compiled.types[number], target.node_class, target.resolved, enis)
                     place[number] = len(self._machines) if found else -1
                     self._machines += [found] if found else []
                 if len(offered := np.flatnonzero(allowed & (price > 0) & (place >= 0))):
-                    self.sites.append(site)
+                    self.targets.append(target)
                     types.append(offered)
                     machines.append(place[offered])
                     prices.append(price[offered])
         self.type: Ints = np.concatenate(types)
         self.price: Floats = np.concatenate(prices)
-        self.site: Ints = np.repeat(np.arange(len(self.sites)), [len(offered) for offered in types[1:]])
+        self.target: Ints = np.repeat(np.arange(len(self.targets)), [len(offered) for offered in types[1:]])
         self._machine: Ints = np.concatenate(machines)
-        self._site_labels = LabelTable.of([site.labels for site in self.sites])
+        self._target_labels = LabelTable.of([target.labels for target in self.targets])
         self.labels = LabelTable(len(self.type), self._column)
         self.daemons = [(daemon, self.open_to(daemon)) for daemon in snapshot.daemons]
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
-        self.choices: dict[bytes, OfferingSet] = {}
+        self.offering_sets: dict[bytes, OfferingSet] = {}
 
     def _column(self, key: str) -> Column:
-        codes, values = self._site_labels.column(key)
+        codes, values = self._target_labels.column(key)
         if any(value is not None for value in values):
-            return Column(codes[self.site], values)
+            return Column(codes[self.target], values)
         codes, values = self.catalog.labels.column(key)
         return Column(codes[self.type], values)
 
-    def by_site(self, flags: Iterable[bool]) -> Bits:
-        return np.array(list(flags), bool)[self.site]
+    def by_target(self, flags: Iterable[bool]) -> Bits:
+        return np.array(list(flags), bool)[self.target]
 
     def in_pool(self, pool: str) -> Bits:
-        return self.by_site(site.pool.name == pool for site in self.sites)
+        return self.by_target(target.pool.name == pool for target in self.targets)
 
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
-        return self.by_site(not untolerated(site.pool.taints, tolerations, soft=soft) for site in self.sites)
+        return self.by_target(not untolerated(target.pool.taints, tolerations, soft=soft) for target in self.targets)
 
     def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
         return self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
 
-    def covered_by(self, shun: UnavailableOffering) -> Bits:
-        wanted = (shun.zone, shun.capacity_type, shun.pool)
-        covered = self.by_site(
+    def covered_by(self, unavailable: UnavailableOffering) -> Bits:
+        wanted = (unavailable.zone, unavailable.capacity_type, unavailable.pool)
+        covered = self.by_target(
             all(want in (ANY, have) for want, have in zip(wanted, (s.zone, s.capacity_type, s.pool.name), strict=True))
-            for s in self.sites
+            for s in self.targets
         )
-        if shun.instance_type != ANY:
+        if unavailable.instance_type != ANY:
             codes, names = self.labels.column(keys.INSTANCE_TYPE)
-            covered &= codes == (names.index(shun.instance_type) if shun.instance_type in names else -1)
+            covered &= codes == (names.index(unavailable.instance_type) if unavailable.instance_type in names else -1)
         return covered
 
     @cached_property
     def weight(self) -> Ints:
-        return np.array([site.pool.weight for site in self.sites], np.int64)[self.site]
+        return np.array([target.pool.weight for target in self.targets], np.int64)[self.target]
 
     @cached_property
     def spot(self) -> Bits:
-        return self.by_site(site.capacity_type == keys.SPOT for site in self.sites)
+        return self.by_target(target.capacity_type == keys.SPOT for target in self.targets)
 
     def room(self, resource: str) -> Floats:
         """Allocatable, less what DaemonSets take."""
@@ -161,22 +161,22 @@ class Offerings:
             holds &= self.room(resource) >= amount
         return holds
 
-    def choice(self, bits: Bits) -> OfferingSet:
+    def offering_set(self, bits: Bits) -> OfferingSet:
         key = np.packbits(bits).tobytes()
-        if key not in self.choices:
-            self.choices[key] = OfferingSet(len(self.choices), bits)
-        return self.choices[key]
+        if key not in self.offering_sets:
+            self.offering_sets[key] = OfferingSet(len(self.offering_sets), bits)
+        return self.offering_sets[key]
 
-    def any_holds(self, choice: OfferingSet, requests: Mapping[str, int]) -> bool:
+    def any_holds(self, offering_set: OfferingSet, requests: Mapping[str, int]) -> bool:
         resources = tuple(requests)
-        if resources not in choice.largest:
-            room = self.rooms(resources)[choice.bits]
-            choice.largest[resources] = room[frontier(room, np.zeros(len(room)))].tolist()
+        if resources not in offering_set.largest:
+            room = self.rooms(resources)[offering_set.bits]
+            offering_set.largest[resources] = room[frontier(room, np.zeros(len(room)))].tolist()
         amounts = requests.values()
-        return any(all(map(float.__ge__, room, amounts)) for room in choice.largest[resources])
+        return any(all(map(float.__ge__, room, amounts)) for room in offering_set.largest[resources])
 
-    def site_of(self, offering: int) -> LaunchTarget:
-        return self.sites[int(self.site[offering])]
+    def target_of(self, offering: int) -> LaunchTarget:
+        return self.targets[int(self.target[offering])]
 
     def type_of(self, offering: int) -> InstanceType:
         return self.catalog.types[int(self.type[offering])]
@@ -185,7 +185,7 @@ class Offerings:
         return self._machines[int(self._machine[offering])]
 
     def labels_of(self, offering: int) -> dict[str, str]:
-        labels = self.catalog.type_labels[int(self.type[offering])] | dict(self.site_of(offering).labels)
+        labels = self.catalog.type_labels[int(self.type[offering])] | dict(self.target_of(offering).labels)
         return {key: value for key, value in labels.items() if key not in _NOT_YET}
 
     def daemons_of(self, offering: int) -> list[PodShape]:

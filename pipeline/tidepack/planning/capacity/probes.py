@@ -11,8 +11,8 @@ def probes(breakers: Collection[Breaker], plan: Plan) -> tuple[list[str], list[N
     tried: dict[str, None] = {}
     surplus = []
     for node in plan.nodes if breakers else ():
-        pool = node.site.pool
-        own = [b.key for b in breakers if b.applies_to(pool.node_class, node.site.zone, pool.name, node.types[0])]
+        pool = node.target.pool
+        own = [b.key for b in breakers if b.applies_to(pool.node_class, node.target.zone, pool.name, node.types[0])]
         if any(key in tried for key in own):
             surplus.append(node)
         else:

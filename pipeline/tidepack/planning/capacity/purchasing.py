@@ -19,14 +19,14 @@ from tidepack.planning.scheduling.pod_classes import PodClass
 class Item(NamedTuple):
     """Parcels that the packer need not tell apart."""
 
-    choice: OfferingSet
+    offering_set: OfferingSet
     requests: Resources
     shares: Mapping[Hashable, Share]
-    parcels: list[ColocatedPods]
+    colocations: list[ColocatedPods]
 
     @property
     def total(self) -> int:
-        return sum(parcel.count for parcel in self.parcels)
+        return sum(colocated.count for colocated in self.colocations)
 
 
 class Load(NamedTuple):
@@ -43,15 +43,17 @@ class Order(NamedTuple):
     solver_failed: bool
 
 
-def order_nodes(offerings: Offerings, parcels: Sequence[ColocatedPods], price: Floats, *, thorough: bool) -> Order:
-    items = _items([parcel for parcel in parcels if not parcel.purchase.alone])
+def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], price: Floats, *, thorough: bool) -> Order:
+    items = _items([colocated for colocated in colocations if not colocated.purchase.alone])
     loads, failed = [], False
     if items:
         problem, kinds = _problem(offerings, items, price)
         packed, failed = pack(problem, thorough=thorough)
         loads = [Load(int(kinds[node.kind]), node.items, node.copies) for node in packed]
-    for item in _items([parcel for parcel in parcels if parcel.purchase.alone]):
-        loads.append(Load(int(np.where(item.choice.bits, price, np.inf).argmin()), ((len(items), 1),), item.total))
+    for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
+        loads.append(
+            Load(int(np.where(item.offering_set.bits, price, np.inf).argmin()), ((len(items), 1),), item.total)
+        )
         items.append(item)
     return Order(items, loads, failed)
 
@@ -59,31 +61,31 @@ def order_nodes(offerings: Offerings, parcels: Sequence[ColocatedPods], price: F
 def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
     """No new nodes of the allowed pools hold these pods for less, whatever zones, weights or company are chosen."""
     singles = [
-        ColocatedPods((), demand.shape.requests, allowed, Purchase(allowed), shares, count)
-        for demand, count in pods.items()
-        for allowed in [demand.rules.offerings]
-        for shares in [{rule.group: Share(1, rule.cap) for rule in demand.rules.host_caps if rule.counts_itself}]
+        ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), shares, count)
+        for pod_class, count in pods.items()
+        for allowed in [pod_class.rules.offerings]
+        for shares in [{rule.group: Share(1, rule.cap) for rule in pod_class.rules.host_caps if rule.counts_itself}]
     ]
     return lower_bound(_problem(offerings, _items(singles), offerings.price)[0]) if singles else 0
 
 
-def _items(parcels: Sequence[ColocatedPods]) -> list[Item]:
+def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
     totals: dict[Group, int] = {}
     caps: dict[Group, int] = {}
-    for parcel in parcels:
-        for group, share in parcel.shares.items():
-            totals[group] = totals.get(group, 0) + share.uses * parcel.count
+    for colocated in colocations:
+        for group, share in colocated.shares.items():
+            totals[group] = totals.get(group, 0) + share.uses * colocated.count
             caps[group] = min(caps.get(group, NO_CAP), share.cap)
     items: dict[Hashable, Item] = {}
-    for parcel in parcels:
+    for colocated in colocations:
         # A rule that all of its pods on one node would not break is no rule.
-        shares: dict[Hashable, Share] = {g: share for g, share in parcel.shares.items() if totals[g] > caps[g]}
-        choice = parcel.purchase.choice
-        key = choice, frozenset(parcel.requests.items()), frozenset(shares.items()) if shares else None
+        shares: dict[Hashable, Share] = {g: share for g, share in colocated.shares.items() if totals[g] > caps[g]}
+        offering_set = colocated.purchase.offering_set
+        key = offering_set, frozenset(colocated.requests.items()), frozenset(shares.items()) if shares else None
         if key in items:
-            items[key].parcels.append(parcel)
+            items[key].colocations.append(colocated)
         else:
-            items[key] = Item(choice, parcel.requests, shares, [parcel])
+            items[key] = Item(offering_set, colocated.requests, shares, [colocated])
     return list(items.values())
 
 
@@ -93,8 +95,10 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
     resources = sorted(set[str]().union(*requests))
     size = np.array([[own.get(resource, 0) for own in requests] for resource in resources], float).T
     count = np.array([item.total for item in items])
-    choices = {choice: number for number, choice in enumerate(dict.fromkeys(item.choice for item in items))}
-    allowed = np.array([choice.bits for choice in choices])
+    offering_sets = {
+        offering_set: number for number, offering_set in enumerate(dict.fromkeys(item.offering_set for item in items))
+    }
+    allowed = np.array([offering_set.bits for offering_set in offering_sets])
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
     whole = offerings.rooms(resources)
     room = np.clip(whole, 0, count @ size)
@@ -109,7 +113,7 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
     problem = Problem(
         size[:, binding],
         count,
-        np.array([choices[item.choice] for item in items]),
+        np.array([offering_sets[item.offering_set] for item in items]),
         NodeRules.of([item.shares for item in items]),
         allowed[:, kinds],
         room[kinds][:, binding],

@@ -10,18 +10,20 @@ from tidepack.planning.arrays import Bits, Ints, covers
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.targets import LaunchTarget
 
-_ACROSS_SITES = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)
+_ACROSS_TARGETS = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)
 
 
 class Purchase(NamedTuple):
-    choice: OfferingSet
+    offering_set: OfferingSet
     alone: bool = False  # company on the node would leave it too few types
 
 
-def least_values(site: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
+def least_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
     """How many distinct values of each label a node's launch options must keep."""
-    least = {key: n for key, n in site.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_SITES}
-    if site.capacity_type == keys.SPOT and spot_types > 1:
+    least = {
+        key: n for key, n in target.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_TARGETS
+    }
+    if target.capacity_type == keys.SPOT and spot_types > 1:
         least[keys.INSTANCE_TYPE] = max(least.get(keys.INSTANCE_TYPE, 1), spot_types)
     return least
 
@@ -39,7 +41,7 @@ class OfferingSelector:
         self._spot_part: dict[OfferingSet, OfferingSet] = {}
         self._contained: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
         self._facts: dict[OfferingSet, tuple[int, float, str]] = {}
-        self._min_values = any(site.pool.min_values for site in offerings.sites)
+        self._min_values = any(target.pool.min_values for target in offerings.targets)
         self._spot = spot_types > 1 and bool(offerings.spot.any())
 
     def purchase(self, allowed: OfferingSet, requests: Mapping[str, int]) -> Purchase | None:
@@ -50,7 +52,7 @@ class OfferingSelector:
             if self._spot:
                 supple = self._keeping_options(tier, tuple(requests), self.spot_types)
                 if supple not in self._spot_part:
-                    self._spot_part[supple] = offerings.choice(supple.bits & offerings.spot)
+                    self._spot_part[supple] = offerings.offering_set(supple.bits & offerings.spot)
                 if offerings.any_holds(self._spot_part[supple], requests):
                     return Purchase(supple)
             if not self._min_values:
@@ -58,26 +60,30 @@ class OfferingSelector:
             if offerings.any_holds(flexible := self._keeping_options(tier, tuple(requests), 1), requests):
                 return Purchase(flexible)
             if (enough := self.meeting_min_values(tier.bits & offerings.holding(requests))).any():
-                return Purchase(offerings.choice(enough), alone=True)
+                return Purchase(offerings.offering_set(enough), alone=True)
         return None
 
-    def facts(self, choice: OfferingSet) -> tuple[int, float, str]:
+    def facts(self, offering_set: OfferingSet) -> tuple[int, float, str]:
         """Its pools' weight, its lowest price for a vCPU, and its zone if it has only one."""
-        if choice not in self._facts:
-            offerings, bits = self.offerings, choice.bits
-            zones = {offerings.sites[site].zone for site in np.unique(offerings.site[bits]).tolist()}
+        if offering_set not in self._facts:
+            offerings, bits = self.offerings, offering_set.bits
+            zones = {offerings.targets[target].zone for target in np.unique(offerings.target[bits]).tolist()}
             rate = (offerings.price[bits] / np.maximum(offerings.capacity("cpu")[bits], 1)).min()
-            self._facts[choice] = int(offerings.weight[bits].max()), float(rate), zones.pop() if len(zones) == 1 else ""
-        return self._facts[choice]
+            self._facts[offering_set] = (
+                int(offerings.weight[bits].max()),
+                float(rate),
+                zones.pop() if len(zones) == 1 else "",
+            )
+        return self._facts[offering_set]
 
     def meeting_min_values(self, fitting: Bits) -> Bits:
         """The offerings of those sites where these are enough."""
         enough = np.zeros_like(fitting)
-        for number in np.unique(self.offerings.site[fitting]).tolist():
-            here = fitting & (self.offerings.site == number)
+        for number in np.unique(self.offerings.target[fitting]).tolist():
+            here = fitting & (self.offerings.target == number)
             if all(
                 distinct(self.offerings, key, here) >= n
-                for key, n in least_values(self.offerings.sites[number]).items()
+                for key, n in least_values(self.offerings.targets[number]).items()
             ):
                 enough |= here
         return enough
@@ -85,13 +91,15 @@ class OfferingSelector:
     def _by_weight(self, allowed: OfferingSet) -> list[OfferingSet]:
         if allowed not in self._tiers:
             offerings, bits = self.offerings, allowed.bits & self.on_sale
-            for pool in {site.pool.name: site.pool for site in offerings.sites if site.pool.min_values}.values():
+            for pool in {
+                target.pool.name: target.pool for target in offerings.targets if target.pool.min_values
+            }.values():
                 inside = offerings.in_pool(pool.name)
-                wanted = ((key, n) for key, n in pool.min_values.items() if key in _ACROSS_SITES)
+                wanted = ((key, n) for key, n in pool.min_values.items() if key in _ACROSS_TARGETS)
                 if any(distinct(offerings, key, bits & inside) < n for key, n in wanted):
                     bits = bits & ~inside
             weights = np.unique(offerings.weight[bits])[::-1]
-            self._tiers[allowed] = [offerings.choice(bits & (offerings.weight == weight)) for weight in weights]
+            self._tiers[allowed] = [offerings.offering_set(bits & (offerings.weight == weight)) for weight in weights]
         return self._tiers[allowed]
 
     def _keeping_options(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:
@@ -99,14 +107,14 @@ class OfferingSelector:
         if (tier, resources, spot_types) not in self._flexible:
             offerings, bits = self.offerings, tier.bits.copy()
             room = offerings.rooms(resources)
-            for number, site in enumerate(offerings.sites):
-                here = np.flatnonzero(tier.bits & (offerings.site == number))
-                if len(here) and (least := least_values(site, min(spot_types, len(here)))):
+            for number, target in enumerate(offerings.targets):
+                here = np.flatnonzero(tier.bits & (offerings.target == number))
+                if len(here) and (least := least_values(target, min(spot_types, len(here)))):
                     key = offerings.type[here].tobytes(), room[here].tobytes(), tuple(least.items())
                     if key not in self._contained:
                         self._contained[key] = self._enough_containers(here, covers(room[here], room[here]), least)
                     bits[here] = self._contained[key]
-            self._flexible[tier, resources, spot_types] = offerings.choice(bits)
+            self._flexible[tier, resources, spot_types] = offerings.offering_set(bits)
         return self._flexible[tier, resources, spot_types]
 
     def _enough_containers(self, here: Ints, contains: Bits, least: Mapping[str, int]) -> Bits:

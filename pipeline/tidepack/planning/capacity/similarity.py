@@ -55,20 +55,24 @@ def similar(a: Template, b: Template, policy: Policy) -> bool:
 
 
 class Balancer:
-    def __init__(self, setup: SchedulingContext, without: frozenset[str]) -> None:
-        self._offerings, self._policy = setup.offerings, setup.policy
+    def __init__(self, context: SchedulingContext, without: frozenset[str]) -> None:
+        self._offerings, self._policy = context.offerings, context.policy
         self._sizes: Counter[GroupKey] = Counter()
         self._zones: Counter[str] = Counter()
         self._examples: dict[GroupKey, StateNode] = {}
         self._similar: dict[tuple[int, int], bool] = {}
         self._keys: dict[int, GroupKey] = {}
-        for host in setup.table.hosts:
-            if host.pool and not host.leaving and host.name not in without:
-                key = host.pool, host.labels.get(keys.INSTANCE_TYPE, ""), host.labels.get(keys.ZONE, "")
+        for state_node in context.table.state_nodes:
+            if state_node.pool and not state_node.leaving and state_node.name not in without:
+                key = (
+                    state_node.pool,
+                    state_node.labels.get(keys.INSTANCE_TYPE, ""),
+                    state_node.labels.get(keys.ZONE, ""),
+                )
                 self._sizes[key] += 1
                 self._zones[key[2]] += 1
-                if host.node and host.node.ready:
-                    self._examples.setdefault(key, host)
+                if state_node.node and state_node.node.ready:
+                    self._examples.setdefault(key, state_node)
 
     def choose(self, chosen: int, equals: Sequence[int]) -> int:
         """The offering of the smallest group that is similar to the chosen one's. It counts the node."""
@@ -80,15 +84,15 @@ class Balancer:
 
     def _key(self, offering: int) -> GroupKey:
         if offering not in self._keys:
-            site = self._offerings.site_of(offering)
-            self._keys[offering] = site.pool.name, self._offerings.type_of(offering).name, site.zone
+            target = self._offerings.target_of(offering)
+            self._keys[offering] = target.pool.name, self._offerings.type_of(offering).name, target.zone
         return self._keys[offering]
 
     def _alike(self, a: int, b: int) -> bool:
         if (a, b) not in self._similar:
-            hosts = [self._examples.get(self._key(offering)) for offering in (a, b)]
+            state_nodes = [self._examples.get(self._key(offering)) for offering in (a, b)]
             # Real nodes carry labels and resources that an estimate lacks, so like is compared with like.
-            templates = [Template(h.labels, h.capacity, h.allocatable, h.daemons) for h in hosts if h]
+            templates = [Template(h.labels, h.capacity, h.allocatable, h.daemons) for h in state_nodes if h]
             if len(templates) < 2:
                 templates = [self._estimate(a), self._estimate(b)]
             self._similar[a, b] = similar(templates[0], templates[1], self._policy)

@@ -15,7 +15,7 @@ from tidepack.state.snapshot import Snapshot
 Variant = tuple[tuple[str, str], ...]  # values for the custom labels that a pool leaves open
 NEW_NODE = "(new node)"  # its name is unknown, and no selector can spell this one
 _MAX_VARIANTS = 256
-_SITE_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
+_TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
 
 
 class LaunchTarget(NamedTuple):
@@ -40,7 +40,7 @@ def unusable(pool: NodePool, snapshot: Snapshot) -> str:
     return resolved.problem and f"its node class {pool.node_class} is not ready: {resolved.problem}"
 
 
-def sites(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
+def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
     if unusable(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
@@ -48,7 +48,7 @@ def sites(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: l
         {subnet.zone: subnet.zone_id for subnet in resolved.subnets} if resolved else dict.fromkeys(catalog_zones, "")
     )
     # The pool's requirements on instance types are left to the caller.
-    own = tuple(r for r in pool.requirements if r.key in _SITE_KEYS or not keys.is_well_known(r.key))
+    own = tuple(r for r in pool.requirements if r.key in _TARGET_KEYS or not keys.is_well_known(r.key))
     for (zone, zone_id), capacity_type in product(sorted(zones.items()), (keys.SPOT, keys.ON_DEMAND)):
         labels = pool.labels | dict(variant)
         labels |= {keys.POOL: pool.name, keys.NODE_CLASS: pool.node_class, keys.CAPACITY_TYPE: capacity_type}
@@ -59,7 +59,7 @@ def sites(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: l
 
 
 def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:
-    return tuple(r for r in pool.requirements if r.key not in _SITE_KEYS and keys.is_well_known(r.key))
+    return tuple(r for r in pool.requirements if r.key not in _TARGET_KEYS and keys.is_well_known(r.key))
 
 
 def variants(pool: NodePool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:

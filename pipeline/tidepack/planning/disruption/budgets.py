@@ -16,10 +16,16 @@ class Budgets:
         """`failed_drifted` are drifted nodes that have long been NotReady. The change may be their cure, and cannot
         have been their cause, so they do not hold up the replacement of the others."""
         self._state, self._now = state, now
-        started = [host for host in state.hosts.values() if host.claim and host.claim.initialized]
-        self._sizes = Counter(host.pool for host in started)
-        self._leaving = {host.name: host.pool for host in started if host.leaving}
-        self._not_ready = {host.name: host.pool for host in started if not (host.node and host.node.ready)}
+        started = [
+            state_node for state_node in state.state_nodes.values() if state_node.claim and state_node.claim.initialized
+        ]
+        self._sizes = Counter(state_node.pool for state_node in started)
+        self._leaving = {state_node.name: state_node.pool for state_node in started if state_node.leaving}
+        self._not_ready = {
+            state_node.name: state_node.pool
+            for state_node in started
+            if not (state_node.node and state_node.node.ready)
+        }
         self._failed_drifted = failed_drifted
         # A node that is gone keeps its share until its pods' replacements are Ready.
         for workload in state.awaited_workloads.values():
@@ -35,7 +41,7 @@ class Budgets:
         exempt = self._failed_drifted if reason == DRIFTED else ()
         taken = Counter(({n: pool for n, pool in self._not_ready.items() if n not in exempt} | self._leaving).values())
         allowance = {name: nodes - taken[name] for name, nodes in self.total(reason).items()}
-        promised = [name for move in self._state.moves.values() if move.pods for name in move.sources]
+        promised = [name for move in self._state.commands.values() if move.pods for name in move.sources]
         room = self._sizes.total() if reason == EMPTY else min(self._cap.room(promised), self._sizes.total())
         return allowance | {ALL_POOLS: int(room)}
 

@@ -16,14 +16,14 @@ from tidepack.state.nodes import StateNode
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    host: StateNode
+    state_node: StateNode
     pool: NodePool
     pods: list[Pod]  # those that need another node
     disruption: float  # the pods, weighted by how much each minds
 
     @property
     def name(self) -> str:
-        return self.host.name
+        return self.state_node.name
 
 
 class PodGuards:
@@ -63,30 +63,30 @@ class PodGuards:
 def survey(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
     """Every pool's settled nodes, and the reason for each node that is not one."""
     candidates, kept = [], {}
-    for name, host in sorted(state.hosts.items()):
-        node, pool = host.node, state.pools.get(host.pool)
+    for name, state_node in sorted(state.state_nodes.items()):
+        node, pool = state_node.node, state.pools.get(state_node.pool)
         if pool is None:
-            kept[name] = f"its pool {host.pool} is not known" if host.pool else "no pool owns it"
-        elif host.leaving:
+            kept[name] = f"its pool {state_node.pool} is not known" if state_node.pool else "no pool owns it"
+        elif state_node.leaving:
             kept[name] = "it is being removed already"
-        elif node is None or node.held or (host.claim and not host.claim.initialized):
+        elif node is None or node.held or (state_node.claim and not state_node.claim.initialized):
             kept[name] = "it is still starting"
         elif not node.ready:
             kept[name] = "it is not Ready"
         elif node.protected:
             kept[name] = "it has do-not-disrupt"
-        elif any(state.reserved_on(name)) or any(pod.nominated for pod in pods_on(state, host)):
+        elif any(state.reserved_on(name)) or any(pod.nominated for pod in pods_on(state, state_node)):
             kept[name] = "pods are planned on it"
-        elif any(name in move.destinations for move in state.moves.values()):
+        elif any(name in move.destinations for move in state.commands.values()):
             kept[name] = "it is taking in the pods of a move"
         else:
-            pods = [pod for pod in pods_on(state, host) if pod.movable]
-            candidates.append(Candidate(host, pool, pods, sum(map(_disruption, pods))))
+            pods = [pod for pod in pods_on(state, state_node) if pod.movable]
+            candidates.append(Candidate(state_node, pool, pods, sum(map(_disruption, pods))))
     return candidates, kept
 
 
-def pods_on(state: ClusterState, host: StateNode) -> Sequence[Pod]:
-    return list(state.pods_on.get(host.node.name, {}).values()) if host.node else ()
+def pods_on(state: ClusterState, state_node: StateNode) -> Sequence[Pod]:
+    return list(state.pods_on.get(state_node.node.name, {}).values()) if state_node.node else ()
 
 
 def _disruption(pod: Pod) -> float:

@@ -50,7 +50,7 @@ class Proposal:
 
     @property
     def before(self) -> float:
-        return sum(source.host.price for source in self.sources)
+        return sum(source.state_node.price for source in self.sources)
 
     def saving(self, overhead: float = 0) -> float:
         return self.before - self.plan.cost + overhead * (len(self.sources) - len(self.plan.nodes))
@@ -59,7 +59,7 @@ class Proposal:
         def listed(types: list[str]) -> str:
             return ", ".join(f"{count} × {name}" for name, count in Counter(types).most_common(4))
 
-        old = listed([source.host.labels.get(keys.INSTANCE_TYPE, "?") for source in self.sources])
+        old = listed([source.state_node.labels.get(keys.INSTANCE_TYPE, "?") for source in self.sources])
         action = (
             f"replace {old} by {listed([n.types[0] for n in self.plan.nodes])}" if self.plan.nodes else f"delete {old}"
         )
@@ -67,7 +67,7 @@ class Proposal:
 
 
 def simulate(
-    setup: SchedulingContext,
+    context: SchedulingContext,
     sources: Sequence[Candidate],
     *,
     launch: bool,
@@ -79,7 +79,7 @@ def simulate(
     without = frozenset(source.name for source in sources)
     # Without launching, relaxing would trade away a preference that a node of its own meets.
     request = PlanRequest(pods, without=without, launch=launch, closed=closed, thorough=thorough)
-    return Proposal(tuple(sources), plan(setup, request, relax=launch) if pods else Plan())
+    return Proposal(tuple(sources), plan(context, request, relax=launch) if pods else Plan())
 
 
 def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -99,7 +99,7 @@ def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> lis
 class RepackSearch:
     """One cycle's search."""
 
-    setup: SchedulingContext
+    context: SchedulingContext
     allowance: Mapping[str, int]  # nodes, by pool
     thresholds: Thresholds
     closed: frozenset[str] = frozenset()
@@ -139,14 +139,14 @@ class RepackSearch:
     def _try(self, sources: Sequence[Candidate], *, launch: bool) -> Proposal:
         key = tuple(source.name for source in sources), launch, self.closed
         if key not in self.trials:
-            self.trials[key] = simulate(self.setup, sources, launch=launch, closed=self.closed).plan
+            self.trials[key] = simulate(self.context, sources, launch=launch, closed=self.closed).plan
         return Proposal(tuple(sources), self.trials[key])
 
     def _polished(self, proposal: Proposal) -> Proposal:
         """What a quick packing leaves unsaved, a later move would collect by evicting the same pods again."""
         if not proposal.plan.nodes:
             return proposal
-        again = simulate(self.setup, proposal.sources, launch=True, closed=self.closed, thorough=True)
+        again = simulate(self.context, proposal.sources, launch=True, closed=self.closed, thorough=True)
         better = not again.plan.refused and self._saving(again) > self._saving(proposal)
         return again if better and self._worthwhile(again) else proposal
 
@@ -161,8 +161,8 @@ class RepackSearch:
                 yield proposal
 
     def _repacks(self, candidates: Sequence[Candidate], staying: set[Candidate]) -> Iterator[Proposal]:
-        waste = {c: c.host.price - self._ideal_price(c) for c in candidates}
-        wasteful = [c for c in candidates if waste[c] >= self.thresholds.min_saving * c.host.price]
+        waste = {c: c.state_node.price - self._ideal_price(c) for c in candidates}
+        wasteful = [c for c in candidates if waste[c] >= self.thresholds.min_saving * c.state_node.price]
         wasteful.sort(key=lambda c: -waste[c] / (1 + c.disruption))
         singles = [c for c in wasteful if c in staying]
         start = self.cycle * _REPLACEMENTS % max(len(singles), 1)
@@ -185,8 +185,8 @@ class RepackSearch:
         load = summed(pod.shape.requests for pod in candidate.pods)
         resources = (CPU, MEMORY, PODS, *sorted(filter(is_extended, load)))
         if (key := (candidate.pool.name, resources)) not in self._rates:
-            offerings = self.setup.offerings
-            usable = offerings.in_pool(candidate.pool.name) & self.setup.in_stock
+            offerings = self.context.offerings
+            usable = offerings.in_pool(candidate.pool.name) & self.context.available
             room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
             room, price = room[likely := contenders(room, price)], price[likely]
             self._rates[key] = room[kept := frontier(room, price)], price[kept]
@@ -195,14 +195,14 @@ class RepackSearch:
         return float((share * price).min(initial=np.inf)) if len(price) else 0
 
     def _saving(self, proposal: Proposal) -> float:
-        return proposal.saving(self.setup.policy.node_overhead_price)
+        return proposal.saving(self.context.policy.node_overhead_price)
 
     def _merit(self, proposal: Proposal) -> float:
         return self._saving(proposal) / (1 + sum(source.disruption for source in proposal.sources))
 
     def _least_saving(self, source: Candidate) -> float:
-        moves = _SECOND_MOVE if source.host.claim and source.host.claim.move else 1
-        return source.host.price * (1 - (1 - self.thresholds.min_saving) ** moves)
+        moves = _SECOND_MOVE if source.state_node.claim and source.state_node.claim.move else 1
+        return source.state_node.price * (1 - (1 - self.thresholds.min_saving) ** moves)
 
     def _worthwhile(self, proposal: Proposal) -> bool:
         saving, nodes = self._saving(proposal), proposal.plan.nodes
@@ -221,6 +221,6 @@ class RepackSearch:
         if dearest - proposal.plan.cost >= saving:
             return False
         # Chasing the one cheapest spot type ends on the one that is reclaimed most.
-        from_spot = any(source.host.labels.get(keys.CAPACITY_TYPE) == keys.SPOT for source in proposal.sources)
-        spot = (node for node in nodes if from_spot and node.site.capacity_type == keys.SPOT)
-        return all(len(node.options) >= self.setup.policy.min_spot_types for node in spot)
+        from_spot = any(source.state_node.labels.get(keys.CAPACITY_TYPE) == keys.SPOT for source in proposal.sources)
+        spot = (node for node in nodes if from_spot and node.target.capacity_type == keys.SPOT)
+        return all(len(node.options) >= self.context.policy.min_spot_types for node in spot)

@@ -29,7 +29,7 @@ _DRIFTED_A_MOVE = 10
 class Decision(NamedTuple):
     reason: str
     summary: str
-    setup: SchedulingContext
+    context: SchedulingContext
     proposal: Proposal
 
 
@@ -46,9 +46,9 @@ class DisruptionScan:
     def __post_init__(self) -> None:
         self._kept: dict[str, str] = {}
         self._activity: dict[str, DisruptionStatus] = {}
-        for name, host in self.state.hosts.items():
-            if host.claim:
-                pods = digest(sorted(pod.uid for pod in pods_on(self.state, host) if pod.movable))
+        for name, state_node in self.state.state_nodes.items():
+            if state_node.claim:
+                pods = digest(sorted(pod.uid for pod in pods_on(self.state, state_node) if pod.movable))
                 last: DisruptionStatus | None = self.state.records[Kind.DISRUPTION_STATUS].get(name)
                 self._activity[name] = last if last and last.pods == pods else DisruptionStatus(pods, self.now)
         self._probing = False
@@ -75,45 +75,49 @@ class DisruptionScan:
         waiting = self._waiting()
         # Where nodes did not start in any zone, a drifted node is worth another try, and a saving is not.
         stuck = classes_without_zone(state.breakers.values(), state.resolved)
-        self._probing = any(c.pool.node_class in stuck and self._drift(c.host.claim) for c in candidates)
+        self._probing = any(c.pool.node_class in stuck and self._drift(c.state_node.claim) for c in candidates)
         snapshot = state.snapshot(self.now, probing=self._probing)
-        setup = self.planner.prepare(snapshot, waiting + [pod for c in candidates for pod in c.pods])
+        context = self.planner.prepare(snapshot, waiting + [pod for c in candidates for pod in c.pods])
         # Pending pods come first: the room that they would take is theirs.
-        wanted = frozenset(plan(setup, PlanRequest(waiting, launch=False)).existing) if waiting else frozenset()
+        wanted = frozenset(plan(context, PlanRequest(waiting, launch=False)).existing) if waiting else frozenset()
         self._kept |= dict.fromkeys(wanted, "pending pods need its room")
         outdated, empty, loaded = self._sort([c for c in candidates if c.name not in wanted])
         # Moved pods go only where they can start at once, and where they will not soon be moved again.
         closed = wanted.union(c.name for c in outdated)
-        closed |= {name for name, host in state.hosts.items() if host.claim and not host.claim.initialized}
+        closed |= {
+            name
+            for name, state_node in state.state_nodes.items()
+            if state_node.claim and not state_node.claim.initialized
+        }
         # Filling a node that will go for being empty would evict pods to save nothing.
         idle = {c.name for c in candidates if not c.pods and c.pool.consolidate_after is not None}
         decision = (
-            self._remove_empty(setup, empty)
-            or self._renew(setup, outdated, closed)
-            or self._consolidate(setup, loaded, closed | idle)
+            self._remove_empty(context, empty)
+            or self._renew(context, outdated, closed)
+            or self._consolidate(context, loaded, closed | idle)
         )
         if decision:
             self.planner.trials.clear()  # carrying the decision out changes its plan in place
-            keep_zones(setup, decision.proposal)
+            keep_zones(context, decision.proposal)
         return decision
 
     def _waiting(self) -> list[Pod]:
         held = (
-            tickets
+            assignments
             for stage in (AssignmentPhase.WINDOW, AssignmentPhase.BATCH)
-            for tickets in self.state.held_by[stage].values()
+            for assignments in self.state.assignments_by[stage].values()
         )
-        return [pod for tickets in held for uid in tickets if (pod := self.state.pods.get(uid)) and pod.pending]
+        return [pod for assignments in held for uid in assignments if (pod := self.state.pods.get(uid)) and pod.pending]
 
-    def _remove_empty(self, setup: SchedulingContext, empty: Sequence[Candidate]) -> Decision | None:
+    def _remove_empty(self, context: SchedulingContext, empty: Sequence[Candidate]) -> Decision | None:
         allowed, allowance = self._budgeted(EMPTY, empty)
         if not allowed:
             return None
-        proposal = simulate(setup, within(allowance, allowed), launch=False)
-        return Decision(EMPTY, str(proposal), setup, proposal)
+        proposal = simulate(context, within(allowance, allowed), launch=False)
+        return Decision(EMPTY, str(proposal), context, proposal)
 
     def _renew(
-        self, setup: SchedulingContext, outdated: dict[Candidate, str], closed: frozenset[str]
+        self, context: SchedulingContext, outdated: dict[Candidate, str], closed: frozenset[str]
     ) -> Decision | None:
         allowed, allowance = self._budgeted(DRIFTED, list(outdated))
         # One pool and one cause to a move, so that its Events are true and a stall stays in that pool.
@@ -123,38 +127,45 @@ class DisruptionScan:
         # Each in its turn too, so that nodes which cannot be replaced do not hold the others up.
         singles = [[c] for c in (allowed[start:] + allowed[:start])[:_DRIFTED_A_MOVE]]
         for sources in [together] * (len(together) > 1) + singles:
-            proposal = simulate(setup, sources, launch=not self.paused.launches, closed=closed, thorough=True)
+            proposal = simulate(context, sources, launch=not self.paused.launches, closed=closed, thorough=True)
             why = outdated[sources[0]]
             if proposal.plan.refused:
                 problem = f"its pods have nowhere to go. {proposal.plan.refused[0].reason}"
             elif self._exceeds_breakers(proposal):
                 problem = "its pods need several nodes, and launches go one at a time since a node did not start"
             else:
-                return Decision(DRIFTED, f"{proposal}, as {why}", setup, proposal)
+                return Decision(DRIFTED, f"{proposal}, as {why}", context, proposal)
             if len(sources) == 1:
                 self._kept[sources[0].name] = f"{why}, but {problem}"
         return None
 
     def _consolidate(
-        self, setup: SchedulingContext, loaded: Sequence[Candidate], closed: frozenset[str]
+        self, context: SchedulingContext, loaded: Sequence[Candidate], closed: frozenset[str]
     ) -> Decision | None:
         # The scheduler has the last word on where evicted pods land. Until it has spoken, a second move in the pool
         # would count on the same room and the same PDBs, and would often evict those pods again.
-        hosts, moves = self.state.hosts, (move for move in self.state.moves.values() if move.pods)
-        busy = {hosts[name].pool for move in moves for name in move.sources + move.destinations if name in hosts}
+        state_nodes, moves = self.state.state_nodes, (move for move in self.state.commands.values() if move.pods)
+        busy = {
+            state_nodes[name].pool for move in moves for name in move.sources + move.destinations if name in state_nodes
+        }
         self._kept |= {c.name: "another move in its pool must finish first" for c in loaded if c.pool.name in busy}
-        closed |= {name for name, host in hosts.items() if host.pool and host.pool in busy}
+        closed |= {name for name, state_node in state_nodes.items() if state_node.pool and state_node.pool in busy}
         allowed, allowance = self._budgeted(UNDERUTILIZED, [c for c in loaded if c.pool.name not in busy])
         totals: dict[str, tuple[float, float]] = {}
-        for host in hosts.values():
-            cost, pods = totals.get(host.pool, (0, 0))
-            totals[host.pool] = cost + host.price, pods + sum(pod.movable for pod in pods_on(self.state, host))
+        for state_node in state_nodes.values():
+            cost, pods = totals.get(state_node.pool, (0, 0))
+            totals[state_node.pool] = (
+                cost + state_node.price,
+                pods + sum(pod.movable for pod in pods_on(self.state, state_node)),
+            )
         launch = not (self.paused.launches or self._probing)
-        trials = self.planner.trials.valid_for((self.state.revision, setup.snapshot.shuns, setup.offerings))
-        scan = RepackSearch(setup, allowance, self.thresholds, closed, self.number, totals, launch, trials)
+        trials = self.planner.trials.valid_for(
+            (self.state.revision, context.snapshot.unavailable_offerings, context.offerings)
+        )
+        scan = RepackSearch(context, allowance, self.thresholds, closed, self.number, totals, launch, trials)
         proposals = [proposal for proposal in scan.proposals(allowed) if not self._exceeds_breakers(proposal)]
         self._kept |= scan.kept
-        return Decision(UNDERUTILIZED, str(proposals[0]), setup, proposals[0]) if proposals else None
+        return Decision(UNDERUTILIZED, str(proposals[0]), context, proposals[0]) if proposals else None
 
     def _exceeds_breakers(self, proposal: Proposal) -> bool:
         return bool(probes(self.state.breakers.values(), proposal.plan)[1])
@@ -184,8 +195,8 @@ class DisruptionScan:
         state, guards = self.state, PodGuards(self.state.budgets.values(), self.now)
         outdated, empty, loaded = dict[Candidate, str](), list[Candidate](), list[Candidate]()
         renewing = self._budgets.total(DRIFTED)
-        for candidate in sorted(candidates, key=lambda c: c.host.claim.created if c.host.claim else 0):
-            claim, pool = candidate.host.claim, candidate.pool
+        for candidate in sorted(candidates, key=lambda c: c.state_node.claim.created if c.state_node.claim else 0):
+            claim, pool = candidate.state_node.claim, candidate.pool
             assert claim is not None
             if safeguard := self._safeguard(candidate):
                 self._kept[candidate.name] = safeguard
@@ -193,7 +204,7 @@ class DisruptionScan:
             # If a wrong input makes every new node drift at once, this is what slows the loop down.
             just_replaced = claim.move and self.now < claim.initialized + self.thresholds.min_node_age_seconds
             why = "" if just_replaced else self._drift(claim)
-            blocker = guards.blocker(pods_on(state, candidate.host))
+            blocker = guards.blocker(pods_on(state, candidate.state_node))
             kept = blocker or self._too_soon(candidate, claim.initialized)
             if not kept and not candidate.pods:
                 empty.append(candidate)
@@ -204,7 +215,7 @@ class DisruptionScan:
                 self._kept[candidate.name] = kept
             elif candidate.pods:
                 loaded.append(candidate)
-        return outdated, sorted(empty, key=lambda c: -c.host.price), loaded
+        return outdated, sorted(empty, key=lambda c: -c.state_node.price), loaded
 
     def _too_soon(self, candidate: Candidate, initialized: float) -> str:
         pool = candidate.pool

@@ -74,9 +74,9 @@ class Filler:
         fits = covers(free + size[out_a] + size[out_b], size[in_a] + size[in_b]).T
         rules = self._rules
         if rules.group.shape[1]:
-            for slot, slack in enumerate(rules.slack(content, in_a).T):
+            for reservation, slack in enumerate(rules.slack(content, in_a).T):
                 if len(tight := (slack < 0).nonzero()[0]):
-                    fits[:, tight] &= rules.relief(out_a, in_a[tight], slot) + slack[tight] >= 0
+                    fits[:, tight] &= rules.relief(out_a, in_a[tight], reservation) + slack[tight] >= 0
         gain = np.where(fits, worth[in_a] + worth[in_b] - (worth[out_a] + worth[out_b])[:, None], 0)
         leaving, arriving = divmod(int(gain.argmax()), len(in_a))
         if gain[leaving, arriving] <= _LEAST_GAIN * self._problem.price[kind]:

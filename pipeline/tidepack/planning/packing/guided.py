@@ -16,7 +16,7 @@ def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods:
     """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
     filler, bins, starved = Filler(problem), list[Bin](), list[int]()
     while left.sum() > tail_pods:
-        programme.shun(starved)
+        programme.unavailable(starved)
         mix, progress = programme.solve(left), len(bins) + len(starved)
         values, before = _biased(problem, mix, left), left.copy()
         for number in np.flatnonzero(mix.nodes > 0.999).tolist():

@@ -74,12 +74,14 @@ class Layout:
             moved |= shift != 0
         legal = moved & (self._eligible[leaving] & ~barred[:, leaving].T)[:, target]
         rules = self._problem.rules
-        for slot in range(rules.group.shape[1]):
-            group = rules.group[arriving, slot]
-            slack = np.minimum(self._cap[source, group], rules.cap[arriving, slot]) - self._total[source, group]
-            legal &= rules.relief(leaving, arriving, slot) + slack >= rules.uses[arriving, slot]
-            group = rules.group[leaving, slot]
-            slack = np.minimum(self._cap[:, group], rules.cap[leaving, slot]) - self._total[:, group]
-            legal &= (rules.relief(arriving, leaving, slot) + slack[target] >= rules.uses[leaving, slot]).T
+        for reservation in range(rules.group.shape[1]):
+            group = rules.group[arriving, reservation]
+            slack = np.minimum(self._cap[source, group], rules.cap[arriving, reservation]) - self._total[source, group]
+            legal &= rules.relief(leaving, arriving, reservation) + slack >= rules.uses[arriving, reservation]
+            group = rules.group[leaving, reservation]
+            slack = np.minimum(self._cap[:, group], rules.cap[leaving, reservation]) - self._total[:, group]
+            legal &= (
+                rules.relief(arriving, leaving, reservation) + slack[target] >= rules.uses[leaving, reservation]
+            ).T
         row, column = divmod(int(np.where(legal, after, np.inf).argmin()), len(target))
         return (int(leaving[row]), int(target[column]), int(arriving[column])) if legal[row, column] else None

@@ -51,9 +51,9 @@ class MixProgramme:
         traits = np.column_stack((mask, rule_use, least_type, _size_buckets(problem.size)))
         self._bucket = group_rows(traits.astype(float))[1]
         self._build(problem.count)
-        self.shun([])
+        self.unavailable([])
 
-    def shun(self, types: Sequence[int]) -> None:
+    def unavailable(self, types: Sequence[int]) -> None:
         """These types have failed to fill, and are charged as if a tenth of them were lost."""
         self._cost = self._charge.copy()
         self._cost[list(types)] *= 1.1

@@ -34,9 +34,9 @@ class NodeRules:
         cap = np.full((len(shares), width), NO_CAP)
         numbers: dict[Hashable, int] = {}
         for item, own in enumerate(shares):
-            for slot, (key, share) in enumerate(own.items()):
-                group[item, slot] = numbers.setdefault(key, len(numbers) + 1)
-                uses[item, slot], cap[item, slot] = share
+            for reservation, (key, share) in enumerate(own.items()):
+                group[item, reservation] = numbers.setdefault(key, len(numbers) + 1)
+                uses[item, reservation], cap[item, reservation] = share
         return cls(group, uses, cap)
 
     @cached_property
@@ -51,9 +51,9 @@ class NodeRules:
     def listed(self) -> list[list[tuple[int, int, int]]]:
         """Each item's (group, uses, cap), for loops in plain Python."""
         listed: list[list[tuple[int, int, int]]] = [[] for _ in range(len(self.group))]
-        slots = np.nonzero(self.group)
+        reservations = np.nonzero(self.group)
         for item, group, uses, cap in np.transpose(
-            (slots[0], self.group[slots], self.uses[slots], self.cap[slots])
+            (reservations[0], self.group[reservations], self.uses[reservations], self.cap[reservations])
         ).tolist():
             listed[item].append((group, uses, cap))
         return listed
@@ -79,11 +79,13 @@ class NodeRules:
         group = self.group[arriving]
         return np.minimum(cap[group], self.cap[arriving]) - total[group] - self.uses[arriving]
 
-    def relief(self, leaving: Ints, arriving: Ints, slot: int) -> Ints:
+    def relief(self, leaving: Ints, arriving: Ints, reservation: int) -> Ints:
         """[l, a] is what `leaving[l]` frees of the group in that slot of `arriving[a]`."""
         freed = np.zeros((len(leaving), len(arriving)), np.int64)
         for own in range(self.group.shape[1]):
-            freed += (self.group[leaving, own, None] == self.group[arriving, slot]) * self.uses[leaving, own, None]
+            freed += (self.group[leaving, own, None] == self.group[arriving, reservation]) * self.uses[
+                leaving, own, None
+            ]
         return freed
 
 

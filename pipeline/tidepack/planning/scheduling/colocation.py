@@ -22,52 +22,56 @@ class ColocatedPods:
 
 
 class Colocations:
-    def __init__(self, market: OfferingSelector) -> None:
-        self._market = market
-        self._parcels: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
+    def __init__(self, offering_selector: OfferingSelector) -> None:
+        self._offering_selector = offering_selector
+        self._colocations: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
         self._hosting: dict[Group, list[ColocatedPods]] = {}
 
     def filled(self) -> list[ColocatedPods]:
-        return [parcel for parcel in self._parcels.values() if parcel.count]
+        return [colocated for colocated in self._colocations.values() if colocated.count]
 
-    def single(self, demand: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share]) -> ColocatedPods | None:
+    def single(self, pod_class: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share]) -> ColocatedPods | None:
         """None if nothing on sale holds it."""
-        return self._parcel(((demand, 1),), demand.shape.requests, allowed, shares)
+        return self._colocated(((pod_class, 1),), pod_class.shape.requests, allowed, shares)
 
-    def join(self, demand: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share], company: list[Group]) -> bool:
+    def join(
+        self, pod_class: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share], company: list[Group]
+    ) -> bool:
         """Adds one pod to the smallest parcel that has its company and room for it."""
-        hosts = [p for p in self._hosting.get(company[0], ()) if p.count and all(_uses(p, g) for g in company)]
-        for host in sorted(hosts, key=lambda parcel: sum(count for _, count in parcel.members)):
-            merged = _merge((host.shares, shares))
+        state_nodes = [p for p in self._hosting.get(company[0], ()) if p.count and all(_uses(p, g) for g in company)]
+        for state_node in sorted(state_nodes, key=lambda colocated: sum(count for _, count in colocated.members)):
+            merged = _merge((state_node.shares, shares))
             if any(share.uses > share.cap for share in merged.values()):
                 continue
-            members = dict(host.members)
-            members[demand] = members.get(demand, 0) + 1
-            both = self._market.offerings.choice(host.allowed.bits & allowed.bits)
-            requests = summed((host.requests, demand.shape.requests))
-            if grown := self._parcel(tuple(members.items()), requests, both, merged):
-                host.count -= 1
+            members = dict(state_node.members)
+            members[pod_class] = members.get(pod_class, 0) + 1
+            both = self._offering_selector.offerings.offering_set(state_node.allowed.bits & allowed.bits)
+            requests = summed((state_node.requests, pod_class.shape.requests))
+            if grown := self._colocated(tuple(members.items()), requests, both, merged):
+                state_node.count -= 1
                 grown.count += 1
                 return True
         return False
 
-    def _parcel(
+    def _colocated(
         self,
         members: tuple[tuple[PodClass, int], ...],
         requests: Resources,
         allowed: OfferingSet,
         shares: Mapping[Group, Share],
     ) -> ColocatedPods | None:
-        parcel = self._parcels.get((members, allowed))
-        if parcel is None and (purchase := self._market.purchase(allowed, requests)):
-            parcel = self._parcels[members, allowed] = ColocatedPods(members, requests, allowed, purchase, shares)
+        colocated = self._colocations.get((members, allowed))
+        if colocated is None and (purchase := self._offering_selector.purchase(allowed, requests)):
+            colocated = self._colocations[members, allowed] = ColocatedPods(
+                members, requests, allowed, purchase, shares
+            )
             for group in shares:
-                self._hosting.setdefault(group, []).append(parcel)
-        return parcel
+                self._hosting.setdefault(group, []).append(colocated)
+        return colocated
 
 
-def _uses(parcel: ColocatedPods, group: Group) -> int:
-    return parcel.shares[group].uses if group in parcel.shares else 0
+def _uses(colocated: ColocatedPods, group: Group) -> int:
+    return colocated.shares[group].uses if group in colocated.shares else 0
 
 
 def _merge(parts: Iterable[Mapping[Group, Share]]) -> dict[Group, Share]:

@@ -37,7 +37,7 @@ class SchedulingContext:
 
     def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
         self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
-        self.table = NodeTable(snapshot.hosts)
+        self.table = NodeTable(snapshot.state_nodes)
         self._markets: dict[bytes, OfferingSelector] = {}
         self._partitions: dict[Scope, Partition] = {}
         self._groups: dict[tuple[Members, Scope], Group] = {}
@@ -46,14 +46,14 @@ class SchedulingContext:
         self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
         self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
         self._cells: dict[tuple[Partition, ...], Cells] = {}
-        self._cell_choices: dict[tuple[tuple[Partition, ...], OfferingSet], dict[int, OfferingSet]] = {}
+        self._cell_offerings: dict[tuple[tuple[Partition, ...], OfferingSet], dict[int, OfferingSet]] = {}
 
     @cached_property
-    def in_stock(self) -> Bits:
+    def available(self) -> Bits:
         """Offerings that are not shunned."""
         stocked = self.offerings.viable.copy()
-        for shun in self.snapshot.shuns:
-            stocked &= ~self.offerings.covered_by(shun)
+        for unavailable in self.snapshot.unavailable_offerings:
+            stocked &= ~self.offerings.covered_by(unavailable)
         return stocked
 
     @cached_property
@@ -61,7 +61,7 @@ class SchedulingContext:
         taint_sets = (*self.table.taint_sets, *(pool.taints for pool in self.snapshot.pools))
         return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
 
-    def market(self, on_sale: Bits) -> OfferingSelector:
+    def offering_selector(self, on_sale: Bits) -> OfferingSelector:
         if (key := on_sale.tobytes()) not in self._markets:
             self._markets[key] = OfferingSelector(self.offerings, on_sale, self.policy.min_spot_types)
         return self._markets[key]
@@ -70,8 +70,8 @@ class SchedulingContext:
         return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None
 
     @cached_property
-    def _repelling(self) -> TagIndex[AffinityTerm]:
-        terms = {term for census in self.snapshot.censuses for term in census.repelling}
+    def _inverse_anti_affinity(self) -> TagIndex[AffinityTerm]:
+        terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
         return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
 
     def group(self, members: Members, scope: Scope) -> Group:
@@ -79,26 +79,29 @@ class SchedulingContext:
             if scope not in self._partitions:
                 self._partitions[scope] = Partition(scope, self.table, self.offerings)
             group = self._groups[members, scope] = Group(members, self._partitions[scope])
-            group.count(self.snapshot.censuses, self.table, self.snapshot.namespaces)
+            group.count(self.snapshot.pod_indexes, self.table, self.snapshot.namespaces)
         return self._groups[members, scope]
 
     def cells(self, partitions: tuple[Partition, ...]) -> Cells:
         if partitions not in self._cells:
-            hosts = len(self.table.hosts)
-            table = np.zeros((hosts + len(self.offerings.price), len(partitions)), np.int64)
+            state_nodes = len(self.table.state_nodes)
+            table = np.zeros((state_nodes + len(self.offerings.price), len(partitions)), np.int64)
             for column, partition in enumerate(partitions):
                 table[:, column] = np.concatenate((partition.of_host, partition.of_offering))
             first, number = group_rows(table)
             domains = [dict(zip(partitions, row, strict=True)) for row in table[first].tolist()]
-            self._cells[partitions] = Cells(domains, number[:hosts], number[hosts:])
+            self._cells[partitions] = Cells(domains, number[:state_nodes], number[state_nodes:])
         return self._cells[partitions]
 
-    def cell_choices(self, partitions: tuple[Partition, ...], choice: OfferingSet) -> dict[int, OfferingSet]:
-        if (partitions, choice) not in self._cell_choices:
+    def cell_offerings(self, partitions: tuple[Partition, ...], offering_set: OfferingSet) -> dict[int, OfferingSet]:
+        if (partitions, offering_set) not in self._cell_offerings:
             cell = self.cells(partitions).of_offering
-            found = {c: self.offerings.choice(choice.bits & (cell == c)) for c in np.unique(cell[choice.bits]).tolist()}
-            self._cell_choices[partitions, choice] = found
-        return self._cell_choices[partitions, choice]
+            found = {
+                c: self.offerings.offering_set(offering_set.bits & (cell == c))
+                for c in np.unique(cell[offering_set.bits]).tolist()
+            }
+            self._cell_offerings[partitions, offering_set] = found
+        return self._cell_offerings[partitions, offering_set]
 
     def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
         """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
@@ -106,17 +109,25 @@ class SchedulingContext:
         own = shape.id, replicas, volume_clauses
         if (found := self._rules_by_shape.get(own)) is None:
             namespaces = self.snapshot.namespaces
-            repelling = tuple(t for t in self._repelling.candidates(shape) if t.selector.selects(shape, namespaces))
+            inverse_anti_affinity = tuple(
+                t for t in self._inverse_anti_affinity.candidates(shape) if t.selector.selects(shape, namespaces)
+            )
             daemons = tuple(
                 number
                 for number, (daemon, _) in enumerate(self.offerings.daemons)
                 if any(not t.weight and t.selector.selects(shape, namespaces) for t in daemon.anti_affinity)
             )
-            key: Hashable = (shape.node_affinity, shape.preferred_nodes, shape.tolerations, repelling, daemons)
+            key: Hashable = (
+                shape.node_affinity,
+                shape.preferred_nodes,
+                shape.tolerations,
+                inverse_anti_affinity,
+                daemons,
+            )
             if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
                 key = own
             if key not in self._rules:
-                self._rules[key] = self._compile(shape, replicas, volume_clauses, repelling, daemons)
+                self._rules[key] = self._compile(shape, replicas, volume_clauses, inverse_anti_affinity, daemons)
             found = self._rules_by_shape[own] = self._rules[key]
         return found
 
@@ -126,8 +137,8 @@ class SchedulingContext:
         if key not in self._access:
             wanted = [(option,) for option in shape.preferred_nodes]
             offered = self.offerings.open_to(shape, soft=True) & self.offerings.labels.satisfying(wanted)
-            hosts = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
-            self._access[key] = self.offerings.choice(offered & self.offerings.viable), hosts
+            state_nodes = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
+            self._access[key] = self.offerings.offering_set(offered & self.offerings.viable), state_nodes
         return self._access[key]
 
     def _compile(
@@ -135,7 +146,7 @@ class SchedulingContext:
         shape: PodShape,
         replicas: int,
         volume_clauses: int,
-        repelling: Sequence[AffinityTerm],
+        inverse_anti_affinity: Sequence[AffinityTerm],
         hostile_daemons: Sequence[int],
     ) -> Rules:
         rules = Rules(*self.access(shape))
@@ -151,9 +162,9 @@ class SchedulingContext:
             if term.key == keys.HOSTNAME:
                 self._add_cap(rules, shape, members, int(members.include(shape, self.snapshot.namespaces)))
             else:
-                rules.repelled_by.append(self.group(members, Scope(term.key)))
+                rules.anti_affinity.append(self.group(members, Scope(term.key)))
                 self._restrict(rules, self._daemon_count(members) == 0)
-        rules.repelled_by += [self.group(Members(having=term), Scope(term.key)) for term in repelling]
+        rules.anti_affinity += [self.group(Members(having=term), Scope(term.key)) for term in inverse_anti_affinity]
         for number in hostile_daemons:
             self._restrict(rules, ~self.offerings.daemons[number][1])
         if shape.affinity:
@@ -167,14 +178,14 @@ class SchedulingContext:
         for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
             members = Members(tuple(term.selector for term in terms))
             groups = [self.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
-            rules.drawn_to += groups
+            rules.affinity += groups
             company = self._daemon_count(members) > 0
             daemons &= company
             # A matching DaemonSet pod on any new node would be there first.
             if members.include(shape, self.snapshot.namespaces) and not company.any():
                 rules.may_lead.append(groups)
         if daemons.any():
-            rules.brings_company = self.offerings.choice(rules.offerings.bits & daemons)
+            rules.brings_company = self.offerings.offering_set(rules.offerings.bits & daemons)
 
     def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
         # Volumes say where the pod can go, but not which nodes count for its spread.
@@ -203,8 +214,10 @@ class SchedulingContext:
         """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
         if (key := (partition, allowed, volumes)) not in self._launchable:
             offerings = self.offerings
-            pools = {offerings.sites[site].pool.name for site in np.unique(offerings.site[allowed.bits]).tolist()}
-            reached = offerings.by_site(site.pool.name in pools for site in offerings.sites)
+            pools = {
+                offerings.targets[target].pool.name for target in np.unique(offerings.target[allowed.bits]).tolist()
+            }
+            reached = offerings.by_target(target.pool.name in pools for target in offerings.targets)
             domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
             self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
         return self._launchable[key]
@@ -222,4 +235,4 @@ class SchedulingContext:
 
     def _restrict(self, rules: Rules, allowed: Bits) -> None:
         if not allowed.all():
-            rules.offerings = self.offerings.choice(rules.offerings.bits & allowed)
+            rules.offerings = self.offerings.offering_set(rules.offerings.bits & allowed)

@@ -78,7 +78,7 @@ class Partition:
     @cached_property
     def of_host(self) -> Ints:
         if self.by_host:
-            return np.arange(len(self._table.hosts))
+            return np.arange(len(self._table.state_nodes))
         tolerations = self._scope.tolerations
         return self._domains(self._table.labels, tolerations is None or self._table.tolerated(tolerations))
 
@@ -101,19 +101,21 @@ class Group:
     on_host: dict[int, int] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)  # by domain; shared, so a plan works on a copy
 
-    def count(self, censuses: Sequence[PodIndex], table: NodeTable, namespaces: NamespaceLabels) -> None:
-        for census in censuses:
-            for shape_id in self._shapes(census, namespaces):
-                leaving = {} if self.members.living else census.terminating.get(shape_id, {})
-                for name, pods in (*census.living[shape_id].items(), *leaving.items()):
-                    if (host := table.index.get(name)) is not None:
-                        self.on_host[host] = self.on_host.get(host, 0) + pods
+    def count(self, pod_indexes: Sequence[PodIndex], table: NodeTable, namespaces: NamespaceLabels) -> None:
+        for pod_index in pod_indexes:
+            for shape_id in self._shapes(pod_index, namespaces):
+                leaving = {} if self.members.living else pod_index.terminating.get(shape_id, {})
+                for name, pods in (*pod_index.living[shape_id].items(), *leaving.items()):
+                    if (state_node := table.index.get(name)) is not None:
+                        self.on_host[state_node] = self.on_host.get(state_node, 0) + pods
         domains = self.partition.of_host[list(self.on_host)].tolist()
         for domain, pods in zip(domains, self.on_host.values(), strict=True):
             if domain != NOWHERE:
                 self.counts[domain] = self.counts.get(domain, 0) + pods
 
-    def _shapes(self, census: PodIndex, namespaces: NamespaceLabels) -> Iterator[str]:
+    def _shapes(self, pod_index: PodIndex, namespaces: NamespaceLabels) -> Iterator[str]:
         if self.members.having:
-            return iter(census.repelling.get(self.members.having, ()))
-        return (shape.id for shape in census.tagged(self.members.anchors()) if self.members.include(shape, namespaces))
+            return iter(pod_index.inverse_anti_affinity.get(self.members.having, ()))
+        return (
+            shape.id for shape in pod_index.tagged(self.members.anchors()) if self.members.include(shape, namespaces)
+        )

@@ -13,23 +13,30 @@ from tidepack.state.nodes import StateNode
 
 
 class NodeTable:
-    def __init__(self, hosts: Iterable[StateNode]) -> None:
+    def __init__(self, state_nodes: Iterable[StateNode]) -> None:
         # Fullest first, which leaves the emptiest ones free to be removed.
-        self.hosts = sorted(hosts, key=lambda host: (-host.fullness, host.name))
-        self.index = {host.name: number for number, host in enumerate(self.hosts)}
-        self.labels = LabelTable.of([host.labels for host in self.hosts])
-        self.usable = np.array([host.usable for host in self.hosts], bool)
-        self.staying = np.array([not host.leaving for host in self.hosts], bool)
+        self.state_nodes = sorted(state_nodes, key=lambda state_node: (-state_node.fullness, state_node.name))
+        self.index = {state_node.name: number for number, state_node in enumerate(self.state_nodes)}
+        self.labels = LabelTable.of([state_node.labels for state_node in self.state_nodes])
+        self.usable = np.array([state_node.usable for state_node in self.state_nodes], bool)
+        self.staying = np.array([not state_node.leaving for state_node in self.state_nodes], bool)
         numbers: dict[tuple[Taint, ...], int] = {}
-        self._taints = np.array([numbers.setdefault(host.taints, len(numbers)) for host in self.hosts], np.int64)
+        self._taints = np.array(
+            [numbers.setdefault(state_node.taints, len(numbers)) for state_node in self.state_nodes], np.int64
+        )
         self.taint_sets = list(numbers)
-        self._unsettled = [(number, host.unsettled) for number, host in enumerate(self.hosts) if host.unsettled]
+        self._unsettled = [
+            (number, state_node.unsettled) for number, state_node in enumerate(self.state_nodes) if state_node.unsettled
+        ]
         self._free: dict[str, Floats] = {}
 
     def free(self, resource: str) -> Floats:
         if resource not in self._free:
             unstated = available({}, resource)
-            amounts = [host.allocatable.get(resource, unstated) - host.used.get(resource, 0) for host in self.hosts]
+            amounts = [
+                state_node.allocatable.get(resource, unstated) - state_node.used.get(resource, 0)
+                for state_node in self.state_nodes
+            ]
             self._free[resource] = np.array(amounts, float)
         return self._free[resource]
 

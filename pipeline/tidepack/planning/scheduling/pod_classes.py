@@ -38,7 +38,7 @@ class PodClass:
     avoid: tuple[str, ...]
 
 
-def collapse(setup: SchedulingContext, request: PlanRequest) -> tuple[list[PodClass], dict[str, str]]:
+def collapse(context: SchedulingContext, request: PlanRequest) -> tuple[list[PodClass], dict[str, str]]:
     """The classes, and reasons by UID for the pods that no node can help."""
     classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
     hopeless = {}
@@ -50,7 +50,7 @@ def collapse(setup: SchedulingContext, request: PlanRequest) -> tuple[list[PodCl
     levels, avoid = request.levels, request.avoid
     for pod in pods:
         try:
-            shape = setup.snapshot.storage.shape_of(pod, users) if pod.volume_claims else pod.shape
+            shape = context.snapshot.storage.shape_of(pod, users) if pod.volume_claims else pod.shape
         except VolumeError as error:
             hopeless[pod.uid] = f"No node would help: {error}."
             continue
@@ -61,46 +61,55 @@ def collapse(setup: SchedulingContext, request: PlanRequest) -> tuple[list[PodCl
             hopeless[pod.uid] = "It has DRA resource claims, and tidepack cannot tell which node would meet them."
         else:
             classes[key] = shape, [pod]
-    replicas = _replicas(setup, pods) if setup.policy.max_owner_share_per_node < 1 else {}
-    demands = [
-        _demand(setup, shape, own, level, hosts, replicas) for (_, _, level, hosts), (shape, own) in classes.items()
+    replicas = _replicas(context, pods) if context.policy.max_owner_share_per_node < 1 else {}
+    pod_classes = [
+        _pod_class(context, shape, own, level, state_nodes, replicas)
+        for (_, _, level, state_nodes), (shape, own) in classes.items()
     ]
-    return sorted(demands, key=_turn), hopeless
+    return sorted(pod_classes, key=_turn), hopeless
 
 
-def _demand(
-    setup: SchedulingContext,
+def _pod_class(
+    context: SchedulingContext,
     shape: PodShape,
     pods: list[Pod],
     level: int,
     avoid: tuple[str, ...],
     replicas: Mapping[Members, int],
 ) -> PodClass:
-    soft_taint = setup.meets_soft_taint(shape)
+    soft_taint = context.meets_soft_taint(shape)
     wishes: list[Preference] = []
     if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
         wishes = preferences(shape, soft_taint)
-    ignored = setup.policy.ignore_preferences
+    ignored = context.policy.ignore_preferences
     kept = [] if ignored else wishes[level:]
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wishes else shape
     dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
-    rules = setup.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
+    rules = context.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
     return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
 
 
-def _replicas(setup: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:
+def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:
     """Each owner's pods: those that run or are planned, and these."""
     totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
     for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
-        for census in setup.snapshot.censuses:
-            shapes = (shape for shape in census.tagged(owner.anchors()) if owner.include(shape, {}))
-            totals[owner] += sum(sum(census.living[shape.id].values()) for shape in shapes)
+        for pod_index in context.snapshot.pod_indexes:
+            shapes = (shape for shape in pod_index.tagged(owner.anchors()) if owner.include(shape, {}))
+            totals[owner] += sum(sum(pod_index.living[shape.id].values()) for shape in shapes)
     return totals
 
 
-def _turn(demand: PodClass) -> tuple[object, ...]:
+def _turn(pod_class: PodClass) -> tuple[object, ...]:
     """Priority first. Pods that follow others wait for them, and those with fewer choices choose earlier."""
-    shape, requests = demand.shape, demand.shape.requests
+    shape, requests = pod_class.shape, pod_class.shape.requests
     size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)
-    return -shape.priority, bool(shape.affinity), not shape.node_affinity, size, shape.id, demand.dropped, demand.avoid
+    return (
+        -shape.priority,
+        bool(shape.affinity),
+        not shape.node_affinity,
+        size,
+        shape.id,
+        pod_class.dropped,
+        pod_class.avoid,
+    )

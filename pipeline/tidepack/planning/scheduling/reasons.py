@@ -23,25 +23,25 @@ _MAX_POOLS = 6  # an Event holds 1 kB
 
 
 def reason(
-    setup: SchedulingContext,
-    market: OfferingSelector,
+    context: SchedulingContext,
+    offering_selector: OfferingSelector,
     limits: Sequence[Limit],
-    demand: PodClass,
+    pod_class: PodClass,
     obstacles: Sequence[tuple[OfferingSet, Group]],
 ) -> str:
-    shape, pools, least = demand.shape, setup.snapshot.pools, setup.policy.min_priority
+    shape, pools, least = pod_class.shape, context.snapshot.pools, context.policy.min_priority
     if shape.priority < least:
         return f"Its priority of {shape.priority} is below minPriority ({least}), so it gets no new node."
     if not pools:
         return "No existing node has room for it, and there is no NodePool to launch one."
 
     def obstacle(pool: NodePool) -> Group | None:
-        inside = setup.offerings.in_pool(pool.name)
-        return next((group for choice, group in obstacles if (choice.bits & inside).any()), None)
+        inside = context.offerings.in_pool(pool.name)
+        return next((group for offering_set, group in obstacles if (offering_set.bits & inside).any()), None)
 
     # The pool that came nearest is named first.
     verdicts = sorted(
-        ((*verdict(setup, market, limits, demand, pool, obstacle(pool)), pool.name) for pool in pools),
+        ((*verdict(context, offering_selector, limits, pod_class, pool, obstacle(pool)), pool.name) for pool in pools),
         key=lambda v: -v[0],
     )
     text = " ".join(f"Pool {name}: {why}." for _, why, name in verdicts[:_MAX_POOLS])
@@ -49,17 +49,17 @@ def reason(
 
 
 def verdict(
-    setup: SchedulingContext,
-    market: OfferingSelector,
+    context: SchedulingContext,
+    offering_selector: OfferingSelector,
     limits: Sequence[Limit],
-    demand: PodClass,
+    pod_class: PodClass,
     pool: NodePool,
     obstacle: Group | None,
 ) -> tuple[int, str]:
     """How far the pod got with this pool, and what stopped it."""
-    offerings, shape = setup.offerings, demand.shape
+    offerings, shape = context.offerings, pod_class.shape
     bits = offerings.in_pool(pool.name)
-    if problem := unusable(pool, setup.snapshot):
+    if problem := unusable(pool, context.snapshot):
         return 3, problem
     if taint := untolerated(pool.taints, shape.tolerations, soft=True):
         return 0, f"the pod does not tolerate its taint {taint}"
@@ -77,15 +77,19 @@ def verdict(
         return 3, "its node class's kubelet settings leave no room on any type that the pod allows"
     if not (fitting := bits & offerings.viable & offerings.holding(shape.requests)).any():
         return 4, _size_miss(offerings, bits, shape)
-    if not (bits := fitting & demand.rules.offerings.bits).any():
+    if not (bits := fitting & pod_class.rules.offerings.bits).any():
         return 5, "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
-    if not (stocked := bits & setup.in_stock).any():
-        cause = next(shun.cause for shun in setup.snapshot.shuns if (offerings.covered_by(shun) & bits).any())
+    if not (stocked := bits & context.available).any():
+        cause = next(
+            unavailable.cause
+            for unavailable in context.snapshot.unavailable_offerings
+            if (offerings.covered_by(unavailable) & bits).any()
+        )
         return 7, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
     for limit in limits:
         if not (stocked := stocked & (limit.cost <= limit.left)).any():
             return 8, f"{limit}, and no type that fits is within what is left"
-    if market.purchase(offerings.choice(stocked), shape.requests) is None:
+    if offering_selector.purchase(offerings.offering_set(stocked), shape.requests) is None:
         key, least = min(pool.min_values.items(), key=lambda pair: distinct(offerings, pair[0], stocked) - pair[1])
         found = distinct(offerings, key, stocked)
         return (
@@ -93,7 +97,7 @@ def verdict(
             f"minValues asks for {least} values of {key} in one launch, and the types that fit have {found} in all",
         )
     if obstacle:
-        return 9, _topology_miss(demand, obstacle)
+        return 9, _topology_miss(pod_class, obstacle)
     if binding := next((limit for limit in limits if limit.cost[stocked].any()), None):
         return 8, f"{binding}, too little for the types it must keep open"
     return 6, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
@@ -131,12 +135,12 @@ def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
     return f"no type is large enough; the pod asks for {asked} {noun}, and the nearest, {name}, has {has} free"
 
 
-def _topology_miss(demand: PodClass, group: Group) -> str:
+def _topology_miss(pod_class: PodClass, group: Group) -> str:
     members, key = group.members, group.partition.key
     if members.having:
         return f"in every {key} that it can launch in, another pod's anti-affinity repels this one"
     whom = " and ".join(describe(selector.labels) for selector in members.selectors)
-    if group in demand.rules.drawn_to:
+    if group in pod_class.rules.affinity:
         where = "node" if key == keys.HOSTNAME else key
         return f"the pod's affinity needs a {where} with a pod matching {whom}, and none of those can take it"
     if members.living:

@@ -35,11 +35,11 @@ class Rules:
     """Shared by shapes that differ only in size."""
 
     offerings: OfferingSet
-    hosts: Bits
+    state_nodes: Bits
     spreads: list[SpreadRule] = field(default_factory=list)
     host_caps: list[HostCap] = field(default_factory=list)
-    repelled_by: list[Group] = field(default_factory=list)  # no member may share its domain
-    drawn_to: list[Group] = field(default_factory=list)  # some member must
+    anti_affinity: list[Group] = field(default_factory=list)  # no member may share its domain
+    affinity: list[Group] = field(default_factory=list)  # some member must
     may_lead: list[list[Group]] = field(default_factory=list)  # parts of `drawn_to` that it can be the first of
     brings_company: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
 
@@ -47,8 +47,8 @@ class Rules:
         return (
             [rule.group for rule in self.spreads]
             + [cap.group for cap in self.host_caps]
-            + self.repelled_by
-            + self.drawn_to
+            + self.anti_affinity
+            + self.affinity
         )
 
 

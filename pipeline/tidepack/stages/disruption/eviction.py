@@ -47,10 +47,10 @@ def _step(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCom
     with context.view.current() as state:
         if lost := lost_room(state, move, (pod.uid for pod in pods if pod.movable and pod.uid in move.pods)):
             raise CalledOffError(lost)
-        planned_on = {pod.uid: state.tickets[pod.uid].holder for pod in pods if pod.uid in state.tickets}
+        planned_on = {pod.uid: state.assignments[pod.uid].holder for pod in pods if pod.uid in state.assignments}
         late = next((found.problem for found in replacements.awaited_by(state, move.sources) if found.problem), "")
     # Pods planned on open nodes go first: the scheduler gives that room to whichever replacement it sees first.
-    early = {uid for uid, host in planned_on.items() if host not in move.replacements}
+    early = {uid for uid, state_node in planned_on.items() if state_node not in move.replacements}
     progress = _evict(context, evictions, sources, early)
     if not (progress.evicted or progress.paced):
         _evict(context, evictions, sources, {pod.uid for pod in pods} - early)
@@ -59,7 +59,7 @@ def _step(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCom
     done = [source for source in sources if not source.pods or (resisting and is_forced(move, source.claim))]
     for source in done:
         remove(context, source.claim, move.reason, f"move {move.id}, {move.summary}")
-    renewed = replace(move, deadline=now + context.tuning.move_timeout_seconds)
+    renewed = replace(move, deadline=now + context.settings.move_timeout_seconds)
     if len(done) == len(sources):
         return "its nodes are empty", replace(renewed, step=CommandStep.SETTLING)
     if progress.evicted or any(pod.deleted for pod in pods):  # a long grace period is not a stall

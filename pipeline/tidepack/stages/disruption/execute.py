@@ -31,19 +31,19 @@ _CHECK_SECONDS = 30  # pods may be planned on its replacements, which do not lau
 def move(context: Context, name: str) -> str:
     with context.lease(f"move:{name}") as held:
         with context.view.current() as state:
-            found = state.moves.get(name)
-            stopped = pause.paused(state).disruption or context.tuning.dry_run
+            found = state.commands.get(name)
+            stopped = pause.paused(state).disruption or context.settings.dry_run
         if found is None or not held:
             return ""
         try:
             try:
                 if stopped and found.step is not CommandStep.SETTLING:
                     raise CalledOffError("disruption was stopped", culprits=())
-                story, following = _advance(context, found)
+                summary, following = _advance(context, found)
             except CalledOffError as why:
                 return roll_back(context, found, why)
         except ConflictError:
-            story, following = "", found
+            summary, following = "", found
         if following != found:
             context.apply([Change(Kind.DISRUPTION_COMMAND, name, found, following)])
     if following:
@@ -53,14 +53,14 @@ def move(context: Context, name: str) -> str:
             tokens = [state.claims[claim].attempt.token for claim in found.replacements if claim in state.claims]
         for token in dict.fromkeys(tokens):
             context.queue.send(Task.LAUNCH, token)
-    return story and f"move {name}: {story}"
+    return summary and f"move {name}: {summary}"
 
 
 def _advance(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     try:
         return _STEPS[found.step](context, found)
     except (RefusedError, BusyError) as error:
-        timeout = context.tuning.move_timeout_seconds
+        timeout = context.settings.move_timeout_seconds
         deadline = (
             found.deadline - max(timeout - _CHECK_SECONDS, 0) if found.step is CommandStep.CHECKING else found.deadline
         )
@@ -85,7 +85,7 @@ def _check(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionC
     if blocker := pdb_objection(context, found, sources):
         raise CalledOffError(blocker)
     for claim, _ in sources:
-        context.tell(claim, "Disrupting", f"Move {found.id} ({found.reason}): {found.summary}.")
+        context.record_event(claim, "Disrupting", f"Move {found.id} ({found.reason}): {found.summary}.")
     return f"tainted {counted(len(sources), 'node')}", replace(found, step=CommandStep.WAITING)
 
 
@@ -97,7 +97,7 @@ def _wait(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCo
         raise CalledOffError(lost or "a replacement could not be started")
     if not all(claim and claim.initialized for claim in claims):  # their own deadlines end this wait
         return "", found
-    now, patience = context.clock.time(), context.tuning.move_timeout_seconds
+    now, patience = context.clock.time(), context.settings.move_timeout_seconds
     # A PDB is at zero during every rollout. That is worth waiting out, now that the replacements are paid for.
     blocker = pdb_objection(context, found, remaining_sources(context, found)) if claims else ""
     if blocker := blocker or count_against_cap(context, found.sources):
@@ -105,8 +105,8 @@ def _wait(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCo
             raise CalledOffError(blocker)
         report_waiting(context, found, blocker)
         return "", found
-    story = "its replacements are ready" if claims else ""
-    return story, replace(found, step=CommandStep.DRAINING, deadline=now + patience)
+    summary = "its replacements are ready" if claims else ""
+    return summary, replace(found, step=CommandStep.DRAINING, deadline=now + patience)
 
 
 def _settle(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
@@ -114,15 +114,15 @@ def _settle(context: Context, found: DisruptionCommand) -> tuple[str, Disruption
     replacements.review_workloads(context)
     with context.view.current() as state:
         awaited = replacements.awaited_by(state, found.sources)
-        slots = [uid for uid in found.pods if uid in state.tickets]
-        heirs = any(
+        reservations = [uid for uid in found.pods if uid in state.assignments]
+        replacement_pods = any(
             t.phase is AssignmentPhase.PLACED and not t.batch
             for name in found.destinations
             for _, t in state.reserved_on(name)
         )
         # Until then they take up the budget, and the next move would be a smaller and poorer one.
         lingering = found.reason == UNDERUTILIZED and any(name in state.claims for name in found.sources)
-    if (awaited or slots or heirs or lingering) and context.clock.time() < found.deadline:
+    if (awaited or reservations or replacement_pods or lingering) and context.clock.time() < found.deadline:
         return "", found
     # The workloads' own records go on holding the budget.
     context.metrics.count(Metric.MOVES, found.reason, "stalled" if awaited else "done")

@@ -30,7 +30,7 @@ class MovePacer:
 
     def __init__(self, context: Context, evictions: Evictions) -> None:
         self._context, self._evictions = context, evictions
-        self._stop = context.clock.time() + context.tuning.task_deadline_seconds / 2  # well within the lease
+        self._stop = context.clock.time() + context.settings.task_deadline_seconds / 2  # well within the lease
         self._stored: dict[str, AwaitedWorkload] = {}
         self._awaited: dict[str, AwaitedWorkload] = {}
         self._ready: dict[str, int] = {}
@@ -74,7 +74,7 @@ class MovePacer:
         self._context.apply([Change(Kind.AWAITED_WORKLOAD, key, self._stored[key], found) for key, found in changed])
 
     def _spend(self, evictions: int) -> bool:
-        rate = self._context.tuning.evictions_per_minute
+        rate = self._context.settings.evictions_per_minute
         # A small burst, so that no sixty seconds hold much more than the rate.
         return not self._context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
 
@@ -113,7 +113,7 @@ def review_workloads(context: Context) -> None:
             return
     with context.lease(LEASE) as held:
         with context.view.current() as state:
-            draining = {name for m in state.moves.values() if m.step is CommandStep.DRAINING for name in m.sources}
+            draining = {name for m in state.commands.values() if m.step is CommandStep.DRAINING for name in m.sources}
             staying = {name for name, claim in state.claims.items() if not claim.leaving}
             pools = {name: pool.uid for name, pool in state.pools.items()}
             counted = [
@@ -132,7 +132,7 @@ def review_workloads(context: Context) -> None:
 
 def _follow(context: Context, found: AwaitedWorkload, ready: int, existing: int) -> AwaitedWorkload | None:
     """The record of a workload that is still short of Ready pods, or None if no more are to be expected."""
-    waited, timeout = context.clock.time() - found.last_eviction, context.tuning.move_timeout_seconds
+    waited, timeout = context.clock.time() - found.last_eviction, context.settings.move_timeout_seconds
     if waited < _OWNER_SECONDS or not context.store.first([f"workload:{found.key}"], _OWNER_SECONDS)[0]:
         return found
     if workload := context.cluster.workload(found.namespace, found.owner):

@@ -23,14 +23,16 @@ _FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which 
 
 def roll_back(context: Context, found: DisruptionCommand, why: CalledOffError) -> str:
     """Replacement nodes that were launched stay; the next scans use them or remove them."""
-    for claim, node in () if context.tuning.dry_run else remaining_sources(context, found):
+    for claim, node in () if context.settings.dry_run else remaining_sources(context, found):
         with suppress(OutageError):  # the sweep finds marks that no move accounts for
             unmark(context, node)
-        context.tell(claim, "DisruptionCalledOff", f"Move {found.id} was called off: {why}.")
+        context.record_event(claim, "DisruptionCalledOff", f"Move {found.id} was called off: {why}.")
     with context.view.current() as state:
         # The slots of pods that have been evicted already still serve their replacements.
-        staying = [uid for uid in found.pods if uid in state.tickets and uid in state.pods and state.pods[uid].movable]
-        changes = [Change(Kind.ASSIGNMENT, uid, state.tickets[uid], None) for uid in staying]
+        staying = [
+            uid for uid in found.pods if uid in state.assignments and uid in state.pods and state.pods[uid].movable
+        ]
+        changes = [Change(Kind.ASSIGNMENT, uid, state.assignments[uid], None) for uid in staying]
         planned = state.records[Kind.PLANNED]
         changes += [Change(Kind.PLANNED, name, planned[name], None) for name in found.replacements if name in planned]
         changes += _backoffs(state, found, why, context.clock.time())

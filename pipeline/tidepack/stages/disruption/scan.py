@@ -17,16 +17,16 @@ from tidepack.state.cluster import ClusterState
 
 
 def disrupt(context: Context) -> str:
-    tuning = context.tuning
-    thresholds = Thresholds(*(getattr(tuning, name) for name in Thresholds._fields))
-    with context.store.lease("disrupt", 2 * tuning.task_deadline_seconds) as held:
+    settings = context.settings
+    thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
+    with context.store.lease("disrupt", 2 * settings.task_deadline_seconds) as held:
         if not held:
             return ""
         granted, number = context.store.granted(), context.store.next_number("cycle")
         with context.view.current() as state:
             now = context.clock.time()
-            rivals = rival_pools(state, tuning, now)
-            rival = partial(rival_for, rivals) if rivals and not tuning.dry_run else None
+            rivals = rival_pools(state, settings, now)
+            rival = partial(rival_for, rivals) if rivals and not settings.dry_run else None
             cycle = DisruptionScan(state, context.planner, thresholds, pause.paused(state), now, number, rival)
             decision = cycle.choose()
             old, new = state.records[Kind.DISRUPTION_STATUS], cycle.verdicts()
@@ -34,22 +34,22 @@ def disrupt(context: Context) -> str:
             context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
                 return ""
-            if tuning.dry_run:
+            if settings.dry_run:
                 log.info(f"would {decision.summary}", reason=decision.reason, dry_run=True)
                 return f"would {decision.summary} (dry run: dryRun is set)"
-            story = _start(context, state, str(number), decision, granted)
+            summary = _start(context, state, str(number), decision, granted)
     context.later(Task.DISRUPT, delay=0.5)  # the budgets may allow another
-    return story
+    return summary
 
 
 def _start(context: Context, state: ClusterState, name: str, decision: Decision, granted: dict[str, int]) -> str:
     """The move, its replacements and its slots are committed together, with the budgets that it takes."""
-    reason, summary, setup, proposal = decision
+    reason, summary, scheduling, proposal = decision
     now, planned = context.clock.time(), proposal.plan
     claims = make_claims(context, planned, f"Move {name} ({summary})", move=name)
     sources = tuple(source.name for source in proposal.sources)
     replacements = tuple(claim.name for claim in claims)
-    deadline = now + context.tuning.move_timeout_seconds
+    deadline = now + context.settings.move_timeout_seconds
     uids = tuple(pod.uid for pod in proposal.pods)
     destinations = (*planned.existing, *replacements)
     move = DisruptionCommand(
@@ -68,24 +68,24 @@ def _start(context: Context, state: ClusterState, name: str, decision: Decision,
         Change(Kind.DISRUPTION_COMMAND, name, None, move),
         *(Change(Kind.PLANNED, c.name, None, c) for c in claims),
     ]
-    for host, pod in placements(planned):
+    for state_node, pod in placements(planned):
         dropped = planned.relaxed.get(pod.uid, ())
-        slot = PodAssignment(
+        reservation = PodAssignment(
             AssignmentPhase.PLACED,
-            host,
+            state_node,
             now,
             seen=now,
             dropped=dropped,
-            slot=pod.shape,
+            reservation=pod.shape,
             volume_claims=pod.volume_claims,
         )
-        changes.append(Change(Kind.ASSIGNMENT, pod.uid, None, slot))
+        changes.append(Change(Kind.ASSIGNMENT, pod.uid, None, reservation))
     if reason == DRIFTED:
-        changes += loop_backoffs(state, move, claims, context.tuning.min_node_age_seconds, now)
+        changes += loop_backoffs(state, move, claims, context.settings.min_node_age_seconds, now)
     taken = [f"room:{source}" for source in sources] + [f"budget:{source.pool.name}" for source in proposal.sources]
     taken += [f"breaker:{key}" for key in probes(state.breakers.values(), planned)[0]]
     if conflict := context.store.commit(
-        context.view.epoch, changes, guards(setup, planned, context.view.position, granted, taken)
+        context.view.epoch, changes, guards(scheduling, planned, context.view.position, granted, taken)
     ):
         log.info("move conflicted", over=conflict)
         return ""

@@ -95,14 +95,18 @@ def check_owners(context: Context, sources: list[tuple[NodeClaim, Node]]) -> Non
 def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]) -> str:
     """Whether each of these pods still has its slot, on a node with the room for it."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
-        slot = state.tickets.get(uid)
-        host = state.hosts.get(slot.holder) if slot and slot.slot else None
-        if not slot or not slot.slot or not host or not host.usable:
+        reservation = state.assignments.get(uid)
+        state_node = state.state_nodes.get(reservation.holder) if reservation and reservation.reservation else None
+        if not reservation or not reservation.reservation or not state_node or not state_node.usable:
             return "a node that was to take its pods is gone"
-        over = (r for r in slot.slot.requests if r in host.allocatable and host.used.get(r, 0) > host.allocatable[r])
+        over = (
+            r
+            for r in reservation.reservation.requests
+            if r in state_node.allocatable and state_node.used.get(r, 0) > state_node.allocatable[r]
+        )
         # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
         if found.step is CommandStep.WAITING and (resource := next(over, None)):
-            return f"{host.name} no longer has the {resource} for its pods"
+            return f"{state_node.name} no longer has the {resource} for its pods"
     return ""
 
 

@@ -20,7 +20,7 @@ _FORGOTTEN_SECONDS = 3600  # after the back-off, if nothing has been tried there
 
 
 def record_failure(context: Context, claim: NodeClaim, cause: str) -> None:
-    now, first_backoff = context.clock.time(), context.tuning.registration_timeout_seconds * _FIRST_BACKOFF
+    now, first_backoff = context.clock.time(), context.settings.registration_timeout_seconds * _FIRST_BACKOFF
     changes = []
     with context.view.current() as state:
         for suspect in _suspects(state, claim):

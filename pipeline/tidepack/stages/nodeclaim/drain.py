@@ -36,18 +36,18 @@ _SHUTDOWN_SECONDS = 1200  # metal types can take that long
 
 
 def drain(context: Context, name: str) -> str:
-    if context.tuning.dry_run:
+    if context.settings.dry_run:
         return ""
     with context.lease(f"claim:{name}") as held:
         try:
-            story, wait = _step(context, name) if held else ("", 0.2)
+            summary, wait = _step(context, name) if held else ("", 0.2)
         except ConflictError:
-            story, wait = "", 0.2
+            summary, wait = "", 0.2
         except BusyError as error:
-            story, wait = str(error), error.wait
+            summary, wait = str(error), error.wait
     if wait:
         context.later(Task.DRAIN, name, delay=wait)
-    return story
+    return summary
 
 
 def _step(context: Context, name: str) -> tuple[str, float]:
@@ -72,7 +72,7 @@ def _step(context: Context, name: str) -> tuple[str, float]:
 
 def _decide(context: Context, claim: NodeClaim, node: Node | None) -> str:
     with context.view.current() as state:
-        found = TerminationRules(state, context.tuning, context.clock.time()).termination(claim, node)
+        found = TerminationRules(state, context.settings, context.clock.time()).termination(claim, node)
     if found is None:
         return ""
     if found.reason == INSTANCE_GONE and not found.objection:
@@ -125,9 +125,9 @@ def _is_dead(context: Context, claim: NodeClaim, node: Node | None, instance: In
     # EC2 forgets an instance an hour after its end, but it also misses new ones, and one answer can be wrong.
     now = context.clock.time()
     if node is None or claim.phase is Phase.TERMINATING:
-        return now > claim.launched + context.tuning.visibility_seconds
+        return now > claim.launched + context.settings.visibility_seconds
     with context.view.current() as state:
-        return is_long_unlisted(state, context.tuning, claim, now)
+        return is_long_unlisted(state, context.settings, claim, now)
 
 
 def _evict(context: Context, claim: NodeClaim, node: Node | None) -> str:
@@ -150,7 +150,7 @@ def _evict(context: Context, claim: NodeClaim, node: Node | None) -> str:
     evictions = Evictions(context)
     pods = evictions.remaining(pods, since)
     with context.view.current() as state:
-        failed = node is not None and is_long_not_ready(state, context.tuning, claim, node, now)
+        failed = node is not None and is_long_not_ready(state, context.settings, claim, node, now)
     impatient = now > max(since, claim.deleted) + _PATIENCE_SECONDS
     holding = [pod for pod in pods if _holds_node(evictions, pod, since, now, failed=failed, impatient=impatient)]
     deleted = evictions.delete_overdue(pods, claim.drain_deadline)
@@ -187,10 +187,12 @@ def _returning(pods: list[Pod], since: float) -> str:
 def _awaits_replacement(context: Context, pod: Pod) -> bool:
     """With no other node to go to yet, a pod that tolerates the taint would only come back."""
     with context.view.current() as state:
-        ticket = state.tickets.get(pod.uid)
-        target = state.claims.get(ticket.holder) if ticket else None
+        assignment = state.assignments.get(pod.uid)
+        target = state.claims.get(assignment.holder) if assignment else None
     return bool(
-        ticket and ticket.slot and (ticket.phase is AssignmentPhase.BATCH or (target and not target.initialized))
+        assignment
+        and assignment.reservation
+        and (assignment.phase is AssignmentPhase.BATCH or (target and not target.initialized))
     )
 
 
@@ -223,15 +225,15 @@ def _plan_replacements(context: Context, pods: list[Pod]) -> None:
     """The replacement node launches now, not when each pod has been evicted and found unschedulable."""
     now = context.clock.time()
     with context.view.current() as state:
-        moving = [p for p in pods if p.movable and p.shape.owner and pause.in_scope(state, context.tuning, p.shape)]
-        slots = {
+        moving = [p for p in pods if p.movable and p.shape.owner and pause.in_scope(state, context.settings, p.shape)]
+        reservations = {
             pod.uid: (
                 None,
                 PodAssignment(
-                    AssignmentPhase.BATCH, "", now, seen=now, slot=pod.shape, volume_claims=pod.volume_claims
+                    AssignmentPhase.BATCH, "", now, seen=now, reservation=pod.shape, volume_claims=pod.volume_claims
                 ),
             )
             for pod in moving
-            if pod.uid not in state.tickets
+            if pod.uid not in state.assignments
         }
-    send_to_pack(context, slots, "drain")
+    send_to_pack(context, reservations, "drain")

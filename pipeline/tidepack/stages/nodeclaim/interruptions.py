@@ -13,17 +13,17 @@ _ROUNDS = 20  # of ten notices; a wave of reclaims is worked off without waiting
 
 
 def interruptions(context: Context) -> str:
-    stories: list[str] = []
-    for _ in range(0 if context.tuning.dry_run else _ROUNDS):
+    summaries: list[str] = []
+    for _ in range(0 if context.settings.dry_run else _ROUNDS):
         if not (notices := context.cloud.notices()):
             break
         for notice in notices:
             try:
-                stories += _handle(context, notice)
+                summaries += _handle(context, notice)
             except ConflictError:
                 continue  # it will be delivered again
             context.cloud.acknowledge(notice)
-    return "; ".join(stories)
+    return "; ".join(summaries)
 
 
 def _handle(context: Context, notice: Notice) -> list[str]:
@@ -31,7 +31,7 @@ def _handle(context: Context, notice: Notice) -> list[str]:
         claims = [c for c in state.claims.values() if c.instance_id in notice.instances and not c.leaving]
     for claim in claims:
         if notice.avoid_offering:  # first, so that the replacement is not the same offering
-            until = context.clock.time() + context.tuning.shun_seconds
+            until = context.clock.time() + context.settings.shun_seconds
             mark_unavailable(
                 context,
                 [
@@ -50,5 +50,7 @@ def _handle(context: Context, notice: Notice) -> list[str]:
                 context.apply([set_timer(state, TimedCondition.NOTICE, claim.name, waiting)])
             context.queue.send(Task.DRAIN, claim.name)
         else:
-            context.tell(claim, notice.cause, f"The cloud sent a notice for {claim.instance_id}; nothing is changed.")
+            context.record_event(
+                claim, notice.cause, f"The cloud sent a notice for {claim.instance_id}; nothing is changed."
+            )
     return [f"{notice.cause} for {claim.name}" for claim in claims]

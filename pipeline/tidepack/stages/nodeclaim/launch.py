@@ -30,7 +30,7 @@ _SHUNS_A_ZONE = 30  # so many failed spot offerings in one zone mean that the re
 
 def launch(context: Context, token: str) -> str:
     with context.lease(f"launch:{token}") as held:
-        if not held or context.tuning.dry_run:
+        if not held or context.settings.dry_run:
             return ""
         try:
             return _launch(context, token)
@@ -47,8 +47,10 @@ def _launch(context: Context, token: str) -> str:
             return ""
         planned: dict[str, NodeClaim] = {claim.name: claim for claim in known if not claim.version}
         sample, fleet = known[0], _fleet(state, known[0])
-        closed = min((t.closed for t in state.held_by[AssignmentPhase.PLACED].get(sample.name, {}).values()), default=0)
-        move = state.moves.get(sample.move)
+        closed = min(
+            (t.closed for t in state.assignments_by[AssignmentPhase.PLACED].get(sample.name, {}).values()), default=0
+        )
+        move = state.commands.get(sample.move)
         if move and move.step is CommandStep.CHECKING:
             return ""
     try:
@@ -56,7 +58,7 @@ def _launch(context: Context, token: str) -> str:
     except (RefusedError, BusyError) as error:
         patient = (
             isinstance(error, BusyError)
-            and context.clock.time() < sample.created + context.tuning.launch_timeout_seconds
+            and context.clock.time() < sample.created + context.settings.launch_timeout_seconds
         )
         if patient or any(claim.phase is not Phase.PLANNED for claim in known):
             raise
@@ -75,7 +77,7 @@ def _launch(context: Context, token: str) -> str:
     try:
         answer = context.cloud.launch(claims[0].attempt.request)
     except BusyError:
-        if context.clock.time() < sample.created + context.tuning.launch_timeout_seconds:
+        if context.clock.time() < sample.created + context.settings.launch_timeout_seconds:
             raise
         # If an instance came of it after all, no claim will name it, and the reaper takes it.
         return _give_up(context, waiting, "the cloud gave no answer in time")
@@ -122,9 +124,11 @@ def _objection(context: Context, claims: list[NodeClaim]) -> str:
             return "it was planned before the mirror was rebuilt"
         if pause.paused(state).launches:
             return "launches are paused"
-        if first.move and first.move not in state.moves:
+        if first.move and first.move not in state.commands:
             return "its move was called off"
-    return "it waited too long" if context.clock.time() > first.created + context.tuning.launch_timeout_seconds else ""
+    return (
+        "it waited too long" if context.clock.time() > first.created + context.settings.launch_timeout_seconds else ""
+    )
 
 
 def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> str:
@@ -133,10 +137,10 @@ def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> 
     _note_failures(context, claims[0], answer.failures)
     unfilled = [claim for claim in claims if claim.unlaunched and claim.name not in instances]
     cause = answer.failures[0].code if answer.failures else "the fleet came back short"
-    if not instances and not any(failure.shun or failure.report for failure in answer.failures):
+    if not instances and not any(failure.unavailable or failure.report for failure in answer.failures):
         _rest_if_repeated(context, claims[0].pool, cause)
     # A filled first claim is written last; an unfilled one means that there is nothing to lose.
-    stories = [_give_up(context, unfilled, cause)] if unfilled else []
+    summaries = [_give_up(context, unfilled, cause)] if unfilled else []
     for claim in reversed(claims):
         if claim.unlaunched and claim.name in instances:
             launched = context.cluster.update_claim(_launched(context, claim, instances[claim.name]))
@@ -150,13 +154,13 @@ def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> 
             )
     types = Counter(instance.instance_type for instance in instances.values())
     where = f"in {claims[0].zone}, {claims[0].capacity_type}"
-    return "; ".join([f"launched {count} × {name} {where}" for name, count in types.items()] + stories)
+    return "; ".join([f"launched {count} × {name} {where}" for name, count in types.items()] + summaries)
 
 
 def _launched(context: Context, claim: NodeClaim, instance: Instance) -> NodeClaim:
     with context.view.current() as state:
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
-    machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.tuning.reserved_enis)
+    machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
     labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
     return claim.advanced(
         Phase.LAUNCHED,
@@ -175,13 +179,15 @@ def _launched(context: Context, claim: NodeClaim, instance: Instance) -> NodeCla
 
 
 def _note_failures(context: Context, claim: NodeClaim, failures: Sequence[LaunchFailure]) -> None:
-    now, tuning, shuns = context.clock.time(), context.tuning, []
+    now, settings, unavailable_offerings = context.clock.time(), context.settings, []
     for failure in failures:
-        if failure.shun:
-            shuns.append(replace(failure.shun, until=now + tuning.shun_seconds, cause=failure.code))
+        if failure.unavailable:
+            unavailable_offerings.append(
+                replace(failure.unavailable, until=now + settings.shun_seconds, cause=failure.code)
+            )
         elif failure.report:
-            rest = min(_POOL_REST, tuning.shun_seconds)
-            shuns.append(
+            rest = min(_POOL_REST, settings.shun_seconds)
+            unavailable_offerings.append(
                 UnavailableOffering(ANY, ANY, ANY, claim.pool, now + rest, f"{failure.code}: {failure.message}"[:200])
             )
     for failure in {failure.code: failure for failure in failures}.values():
@@ -192,7 +198,7 @@ def _note_failures(context: Context, claim: NodeClaim, failures: Sequence[Launch
             context.cluster.post(
                 Event(Kind.POOL, claim.pool, "LaunchFailed", message, uid=claim.pool_uid, warning=True)
             )
-    mark_unavailable(context, shuns)
+    mark_unavailable(context, unavailable_offerings)
 
 
 def _rest_if_repeated(context: Context, pool: str, cause: str) -> None:
@@ -200,18 +206,26 @@ def _rest_if_repeated(context: Context, pool: str, cause: str) -> None:
         mark_unavailable(context, [UnavailableOffering(ANY, ANY, ANY, pool, context.clock.time() + _FAULT_REST, cause)])
 
 
-def mark_unavailable(context: Context, shuns: Sequence[UnavailableOffering]) -> None:
-    if not shuns:
+def mark_unavailable(context: Context, unavailable_offerings: Sequence[UnavailableOffering]) -> None:
+    if not unavailable_offerings:
         return
     with context.view.current() as state:
-        new, now = {found.key: found for found in shuns}, context.clock.time()
-        active = [s for s in {**state.shuns, **new}.values() if s.until > now and s.capacity_type == keys.SPOT]
+        new, now = {found.key: found for found in unavailable_offerings}, context.clock.time()
+        active = [
+            s for s in {**state.unavailable_offerings, **new}.values() if s.until > now and s.capacity_type == keys.SPOT
+        ]
         for zone, count in Counter(found.zone for found in active).items():
-            whole = replace(shuns[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
-            if count >= _SHUNS_A_ZONE and (zone, keys.SPOT) == (shuns[0].zone, shuns[0].capacity_type):
+            whole = replace(unavailable_offerings[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
+            if count >= _SHUNS_A_ZONE and (zone, keys.SPOT) == (
+                unavailable_offerings[0].zone,
+                unavailable_offerings[0].capacity_type,
+            ):
                 new[whole.key] = whole
         context.apply(
-            [Change(Kind.UNAVAILABLE_OFFERING, key, state.shuns.get(key), found) for key, found in new.items()]
+            [
+                Change(Kind.UNAVAILABLE_OFFERING, key, state.unavailable_offerings.get(key), found)
+                for key, found in new.items()
+            ]
         )
 
 
@@ -225,11 +239,11 @@ def _give_up(context: Context, claims: Sequence[NodeClaim], cause: str) -> str:
         # No node came of it, so it does not count against the pods that it was bought for. `retry` says that they
         # owe no back-off, and keeps a repeat of this step from forgiving them twice.
         for claim in claims:
-            held = state.held_by[AssignmentPhase.PLACED].get(claim.name, {})
+            held = state.assignments_by[AssignmentPhase.PLACED].get(claim.name, {})
             for uid in claim.pods:
-                if (ticket := held.get(uid)) and not ticket.retry:
-                    forgiven = replace(ticket, launches=max(ticket.launches - 1, 0), retry=context.clock.time())
-                    changes.append(Change(Kind.ASSIGNMENT, uid, ticket, forgiven))
+                if (assignment := held.get(uid)) and not assignment.retry:
+                    forgiven = replace(assignment, launches=max(assignment.launches - 1, 0), retry=context.clock.time())
+                    changes.append(Change(Kind.ASSIGNMENT, uid, assignment, forgiven))
     context.apply(changes)
     for claim in reversed(claims):
         if (stored := context.cluster.claim(claim.name)) and stored.unlaunched:

@@ -46,7 +46,7 @@ def mark_leaving(context: Context, node: Node) -> int:
 
 def is_in_notice(context: Context, since: float) -> bool:
     """Whether other controllers still have time to react to the marks."""
-    notice = context.tuning.drain_notice_seconds
+    notice = context.settings.drain_notice_seconds
     return notice > 0 and context.clock.time() < since + notice
 
 

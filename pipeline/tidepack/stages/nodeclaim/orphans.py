@@ -32,7 +32,7 @@ def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequen
     for instance in alive:
         node = nodes.get(instance.provider_id)
         waited = now - seen[instance.id].since if instance.id in seen else 0
-        if waited < context.tuning.orphan_grace_seconds or (node and _was_deleted(node)):
+        if waited < context.settings.orphan_grace_seconds or (node and _was_deleted(node)):
             continue
         # The first release did not tag the cluster's UID, so only a Node can show that its instance is ours.
         if not (instance.cluster_uid == context.cluster.identity() if instance.cluster_uid else node):

@@ -16,8 +16,8 @@ _TAGS_A_PASS = 100  # CreateTags' burst
 
 
 def reap(context: Context) -> str:
-    with context.store.lease("reap", 6 * context.tuning.task_deadline_seconds) as held:
-        if not held or context.tuning.dry_run:
+    with context.store.lease("reap", 6 * context.settings.task_deadline_seconds) as held:
+        if not held or context.settings.dry_run:
             return ""
         review_workloads(context)  # those whose move has ended
         # In this order: an instance's claim is written first, so a later list of claims cannot lack it.

@@ -18,10 +18,10 @@ _OBSERVATION_SECONDS = 60 * 86400
 
 def registration(context: Context, claim: NodeClaim, node: Node) -> NodePatch:
     """One patch swaps the taint for the hold, so the scheduler never sees the node open."""
-    tuning = context.tuning
+    settings = context.settings
     # Without the taint, the node has been open already, and someone may have meant that.
-    hold = tuning.binding == "direct" and any(taint.key == UNREGISTERED.key for taint in node.taints)
-    deadline = context.clock.time() + tuning.initialization_timeout_seconds + tuning.hold_seconds
+    hold = settings.binding == "direct" and any(taint.key == UNREGISTERED.key for taint in node.taints)
+    deadline = context.clock.time() + settings.initialization_timeout_seconds + settings.hold_seconds
     taints = [taint for taint in node.taints if taint.key != UNREGISTERED.key]
     present = {(taint.key, taint.effect) for taint in taints}
     return NodePatch(

@@ -37,8 +37,8 @@ class Termination(NamedTuple):
 class TerminationRules:
     """Which nodes must go, in one state of the cluster."""
 
-    def __init__(self, state: ClusterState, tuning: PipelineSettings, now: float) -> None:
-        self._state, self._tuning, self._now = state, tuning, now
+    def __init__(self, state: ClusterState, settings: PipelineSettings, now: float) -> None:
+        self._state, self._settings, self._now = state, settings, now
 
     def termination(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         """For a launched NodeClaim."""
@@ -62,7 +62,7 @@ class TerminationRules:
         if not (node and node.ready):
             if self._state.timer(TimedCondition.INSTANCE_DOWN, claim.name):
                 return Termination(INSTANCE_GONE, f"its instance {claim.instance_id} has stopped", capped=False)
-            if is_long_unlisted(self._state, self._tuning, claim, self._now):
+            if is_long_unlisted(self._state, self._settings, claim, self._now):
                 detail = f"EC2 no longer lists its instance {claim.instance_id}"
                 return Termination(INSTANCE_GONE, detail, objection=self._pause() if claim.initialized else "")
         if notice := self._state.timer(TimedCondition.NOTICE, claim.name):
@@ -70,8 +70,8 @@ class TerminationRules:
         return None
 
     def _failed(self, claim: NodeClaim, node: Node | None) -> Termination | None:
-        tuning, now = self._tuning, self._now
-        if claim.phase is Phase.LAUNCHED and now > claim.launched + tuning.registration_timeout_seconds:
+        settings, now = self._settings, self._now
+        if claim.phase is Phase.LAUNCHED and now > claim.launched + settings.registration_timeout_seconds:
             if node is None:
                 return Termination(NEVER_REGISTERED, "no Node appeared in time; check the node role's access entry")
             # A Node that is only late because we were away is registered, not removed.
@@ -79,10 +79,10 @@ class TerminationRules:
                 return Termination(NEVER_REGISTERED, refusal.detail.removesuffix("."))
         if node is None:
             return None
-        if claim.phase is Phase.REGISTERED and now > claim.registered + tuning.initialization_timeout_seconds:
+        if claim.phase is Phase.REGISTERED and now > claim.registered + settings.initialization_timeout_seconds:
             why = initialization_blocker(claim, node)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
-        if claim.initialized and is_long_not_ready(self._state, tuning, claim, node, now):
+        if claim.initialized and is_long_not_ready(self._state, settings, claim, node, now):
             objection = self._pause() or self._widespread(claim.pool)
             return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=objection)
         return None
@@ -109,7 +109,7 @@ class TerminationRules:
 
     @cached_property
     def _cap(self) -> RemovalCap:
-        return removal_cap(self._state, self._tuning, self._now)
+        return removal_cap(self._state, self._settings, self._now)
 
 
 def not_ready_period(node: Node) -> str:
@@ -117,14 +117,16 @@ def not_ready_period(node: Node) -> str:
     return str(node.ready_changed)
 
 
-def is_long_not_ready(state: ClusterState, tuning: PipelineSettings, claim: NodeClaim, node: Node, now: float) -> bool:
+def is_long_not_ready(
+    state: ClusterState, settings: PipelineSettings, claim: NodeClaim, node: Node, now: float
+) -> bool:
     seen = None if node.ready else state.timer(TimedCondition.NOT_READY, claim.name)
-    return bool(seen and seen.detail == not_ready_period(node) and now > seen.since + tuning.repair_after_seconds)
+    return bool(seen and seen.detail == not_ready_period(node) and now > seen.since + settings.repair_after_seconds)
 
 
-def is_long_unlisted(state: ClusterState, tuning: PipelineSettings, claim: NodeClaim, now: float) -> bool:
+def is_long_unlisted(state: ClusterState, settings: PipelineSettings, claim: NodeClaim, now: float) -> bool:
     unlisted = state.timer(TimedCondition.INSTANCE_UNLISTED, claim.name)
-    return unlisted is not None and now > unlisted.since + tuning.visibility_seconds
+    return unlisted is not None and now > unlisted.since + settings.visibility_seconds
 
 
 def runs_workloads(state: ClusterState, claim: NodeClaim) -> bool:
@@ -132,8 +134,8 @@ def runs_workloads(state: ClusterState, claim: NodeClaim) -> bool:
     return node is not None and any(pod.movable for pod in state.pods_on.get(node.name, {}).values())
 
 
-def removal_cap(state: ClusterState, tuning: PipelineSettings, now: float) -> RemovalCap:
-    return RemovalCap(state, tuning.max_removed_share, tuning.removal_window_seconds, now)
+def removal_cap(state: ClusterState, settings: PipelineSettings, now: float) -> RemovalCap:
+    return RemovalCap(state, settings.max_removed_share, settings.removal_window_seconds, now)
 
 
 def count_against_cap(context: Context, names: Collection[str]) -> str:
@@ -142,7 +144,7 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
         loaded = [name for name in names if name in state.claims and runs_workloads(state, state.claims[name])]
         if not loaded:
             return ""
-        cap = removal_cap(state, context.tuning, context.clock.time())
+        cap = removal_cap(state, context.settings, context.clock.time())
         if not cap.allows(loaded):
             return cap.reason
         if not context.apply([Change(Kind.REMOVALS, ONLY, cap.stored, cap.counting(loaded))])[0]:
@@ -153,14 +155,14 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
 def remove(context: Context, claim: NodeClaim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
     if not claim.removal:
-        lasted = 0 < claim.initialized < context.clock.time() - context.tuning.repair_after_seconds - _YOUNG_SECONDS
+        lasted = 0 < claim.initialized < context.clock.time() - context.settings.repair_after_seconds - _YOUNG_SECONDS
         if reason in (NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE, UNHEALTHY) and not lasted:
             record_failure(context, claim, detail)  # first, so that its pods are not planned on the same again
         deadline = 0 if claim.termination_grace is None else context.clock.time() + claim.termination_grace
         context.cluster.update_claim(replace(claim, removal=f"{reason}: {detail}", drain_deadline=deadline))
         context.metrics.count(Metric.REMOVALS, reason)
         warning = reason in (NEVER_REGISTERED, NEVER_INITIALIZED, UNHEALTHY)
-        context.tell(claim, reason, f"Removing it: {detail}.", warning=warning)
+        context.record_event(claim, reason, f"Removing it: {detail}.", warning=warning)
     if not claim.deleted:
         context.cluster.delete_claim(claim.name)
     context.queue.send(Task.DRAIN, claim.name)

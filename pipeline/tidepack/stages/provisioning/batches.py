@@ -27,8 +27,8 @@ def new_batch(
     number = str(context.store.next_number("batch"))
     batch = Batch(number, pool, now, why, len(updates), relaxing=why == "relax", starts=starts)
     changes = [Change(Kind.BATCH, number, None, batch)]
-    for uid, (old, ticket) in updates.items():
-        moved = replace(ticket, phase=AssignmentPhase.BATCH, holder=number, batch=number, since=now, closed=now)
+    for uid, (old, assignment) in updates.items():
+        moved = replace(assignment, phase=AssignmentPhase.BATCH, holder=number, batch=number, since=now, closed=now)
         changes.append(Change(Kind.ASSIGNMENT, uid, old, moved))
     return batch, changes
 
@@ -41,7 +41,7 @@ def dispatch(context: Context, batch: Batch) -> None:
 
 def send_to_pack(context: Context, updates: Updates, why: str, pool: str = "") -> list[Batch]:
     """In batches of at most the set size. One that meets a changed ticket is left for the next look."""
-    listed, size, sent = list(updates.items()), context.tuning.batch_max_pods, []
+    listed, size, sent = list(updates.items()), context.settings.batch_max_pods, []
     for start in range(0, len(listed), size):
         batch, changes = new_batch(context, dict(listed[start : start + size]), why, pool)
         if not context.store.commit(context.view.epoch, changes):
@@ -52,25 +52,25 @@ def send_to_pack(context: Context, updates: Updates, why: str, pool: str = "") -
 
 def replan(context: Context, updates: Updates, why: str) -> None:
     """Straight back to packing, with no window. A fresh attempt starts unrelaxed."""
-    fresh = {uid: (old, replace(ticket, level=0, dropped=())) for uid, (old, ticket) in updates.items()}
+    fresh = {uid: (old, replace(assignment, level=0, dropped=())) for uid, (old, assignment) in updates.items()}
     for batch in send_to_pack(context, fresh, why):
         context.metrics.count(Metric.REPLANS, why, by=batch.pods)
 
 
 def confirmation(
-    pod: Pod, ticket: PodAssignment, node: str, claim: NodeClaim | None, by: str, now: float
+    pod: Pod, assignment: PodAssignment, node: str, claim: NodeClaim | None, by: str, now: float
 ) -> Confirmation:
     """`claim` is the one that it was planned on."""
-    placed = ticket.phase is AssignmentPhase.PLACED
-    marks = {"window": ticket.closed, "pack": ticket.since} if placed and ticket.closed else {}
+    placed = assignment.phase is AssignmentPhase.PLACED
+    marks = {"window": assignment.closed, "pack": assignment.since} if placed and assignment.closed else {}
     if claim and marks:
         marks |= {"launch": claim.launched, "boot": claim.initialized}
-    stages, last = {}, ticket.seen
+    stages, last = {}, assignment.seen
     for stage, mark in (*marks.items(), ("bind", now)) if marks else ():
         stages[stage] = round(max(mark - last, 0), 3)
         last = max(mark, last)
-    planned = ((claim.node or claim.name) if claim else ticket.holder) if placed else None
-    latency = round(max(now - ticket.seen, 0), 3)
+    planned = ((claim.node or claim.name) if claim else assignment.holder) if placed else None
+    latency = round(max(now - assignment.seen, 0), 3)
     return Confirmation(
         pod.uid,
         pod.key,
@@ -79,9 +79,9 @@ def confirmation(
         by,
         now,
         latency,
-        ticket.batch,
+        assignment.batch,
         claim.name if claim else "",
-        ticket.dropped,
+        assignment.dropped,
         stages,
     )
 
@@ -106,7 +106,7 @@ def configuration(state: ClusterState) -> str:
     return digest((state.pools_in_order(), {name: found.spec_hash for name, found in state.node_classes.items()}))
 
 
-def circumstances(state: ClusterState, now: float) -> str:
+def retry_fingerprint(state: ClusterState, now: float) -> str:
     """Changes when a refused pod might fare better."""
     records = state.records
     return digest(
@@ -114,7 +114,7 @@ def circumstances(state: ClusterState, now: float) -> str:
             configuration(state),
             state.catalog.id,
             {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
-            sorted(key for key, shun in state.shuns.items() if shun.until > now),
+            sorted(key for key, unavailable in state.unavailable_offerings.items() if unavailable.until > now),
             sorted((key, is_open(b, state.claims.values(), now)) for key, b in state.breakers.items()),
             [records[kind] for kind in (Kind.DAEMON_SET, Kind.PAUSE, Kind.KARPENTER_POOL, Kind.STORAGE_CLASS)],
             [len(records[kind]) for kind in (Kind.NODE, Kind.VOLUME, Kind.VOLUME_CLAIM)],

@@ -30,7 +30,7 @@ _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API
 
 
 def bind(context: Context, name: str) -> str:
-    if context.tuning.dry_run:
+    if context.settings.dry_run:
         return ""
     with context.lease(f"claim:{name}") as held:
         try:
@@ -76,11 +76,11 @@ def needs_attention(context: Context, state: ClusterState, claim: NodeClaim) -> 
 
 def _stray_taint(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
     """Left by a move that was lost with the store, or that could not lift it."""
-    return is_marked(node) and not any(claim.name in move.sources for move in state.moves.values())
+    return is_marked(node) and not any(claim.name in move.sources for move in state.commands.values())
 
 
 def _advance(context: Context, name: str) -> str:
-    cluster, stop = context.cluster, context.clock.time() + context.tuning.task_deadline_seconds / 2
+    cluster, stop = context.cluster, context.clock.time() + context.settings.task_deadline_seconds / 2
     with context.view.current() as state:
         mirrored = state.claims.get(name)
         if mirrored and mirrored.instance_id and not needs_attention(context, state, mirrored):
@@ -99,26 +99,28 @@ def _advance(context: Context, name: str) -> str:
             return f"{node.name} is registered, but {why}"
         observe_capacity(context, claim, node)
         claim = cluster.update_claim(claim.advanced(Phase.READY, initialized=context.clock.time()))
-        context.tell(claim, "Initialized", claim.reason)
+        context.record_event(claim, "Initialized", claim.reason)
     with context.view.current() as state:
         stray = _stray_taint(state, claim, node)
     if stray:
         node = unmark(context, node)
     bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
-    story = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
+    summary = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:
         context.later(Task.BIND, name, delay=_AGAIN)
-        return story
+        return summary
     if node.held:
         with context.view.current() as state:
             if _keeps_hold(context, state, claim):
-                return story
+                return summary
     _lift_hold(context, claim, node)
-    return story
+    return summary
 
 
 def _due(state: ClusterState, claim: NodeClaim) -> dict[str, PodAssignment]:
-    return {uid: t for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED and not t.slot}
+    return {
+        uid: t for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED and not t.reservation
+    }
 
 
 def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> tuple[int, bool]:
@@ -132,13 +134,14 @@ def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> t
             or initialization_blocker(claim, mirrored)
         ):
             return 0, _overdue(context, claim)  # the check below reads the mirror, which must catch up first
-        tickets = _due(state, claim)
-        accepted, rejected = _check(context, state, claim.name, tickets)
+        assignments = _due(state, claim)
+        accepted, rejected = _check(context, state, claim.name, assignments)
         accepted = [pod for pod in accepted if _ours_to_bind(state, pod)]
         # Replicas that are between two claims will fill the short domain in a moment.
         shapes = {pod.shape.id for pod in rejected if pod.shape.spreads}
         in_flux = any(
-            (ticket := state.tickets.get(uid)) and ticket.phase in (AssignmentPhase.BATCH, AssignmentPhase.WINDOW)
+            (assignment := state.assignments.get(uid))
+            and assignment.phase in (AssignmentPhase.BATCH, AssignmentPhase.WINDOW)
             for shape in shapes
             for uid in state.pending.get(shape, ())
         )
@@ -150,10 +153,16 @@ def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> t
             if not (finished := context.clock.time() < stop):
                 break
             for pod in compress(wave, context.cluster.bind(wave, node.name)):
-                ticket = tickets[pod.uid]
-                confirmed = confirmation(pod, ticket, node.name, claim, US, context.clock.time())
+                assignment = assignments[pod.uid]
+                confirmed = confirmation(pod, assignment, node.name, claim, US, context.clock.time())
                 changes.append(
-                    Change(Kind.ASSIGNMENT, pod.uid, ticket, replace(ticket, phase=AssignmentPhase.BOUND), confirmed)
+                    Change(
+                        Kind.ASSIGNMENT,
+                        pod.uid,
+                        assignment,
+                        replace(assignment, phase=AssignmentPhase.BOUND),
+                        confirmed,
+                    )
                 )
     finally:
         publish(context, changes)
@@ -163,25 +172,29 @@ def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> t
         message = (
             f"{counted(len(rejected), 'pod')} no longer fit, such as {rejected[0].key}, and will be planned again."
         )
-        context.tell(claim, "PodsReplanned", message, warning=True)
+        context.record_event(claim, "PodsReplanned", message, warning=True)
         replan(
-            context, {p.uid: (t, replace(t, avoid=(claim.name,))) for p in rejected for t in [tickets[p.uid]]}, "misfit"
+            context,
+            {p.uid: (t, replace(t, avoid=(claim.name,))) for p in rejected for t in [assignments[p.uid]]},
+            "misfit",
         )
     return len(changes), finished
 
 
 def _check(
-    context: Context, state: ClusterState, host: str, tickets: dict[str, PodAssignment]
+    context: Context, state: ClusterState, state_node: str, assignments: dict[str, PodAssignment]
 ) -> tuple[list[Pod], list[Pod]]:
     """The Binding API checks nothing, so the planner places the pods once more, on the node as it really is."""
-    pods = [state.pods[uid] for uid in tickets]
+    pods = [state.pods[uid] for uid in assignments]
     if not pods:
         return [], []
-    with state.without_tickets(tickets):
-        setup = context.planner.prepare(state.snapshot(), pods)
-        others = frozenset(state.hosts) - {host}
-        checked = plan(setup, PlanRequest(pods, dict.fromkeys(tickets, _ALL_PREFERENCES), launch=False, closed=others))
-    return checked.existing.get(host, []), [refusal.pod for refusal in checked.refused]
+    with state.without_assignments(assignments):
+        scheduling = context.planner.prepare(state.snapshot(), pods)
+        others = frozenset(state.state_nodes) - {state_node}
+        checked = plan(
+            scheduling, PlanRequest(pods, dict.fromkeys(assignments, _ALL_PREFERENCES), launch=False, closed=others)
+        )
+    return checked.existing.get(state_node, []), [refusal.pod for refusal in checked.refused]
 
 
 def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
@@ -190,15 +203,20 @@ def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
 
 
 def _overdue(context: Context, claim: NodeClaim) -> bool:
-    return context.clock.time() > claim.initialized + context.tuning.hold_seconds
+    return context.clock.time() > claim.initialized + context.settings.hold_seconds
 
 
 def _keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
     waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED]
-    pods = [Pod(uid, "", t.slot, volume_claims=t.volume_claims) if t.slot else state.pods[uid] for uid, t in waiting]
+    pods = [
+        Pod(uid, "", t.reservation, volume_claims=t.volume_claims) if t.reservation else state.pods[uid]
+        for uid, t in waiting
+    ]
     if not all(_ours_to_bind(state, pod) for pod in pods):
         return False
-    if any(ticket.slot for _, ticket in waiting) and any(claim.name in m.destinations for m in state.moves.values()):
+    if any(assignment.reservation for _, assignment in waiting) and any(
+        claim.name in m.destinations for m in state.commands.values()
+    ):
         return True  # the move has a deadline of its own
     return not _overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
 
@@ -209,13 +227,13 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
     The scheduler counts only bound pods and existing nodes, and its binds can land seconds after it decides.
     Given the slack, it would move such pods there while we bind their siblings, and the two together break the rule.
     """
-    host = state.hosts.get(name)
-    if host is None or host.node is None:
+    state_node = state.state_nodes.get(name)
+    if state_node is None or state_node.node is None:
         return False
     # To the scheduler, the room of DaemonSet pods that are still to come is free.
-    taken = dict(host.used)
-    add(taken, host.daemons, -1)
-    for pod in state.pods_on.get(host.node.name, {}).values():
+    taken = dict(state_node.used)
+    add(taken, state_node.daemons, -1)
+    for pod in state.pods_on.get(state_node.node.name, {}).values():
         if pod.shape.is_daemon:
             add(taken, pod.shape.requests)
     for pods in state.pending.values():
@@ -223,7 +241,7 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
         hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
         if (
             set(hard) - {keys.HOSTNAME}
-            and all(available(host.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
+            and all(available(state_node.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
             and any(_awaits_our_bind(state, uid) for uid in pods)
         ):
             return True
@@ -232,11 +250,16 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
 
 def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
     """It is planned on a node that is not open yet, or is between two such nodes."""
-    ticket = state.tickets.get(uid)
-    if ticket is None or ticket.phase is not AssignmentPhase.PLACED:
-        return ticket is not None and ticket.phase is AssignmentPhase.BATCH
-    host = state.hosts.get(ticket.holder)
-    return host is None or host.node is None or host.node.held or bool(host.claim and not host.claim.initialized)
+    assignment = state.assignments.get(uid)
+    if assignment is None or assignment.phase is not AssignmentPhase.PLACED:
+        return assignment is not None and assignment.phase is AssignmentPhase.BATCH
+    state_node = state.state_nodes.get(assignment.holder)
+    return (
+        state_node is None
+        or state_node.node is None
+        or state_node.node.held
+        or bool(state_node.claim and not state_node.claim.initialized)
+    )
 
 
 def _lift_hold(context: Context, claim: NodeClaim, node: Node) -> None:

@@ -29,7 +29,7 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
         node.options = node.options[: node.essential] + tuple(
             o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * node.price
         )
-        node.name = f"{node.site.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
+        node.name = f"{node.target.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
     plan.nodes.sort(key=lambda node: node.options)
     claims = []
     for _, equal in groupby(plan.nodes, key=lambda node: node.options):
@@ -44,27 +44,27 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
 
 
 def _claim(node: NewNode, attempt: LaunchAttempt, origin: str, batch: str, move: str, now: float) -> NodeClaim:
-    site, host = node.site, node.as_host(len(node.options))
-    pool, asked = site.pool, node.requests
+    target, state_node = node.target, node.as_state_node(len(node.options))
+    pool, asked = target.pool, node.requests
     sizes = f"{format_amount(CPU, asked.get(CPU, 0))} cpu, {format_amount(MEMORY, asked.get(MEMORY, 0))}"
     reason = (
         f"{origin} put {counted(len(node.pods), 'pod')} ({sizes}) on it. At ${node.price:g}/h, {node.types[0]} is the "
-        f"cheapest type of pool {pool.name} in {site.zone} that holds them and its DaemonSets"
+        f"cheapest type of pool {pool.name} in {target.zone} that holds them and its DaemonSets"
         + (" and leaves enough alternatives." if node.essential > 1 else ".")
     )
     return NodeClaim(
         name=node.name,
         pool=pool.name,
         node_class=pool.node_class,
-        zone=site.zone,
-        capacity_type=site.capacity_type,
+        zone=target.zone,
+        capacity_type=target.capacity_type,
         options=tuple(node.types),
         attempt=attempt,
-        price=host.price,
-        labels=dict(host.labels),
-        capacity=host.capacity,
-        allocatable=host.allocatable,
-        unsettled=host.unsettled,
+        price=state_node.price,
+        labels=dict(state_node.labels),
+        capacity=state_node.capacity,
+        allocatable=state_node.allocatable,
+        unsettled=state_node.unsettled,
         pool_uid=pool.uid,
         annotations=pool.annotations,
         taints=pool.taints,
@@ -75,7 +75,7 @@ def _claim(node: NewNode, attempt: LaunchAttempt, origin: str, batch: str, move:
         batch=batch,
         move=move,
         pool_hash=pool.template_hash,
-        class_hash=site.node_class.launch_hash,
+        class_hash=target.node_class.launch_hash,
         expire_after=pool.expire_after,
         termination_grace=pool.termination_grace,
         created=now,
@@ -83,15 +83,15 @@ def _claim(node: NewNode, attempt: LaunchAttempt, origin: str, batch: str, move:
 
 
 def placements(plan: Plan) -> Iterator[tuple[str, Pod]]:
-    for host, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
-        yield from ((host, pod) for pod in pods)
+    for state_node, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
+        yield from ((state_node, pod) for pod in pods)
 
 
 def guards(
-    setup: SchedulingContext, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()
+    scheduling: SchedulingContext, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()
 ) -> CommitGuards:
     """`granted` must have been read before the snapshot, so that it can only overstate what others took since."""
-    both = {f"room:{host}" for host in plan.existing}.union(more)
+    both = {f"room:{state_node}" for state_node in plan.existing}.union(more)
     reads, writes = set(both), set(both)
     for shape in {
         shape.id: shape for _, pod in placements(plan) for shape in [plan.shapes.get(pod.uid, pod.shape)]
@@ -102,12 +102,12 @@ def guards(
         # Rules over hosts need no guard of their own: a shared host is guarded as room.
         selectors = [spread.selector for spread in shape.spreads if spread.key != keys.HOSTNAME]
         selectors += [rule.selector for rule in shape.affinity]
-        repelling = [rule.selector for rule in shape.anti_affinity if rule.key != keys.HOSTNAME]
-        reads.update(f"pods:{label}" for selector in selectors + repelling for label in _selected(selector))
-        writes.update(f"repelled:{label}" for selector in repelling for label in _selected(selector))
+        inverse_anti_affinity = [rule.selector for rule in shape.anti_affinity if rule.key != keys.HOSTNAME]
+        reads.update(f"pods:{label}" for selector in selectors + inverse_anti_affinity for label in _selected(selector))
+        writes.update(f"repelled:{label}" for selector in inverse_anti_affinity for label in _selected(selector))
     grants = [
         LimitGrant(limit.key, amount, granted.get(limit.key, 0) + limit.left)
-        for limit in (limits(setup) if plan.nodes else ())
+        for limit in (limits(scheduling) if plan.nodes else ())
         if (amount := int(sum(limit.cost[list(node.options)].max() for node in plan.nodes)))
     ]
     return CommitGuards(position, sorted(reads), sorted(writes), grants)

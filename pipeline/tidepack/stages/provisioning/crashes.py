@@ -17,19 +17,19 @@ _SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
 def split(context: Context, batch: Batch) -> str:
     """A batch that kills its worker is cut by shape until the culprit stands alone; then that is refused."""
     with context.view.current() as state:
-        tickets = dict(state.held_by[AssignmentPhase.BATCH].get(batch.id, {}))
+        assignments = dict(state.assignments_by[AssignmentPhase.BATCH].get(batch.id, {}))
         shapes: dict[str, list[str]] = {}
-        outcome = Outcome(context, state, batch, tickets)
+        outcome = Outcome(context, state, batch, assignments)
         pods = outcome.waiting()
         for pod in pods:
             shapes.setdefault(pod.shape.id, []).append(pod.uid)
         if len(shapes) == 1:
             for pod in pods:
-                wait = _POISON_SECONDS if tickets[pod.uid].reason == CRASHED else _SUSPECT_SECONDS
+                wait = _POISON_SECONDS if assignments[pod.uid].reason == CRASHED else _SUSPECT_SECONDS
                 outcome.refuse(pod, CRASHED, wait, BACKOFF + outcome.configuration)
         else:
             for number in range(min(_SPLIT, len(shapes))):
-                own = {uid: tickets[uid] for uids in list(shapes.values())[number::_SPLIT] for uid in uids}
+                own = {uid: assignments[uid] for uids in list(shapes.values())[number::_SPLIT] for uid in uids}
                 outcome.hand_on(own, "split", starts=FATAL_STARTS - 1)
     pieces = outcome.follow_ups
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *queue_events(batch.id, outcome.events)]

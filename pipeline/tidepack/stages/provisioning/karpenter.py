@@ -20,12 +20,12 @@ _NAME = "app.kubernetes.io/name"
 _RESTART_SECONDS = 30  # that Karpenter may go without renewing its Lease, besides the time between our looks
 
 
-def rival_pools(state: ClusterState, tuning: PipelineSettings, now: float) -> list[NodePool]:
+def rival_pools(state: ClusterState, settings: PipelineSettings, now: float) -> list[NodePool]:
     """The pools from which a running Karpenter can launch Linux nodes."""
-    if tuning.allow_karpenter_overlap:
+    if settings.allow_karpenter_overlap:
         return []
     pools = [pool for _, pool in sorted(state.records[Kind.KARPENTER_POOL].items()) if _can_launch(pool)]
-    return pools if pools and _is_running(state, tuning, now) else []
+    return pools if pools and _is_running(state, settings, now) else []
 
 
 def rival_for(pools: list[NodePool], shape: PodShape) -> str:
@@ -38,10 +38,10 @@ def _can_launch(pool: NodePool) -> bool:
     return linux and not pool.deleting and all(pool.limits.get(r) != 0 for r in ("cpu", "memory", "nodes"))
 
 
-def _is_running(state: ClusterState, tuning: PipelineSettings, now: float) -> bool:
+def _is_running(state: ClusterState, settings: PipelineSettings, now: float) -> bool:
     """Until its Lease has been looked at, it is taken to run: waiting a moment is cheaper than buying twice."""
     lease = state.timer(TimedCondition.KARPENTER_LEASE, ONLY)
-    if lease is None or (lease.detail and now < lease.since + 2 * tuning.refresh_seconds + _RESTART_SECONDS):
+    if lease is None or (lease.detail and now < lease.since + 2 * settings.refresh_seconds + _RESTART_SECONDS):
         return True
     return any(pod.running and pod.shape.labels.get(_NAME) == "karpenter" for pod in state.pods.values())
 

@@ -12,7 +12,7 @@ from tidepack.model.records import AssignmentPhase, Batch, Event, Kind, PodAssig
 from tidepack.planning.plan import Plan
 from tidepack.ports import Change
 from tidepack.stages.context import Context
-from tidepack.stages.provisioning.batches import circumstances, configuration, new_batch
+from tidepack.stages.provisioning.batches import configuration, new_batch, retry_fingerprint
 from tidepack.stages.provisioning.commit import placements
 from tidepack.state.cluster import ClusterState
 
@@ -24,7 +24,7 @@ class Outcome:
     context: Context
     state: ClusterState
     batch: Batch
-    tickets: Mapping[str, PodAssignment]
+    assignments: Mapping[str, PodAssignment]
     silent: bool = False
     changes: list[Change] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Outcome:
 
     def __post_init__(self) -> None:
         self.now = self.context.clock.time()
-        self.configuration, self.circumstances = configuration(self.state), circumstances(self.state, self.now)
+        self.configuration, self.retry_fingerprint = configuration(self.state), retry_fingerprint(self.state, self.now)
 
     def copy(self) -> "Outcome":
         twin = copy.copy(self)
@@ -43,70 +43,74 @@ class Outcome:
     def waiting(self) -> list[Pod]:
         """The pods that still need room. The others go back to the batcher, which confirms or drops them."""
         pods = []
-        for uid, ticket in self.tickets.items():
-            if ticket.slot:
-                pods.append(Pod(uid, uid, ticket.slot, node="(leaving)", volume_claims=ticket.volume_claims))
+        for uid, assignment in self.assignments.items():
+            if assignment.reservation:
+                pods.append(
+                    Pod(uid, uid, assignment.reservation, node="(leaving)", volume_claims=assignment.volume_claims)
+                )
             elif (pod := self.state.pods.get(uid)) and pod.pending:
                 pods.append(pod)
             else:
                 self.changes.append(
-                    Change(Kind.ASSIGNMENT, uid, ticket, replace(ticket, phase=AssignmentPhase.REFUSED, holder=""))
+                    Change(
+                        Kind.ASSIGNMENT, uid, assignment, replace(assignment, phase=AssignmentPhase.REFUSED, holder="")
+                    )
                 )
         return pods
 
     def launches(self, uid: str) -> int:
-        ticket = self.tickets[uid]
-        return ticket.launches if ticket.configuration == self.configuration else 0
+        assignment = self.assignments[uid]
+        return assignment.launches if assignment.configuration == self.configuration else 0
 
     def refuse(self, pod: Pod, reason: str, wait: float = 0, holder: str = "") -> None:
-        ticket = self.tickets[pod.uid]
+        assignment = self.assignments[pod.uid]
         self.refused += 1
-        if ticket.slot:  # its successor will try for itself
-            self.changes.append(Change(Kind.ASSIGNMENT, pod.uid, ticket, None))
+        if assignment.reservation:  # its successor will try for itself
+            self.changes.append(Change(Kind.ASSIGNMENT, pod.uid, assignment, None))
             return
-        retry = self.now + (wait or min(max((self.now - ticket.seen) / 2, 15), 300))
+        retry = self.now + (wait or min(max((self.now - assignment.seen) / 2, 15), 300))
         self._set(
             pod,
             AssignmentPhase.REFUSED,
-            holder or self.circumstances,
+            holder or self.retry_fingerprint,
             self.launches(pod.uid),
             reason=reason,
             retry=retry,
         )
-        if reason != ticket.reason:
-            self._tell(pod, "NoNode", reason, warning=True)
+        if reason != assignment.reason:
+            self._record_event(pod, "NoNode", reason, warning=True)
 
     def place(self, plan: Plan, claims: Iterable[NodeClaim]) -> None:
         bought, told = {claim.name: claim for claim in claims}, set[str]()
-        for host, pod in placements(plan):
+        for state_node, pod in placements(plan):
             dropped = plan.relaxed.get(pod.uid, ())
             self._set(
                 pod,
                 AssignmentPhase.PLACED,
-                host,
-                self.launches(pod.uid) + (host in bought),
+                state_node,
+                self.launches(pod.uid) + (state_node in bought),
                 dropped=dropped,
                 reason="",
                 retry=0,
             )
-            where = f"a new {bought[host].options[0]}, claim {host}" if host in bought else host
+            where = f"a new {bought[state_node].options[0]}, claim {state_node}" if state_node in bought else state_node
             if dropped:
-                self._tell(
+                self._record_event(
                     pod, "Relaxed", f"Batch {self.batch.id} planned it on {where}, without: {'; '.join(dropped)}."
                 )
             elif self.batch.pods <= _QUIET_ABOVE or (pod.shape.owner and pod.shape.id not in told):
-                self._tell(pod, "Planned", f"Batch {self.batch.id} planned it on {where}.")
+                self._record_event(pod, "Planned", f"Batch {self.batch.id} planned it on {where}.")
                 told.add(pod.shape.id)
 
-    def hand_on(self, tickets: Mapping[str, PodAssignment], why: str, starts: int = 0) -> None:
+    def hand_on(self, assignments: Mapping[str, PodAssignment], why: str, starts: int = 0) -> None:
         """Into a batch of their own, with no window."""
-        updates = {uid: (self.tickets[uid], ticket) for uid, ticket in tickets.items()}
+        updates = {uid: (self.assignments[uid], assignment) for uid, assignment in assignments.items()}
         batch, changes = new_batch(self.context, updates, why, self.batch.pool, starts)
         self.follow_ups.append(batch)
         self.changes += changes
 
     def _set(self, pod: Pod, stage: AssignmentPhase, holder: str, launches: int, **fields: object) -> None:
-        old = self.tickets[pod.uid]
+        old = self.assignments[pod.uid]
         new = replace(
             old,
             phase=stage,
@@ -118,6 +122,6 @@ class Outcome:
         )
         self.changes.append(Change(Kind.ASSIGNMENT, pod.uid, old, new))
 
-    def _tell(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
+    def _record_event(self, pod: Pod, reason: str, message: str, *, warning: bool = False) -> None:
         if not self.silent and not pod.node:
             self.events.append(Event(Kind.POD, pod.name, reason, message, pod.shape.namespace, pod.uid, warning))

@@ -45,14 +45,14 @@ def pack(context: Context, batch_id: str) -> str:
         if found.starts >= FATAL_STARTS:
             return split(context, batch)
         try:
-            story = _try(context, batch)
+            summary = _try(context, batch)
         except OutageError:
             raise
         except Exception:
             log.exception("planning failed", batch=batch_id)
             return split(context, batch)
-        if story:
-            return story
+        if summary:
+            return summary
         context.apply([Change(Kind.BATCH, batch_id, batch, replace(found, conflicts=found.conflicts + 1))])
     # To the back of the queue: by its next turn, the plan that it lost to is in the snapshot.
     context.queue.send(Task.RELAX if batch.relaxing else Task.PACK, batch_id, delay=0.02 * min(batch.conflicts, 10))
@@ -70,59 +70,59 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     """Returns the story, or nothing after a conflict."""
     granted = context.store.granted()
     with context.view.current() as state:
-        tickets = state.held_by[AssignmentPhase.BATCH].get(batch.id, {})
-        dry = "dryRun is set" if context.tuning.dry_run else ""
-        outcome = Outcome(context, state, batch, tickets, silent=bool(dry))
+        assignments = state.assignments_by[AssignmentPhase.BATCH].get(batch.id, {})
+        dry = "dryRun is set" if context.settings.dry_run else ""
+        outcome = Outcome(context, state, batch, assignments, silent=bool(dry))
         pods, started = _pods_to_plan(outcome, dry=bool(dry)), context.clock.time()
-        levels = {uid: ticket.level for uid, ticket in tickets.items() if ticket.level}
-        avoid = {uid: ticket.avoid for uid, ticket in tickets.items() if ticket.avoid}
-        setup = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
+        levels = {uid: assignment.level for uid, assignment in assignments.items() if assignment.level}
+        avoid = {uid: assignment.avoid for uid, assignment in assignments.items() if assignment.avoid}
+        scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
         plan = plan_pods(
-            setup, PlanRequest(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry)
+            scheduling, PlanRequest(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry)
         )
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=bool(dry))
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
-        story = _story(batch, plan, dry)
+        summary = _summary(batch, plan, dry)
         if dry:
-            types = {node.name: f"a new {node.types[0]} in {node.site.zone}" for node in plan.nodes}
-            for host, pod in placements(plan):
-                outcome.refuse(pod, f"Dry run, as {dry}. It would go on {types.get(host, host)}.")
+            types = {node.name: f"a new {node.types[0]} in {node.target.zone}" for node in plan.nodes}
+            for state_node, pod in placements(plan):
+                outcome.refuse(pod, f"Dry run, as {dry}. It would go on {types.get(state_node, state_node)}.")
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         _refuse_or_relax(outcome, plan)
-        conflict = _commit(outcome.copy(), setup, plan, granted)
+        conflict = _commit(outcome.copy(), scheduling, plan, granted)
         # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes.
-        if conflict.startswith("room:") and _separable(setup, plan):
-            losers = {pod.uid: tickets[pod.uid] for seated in plan.existing.values() for pod in seated}
+        if conflict.startswith("room:") and _separable(scheduling, plan):
+            losers = {pod.uid: assignments[pod.uid] for seated in plan.existing.values() for pod in seated}
             outcome.hand_on(losers, "conflict")
             plan.existing = {}
-            story = f"{_story(batch, plan, dry)}, {len(losers):,} to pack again"
-            conflict = _commit(outcome, setup, plan, granted)
+            summary = f"{_summary(batch, plan, dry)}, {len(losers):,} to pack again"
+            conflict = _commit(outcome, scheduling, plan, granted)
     if conflict:
         return ""
     context.metrics.count(Metric.RELAXATIONS, by=sum(later.pods for later in outcome.follow_ups if later.relaxing))
     context.metrics.count(Metric.PLANNED_COST, by=plan.cost)
     context.metrics.count(Metric.PLANNED_BOUND, by=plan.lower_bound)
     context.metrics.count(Metric.SOLVER_FAILURES, by=plan.solver_failed)
-    log.info(story, batch=batch.id, claims=[node.name for node in plan.nodes[:20]])
-    return story
+    log.info(summary, batch=batch.id, claims=[node.name for node in plan.nodes[:20]])
+    return summary
 
 
 def _hold_back_probes(outcome: Outcome, plan: Plan, *, dry: bool) -> None:
     """Where a breaker has tripped, one node is tried. The next batch sees it, and plans the other pods elsewhere."""
     if not dry and (surplus := probes(outcome.state.breakers.values(), plan)[1]):
         plan.nodes = [node for node in plan.nodes if not any(node is other for other in surplus)]
-        outcome.hand_on({pod.uid: outcome.tickets[pod.uid] for node in surplus for pod in node.pods}, "breaker")
+        outcome.hand_on({pod.uid: outcome.assignments[pod.uid] for node in surplus for pod in node.pods}, "breaker")
 
 
-def _separable(setup: SchedulingContext, plan: Plan) -> bool:
+def _separable(scheduling: SchedulingContext, plan: Plan) -> bool:
     """Not if pods on its new nodes may follow the others, or would use up a limit that those have the right to."""
     bought = [pod for node in plan.nodes for pod in node.pods]
     if not bought or any(pod.shape.affinity for pod in bought):
         return False
     lowest = min(pod.shape.priority for pod in bought)
     outranked = any(pod.shape.priority > lowest for seated in plan.existing.values() for pod in seated)
-    return not (outranked and list(limits(setup)))
+    return not (outranked and list(limits(scheduling)))
 
 
 def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
@@ -135,9 +135,9 @@ def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
         if stopped:
             outcome.refuse(pod, "Launches are paused, and no node has room for it; `tidepack resume` ends the pause.")
         elif can_relax:
-            relaxing[pod.uid] = replace(outcome.tickets[pod.uid], level=outcome.tickets[pod.uid].level + 1)
+            relaxing[pod.uid] = replace(outcome.assignments[pod.uid], level=outcome.assignments[pod.uid].level + 1)
         elif may_probe:
-            probing[pod.uid] = outcome.tickets[pod.uid]
+            probing[pod.uid] = outcome.assignments[pod.uid]
         else:
             outcome.refuse(pod, reason)
     if probing:
@@ -146,7 +146,7 @@ def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
         outcome.hand_on(relaxing, "relax")
 
 
-def _commit(outcome: Outcome, setup: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> str:
+def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> str:
     """Returns what it conflicted over. If nothing, the tasks that follow have been sent."""
     context, batch = outcome.context, outcome.batch
     claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)
@@ -156,7 +156,7 @@ def _commit(outcome: Outcome, setup: SchedulingContext, plan: Plan, granted: Map
     changes += [Change(Kind.PLANNED, claim.name, None, claim) for claim in claims]
     tried = [f"breaker:{key}" for key in probes(outcome.state.breakers.values(), plan)[0]]
     conflict = context.store.commit(
-        context.view.epoch, changes, guards(setup, plan, context.view.position, granted, tried)
+        context.view.epoch, changes, guards(scheduling, plan, context.view.position, granted, tried)
     )
     context.metrics.count(Metric.COMMITS, conflict.partition(":")[0] or "committed")
     if conflict:
@@ -174,17 +174,17 @@ def _commit(outcome: Outcome, setup: SchedulingContext, plan: Plan, granted: Map
 
 def _pods_to_plan(outcome: Outcome, *, dry: bool) -> list[Pod]:
     """Those that may be served. The others are refused here."""
-    state, tuning, pods = outcome.state, outcome.context.tuning, []
+    state, settings, pods = outcome.state, outcome.context.settings, []
     rivals: dict[str, str] = {}
-    pools = [] if dry else rival_pools(state, tuning, outcome.now)
+    pools = [] if dry else rival_pools(state, settings, outcome.now)
     for pod in outcome.waiting():
         if pod.shape.id not in rivals:
             rivals[pod.shape.id] = rival_for(pools, pod.shape)
         wasted = outcome.launches(pod.uid)
         if rival := rivals[pod.shape.id]:
             outcome.refuse(pod, f"Karpenter's pool {rival} can serve it, and two autoscalers would both buy it a node.")
-        elif wasted >= tuning.max_launches_per_pod and not outcome.tickets[pod.uid].retry:
-            wait = min(60 * 2 ** min(wasted - tuning.max_launches_per_pod, 6), 3600)
+        elif wasted >= settings.max_launches_per_pod and not outcome.assignments[pod.uid].retry:
+            wait = min(60 * 2 ** min(wasted - settings.max_launches_per_pod, 6), 3600)
             reason = f"It landed on none of the {wasted} nodes launched for it, so the next waits {wait // 60} min."
             outcome.refuse(
                 pod, f"{reason} A change to a pool or node class ends the wait.", wait, BACKOFF + outcome.configuration
@@ -194,7 +194,7 @@ def _pods_to_plan(outcome: Outcome, *, dry: bool) -> list[Pod]:
     return pods
 
 
-def _story(batch: Batch, plan: Plan, dry: str) -> str:
+def _summary(batch: Batch, plan: Plan, dry: str) -> str:
     parts = [counted(len(plan.nodes), "node")]
     if plan.nodes:
         parts += [f"${plan.cost:,.2f}/h", over_bound(plan.cost, plan.lower_bound)]

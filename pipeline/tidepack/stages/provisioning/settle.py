@@ -17,73 +17,82 @@ _MIRROR_SECONDS = 30  # for the mirror to show that a node is leaving
 _SUCCESSOR_SECONDS = 10  # a controller replaces a pod at once or not at all
 
 
-def restore_tickets(context: Context, state: ClusterState) -> None:
+def restore_assignments(context: Context, state: ClusterState) -> None:
     """After the store was lost, the claims say where pods were planned. Confirmations may then go out twice."""
-    now, tickets = context.clock.time(), dict[str, PodAssignment]()
+    now, assignments = context.clock.time(), dict[str, PodAssignment]()
     for claim in sorted(state.claims.values(), key=lambda claim: claim.created):
         node = state.node_at(claim.provider_id)
         for pod in state.pods_on.get(node.name, {}).values() if node else ():
-            if pod.movable and pod.scheduled > now - _RECONFIRMED_SECONDS and pod.uid not in tickets:
-                tickets[pod.uid] = PodAssignment(AssignmentPhase.WINDOW, "", now, seen=pod.created)
+            if pod.movable and pod.scheduled > now - _RECONFIRMED_SECONDS and pod.uid not in assignments:
+                assignments[pod.uid] = PodAssignment(AssignmentPhase.WINDOW, "", now, seen=pod.created)
         for uid in claim.pods:
             if (own := state.pods.get(uid)) and (not own.node or own.scheduled > now - _RECONFIRMED_SECONDS):
-                tickets[uid] = PodAssignment(
+                assignments[uid] = PodAssignment(
                     AssignmentPhase.PLACED, claim.name, now, seen=own.created, batch=claim.batch
                 )
-    changes = [Change(Kind.ASSIGNMENT, uid, None, ticket) for uid, ticket in tickets.items()]
+    changes = [Change(Kind.ASSIGNMENT, uid, None, assignment) for uid, assignment in assignments.items()]
     context.apply([*changes, Change(Kind.NOTE, RESTORED, None, str(len(changes)))])
-    log.info("tickets restored", tickets=len(changes))
+    log.info("tickets restored", assignments=len(changes))
 
 
-def settle_tickets(context: Context, state: ClusterState) -> None:
+def settle_assignments(context: Context, state: ClusterState) -> None:
     now, changes = context.clock.time(), list[Change]()
     stalled: dict[str, dict[str, tuple[PodAssignment | None, PodAssignment]]] = {"lost": {}, "unfilled": {}}
-    slots: list[tuple[str, PodAssignment]] = []
-    hosts, patience = state.hosts, context.tuning.reservation_seconds
+    reservations: list[tuple[str, PodAssignment]] = []
+    state_nodes, patience = state.state_nodes, context.settings.reservation_seconds
     # A batch's tickets are left alone, or pods that come and go could keep its commit from ever holding.
     for stage in (AssignmentPhase.WINDOW, AssignmentPhase.PLACED, AssignmentPhase.BOUND, AssignmentPhase.REFUSED):
-        for holder, held in state.held_by[stage].items():
-            host = hosts.get(holder) if stage is AssignmentPhase.PLACED else None
-            lost = stage is AssignmentPhase.PLACED and (host is None or host.leaving)
-            opened = _open_since(host)
-            filled = _last_filled(state, host) if opened + patience < now else 0
-            for uid, ticket in held.items():
+        for holder, held in state.assignments_by[stage].items():
+            state_node = state_nodes.get(holder) if stage is AssignmentPhase.PLACED else None
+            lost = stage is AssignmentPhase.PLACED and (state_node is None or state_node.leaving)
+            opened = _open_since(state_node)
+            filled = _last_filled(state, state_node) if opened + patience < now else 0
+            for uid, assignment in held.items():
                 pod = state.pods.get(uid)
-                if ticket.slot:
-                    if lost or not (pod or now < (ticket.retry or now + 1)) or _is_staying(state, pod, ticket, now):
-                        changes.append(Change(Kind.ASSIGNMENT, uid, ticket, None))
+                if assignment.reservation:
+                    if (
+                        lost
+                        or not (pod or now < (assignment.retry or now + 1))
+                        or _is_staying(state, pod, assignment, now)
+                    ):
+                        changes.append(Change(Kind.ASSIGNMENT, uid, assignment, None))
                     elif pod is None or pod.deleted:
-                        slots.append((uid, ticket))
+                        reservations.append((uid, assignment))
                 elif pod is None or not pod.pending:
                     if not (pod and pod.nominated and not pod.deleted):  # it may yet be bound, and need a confirmation
-                        changes.append(_closing(state, uid, pod, ticket, now))
+                        changes.append(_closing(state, uid, pod, assignment, now))
                 elif lost:
-                    stalled["lost"][uid] = ticket, ticket
-                elif _reservation_end(pod, max(opened, ticket.since), filled, patience) < now:
-                    stalled["unfilled"][uid] = ticket, replace(ticket, avoid=(*ticket.avoid[-7:], holder))
+                    stalled["lost"][uid] = assignment, assignment
+                elif _reservation_end(pod, max(opened, assignment.since), filled, patience) < now:
+                    stalled["unfilled"][uid] = assignment, replace(assignment, avoid=(*assignment.avoid[-7:], holder))
     publish(context, changes)
-    _hand_on(context, state, slots)
+    _hand_on(context, state, reservations)
     for why, updates in stalled.items():
         replan(context, updates, why)
 
 
-def _is_staying(state: ClusterState, pod: Pod | None, ticket: PodAssignment, now: float) -> bool:
+def _is_staying(state: ClusterState, pod: Pod | None, assignment: PodAssignment, now: float) -> bool:
     """Whether room is kept for the replacement of a pod that will not be evicted, as after its move was lost."""
-    if pod is None or pod.deleted or now < ticket.since + _MIRROR_SECONDS or pod.node not in state.nodes:
+    if pod is None or pod.deleted or now < assignment.since + _MIRROR_SECONDS or pod.node not in state.nodes:
         return False
     claim = state.claim_of(state.nodes[pod.node])
-    return claim is not None and not claim.leaving and not any(claim.name in m.sources for m in state.moves.values())
+    return claim is not None and not claim.leaving and not any(claim.name in m.sources for m in state.commands.values())
 
 
-def _open_since(host: StateNode | None) -> float:
+def _open_since(state_node: StateNode | None) -> float:
     """Since when the scheduler could have filled its room; never, while it boots or is held."""
-    if host is None or host.node is None or host.node.held or (host.claim and not host.claim.initialized):
+    if (
+        state_node is None
+        or state_node.node is None
+        or state_node.node.held
+        or (state_node.claim and not state_node.claim.initialized)
+    ):
         return float("inf")
-    return host.claim.initialized if host.claim else 0
+    return state_node.claim.initialized if state_node.claim else 0
 
 
-def _last_filled(state: ClusterState, host: StateNode | None) -> float:
-    pods = state.pods_on.get(host.node.name, {}) if host and host.node else {}
+def _last_filled(state: ClusterState, state_node: StateNode | None) -> float:
+    pods = state.pods_on.get(state_node.node.name, {}) if state_node and state_node.node else {}
     return max((pod.scheduled for pod in pods.values()), default=0)
 
 
@@ -94,48 +103,58 @@ def _reservation_end(pod: Pod, offered: float, filled: float, patience: float) -
     return max(offered, min(filled, offered + _MOST_RENEWALS * patience)) + patience
 
 
-def _closing(state: ClusterState, uid: str, pod: Pod | None, ticket: PodAssignment, now: float) -> Change:
-    if pod is None or not pod.node or ticket.phase is AssignmentPhase.BOUND:
-        return Change(Kind.ASSIGNMENT, uid, ticket, None)
+def _closing(state: ClusterState, uid: str, pod: Pod | None, assignment: PodAssignment, now: float) -> Change:
+    if pod is None or not pod.node or assignment.phase is AssignmentPhase.BOUND:
+        return Change(Kind.ASSIGNMENT, uid, assignment, None)
     by = US if pod.bound_by_us else SCHEDULER
-    claim = state.claims.get(ticket.holder)
+    claim = state.claims.get(assignment.holder)
     if claim and (node := state.node_at(claim.provider_id)):  # a Node opens just before its claim learns its name
         claim = replace(claim, node=node.name)
-    return Change(Kind.ASSIGNMENT, uid, ticket, None, confirmation(pod, ticket, pod.node, claim, by, now))
+    return Change(Kind.ASSIGNMENT, uid, assignment, None, confirmation(pod, assignment, pod.node, claim, by, now))
 
 
-def _hand_on(context: Context, state: ClusterState, slots: list[tuple[str, PodAssignment]]) -> None:
+def _hand_on(context: Context, state: ClusterState, reservations: list[tuple[str, PodAssignment]]) -> None:
     """An evicted pod comes back under a new UID, and takes its slot without a window."""
     now, taken, waking = context.clock.time(), set[str](), set[str]()
     waiting: dict[tuple[str, str], list[Pod]] = {}
-    for pods in state.pending.values() if slots else ():
+    for pods in state.pending.values() if reservations else ():
         for pod in pods.values():
-            if pod.uid not in state.tickets or state.tickets[pod.uid].phase in (
+            if pod.uid not in state.assignments or state.assignments[pod.uid].phase in (
                 AssignmentPhase.WINDOW,
                 AssignmentPhase.REFUSED,
             ):
                 waiting.setdefault(pod.shape.lineage, []).append(pod)
     # Where one owner's pods differ, those that look like their predecessors are matched first.
-    for uid, slot in sorted(slots, key=lambda entry: not (entry[1].slot and entry[1].slot.id in state.pending)):
-        assert slot.slot is not None
-        shape = slot.slot
-        heirs = [pod for pod in waiting.get(shape.lineage, ()) if pod.uid not in taken]
-        if heir := next((pod.uid for pod in heirs if pod.shape.id == shape.id), heirs[0].uid if heirs else ""):
-            placed = replace(slot, slot=None, volume_claims=(), since=now, seen=now, closed=0, retry=0)
+    for uid, reservation in sorted(
+        reservations, key=lambda entry: not (entry[1].reservation and entry[1].reservation.id in state.pending)
+    ):
+        assert reservation.reservation is not None
+        shape = reservation.reservation
+        replacement_pods = [pod for pod in waiting.get(shape.lineage, ()) if pod.uid not in taken]
+        if replacement := next(
+            (pod.uid for pod in replacement_pods if pod.shape.id == shape.id),
+            replacement_pods[0].uid if replacement_pods else "",
+        ):
+            placed = replace(reservation, reservation=None, volume_claims=(), since=now, seen=now, closed=0, retry=0)
             changes = [
-                Change(Kind.ASSIGNMENT, uid, slot, None),
-                Change(Kind.ASSIGNMENT, heir, state.tickets.get(heir), placed),
+                Change(Kind.ASSIGNMENT, uid, reservation, None),
+                Change(Kind.ASSIGNMENT, replacement, state.assignments.get(replacement), placed),
             ]
             context.store.commit(context.view.epoch, changes)
-            taken.add(heir)
-            waking.add(slot.holder)
-        elif uid not in state.pods and not slot.retry:
-            grace = min(_SUCCESSOR_SECONDS, context.tuning.reservation_seconds)
-            context.apply([Change(Kind.ASSIGNMENT, uid, slot, replace(slot, retry=now + grace))])
+            taken.add(replacement)
+            waking.add(reservation.holder)
+        elif uid not in state.pods and not reservation.retry:
+            grace = min(_SUCCESSOR_SECONDS, context.settings.reservation_seconds)
+            context.apply([Change(Kind.ASSIGNMENT, uid, reservation, replace(reservation, retry=now + grace))])
     wake_held(context, state, waking)
 
 
-def wake_held(context: Context, state: ClusterState, hosts: set[str]) -> None:
-    for name in sorted(hosts):
-        if (host := state.hosts.get(name)) and host.claim and host.node and host.node.held:
+def wake_held(context: Context, state: ClusterState, state_nodes: set[str]) -> None:
+    for name in sorted(state_nodes):
+        if (
+            (state_node := state.state_nodes.get(name))
+            and state_node.claim
+            and state_node.node
+            and state_node.node.held
+        ):
             context.queue.send(Task.BIND, name)

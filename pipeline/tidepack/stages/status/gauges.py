@@ -19,7 +19,7 @@ _CAUSES = ("paused", "karpenter", "catalog", "pool", "workers")
 _OVERDUE_SECONDS = 60  # for a step that takes a second or less
 
 
-def gauges(state: ClusterState, tuning: PipelineSettings, now: float) -> MetricValues:
+def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> MetricValues:
     found, paused = MetricValues(), pause.paused(state)
     for name, used in pool_usage(state).items():
         found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
@@ -28,42 +28,45 @@ def gauges(state: ClusterState, tuning: PipelineSettings, now: float) -> MetricV
     for claim in state.claims.values():
         found.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)
     for stage in AssignmentPhase:
-        found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.held_by[stage].values())))
+        found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.assignments_by[stage].values())))
     not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
     found.count(Metric.INVALID_OBJECTS, by=len(state.records[Kind.PROBLEM]) + len(state.unreadable) + not_ready)
-    found.count(Metric.SHUNNED_OFFERINGS, by=sum(shun.until > now for shun in state.shuns.values()))
+    found.count(
+        Metric.SHUNNED_OFFERINGS,
+        by=sum(unavailable.until > now for unavailable in state.unavailable_offerings.values()),
+    )
     found.count(Metric.BLOCKED_NODES, by=sum(name in state.claims for name in state.timers(TimedCondition.BLOCKED)))
     found.count(Metric.STALLED_WORKLOADS, by=sum(bool(w.problem) for w in state.awaited_workloads.values()))
-    stopped = set(launch_stoppers(state, tuning, now))
+    stopped = set(launch_stoppers(state, settings, now))
     for cause in _CAUSES:
         found.count(Metric.LAUNCHES_STOPPED, cause, by=cause in stopped)
     found.count(Metric.BRAKES, "launches", by=paused.launches)
     found.count(Metric.BRAKES, "disruption", by=paused.disruption)
-    found.count(Metric.BRAKES, "dry-run", by=tuning.dry_run)
+    found.count(Metric.BRAKES, "dry-run", by=settings.dry_run)
     found.count(Metric.LAST_SWEEP_TIMESTAMP_SECONDS, by=now)
     return found
 
 
-def launch_stoppers(state: ClusterState, tuning: PipelineSettings, now: float) -> Iterator[str]:
+def launch_stoppers(state: ClusterState, settings: PipelineSettings, now: float) -> Iterator[str]:
     """What keeps waiting pods from getting a node, apart from the pods' own requests and rules."""
-    if tuning.dry_run:
+    if settings.dry_run:
         return
-    overdue = now - _OVERDUE_SECONDS - tuning.batch_max_seconds
+    overdue = now - _OVERDUE_SECONDS - settings.batch_max_seconds
     queued = (
         t
         for stage in (AssignmentPhase.WINDOW, AssignmentPhase.BATCH)
-        for held in state.held_by[stage].values()
+        for held in state.assignments_by[stage].values()
         for t in held.values()
     )
     if any(t.since < overdue for t in queued) or any(
         c.unlaunched and c.created < overdue for c in state.claims.values()
     ):
         yield "workers"
-    refused = (state.pods.get(uid) for held in state.held_by[AssignmentPhase.REFUSED].values() for uid in held)
-    shapes = {pod.shape.id: pod.shape for pod in refused if pod and pod.shape.priority >= tuning.min_priority}
+    refused = (state.pods.get(uid) for held in state.assignments_by[AssignmentPhase.REFUSED].values() for uid in held)
+    shapes = {pod.shape.id: pod.shape for pod in refused if pod and pod.shape.priority >= settings.min_priority}
     if not shapes:
         return
-    snapshot, rivals = state.snapshot(now, probing=False), rival_pools(state, tuning, now)
+    snapshot, rivals = state.snapshot(now, probing=False), rival_pools(state, settings, now)
     stopped = {pool.name for pool in snapshot.pools if _is_stopped(snapshot, pool)}
     for shape in shapes.values():
         pools = {pool.name for pool in snapshot.pools if pause.could_serve(pool, shape)}
@@ -80,7 +83,11 @@ def launch_stoppers(state: ClusterState, tuning: PipelineSettings, now: float) -
 def _is_stopped(snapshot: Snapshot, pool: NodePool) -> bool:
     if unusable(pool, snapshot):
         return True
-    whole = (shun for shun in snapshot.shuns if (shun.instance_type, shun.capacity_type) == (ANY, ANY))
-    closed = {shun.zone for shun in whole if shun.pool in (ANY, pool.name)}
+    whole = (
+        unavailable
+        for unavailable in snapshot.unavailable_offerings
+        if (unavailable.instance_type, unavailable.capacity_type) == (ANY, ANY)
+    )
+    closed = {unavailable.zone for unavailable in whole if unavailable.pool in (ANY, pool.name)}
     subnets = snapshot.resolved[pool.node_class].subnets if snapshot.resolved else ()
     return ANY in closed or {subnet.zone for subnet in subnets} <= closed

@@ -20,7 +20,7 @@ _RETRY_SECONDS = 300  # for a catalog that could not be had in full
 
 
 def refresh(context: Context) -> str:
-    with context.store.lease("refresh", 3 * context.tuning.task_deadline_seconds) as held:
+    with context.store.lease("refresh", 3 * context.settings.task_deadline_seconds) as held:
         if not held:  # the holder may have read the pools and classes before the change that this hint is about
             context.later(Task.REFRESH, delay=1)
             return ""
@@ -31,18 +31,18 @@ def refresh(context: Context) -> str:
             if (resolved := _resolve(context, node_class, known.get(name))) != known.get(name):
                 changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
         context.apply(changes)
-        stories = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
-        stories += _refresh_catalog(context)
+        summaries = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
+        summaries += _refresh_catalog(context)
         observe_lease(context)
         context.queue.send(Task.BATCH)
-        if not context.tuning.dry_run:
+        if not context.settings.dry_run:
             _write_statuses(context)
-    return "; ".join(stories)
+    return "; ".join(summaries)
 
 
 def _resolve(context: Context, node_class: NodeClass, last: ResolvedNodeClass | None) -> ResolvedNodeClass:
     try:
-        return context.cloud.resolve(node_class, read_only=context.tuning.dry_run)
+        return context.cloud.resolve(node_class, read_only=context.settings.dry_run)
     except OutageError as error:
         context.metrics.count(Metric.CLOUD_ERRORS, "Resolve")
         log.warning("node class not resolved", nodeclass=node_class.name, error=str(error))
@@ -58,7 +58,7 @@ def _refresh_catalog(context: Context) -> list[str]:
         last = state.catalog
     try:
         overrides = context.cloud.price_overrides()
-        fresh = overrides == last.overrides and now < last.fetched + context.tuning.catalog_seconds
+        fresh = overrides == last.overrides and now < last.fetched + context.settings.catalog_seconds
         if last.id and (fresh or not context.store.first([f"catalog:{overrides}"], _RETRY_SECONDS)[0]):
             return []
         catalog = context.cloud.catalog(last)
@@ -76,9 +76,9 @@ def _refresh_catalog(context: Context) -> list[str]:
 
 def pool_usage(state: ClusterState) -> dict[str, Resources]:
     usage = {name: dict.fromkeys((NODES, CPU, MEMORY, PRICE, *pool.limits), 0) for name, pool in state.pools.items()}
-    for host in state.hosts.values():
-        for resource in usage.get(host.pool, ()):
-            usage[host.pool][resource] += charge(host, resource)
+    for state_node in state.state_nodes.values():
+        for resource in usage.get(state_node.pool, ()):
+            usage[state_node.pool][resource] += charge(state_node, resource)
     return usage
 
 
