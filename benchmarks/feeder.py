@@ -10,7 +10,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import encode
 from tidepack.model.nodeclasses import Image, ResolvedNodeClass, Subnet
 from tidepack.model.records import ONLY, RESTORED, AssignmentPhase, Batch, Kind, PodAssignment
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 
 
 class Feeder:

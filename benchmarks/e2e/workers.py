@@ -14,7 +14,7 @@ from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK
 from tidepack.model.labels import ON_DEMAND
-from tidepack.ports import Task
+from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app

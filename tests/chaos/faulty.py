@@ -18,7 +18,7 @@ from tidepack.adapters.kube.election import Election
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.ports import Task
+from tidepack.stages.tasks import Task
 from tidepack_workers import cli, tasks
 from tidepack_workers.broker import CeleryQueue
 

@@ -14,7 +14,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 from tidepack_workers.broker import make_app
 from tidepack_workers.settings import Settings
 from tidepack_workers.tasks import register_tasks

@@ -18,7 +18,7 @@ from tests.harness.redis_server import RedisServer
 from tests.harness.runtime import programs
 from tidepack.adapters.redis.connection import Address, Keyspace
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 ROOT = Path(__file__).parents[2]
 TIDEPACK = (str(programs() / "python"), "-m", "tidepack_workers")

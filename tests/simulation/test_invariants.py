@@ -9,14 +9,15 @@ from tests.simulation.support import pdb, simulation
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.model.nodepools import NodePool
 from tidepack.planning.capacity.limits import Limit
-from tidepack.ports import BusyError, Task
+from tidepack.ports.errors import BusyError
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.judge import Invariant
 from tidepack.simulation.scenario import Event
 from tidepack.stages.nodeclaim import reap
 from tidepack.stages.nodeclaim.eviction import Evictions
 from tidepack.stages.provisioning import bind
-from tidepack.stages.registry import STAGES
+from tidepack.stages.runner import STAGES
+from tidepack.stages.tasks import Task
 
 
 def pool_deleted_under_a_pdb():

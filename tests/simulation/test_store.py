@@ -9,7 +9,8 @@ from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
-from tidepack.ports import Change, CommitGuards, LimitGrant, OutageError
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change, CommitGuards, LimitGrant
 from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore
 from tidepack.simulation.clock import VirtualClock
 

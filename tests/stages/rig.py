@@ -20,12 +20,12 @@ from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.ports import Task
 from tidepack.stages.context import Context
 from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import MetricValues
-from tidepack.stages.registry import STAGES
+from tidepack.stages.runner import STAGES
 from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
 
 S, M, L = "m5.large", "m5.xlarge", "m5.2xlarge"

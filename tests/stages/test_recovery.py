@@ -6,7 +6,8 @@ from benchmarks.workloads import HOST, ZONE, deployment, pod, pod_rule
 from tests.stages.rig import Crash, S, Tampered, crash
 from tidepack.model.nodeclaims import Phase
 from tidepack.model.records import AssignmentPhase
-from tidepack.ports import LaunchFailure, LaunchResult, Task
+from tidepack.ports.cloud import LaunchFailure, LaunchResult
+from tidepack.stages.tasks import Task
 from tidepack.stages.view import NotReadyError
 
 WEB = deployment(

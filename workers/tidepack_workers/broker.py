@@ -9,26 +9,11 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from tidepack.adapters.redis.connection import Keyspace
-from tidepack.ports import OutageError, Task
+from tidepack.ports.errors import OutageError
+from tidepack.stages.tasks import QUEUES, Task
 from tidepack_workers.settings import Settings
 from tidepack_workers.wiring import redis_address
 
-# Only `launch` touches the cluster or the cloud, so only its workers need credentials.
-QUEUES: dict[str, tuple[Task, ...]] = {
-    "control": (Task.BATCH, Task.SWEEP),
-    "pack": (Task.PACK, Task.RELAX),
-    "launch": (
-        Task.LAUNCH,
-        Task.BIND,
-        Task.DRAIN,
-        Task.MOVE,
-        Task.ANNOUNCE,
-        Task.REAP,
-        Task.REFRESH,
-        Task.INTERRUPTIONS,
-    ),
-    "disrupt": (Task.DISRUPT,),
-}
 TIME_LIMIT = 300  # seconds, after which a task counts as stuck
 DELAY, PERIOD = "tidepack_delay", "tidepack_period"  # message headers, in seconds
 
@@ -57,7 +42,7 @@ def make_app(settings: Settings) -> Any:
         broker_channel_error_retry=True,
         task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
         accept_content=["json"],
-        task_routes={task.value: {"queue": queue} for queue, tasks in QUEUES.items() for task in tasks},
+        task_routes={task.value: {"queue": task.spec.queue} for task in Task},
         task_ignore_result=True,  # Flower has each result from the task's events; nothing else wants it
         task_time_limit=TIME_LIMIT,
         worker_send_task_events=True,
@@ -93,7 +78,8 @@ class CeleryQueue:
             return {queue: client.llen(prefix + queue) for queue in QUEUES}
 
     def backed_up(self) -> set[Task]:
-        return {task for queue, depth in self.depths().items() if depth for task in QUEUES[queue]}
+        depths = self.depths()
+        return {task for task in Task if depths[task.spec.queue]}
 
     def send(self, task: Task, *ids: str, delay: float = 0) -> None:
         try:

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric as Family
 
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 from tidepack.stages.metrics import SEPARATOR, Metric
 from tidepack_workers.broker import CeleryQueue
 from tidepack_workers.settings import Settings

@@ -11,7 +11,8 @@ from typing import Any
 from celery import signals
 
 from tidepack.model.base import InputError
-from tidepack_workers.broker import PERIOD, QUEUES, TIME_LIMIT, make_app
+from tidepack.stages.tasks import QUEUES
+from tidepack_workers.broker import PERIOD, TIME_LIMIT, make_app
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings, load_settings
 
@@ -76,7 +77,7 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
 
 
 def run_beat() -> None:
-    from tidepack.stages.registry import periods
+    from tidepack.stages.tasks import periods
 
     settings = load_settings()
     app = start(settings)

@@ -1,4 +1,4 @@
-"""The Celery tasks: each is a stage, with its metrics, its log context and its story for Flower."""
+"""The Celery tasks: each is a stage, with its metrics, its log context and its summary for Flower."""
 
 import gc
 import threading
@@ -13,10 +13,12 @@ from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.planning.planner import Planner
-from tidepack.ports import OutageError, Task
-from tidepack.stages.context import Context
+from tidepack.ports.cloud import Cloud
+from tidepack.ports.errors import OutageError
+from tidepack.stages.context import CloudContext, Context
 from tidepack.stages.metrics import MetricValues
-from tidepack.stages.registry import STAGES, run_task
+from tidepack.stages.runner import run_task
+from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
@@ -33,18 +35,25 @@ class Runtime:
         self._lock = threading.Lock()
 
     @cached_property
-    def _context(self) -> Context:
+    def _context(self) -> CloudContext[Cloud]:
         settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
         cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
         queue = CeleryQueue(self._app, store.keys)
-        context = Context(
-            settings, store, queue, cluster, cloud, ClusterClock(store.keys), ClusterView(store), Planner(settings)
+        context = CloudContext[Cloud](
+            settings=settings,
+            store=store,
+            queue=queue,
+            clock=ClusterClock(store.keys),
+            view=ClusterView(store),
+            planner=Planner(settings),
+            cluster=cluster,
+            cloud=cloud,
         )
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
         return context
 
-    def context(self) -> Context:
+    def context(self) -> CloudContext[Cloud]:
         with self._lock:
             return replace(self._context, metrics=MetricValues())
 
@@ -68,11 +77,12 @@ def _follow(context: Context) -> None:
 
 def register_tasks(app: Any, settings: Settings) -> Runtime:
     runtime = Runtime(app, settings)
-    for task, (_, noun) in STAGES.items():
+    for task in Task:
+        _ = task.stage  # imported now, so that no task waits for that and forked workers share it
         # Periodic tasks would bury the rest in Flower, so they show only when they did something.
-        app.task(name=task.value, bind=True, send_events=bool(noun), shared=False, Request=DelayedRequest)(
-            _body(runtime, task, quiet=not noun)
-        )
+        quiet = not task.spec.argument
+        options = {"name": task.value, "bind": True, "send_events": not quiet, "shared": False}
+        app.task(Request=DelayedRequest, **options)(_body(runtime, task, quiet=quiet))
     return runtime
 
 

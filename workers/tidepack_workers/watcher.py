@@ -21,7 +21,9 @@ from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError
-from tidepack.ports import OutageError, Queue
+from tidepack.ports.errors import OutageError
+from tidepack.ports.queue import Queue
+from tidepack.stages.tasks import Task
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue
 from tidepack_workers.exporter import Exporter
@@ -84,7 +86,7 @@ def _keep_campaigning(
 class Term:
     """From taking the mirror over until something goes wrong. The next term lists everything and mends it."""
 
-    def __init__(self, settings: Settings, client: Client, mirror: Mirror, tasks: Queue) -> None:
+    def __init__(self, settings: Settings, client: Client, mirror: Mirror, tasks: Queue[Task]) -> None:
         self._mirror = mirror
         self._updates: queue.Queue[Update] = queue.Queue(maxsize=16)
         self._reflectors = [Reflector(client, kind, settings.namespace, self._updates) for kind in RESOURCES]

@@ -5,7 +5,7 @@ from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.redis.connection import Address, Keyspace
 from tidepack.adapters.sim.cloud import SimulatedCloud
-from tidepack.ports import Cloud
+from tidepack.ports.cloud import Cloud
 from tidepack_workers.settings import Settings
 
 

@@ -5,7 +5,7 @@ from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind
-from tidepack.ports import Task
+from tidepack.stages.tasks import Task
 
 Hint = tuple[Task] | tuple[Task, str]
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
-from tidepack.ports import Change, Task
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.breakers import resets
 from tidepack.stages.nodeclaim.termination import TerminationRules, not_ready_period
 from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
 from tidepack.stages.status.gauges import gauges
+from tidepack.stages.tasks import Task
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 from tidepack.state.cluster import ClusterState
 
@@ -23,7 +24,10 @@ _BACKLOG_SECONDS = 30
 class _Work(NamedTuple):
     task: Task
     id: str
-    lease: str
+
+    @property
+    def lease(self) -> str:
+        return self.task.lease.name.format(self.id)
 
 
 def sweep(context: Context) -> str:
@@ -47,12 +51,12 @@ def sweep(context: Context) -> str:
     # The key is the one that follow-ups take, so work that is already on its way is skipped.
     fresh = context.store.first([f"{w.task}:{w.id}" for w in idle], context.settings.sweep_seconds / 2)
     sent: Counter[str] = Counter()
-    for (task, name, _), first in zip(idle, fresh, strict=True):
+    for (task, name), first in zip(idle, fresh, strict=True):
         if first:
             context.queue.send(task, name)
             sent[task.name.lower()] += 1
     if stale:
-        context.later(Task.REFRESH, delay=0.1)
+        context.send_later(Task.REFRESH, delay=0.1)
     context.apply(expired)
     context.store.set_gauges("sweep", readings)
     return ", ".join(f"{count} {task}" for task, count in sent.items())
@@ -68,17 +72,17 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
     old, rules = now - context.settings.sweep_seconds, TerminationRules(state, context.settings, now)
     for batch in state.batches.values():
         if batch.closed < old:
-            yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id, f"batch:{batch.id}")
-    yield from (_Work(Task.ANNOUNCE, key, f"events:{key}") for key in state.records[Kind.EVENTS])
-    yield from (_Work(Task.MOVE, name, f"move:{name}") for name in state.commands)
-    for claim in () if context.settings.dry_run else state.claims.values():
+            yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id)
+    yield from (_Work(Task.ANNOUNCE, key) for key in state.records[Kind.EVENTS])
+    yield from (_Work(Task.MOVE, name) for name in state.commands)
+    for claim in state.claims.values():
         if claim.unlaunched:
             if claim.created < old:
-                yield _Work(Task.LAUNCH, claim.attempt.token, f"launch:{claim.attempt.token}")
+                yield _Work(Task.LAUNCH, claim.attempt.token)
         elif termination := rules.termination(claim, state.node_at(claim.provider_id)):
             # A node that must wait needs a look only to say so.
             said = state.timer(TimedCondition.BLOCKED, claim.name)
             if not (termination.objection and said and now < said.since + BLOCKED_RENEWAL):
-                yield _Work(Task.DRAIN, claim.name, f"claim:{claim.name}")
+                yield _Work(Task.DRAIN, claim.name)
         elif needs_attention(context, state, claim):
-            yield _Work(Task.BIND, claim.name, f"claim:{claim.name}")
+            yield _Work(Task.BIND, claim.name)

@@ -9,8 +9,8 @@ from tidepack.model.base import digest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition, Timer
-from tidepack.ports import Change
-from tidepack.stages.context import Context
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext
 from tidepack.state.cluster import ClusterState
 
 BLOCKED_RENEWAL = 20  # seconds; a stage that is still blocked says so again this often
@@ -32,14 +32,14 @@ def track(state: ClusterState, condition: TimedCondition, present: Mapping[str, 
     ]
 
 
-def report_blocked(context: Context, claim: NodeClaim, reason: str, message: str) -> None:
+def report_blocked(context: ClusterContext, claim: NodeClaim, reason: str, message: str) -> None:
     """Shows in an Event, in `explain` and in a metric why the node's next step cannot be taken."""
     now = context.clock.time()
     with context.view.current() as state:
         last = state.timer(TimedCondition.BLOCKED, claim.name)
         if last is None or last.detail != message or now >= last.since + BLOCKED_RENEWAL:
             context.apply([set_timer(state, TimedCondition.BLOCKED, claim.name, Timer(now, message))])
-    if context.store.first([f"blocked:{claim.name}:{digest(message)}"], EVENT_SECONDS)[0]:
+    if context.once_per(EVENT_SECONDS, f"blocked:{claim.name}:{digest(message)}"):
         context.record_event(claim, reason, message, warning=True)
 
 

@@ -1,7 +1,7 @@
 """Sets aside records that cannot be decoded, so that one of them stops nothing else."""
 
 from tidepack.model.records import MIRRORED
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.state.cluster import ClusterState

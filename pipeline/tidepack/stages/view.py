@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tidepack.model.records import RESTORED, Kind
-from tidepack.ports import OutageError, Store, Unreadable
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Store, Unreadable
 from tidepack.state.cluster import ClusterState
 
 

@@ -9,7 +9,7 @@ from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.model.catalog import Catalog
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
-from tidepack.ports import Fleet
+from tidepack.ports.cloud import Fleet
 
 TYPES = ["c5.large", "m5.large", "r5.large", "m5.2xlarge", "m6g.large", "g4dn.xlarge"]
 ZONE = ZONES[0]

@@ -15,7 +15,7 @@ from tests.harness.ec2 import ZONES
 from tests.harness.ec2.backend import environment
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclasses import default_node_class
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 
 def by_name(catalog):

@@ -11,7 +11,8 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.server import Simulator
 from tidepack.model.catalog import UnavailableOffering
-from tidepack.ports import BusyError, InstanceState, Notice
+from tidepack.ports.cloud import InstanceState, Notice
+from tidepack.ports.errors import BusyError
 
 
 class OnAws(Launcher):

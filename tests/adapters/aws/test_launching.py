@@ -8,7 +8,8 @@ from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import InputError
 from tidepack.model.catalog import ANY, UnavailableOffering
-from tidepack.ports import BusyError, InstanceState
+from tidepack.ports.cloud import InstanceState
+from tidepack.ports.errors import BusyError
 
 BOTH = ["c5.large", "m5.large"]
 SOLD_OUT = [UnavailableOffering(name, ZONE, "spot") for name in BOTH]

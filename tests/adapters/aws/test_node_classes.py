@@ -3,7 +3,7 @@ import pytest
 from tests.adapters.aws.support import ZONE, a_claim, a_class, adapter
 from tests.harness.ec2 import ZONES
 from tests.harness.ec2.wire import ZONE_IDS
-from tidepack.ports import BusyError
+from tidepack.ports.errors import BusyError
 
 
 def test_subnet_and_group_selectors(aws, cloud):

@@ -8,7 +8,7 @@ from tests.harness import user_data
 from tests.harness.ec2 import ZONES
 from tests.harness.ec2.listing import tag_list
 from tidepack.model.taints import Taint
-from tidepack.ports import RefusedError
+from tidepack.ports.errors import RefusedError
 
 
 def names(aws):

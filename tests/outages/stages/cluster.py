@@ -12,7 +12,7 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import format_time, timestamp
 from tidepack.model.resources import parse_amount
-from tidepack.ports import InstanceState
+from tidepack.ports.cloud import InstanceState
 
 _START_SECONDS = 3  # from a pod's bind to its readiness
 _MONITOR_SECONDS = 40  # until the node controller misses a kubelet

@@ -11,7 +11,8 @@ from tests.stages.rig import Rig
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.sim.api import Api
 from tidepack.adapters.sim.objects import StatusError
-from tidepack.ports import ConflictError, OutageError, Task
+from tidepack.ports.errors import ConflictError, OutageError
+from tidepack.stages.tasks import Task
 
 _LEAST_LOOKS = 20  # in one run, so a deadline is met late by at most a twentieth of the run
 

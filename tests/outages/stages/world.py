@@ -17,7 +17,7 @@ from tidepack.adapters.sim.machines import Machines
 from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import timestamp
 from tidepack.manifests.files.catalog import make_catalog
-from tidepack.ports import InstanceState
+from tidepack.ports.cloud import InstanceState
 from tidepack.reports.explain import explain_node
 
 MINUTE, HOUR = 60, 3600

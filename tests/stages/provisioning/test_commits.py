@@ -7,9 +7,11 @@ import pytest
 from benchmarks.workloads import ZONE, deployment, pod, pod_rule, pool, requirement, spread
 from tests.stages.rig import M, S, Tampered
 from tidepack.model.records import AssignmentPhase, Kind
-from tidepack.ports import Change, OutageError, Task
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning.pack import EXCLUSIVE, pack
+from tidepack.stages.tasks import Task
 from tidepack.stages.view import NotReadyError
 
 TYPE = "node.kubernetes.io/instance-type"

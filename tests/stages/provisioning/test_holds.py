@@ -4,8 +4,8 @@ from benchmarks.workloads import daemon_set, deployment, pod, spread
 from tests.stages.rig import UNSCHEDULABLE, S
 from tidepack.adapters.sim.objects import StatusError
 from tidepack.manifests.common import format_time
-from tidepack.ports import Task
 from tidepack.stages.metrics import Metric
+from tidepack.stages.tasks import Task
 
 NODE = "node-0000"
 

@@ -7,10 +7,10 @@ from benchmarks.workloads import PREFERRED, ZONE, deployment, pod, pool, require
 from tests.planning.packing.test_solver_failure import break_solver
 from tests.stages.rig import Crash, M, S, Tampered, crash
 from tidepack.model.records import AssignmentPhase
-from tidepack.ports import Task
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning import pack
 from tidepack.stages.provisioning.batch import CRASHED
+from tidepack.stages.tasks import Task
 
 
 def test_preferences_are_dropped_one_a_task_with_no_new_window(rig):

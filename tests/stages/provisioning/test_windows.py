@@ -7,7 +7,7 @@ import pytest
 from benchmarks.workloads import deployment, pod, pool, spread
 from tests.stages.rig import UNSCHEDULABLE
 from tidepack.model.records import AssignmentPhase
-from tidepack.ports import Task
+from tidepack.stages.tasks import Task
 
 UNPACKED = {"without": [Task.PACK]}
 

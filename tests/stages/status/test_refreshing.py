@@ -1,6 +1,6 @@
 from tidepack.model.base import InputError
-from tidepack.ports import Task
 from tidepack.stages.metrics import Metric
+from tidepack.stages.tasks import Task
 
 
 def test_a_changed_price_file_is_taken_at_once_and_a_broken_one_changes_nothing(rig, monkeypatch):

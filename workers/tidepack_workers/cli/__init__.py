@@ -13,7 +13,7 @@ def main() -> None:
         app(prog_name="tidepack")
     except Exception as error:
         from tidepack.model.base import InputError, printable
-        from tidepack.ports import OutageError
+        from tidepack.ports.errors import OutageError
 
         if not isinstance(error, InputError | OutageError):
             raise

@@ -10,7 +10,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import ConflictError
+from tidepack.ports.errors import ConflictError
 from tidepack.stages.nodeclaim.marks import is_marked, unmarking
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import say

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tidepack.model.base import InputError
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 TIDEPACK = (sys.executable, "-m", "tidepack_workers")
 _MOST_RESTARTS = 3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.model.base import counted
-from tidepack.ports import Task
+from tidepack.stages.tasks import Task
 
 
 class Figures(NamedTuple):

@@ -14,7 +14,7 @@ from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.server import Simulator
 from tidepack.model.base import counted, printable
 from tidepack.model.records import AssignmentPhase
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 from tidepack.reports.plan import Json
 from tidepack.stages.view import ClusterView
 from tidepack_workers.cli.output import money, print_json, say

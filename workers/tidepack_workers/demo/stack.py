@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic import SecretStr
 
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 from tidepack_workers import wiring
 from tidepack_workers.demo.processes import TIDEPACK, Processes, free_port, redis_command
 from tidepack_workers.settings import Settings, load_settings

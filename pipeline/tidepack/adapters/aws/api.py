@@ -11,7 +11,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from tidepack import __version__
 from tidepack.model.base import InputError
-from tidepack.ports import BusyError, RefusedError
+from tidepack.ports.errors import BusyError, RefusedError
 
 Json = dict[str, Any]
 Take = Callable[[str, float, float, float], float]

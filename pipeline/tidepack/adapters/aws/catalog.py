@@ -14,7 +14,7 @@ from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog, InstanceType
 from tidepack.model.resources import NEURON
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 log = structlog.get_logger()
 T = TypeVar("T")

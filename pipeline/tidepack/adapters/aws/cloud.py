@@ -18,7 +18,8 @@ from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import BusyError, Fleet, Instance, InstanceState, LaunchFailure, LaunchResult, Notice, RefusedError
+from tidepack.ports.cloud import Fleet, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
+from tidepack.ports.errors import BusyError, RefusedError
 
 _STATES = {"pending": InstanceState.RUNNING, "running": InstanceState.RUNNING, "terminated": InstanceState.GONE}
 _IDS_A_FILTER = 100  # EC2 takes 200 filter values a call

@@ -9,7 +9,7 @@ from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.ports import LaunchFailure
+from tidepack.ports.cloud import LaunchFailure
 
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",

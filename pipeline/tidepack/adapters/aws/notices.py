@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tidepack.ports import SPOT_INTERRUPTION, Notice
+from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice
 
 _DOWN = ("stopping", "stopped", "shutting-down", "terminated")
 

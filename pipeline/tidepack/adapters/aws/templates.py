@@ -12,7 +12,7 @@ from tidepack.adapters.aws.userdata import MAX_BYTES
 from tidepack.model.base import digest
 from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, ResolvedNodeClass
 from tidepack.model.resources import GIB, STORAGE, parse_amount
-from tidepack.ports import RefusedError
+from tidepack.ports.errors import RefusedError
 
 _TRUSTED_SECONDS = 300  # after that we make sure again that it exists
 _UNUSED_SECONDS = 3600

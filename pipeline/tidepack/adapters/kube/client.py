@@ -15,7 +15,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 
 from tidepack import __version__
 from tidepack.model.base import InputError
-from tidepack.ports import BusyError, ConflictError, OutageError, RefusedError
+from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 
 MERGE, APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
 _CONNECT_SECONDS = 10  # this covers the TLS handshake, which a busy API server is slow at

@@ -25,7 +25,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Event, Kind
-from tidepack.ports import BusyError, ConflictError, OutageError
+from tidepack.ports.errors import BusyError, ConflictError, OutageError
 
 log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.NODE_CLAIM))
@@ -90,10 +90,6 @@ class KubeCluster:
     def attached_volumes(self, node: str) -> int:
         attachments = self._client.items(api_path("storage.k8s.io/v1", "volumeattachments"))
         return sum(decode(item, _Attachment).spec.node_name == node for item in attachments)
-
-    def exists(self, kind: Kind, name: str) -> bool:
-        found = self._client.find(RESOURCES[kind].path(name=name))
-        return found is not None and decode(found, Object).metadata.deletion_timestamp is None
 
     def claim(self, name: str) -> NodeClaim | None:
         found = self._client.find(_CLAIMS.path(name=name))

@@ -8,7 +8,7 @@ import msgspec
 from tidepack.adapters.kube.client import MERGE, Client
 from tidepack.manifests.common import Object, Wire, decode, format_time
 from tidepack.manifests.kinds import api_path
-from tidepack.ports import ConflictError, OutageError
+from tidepack.ports.errors import ConflictError, OutageError
 
 LEASE_NAME = "tidepack-watcher"
 

@@ -10,8 +10,10 @@ from tidepack.adapters.kube.reflector import OPTIONAL, Update
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
-from tidepack.ports import OutageError, Queue, Task
+from tidepack.ports.errors import OutageError
+from tidepack.ports.queue import Queue
 from tidepack.stages.hints import Hints
+from tidepack.stages.tasks import Task
 
 log = structlog.get_logger()
 _BATCHER_REST = 0.25  # between two hints for the batcher, as each look goes through all pending pods
@@ -32,7 +34,7 @@ class Publisher:
     """It reads no clock: `now` may come from any clock that only goes forward."""
 
     def __init__(
-        self, mirror: MirrorWriter, tasks: Queue, now: float, on_heartbeat: Callable[[], None] = lambda: None
+        self, mirror: MirrorWriter, tasks: Queue[Task], now: float, on_heartbeat: Callable[[], None] = lambda: None
     ) -> None:
         self._mirror, self._tasks, self._on_heartbeat = mirror, tasks, on_heartbeat
         self._behind, self._hints = set(RESOURCES), Hints()

@@ -17,7 +17,7 @@ from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES, Resource
 from tidepack.model.base import InputError
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
-from tidepack.ports import BusyError, OutageError
+from tidepack.ports.errors import BusyError, OutageError
 
 log = structlog.get_logger()
 _WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet

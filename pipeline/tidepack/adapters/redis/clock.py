@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from tidepack.adapters.redis.connection import Keyspace
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 _FIELD = "clock-offset"
 _READ_SECONDS = 5  # between two readings; the monotonic clock carries on from the last

@@ -6,7 +6,7 @@ import msgspec
 
 from tidepack.model.base import encode
 from tidepack.model.records import MIRRORED, TYPES, Kind
-from tidepack.ports import Change, Unreadable
+from tidepack.ports.store import Change, Unreadable
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
 

@@ -12,7 +12,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tidepack.model.base import InputError
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 FORMAT = 1
 TIMEOUT = 5  # seconds; without one, a dead server would hang a worker for ever

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.model.records import Kind
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 
 # An old copy of these misleads nobody, or errs on the side of keeping nodes.
 _KEPT = (

@@ -12,7 +12,8 @@ from tidepack.adapters.redis.codec import Codec
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.model.base import digest
 from tidepack.model.records import MIRRORED, Confirmation, Kind
-from tidepack.ports import Change, ChangeFeed, CommitGuards, OutageError
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change, ChangeFeed, CommitGuards, CommitResult
 
 _PAGE = 5000
 _GAUGE_SECONDS = 300
@@ -54,13 +55,12 @@ class RedisStore:
             if position == last:
                 return position, changes
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> CommitResult:
         since, reads, writes, grants = guards or CommitGuards()
         # Amounts go as text, since Lua's JSON would round large ones.
         stated = msgspec.json.encode([since, reads, writes, [list(map(str, grant)) for grant in grants]])
         token = self._tokens.get((threading.get_ident(), "exclusive"), "")
-        conflict: str = _trusted(self.keys.run("commit", epoch, token, stated, *self._flat(changes))).decode()
-        return conflict
+        return CommitResult(_trusted(self.keys.run("commit", epoch, token, stated, *self._flat(changes))).decode())
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
         pages = (changes[start : start + _PAGE] for start in range(0, len(changes), _PAGE))

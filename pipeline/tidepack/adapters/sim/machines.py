@@ -12,7 +12,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
-from tidepack.ports import Instance, InstanceState, LaunchFailure, LaunchResult, Notice
+from tidepack.ports.cloud import Instance, InstanceState, LaunchFailure, LaunchResult, Notice
 
 IMAGE, SECURITY_GROUP = "ami-simulated", "sg-simulated"
 

@@ -16,7 +16,7 @@ class RemovalCap:
     def __init__(self, state: ClusterState, share: float, window: float, now: float) -> None:
         self.stored: dict[str, Removal] | None = state.records[Kind.REMOVALS].get(ONLY)
         self.recent = {name: found for name, found in (self.stored or {}).items() if now < found.time + window}
-        surge = {name for move in state.moves.values() for name in move.replacements}
+        surge = {name for move in state.commands.values() for name in move.replacements}
         staying = (claim for claim in state.claims.values() if claim.initialized and not claim.leaving)
         self._removal = Removal(now, sum(claim.name not in surge for claim in staying))
         # The cluster's size at the start of the window, so that neither removals nor their replacements change it.

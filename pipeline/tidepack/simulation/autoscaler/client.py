@@ -9,7 +9,7 @@ import urllib3
 from tidepack.adapters.kube.client import Client, checked
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.model.pods import Pod
-from tidepack.ports import BusyError
+from tidepack.ports.errors import BusyError
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.simulation.clock import VirtualClock
 

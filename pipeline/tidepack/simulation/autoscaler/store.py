@@ -10,7 +10,8 @@ from greenlet import getcurrent
 
 from tidepack.model.base import encode
 from tidepack.model.records import TYPES, Kind
-from tidepack.ports import Change, ChangeFeed, CommitGuards, OutageError
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change, ChangeFeed, CommitGuards
 from tidepack.simulation.clock import VirtualClock
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}

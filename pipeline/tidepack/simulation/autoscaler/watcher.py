@@ -7,7 +7,7 @@ from tidepack.adapters.kube.reflector import Reduced, Update, reduce
 from tidepack.manifests.common import Document, Metadata, decode
 from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES
 from tidepack.model.records import Kind
-from tidepack.ports import Queue
+from tidepack.ports.queue import Queue
 from tidepack.simulation.apiserver.server import ApiServer
 from tidepack.simulation.apiserver.storage import uid_of
 from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore

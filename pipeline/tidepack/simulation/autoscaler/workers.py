@@ -10,7 +10,7 @@ from random import Random
 
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.ports import Change, CommitGuards, Store, Task
+from tidepack.ports.store import Change, CommitGuards, Store
 from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
 from tidepack.simulation.autoscaler.faults import Faults
 from tidepack.simulation.autoscaler.store import MemoryStore
@@ -20,8 +20,9 @@ from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import MetricValues
-from tidepack.stages.registry import periods, run_task
+from tidepack.stages.runner import run_task
 from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.tasks import Task, periods
 from tidepack.stages.view import ClusterView
 from tidepack.state.cluster import ClusterState
 

@@ -11,7 +11,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
-from tidepack.ports import SPOT_INTERRUPTION, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
+from tidepack.ports.cloud import SPOT_INTERRUPTION, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.simulation.clock import VirtualClock
 

@@ -12,7 +12,7 @@ from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports import Fleet, Instance, LaunchResult, Notice
+from tidepack.ports.cloud import Fleet, Instance, LaunchResult, Notice
 from tidepack.simulation.cloud.ec2 import IMAGE, SECURITY_GROUP, FleetRequest, LaunchOption
 
 T = TypeVar("T")

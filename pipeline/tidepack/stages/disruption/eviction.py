@@ -8,7 +8,7 @@ from tidepack.model.base import counted
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
 from tidepack.model.records import CommandStep, DisruptionCommand
-from tidepack.stages.context import Context
+from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.validation import (
     CalledOffError,
@@ -29,13 +29,13 @@ class _Source(NamedTuple):
     due: list[Pod]
 
 
-def empty_sources(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+def empty_sources(context: ClusterContext, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     replacements.review_workloads(context)
-    with context.lease(replacements.LEASE) as held:
+    with replacements.lease(context) as held:
         return _step(context, move) if held else ("", move)
 
 
-def _step(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+def _step(context: ClusterContext, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     now, evictions, sources = context.clock.time(), Evictions(context), []
     marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, move)]
     for claim, node, since in marked:
@@ -71,7 +71,7 @@ def _step(context: Context, move: DisruptionCommand) -> tuple[str, DisruptionCom
     return "", move
 
 
-def _evict(context: Context, evictions: Evictions, sources: list[_Source], uids: set[str]) -> Progress:
+def _evict(context: ClusterContext, evictions: Evictions, sources: list[_Source], uids: set[str]) -> Progress:
     for claim, _, due in sources:
         if chosen := [pod for pod in due if pod.uid in uids]:
             with replacements.paced(context, evictions, claim, chosen) as pacer:

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from tidepack.model.base import counted
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind
-from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
+from tidepack.ports.errors import BusyError, ConflictError, RefusedError
+from tidepack.ports.store import Change
 from tidepack.stages import pause
-from tidepack.stages.context import Context
+from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.eviction import empty_sources
 from tidepack.stages.disruption.rollback import roll_back
@@ -22,14 +23,15 @@ from tidepack.stages.disruption.validation import (
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.marks import taint
 from tidepack.stages.nodeclaim.termination import count_against_cap
+from tidepack.stages.tasks import Task
 
 _STEP = 0.5  # seconds between looks
 _BIND_GAP = 0.2  # seconds for a bind that the scheduler decided before it saw the taint
 _CHECK_SECONDS = 30  # pods may be planned on its replacements, which do not launch before the check has passed
 
 
-def move(context: Context, name: str) -> str:
-    with context.lease(f"move:{name}") as held:
+def execute(context: ClusterContext, name: str) -> str:
+    with context.lease(Task.MOVE, name) as held:
         with context.view.current() as state:
             found = state.commands.get(name)
             stopped = pause.paused(state).disruption or context.settings.dry_run
@@ -47,7 +49,7 @@ def move(context: Context, name: str) -> str:
         if following != found:
             context.apply([Change(Kind.DISRUPTION_COMMAND, name, found, following)])
     if following:
-        context.later(Task.MOVE, name, delay=_STEP if following.step is found.step else 0.05)
+        context.send_later(Task.MOVE, name, delay=_STEP if following.step is found.step else 0.05)
     if following and found.step is CommandStep.CHECKING and following.step is CommandStep.WAITING:
         with context.view.current() as state:
             tokens = [state.claims[claim].attempt.token for claim in found.replacements if claim in state.claims]
@@ -56,7 +58,7 @@ def move(context: Context, name: str) -> str:
     return summary and f"move {name}: {summary}"
 
 
-def _advance(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
+def _advance(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     try:
         return _STEPS[found.step](context, found)
     except (RefusedError, BusyError) as error:
@@ -71,7 +73,7 @@ def _advance(context: Context, found: DisruptionCommand) -> tuple[str, Disruptio
         raise
 
 
-def _check(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+def _check(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     sources = remaining_sources(context, found)
     if len(sources) < len(found.sources):
         raise CalledOffError("one of its nodes is being removed already")
@@ -89,7 +91,7 @@ def _check(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionC
     return f"tainted {counted(len(sources), 'node')}", replace(found, step=CommandStep.WAITING)
 
 
-def _wait(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+def _wait(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     with context.view.current() as state:
         claims = [state.claims.get(name) for name in found.replacements]
         lost = lost_room(state, found, found.pods)
@@ -109,7 +111,7 @@ def _wait(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCo
     return summary, replace(found, step=CommandStep.DRAINING, deadline=now + patience)
 
 
-def _settle(context: Context, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
+def _settle(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     """A move is done when the evicted pods' replacements are Ready. Until then its destinations stay exempt."""
     replacements.review_workloads(context)
     with context.view.current() as state:

@@ -1,11 +1,11 @@
 """Paces a move's evictions, and follows each workload until its replacement pods are Ready.
 
-Change these records only under `LEASE`, since moves that run side by side can share a workload.
+Change these records only under `lease`, since moves that run side by side can share a workload.
 """
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from msgspec.structs import replace
 
@@ -13,22 +13,26 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
 from tidepack.model.records import CommandStep, Event, Kind
 from tidepack.model.safeguards import AwaitedWorkload
-from tidepack.ports import Change, ConflictError
-from tidepack.stages.context import Context, log
+from tidepack.ports.errors import ConflictError
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext, Context, log
 from tidepack.stages.nodeclaim.eviction import Evictions
 from tidepack.state.cluster import ClusterState
 
-LEASE = "replacements"
 _MAX_UNAVAILABLE = 0.25  # of a workload that has no PDB; a Deployment's rollout takes as much by default
 _OWNER_SECONDS = 2  # between two looks at an owner, to see whether it was scaled down
 _LATE_SECONDS = 30
 _UNKNOWN_OWNER_PATIENCE = 6  # times moveTimeoutSeconds
 
 
+def lease(context: Context) -> AbstractContextManager[bool]:
+    return context.store.lease("replacements", context.settings.task_deadline_seconds)
+
+
 class MovePacer:
     """Keeps to evictionsPerMinute, and to a share of each workload that has no PDB."""
 
-    def __init__(self, context: Context, evictions: Evictions) -> None:
+    def __init__(self, context: ClusterContext, evictions: Evictions) -> None:
         self._context, self._evictions = context, evictions
         self._stop = context.clock.time() + context.settings.task_deadline_seconds / 2  # well within the lease
         self._stored: dict[str, AwaitedWorkload] = {}
@@ -80,7 +84,7 @@ class MovePacer:
 
 
 @contextmanager
-def paced(context: Context, evictions: Evictions, claim: NodeClaim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
+def paced(context: ClusterContext, evictions: Evictions, claim: NodeClaim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
     pacer = MovePacer(context, evictions)
     pacer.begin(claim, pods)
     try:
@@ -106,12 +110,12 @@ def awaited_by(state: ClusterState, sources: Iterable[str]) -> list[AwaitedWorkl
     return [found for found in state.awaited_workloads.values() if names & found.nodes.keys()]
 
 
-def review_workloads(context: Context) -> None:
+def review_workloads(context: ClusterContext) -> None:
     """Forgets the workloads that have recovered, and reports those that are late."""
     with context.view.current() as state:
         if not state.awaited_workloads:
             return
-    with context.lease(LEASE) as held:
+    with lease(context) as held:
         with context.view.current() as state:
             draining = {name for m in state.commands.values() if m.step is CommandStep.DRAINING for name in m.sources}
             staying = {name for name, claim in state.claims.items() if not claim.leaving}
@@ -130,10 +134,10 @@ def review_workloads(context: Context) -> None:
                 _report(context, new, pools)
 
 
-def _follow(context: Context, found: AwaitedWorkload, ready: int, existing: int) -> AwaitedWorkload | None:
+def _follow(context: ClusterContext, found: AwaitedWorkload, ready: int, existing: int) -> AwaitedWorkload | None:
     """The record of a workload that is still short of Ready pods, or None if no more are to be expected."""
     waited, timeout = context.clock.time() - found.last_eviction, context.settings.move_timeout_seconds
-    if waited < _OWNER_SECONDS or not context.store.first([f"workload:{found.key}"], _OWNER_SECONDS)[0]:
+    if waited < _OWNER_SECONDS or not context.once_per(_OWNER_SECONDS, f"workload:{found.key}"):
         return found
     if workload := context.cluster.workload(found.namespace, found.owner):
         found = replace(found, ready=min(found.ready, max(workload.replicas, existing)))
@@ -151,7 +155,7 @@ def _follow(context: Context, found: AwaitedWorkload, ready: int, existing: int)
     return replace(found, problem=f"{problem}; their replacements {cause}")
 
 
-def _report(context: Context, found: AwaitedWorkload, pools: dict[str, str]) -> None:
+def _report(context: ClusterContext, found: AwaitedWorkload, pools: dict[str, str]) -> None:
     message = (
         f"Disruption waits, because {found.problem}. It goes on when they are Ready, or when the workload is scaled "
         "down or deleted."

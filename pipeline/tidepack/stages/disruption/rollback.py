@@ -5,12 +5,14 @@ from contextlib import suppress
 
 from tidepack.model.records import CommandStep, DisruptionCommand, Kind
 from tidepack.model.safeguards import NodeBackoff
-from tidepack.ports import Change, OutageError
-from tidepack.stages.context import Context, log
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext, log
 from tidepack.stages.disruption.validation import (
     CalledOffError,
     remaining_sources,
 )
+from tidepack.stages.dry_run import DryRunError
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.marks import unmark
 from tidepack.stages.provisioning.batches import configuration
@@ -21,10 +23,10 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
 _FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which may well not happen again
 
 
-def roll_back(context: Context, found: DisruptionCommand, why: CalledOffError) -> str:
+def roll_back(context: ClusterContext, found: DisruptionCommand, why: CalledOffError) -> str:
     """Replacement nodes that were launched stay; the next scans use them or remove them."""
-    for claim, node in () if context.settings.dry_run else remaining_sources(context, found):
-        with suppress(OutageError):  # the sweep finds marks that no move accounts for
+    for claim, node in remaining_sources(context, found):
+        with suppress(OutageError, DryRunError):  # the sweep finds marks that no move accounts for
             unmark(context, node)
         context.record_event(claim, "DisruptionCalledOff", f"Move {found.id} was called off: {why}.")
     with context.view.current() as state:

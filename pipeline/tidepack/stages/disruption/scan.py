@@ -7,19 +7,20 @@ from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionComma
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.repacking import Thresholds
 from tidepack.planning.disruption.scan import Decision, DisruptionScan
-from tidepack.ports import Change, Task
+from tidepack.ports.store import Change
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
-from tidepack.stages.drift_loops import loop_backoffs
+from tidepack.stages.disruption.drift_loops import loop_backoffs
 from tidepack.stages.provisioning.commit import guards, make_claims, placements
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 
-def disrupt(context: Context) -> str:
+def scan(context: Context) -> str:
     settings = context.settings
     thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
-    with context.store.lease("disrupt", 2 * settings.task_deadline_seconds) as held:
+    with context.lease(Task.DISRUPT) as held:
         if not held:
             return ""
         granted, number = context.store.granted(), context.store.next_number("cycle")
@@ -38,7 +39,7 @@ def disrupt(context: Context) -> str:
                 log.info(f"would {decision.summary}", reason=decision.reason, dry_run=True)
                 return f"would {decision.summary} (dry run: dryRun is set)"
             summary = _start(context, state, str(number), decision, granted)
-    context.later(Task.DISRUPT, delay=0.5)  # the budgets may allow another
+    context.send_later(Task.DISRUPT, delay=0.5)  # the budgets may allow another
     return summary
 
 
@@ -84,10 +85,9 @@ def _start(context: Context, state: ClusterState, name: str, decision: Decision,
         changes += loop_backoffs(state, move, claims, context.settings.min_node_age_seconds, now)
     taken = [f"room:{source}" for source in sources] + [f"budget:{source.pool.name}" for source in proposal.sources]
     taken += [f"breaker:{key}" for key in probes(state.breakers.values(), planned)[0]]
-    if conflict := context.store.commit(
-        context.view.epoch, changes, guards(scheduling, planned, context.view.position, granted, taken)
-    ):
-        log.info("move conflicted", over=conflict)
+    result = context.commit(changes, guards(scheduling, planned, context.view.position, granted, taken))
+    if not result.committed:
+        log.info("move conflicted", over=result.conflict)
         return ""
     context.queue.send(Task.MOVE, name)
     log.info(summary, move=name, reason=reason, claims=sources)

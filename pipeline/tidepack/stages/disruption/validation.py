@@ -8,7 +8,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import CommandStep, DisruptionCommand
 from tidepack.planning.disruption.candidates import PodGuards
-from tidepack.stages.context import Context
+from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption.replacements import max_unavailable
 from tidepack.stages.nodeclaim.eviction import has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node
@@ -23,7 +23,7 @@ class CalledOffError(Exception):
         self.culprits = culprits
 
 
-def remaining_sources(context: Context, found: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
+def remaining_sources(context: ClusterContext, found: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
     """Those that are still there and not being removed."""
     claims = (context.cluster.claim(name) for name in found.sources)
     return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
@@ -35,7 +35,7 @@ def is_forced(found: DisruptionCommand, claim: NodeClaim) -> bool:
 
 
 def verify(
-    context: Context, found: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
+    context: ClusterContext, found: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
 ) -> list[Pod]:
     """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
     pods = context.cluster.pods_on(node.name)
@@ -50,14 +50,14 @@ def verify(
     return pods
 
 
-def pdb_objection(context: Context, found: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
+def pdb_objection(context: ClusterContext, found: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
     """Returns the objection of a PDB, if there is one."""
     guards = PodGuards(context.cluster.budgets(), context.clock.time())
     verified = [(claim, verify(context, found, claim, node)) for claim, node in sources]
     return guards.blocker(pod for claim, pods in verified if not is_forced(found, claim) for pod in pods)
 
 
-def check_owners(context: Context, sources: list[tuple[NodeClaim, Node]]) -> None:
+def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]]) -> None:
     """An evicted pod must be able to come back on another node, and its workload must be able to spare it.
 
     This reads only the cluster, so it holds even if Redis has lost what earlier moves did.
@@ -110,7 +110,7 @@ def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]
     return ""
 
 
-def report_waiting(context: Context, found: DisruptionCommand, blocker: str) -> None:
+def report_waiting(context: ClusterContext, found: DisruptionCommand, blocker: str) -> None:
     with context.view.current() as state:
         claims = [claim for name in found.sources if (claim := state.claims.get(name)) and not claim.leaving]
     for claim in claims:

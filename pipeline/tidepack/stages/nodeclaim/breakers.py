@@ -9,8 +9,8 @@ from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
-from tidepack.ports import Change
-from tidepack.stages.context import Context, log
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext, log
 from tidepack.stages.provisioning.batches import configuration
 from tidepack.state.cluster import ClusterState
 
@@ -19,7 +19,7 @@ _FIRST_BACKOFF = 1 / 15  # of registrationTimeoutSeconds, which is a minute by d
 _FORGOTTEN_SECONDS = 3600  # after the back-off, if nothing has been tried there since
 
 
-def record_failure(context: Context, claim: NodeClaim, cause: str) -> None:
+def record_failure(context: ClusterContext, claim: NodeClaim, cause: str) -> None:
     now, first_backoff = context.clock.time(), context.settings.registration_timeout_seconds * _FIRST_BACKOFF
     changes = []
     with context.view.current() as state:

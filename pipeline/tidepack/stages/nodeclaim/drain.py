@@ -12,9 +12,10 @@ from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import AssignmentPhase, PodAssignment
-from tidepack.ports import BusyError, ConflictError, Instance, InstanceState, OutageError, RefusedError, Task
+from tidepack.ports.cloud import Instance, Instances, InstanceState
+from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 from tidepack.stages import pause
-from tidepack.stages.context import Context
+from tidepack.stages.context import CloudContext, ClusterContext, Context
 from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
 from tidepack.stages.nodeclaim.termination import (
@@ -27,6 +28,7 @@ from tidepack.stages.nodeclaim.termination import (
     remove,
 )
 from tidepack.stages.provisioning.batches import send_to_pack
+from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 
 _STEP, _SLOW_STEP, _BLOCKED_STEP = 1, 3, 10  # seconds between looks
@@ -35,10 +37,8 @@ _PATIENCE_SECONDS = 120  # for refusals on a NotReady node, and for pods that ke
 _SHUTDOWN_SECONDS = 1200  # metal types can take that long
 
 
-def drain(context: Context, name: str) -> str:
-    if context.settings.dry_run:
-        return ""
-    with context.lease(f"claim:{name}") as held:
+def drain(context: CloudContext[Instances], name: str) -> str:
+    with context.lease(Task.DRAIN, name) as held:
         try:
             summary, wait = _step(context, name) if held else ("", 0.2)
         except ConflictError:
@@ -46,17 +46,19 @@ def drain(context: Context, name: str) -> str:
         except BusyError as error:
             summary, wait = str(error), error.wait
     if wait:
-        context.later(Task.DRAIN, name, delay=wait)
+        context.send_later(Task.DRAIN, name, delay=wait)
     return summary
 
 
-def _step(context: Context, name: str) -> tuple[str, float]:
+def _step(context: CloudContext[Instances], name: str) -> tuple[str, float]:
     """Returns a summary, and the time until the next look."""
     claim = context.cluster.claim(name)
     if claim is None:
         return "", 0
     if claim.unlaunched:
-        context.later(Task.LAUNCH, claim.attempt.token, delay=0.1)  # only the launch can tell what there is to remove
+        context.send_later(
+            Task.LAUNCH, claim.attempt.token, delay=0.1
+        )  # only the launch can tell what there is to remove
         return "", 0
     node = current_node(context, claim)
     try:
@@ -70,7 +72,7 @@ def _step(context: Context, name: str) -> tuple[str, float]:
         raise
 
 
-def _decide(context: Context, claim: NodeClaim, node: Node | None) -> str:
+def _decide(context: CloudContext[Instances], claim: NodeClaim, node: Node | None) -> str:
     with context.view.current() as state:
         found = TerminationRules(state, context.settings, context.clock.time()).termination(claim, node)
     if found is None:
@@ -88,7 +90,7 @@ def _decide(context: Context, claim: NodeClaim, node: Node | None) -> str:
     return f"{claim.name} goes: {found.detail}"
 
 
-def _end(context: Context, claim: NodeClaim, node: Node | None) -> tuple[str, float]:
+def _end(context: CloudContext[Instances], claim: NodeClaim, node: Node | None) -> tuple[str, float]:
     cluster, cloud, now = context.cluster, context.cloud, context.clock.time()
     if claim.phase is not Phase.TERMINATING:
         node = node or (None if claim.node else cluster.find_node(claim.provider_id))
@@ -116,7 +118,7 @@ def _end(context: Context, claim: NodeClaim, node: Node | None) -> tuple[str, fl
     return f"{claim.name} is gone ({claim.removal})", 0
 
 
-def _is_dead(context: Context, claim: NodeClaim, node: Node | None, instance: Instance | None) -> bool:
+def _is_dead(context: ClusterContext, claim: NodeClaim, node: Node | None, instance: Instance | None) -> bool:
     """It takes two fresh signs: the Node is NotReady or gone, and EC2 says that the instance is not running."""
     if node and node.ready:
         return False
@@ -130,7 +132,7 @@ def _is_dead(context: Context, claim: NodeClaim, node: Node | None, instance: In
         return is_long_unlisted(state, context.settings, claim, now)
 
 
-def _evict(context: Context, claim: NodeClaim, node: Node | None) -> str:
+def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     """Returns what the node still waits for."""
     cluster, now, since, refusal = context.cluster, context.clock.time(), claim.deleted, ""
     if node is None:
@@ -196,7 +198,7 @@ def _awaits_replacement(context: Context, pod: Pod) -> bool:
     )
 
 
-def _await_volumes(context: Context, claim: NodeClaim, node: Node | None) -> str:
+def _await_volumes(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     now = context.clock.time()
     if node is None or 0 < claim.drain_deadline < now or not context.cluster.attached_volumes(node.name):
         return ""
@@ -205,7 +207,7 @@ def _await_volumes(context: Context, claim: NodeClaim, node: Node | None) -> str
     return "volumes are detaching" if now < claim.drained + _DETACH_SECONDS else ""
 
 
-def _await_shutdown(context: Context, claim: NodeClaim, instance: Instance) -> tuple[str, float]:
+def _await_shutdown(context: CloudContext[Instances], claim: NodeClaim, instance: Instance) -> tuple[str, float]:
     if claim.phase is not Phase.TERMINATING or (
         instance.state is InstanceState.RUNNING and not context.cloud.terminate(instance.id)
     ):

@@ -9,7 +9,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
 from tidepack.planning.disruption.candidates import PodGuards
-from tidepack.stages.context import Context, log
+from tidepack.stages.context import ClusterContext, log
 from tidepack.stages.metrics import Metric
 
 _CRITICAL = 2_000_000_000
@@ -33,7 +33,7 @@ class Progress:
 class Evictions:
     """One look at the pods of leaving nodes."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ClusterContext) -> None:
         self._context, self._now = context, context.clock.time()
         self.progress = Progress()
 

@@ -3,18 +3,20 @@
 from tidepack.model import labels as keys
 from tidepack.model.catalog import UnavailableOffering
 from tidepack.model.safeguards import TimedCondition, Timer
-from tidepack.ports import SPOT_INTERRUPTION, ConflictError, Notice, Task
-from tidepack.stages.context import Context
+from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice, Notices
+from tidepack.ports.errors import ConflictError
+from tidepack.stages.context import CloudContext, ClusterContext
 from tidepack.stages.nodeclaim.launch import mark_unavailable
 from tidepack.stages.nodeclaim.termination import remove
+from tidepack.stages.tasks import Task
 from tidepack.stages.timers import set_timer
 
 _ROUNDS = 20  # of ten notices; a wave of reclaims is worked off without waiting for the next tick
 
 
-def interruptions(context: Context) -> str:
+def interruptions(context: CloudContext[Notices]) -> str:
     summaries: list[str] = []
-    for _ in range(0 if context.settings.dry_run else _ROUNDS):
+    for _ in range(_ROUNDS):
         if not (notices := context.cloud.notices()):
             break
         for notice in notices:
@@ -26,7 +28,7 @@ def interruptions(context: Context) -> str:
     return "; ".join(summaries)
 
 
-def _handle(context: Context, notice: Notice) -> list[str]:
+def _handle(context: ClusterContext, notice: Notice) -> list[str]:
     with context.view.current() as state:
         claims = [c for c in state.claims.values() if c.instance_id in notice.instances and not c.leaving]
     for claim in claims:

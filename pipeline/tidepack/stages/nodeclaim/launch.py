@@ -17,10 +17,13 @@ from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.records import AssignmentPhase, CommandStep, Event, Kind
 from tidepack.planning.capacity.offerings import boot
-from tidepack.ports import BusyError, Change, Fleet, Instance, LaunchFailure, LaunchResult, RefusedError, Task
+from tidepack.ports.cloud import Fleet, Instance, Launcher, LaunchFailure, LaunchResult
+from tidepack.ports.errors import BusyError, RefusedError
+from tidepack.ports.store import Change
 from tidepack.stages import pause
-from tidepack.stages.context import Context, log
+from tidepack.stages.context import CloudContext, ClusterContext, Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
@@ -28,19 +31,19 @@ _FAULT_REST = 5  # seconds after a passing fault that came twice within _POOL_RE
 _SHUNS_A_ZONE = 30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
 
 
-def launch(context: Context, token: str) -> str:
-    with context.lease(f"launch:{token}") as held:
-        if not held or context.settings.dry_run:
+def launch(context: CloudContext[Launcher], token: str) -> str:
+    with context.lease(Task.LAUNCH, token) as held:
+        if not held:
             return ""
         try:
             return _launch(context, token)
         except BusyError as error:
             context.metrics.count(Metric.CLOUD_ERRORS, "Busy")
-            context.later(Task.LAUNCH, token, delay=error.wait)
+            context.send_later(Task.LAUNCH, token, delay=error.wait)
             return f"{error}; the same call will be repeated"
 
 
-def _launch(context: Context, token: str) -> str:
+def _launch(context: CloudContext[Launcher], token: str) -> str:
     with context.view.current() as state:
         known = [claim for claim in state.claims.values() if claim.attempt.token == token]
         if not any(claim.unlaunched for claim in known):
@@ -96,7 +99,7 @@ def _fleet(state: ClusterState, claim: NodeClaim) -> Fleet | None:
 
 
 def _record(
-    context: Context, names: Sequence[str], planned: Mapping[str, NodeClaim], fleet: Fleet | None
+    context: CloudContext[Launcher], names: Sequence[str], planned: Mapping[str, NodeClaim], fleet: Fleet | None
 ) -> list[NodeClaim]:
     """The first stored request binds the rest: two workers must not send one token with different words."""
     claims: list[NodeClaim] = []
@@ -114,7 +117,7 @@ def _record(
     return claims
 
 
-def _objection(context: Context, claims: list[NodeClaim]) -> str:
+def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
     intact = [claim for claim in claims if claim.phase is Phase.PLANNED and not claim.leaving]
     if not intact or len(intact) < len((first := intact[0]).attempt.claims):
         return "a claim of its fleet was removed"
@@ -131,7 +134,7 @@ def _objection(context: Context, claims: list[NodeClaim]) -> str:
     )
 
 
-def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> str:
+def _settle(context: ClusterContext, claims: list[NodeClaim], answer: LaunchResult) -> str:
     # By position, so that every replay pairs the same instance with the same claim.
     instances = dict(zip(claims[0].attempt.claims, sorted(answer.instances, key=lambda i: i.id), strict=False))
     _note_failures(context, claims[0], answer.failures)
@@ -157,7 +160,7 @@ def _settle(context: Context, claims: list[NodeClaim], answer: LaunchResult) -> 
     return "; ".join([f"launched {count} × {name} {where}" for name, count in types.items()] + summaries)
 
 
-def _launched(context: Context, claim: NodeClaim, instance: Instance) -> NodeClaim:
+def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> NodeClaim:
     with context.view.current() as state:
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
     machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
@@ -178,7 +181,7 @@ def _launched(context: Context, claim: NodeClaim, instance: Instance) -> NodeCla
     )
 
 
-def _note_failures(context: Context, claim: NodeClaim, failures: Sequence[LaunchFailure]) -> None:
+def _note_failures(context: ClusterContext, claim: NodeClaim, failures: Sequence[LaunchFailure]) -> None:
     now, settings, unavailable_offerings = context.clock.time(), context.settings, []
     for failure in failures:
         if failure.unavailable:
@@ -202,7 +205,7 @@ def _note_failures(context: Context, claim: NodeClaim, failures: Sequence[Launch
 
 
 def _rest_if_repeated(context: Context, pool: str, cause: str) -> None:
-    if not context.store.first([f"fault:{pool}"], _POOL_REST)[0]:
+    if not context.once_per(_POOL_REST, f"fault:{pool}"):
         mark_unavailable(context, [UnavailableOffering(ANY, ANY, ANY, pool, context.clock.time() + _FAULT_REST, cause)])
 
 
@@ -229,7 +232,7 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
         )
 
 
-def _give_up(context: Context, claims: Sequence[NodeClaim], cause: str) -> str:
+def _give_up(context: ClusterContext, claims: Sequence[NodeClaim], cause: str) -> str:
     """The batcher then finds the pods' claim gone, and sends them back to packing."""
     with context.view.current() as state:
         planned = state.records[Kind.PLANNED]

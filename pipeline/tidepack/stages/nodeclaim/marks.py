@@ -4,12 +4,12 @@ from tidepack.model import labels as keys
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.taints import DISRUPTED, DISRUPTED_SOFT, NO_SCHEDULE, TO_BE_DELETED, Taint
-from tidepack.stages.context import Context
+from tidepack.stages.context import ClusterContext, Context
 
 _CLOCK_SLACK = 5  # seconds that a taint's time may lie ahead, as the cluster's clock is known only so well
 
 
-def current_node(context: Context, claim: NodeClaim) -> Node | None:
+def current_node(context: ClusterContext, claim: NodeClaim) -> Node | None:
     """From the API server, and by provider id: a new instance may reuse a dead node's name."""
     with context.view.current() as state:
         mirrored = state.node_at(claim.provider_id)
@@ -22,12 +22,12 @@ def is_tainted(node: Node) -> bool:
     return any(taint.key == DISRUPTED.key for taint in node.taints)
 
 
-def taint(context: Context, node: Node) -> Node:
+def taint(context: ClusterContext, node: Node) -> Node:
     """Keeps new pods off. Other controllers do not know this taint, so a move can still be called off unnoticed."""
     return node if is_tainted(node) else context.cluster.patch_node(node, NodePatch(taints=(*node.taints, DISRUPTED)))
 
 
-def mark_leaving(context: Context, node: Node) -> int:
+def mark_leaving(context: ClusterContext, node: Node) -> int:
     """Tells every controller that the node's pods are about to go. Returns the second from which they have known."""
     now = context.clock.time()
     stated = next((taint.value for taint in node.taints if taint.key == TO_BE_DELETED), "")
@@ -64,7 +64,7 @@ def unmarking(node: Node) -> NodePatch:
     )
 
 
-def unmark(context: Context, node: Node) -> Node:
+def unmark(context: ClusterContext, node: Node) -> Node:
     return context.cluster.patch_node(node, unmarking(node)) if is_marked(node) else node
 
 

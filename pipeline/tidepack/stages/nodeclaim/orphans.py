@@ -7,9 +7,9 @@ from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import TimedCondition
-from tidepack.ports import Instance, InstanceState
+from tidepack.ports.cloud import Instance, Instances, InstanceState
 from tidepack.stages import pause
-from tidepack.stages.context import Context, log
+from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.timers import track
@@ -17,7 +17,7 @@ from tidepack.stages.timers import track
 _WARNING_SECONDS = 3600
 
 
-def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequence[NodeClaim]) -> int:
+def reap_orphans(context: CloudContext[Instances], instances: Sequence[Instance], claims: Sequence[NodeClaim]) -> int:
     """Returns how many instances it began to remove."""
     now, claimed = context.clock.time(), {claim.provider_id for claim in claims}
     open_attempts = {claim.attempt.token for claim in claims if claim.unlaunched}
@@ -40,7 +40,7 @@ def reap_orphans(context: Context, instances: Sequence[Instance], claims: Sequen
             _warn_of_foreign(context, instance)
         elif node and any(pod.movable for pod in context.cluster.pods_on(node.name)):
             in_use += 1
-            if context.store.first([f"orphan:{instance.id}"], _WARNING_SECONDS)[0]:
+            if context.once_per(_WARNING_SECONDS, f"orphan:{instance.id}"):
                 message = "It has no NodeClaim. It is kept while pods run on it; `kubectl delete node` drains it."
                 context.cluster.post(Event(Kind.NODE, node.name, "Orphaned", message, uid=node.name, warning=True))
         elif not paused:
@@ -55,7 +55,7 @@ def _was_deleted(node: Node) -> bool:
 
 
 def _finish_nodes(
-    context: Context, nodes: Mapping[str, Node], listed: Mapping[str, Instance], open_attempts: set[str]
+    context: CloudContext[Instances], nodes: Mapping[str, Node], listed: Mapping[str, Instance], open_attempts: set[str]
 ) -> int:
     """Drains the Nodes that were deleted, and deletes those whose instance is gone. Returns how many it drains."""
     drained = 0
@@ -75,7 +75,7 @@ def _finish_nodes(
     return drained
 
 
-def _adopt_and_remove(context: Context, instance: Instance, node: Node | None, reason: str, detail: str) -> None:
+def _adopt_and_remove(context: ClusterContext, instance: Instance, node: Node | None, reason: str, detail: str) -> None:
     """It gets a NodeClaim, so that it is drained and ended like any other instance."""
     name, labels, now = f"orphan-{instance.id}", node.labels if node else {}, context.clock.time()
     with context.view.current() as state:
@@ -110,8 +110,8 @@ def _adopt_and_remove(context: Context, instance: Instance, node: Node | None, r
         remove(context, adopted, reason, detail)
 
 
-def _warn_of_foreign(context: Context, instance: Instance) -> None:
-    if context.store.first([f"foreign:{instance.id}"], _WARNING_SECONDS)[0]:
+def _warn_of_foreign(context: ClusterContext, instance: Instance) -> None:
+    if context.once_per(_WARNING_SECONDS, f"foreign:{instance.id}"):
         message = (
             f"Instance {instance.id} is tagged with our clusterName, but nothing shows that this cluster launched it, "
             "so it is left alone. Give each installation its own clusterName, or terminate it if it is a leak."

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
-from tidepack.ports import BusyError, Instance, InstanceState, Task
-from tidepack.stages.context import Context, log
+from tidepack.ports.cloud import Instance, Instances, InstanceState
+from tidepack.ports.errors import BusyError
+from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.disruption.replacements import review_workloads
 from tidepack.stages.nodeclaim.orphans import reap_orphans
+from tidepack.stages.tasks import Task
 from tidepack.stages.timers import track
 
 _TIDY_SECONDS = 600
 _TAGS_A_PASS = 100  # CreateTags' burst
 
 
-def reap(context: Context) -> str:
-    with context.store.lease("reap", 6 * context.settings.task_deadline_seconds) as held:
-        if not held or context.settings.dry_run:
+def reap(context: CloudContext[Instances]) -> str:
+    with context.lease(Task.REAP) as held:
+        if not held:
             return ""
         review_workloads(context)  # those whose move has ended
         # In this order: an instance's claim is written first, so a later list of claims cannot lack it.
@@ -28,12 +30,12 @@ def reap(context: Context) -> str:
             unreadable = any(key.startswith(f"{Kind.NODE_CLAIM}/") for key in state.records[Kind.PROBLEM])
         orphans = 0 if unreadable else reap_orphans(context, list(instances.values()), claims)
         _name_instances(context, instances, claims)
-        if context.store.first(["tidy"], _TIDY_SECONDS)[0]:
+        if context.once_per(_TIDY_SECONDS, "tidy"):
             context.cloud.tidy()
     return f"{down} claims have a stopped instance; {orphans} instances had no claim" if down or orphans else ""
 
 
-def _note_lost_instances(context: Context, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> int:
+def _note_lost_instances(context: ClusterContext, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> int:
     """This is only one sign of a dead machine. Nothing is removed until its Node is NotReady or gone as well."""
     now = context.clock.time()
     unlisted = {claim.name: "" for claim in claims if claim.instance_id not in instances}
@@ -51,7 +53,9 @@ def _note_lost_instances(context: Context, instances: dict[str, Instance], claim
     return len(down)
 
 
-def _name_instances(context: Context, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> None:
+def _name_instances(
+    context: CloudContext[Instances], instances: dict[str, Instance], claims: Sequence[NodeClaim]
+) -> None:
     """A fleet's instances share their tags, so the claim's name is added afterwards, for people."""
     running = [(i, c) for c in claims if (i := instances.get(c.instance_id)) and i.state is InstanceState.RUNNING]
     try:

@@ -10,13 +10,13 @@ from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.records import Kind
 from tidepack.model.resources import MEMORY, is_extended
 from tidepack.model.taints import TRANSIENT, UNREGISTERED
-from tidepack.ports import OutageError
-from tidepack.stages.context import Context, log
+from tidepack.ports.errors import OutageError
+from tidepack.stages.context import ClusterContext, log
 
 _OBSERVATION_SECONDS = 60 * 86400
 
 
-def registration(context: Context, claim: NodeClaim, node: Node) -> NodePatch:
+def registration(context: ClusterContext, claim: NodeClaim, node: Node) -> NodePatch:
     """One patch swaps the taint for the hold, so the scheduler never sees the node open."""
     settings = context.settings
     # Without the taint, the node has been open already, and someone may have meant that.
@@ -44,7 +44,7 @@ def initialization_blocker(claim: NodeClaim, node: Node) -> str:
     return next((f"it does not offer the {resource} that its pods need" for resource in missing), "")
 
 
-def observe_capacity(context: Context, claim: NodeClaim, node: Node) -> bool:
+def observe_capacity(context: ClusterContext, claim: NodeClaim, node: Node) -> bool:
     """Keeps the lowest value on the node class, where it outlives the store. True if planners cannot see it yet."""
     with context.view.current() as state:
         node_class = state.node_classes.get(claim.node_class)

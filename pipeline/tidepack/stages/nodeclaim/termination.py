@@ -12,13 +12,15 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.removal_cap import RemovalCap
-from tidepack.ports import Change, ConflictError, Task
+from tidepack.ports.errors import ConflictError
+from tidepack.ports.store import Change
 from tidepack.stages import pause
-from tidepack.stages.context import Context
+from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.breakers import record_failure
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
@@ -152,7 +154,7 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
     return ""
 
 
-def remove(context: Context, claim: NodeClaim, reason: str, detail: str) -> None:
+def remove(context: ClusterContext, claim: NodeClaim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
     if not claim.removal:
         lasted = 0 < claim.initialized < context.clock.time() - context.settings.repair_after_seconds - _YOUNG_SECONDS

@@ -10,11 +10,12 @@ from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignmen
 from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.scheduling.preferences import preferences
-from tidepack.ports import Change, Task
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.pause import could_serve, in_scope
 from tidepack.stages.provisioning.batches import awaits_verdict, configuration, retry_fingerprint, send_to_pack
 from tidepack.stages.provisioning.settle import restore_assignments, settle_assignments
+from tidepack.stages.tasks import Task
 from tidepack.stages.unreadable import set_aside_unreadable
 from tidepack.state.cluster import ClusterState
 
@@ -28,9 +29,9 @@ _CLOUD_PATIENCE = 60  # seconds that a window waits for the first catalog, or fo
 
 
 def batch(context: Context) -> str:
-    with context.lease("batcher") as held:
+    with context.lease(Task.BATCH) as held:
         if not held:
-            context.later(Task.BATCH, delay=0.2)
+            context.send_later(Task.BATCH, delay=0.2)
             return ""
         started = context.clock.time()
         with context.view.current(restoring=True) as state:
@@ -137,10 +138,10 @@ def _close_windows(context: Context, state: ClusterState) -> str:
             continue
         if len(queued) >= settings.batch_max_pods:
             queued, why = queued[: len(queued) - len(queued) % settings.batch_max_pods], "size"
-            context.later(Task.BATCH, delay=0.1)
+            context.send_later(Task.BATCH, delay=0.1)
         elif now < due:
             # One timer a window. New pods only put its end off, so an early timer just sets the next.
-            if context.store.first([f"window:{pool}"], due - now)[0]:
+            if context.once_per(due - now, f"window:{pool}"):
                 context.queue.send(Task.BATCH, delay=due - now + 0.01)
             continue
         for closed in send_to_pack(context, {uid: (assignment, assignment) for uid, assignment in queued}, why, pool):

@@ -8,9 +8,10 @@ from tidepack.model.base import digest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
 from tidepack.model.records import AssignmentPhase, Batch, Confirmation, Kind, PodAssignment
-from tidepack.ports import Change, Task
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.stages.tasks import Task
 from tidepack.state.breakers import is_open
 from tidepack.state.cluster import ClusterState
 
@@ -44,7 +45,7 @@ def send_to_pack(context: Context, updates: Updates, why: str, pool: str = "") -
     listed, size, sent = list(updates.items()), context.settings.batch_max_pods, []
     for start in range(0, len(listed), size):
         batch, changes = new_batch(context, dict(listed[start : start + size]), why, pool)
-        if not context.store.commit(context.view.epoch, changes):
+        if context.commit(changes).committed:
             dispatch(context, batch)
             sent.append(batch)
     return sent

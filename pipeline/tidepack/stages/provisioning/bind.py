@@ -13,11 +13,13 @@ from tidepack.model.records import AssignmentPhase, Kind, PodAssignment
 from tidepack.model.resources import CPU, MEMORY, add, available
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
-from tidepack.ports import BusyError, Change, ConflictError, RefusedError, Task
-from tidepack.stages.context import Context
+from tidepack.ports.errors import BusyError, ConflictError, RefusedError
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
 from tidepack.stages.nodeclaim.register import initialization_blocker, observe_capacity, registration
 from tidepack.stages.provisioning.batches import US, confirmation, publish, replan
+from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state.cluster import ClusterState
 from tidepack.state.storage import claim_keys
@@ -29,10 +31,8 @@ _WAVE = 32  # binds in flight for one node
 _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API server
 
 
-def bind(context: Context, name: str) -> str:
-    if context.settings.dry_run:
-        return ""
-    with context.lease(f"claim:{name}") as held:
+def bind(context: ClusterContext, name: str) -> str:
+    with context.lease(Task.BIND, name) as held:
         try:
             if held:
                 return _advance(context, name)
@@ -41,16 +41,16 @@ def bind(context: Context, name: str) -> str:
         except (RefusedError, BusyError) as error:
             _report(context, name, error)
             raise
-    context.later(Task.BIND, name, delay=_AGAIN)
+    context.send_later(Task.BIND, name, delay=_AGAIN)
     return ""
 
 
-def _report(context: Context, name: str, error: Exception) -> None:
+def _report(context: ClusterContext, name: str, error: Exception) -> None:
     with context.view.current() as state:
         claim = state.claims.get(name)
         node = claim and state.node_at(claim.provider_id)
     # An API server that is only busy gets a few more tries first.
-    failed_before = not context.store.first([f"bind-failed:{name}"], _FAILURE_SECONDS)[0]
+    failed_before = not context.once_per(_FAILURE_SECONDS, f"bind-failed:{name}")
     if claim and node and (isinstance(error, RefusedError) or failed_before):
         action = "registered" if claim.phase is Phase.LAUNCHED else "opened for pods"
         message = f"Its Node cannot be {action}: {error}"
@@ -79,7 +79,7 @@ def _stray_taint(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
     return is_marked(node) and not any(claim.name in move.sources for move in state.commands.values())
 
 
-def _advance(context: Context, name: str) -> str:
+def _advance(context: ClusterContext, name: str) -> str:
     cluster, stop = context.cluster, context.clock.time() + context.settings.task_deadline_seconds / 2
     with context.view.current() as state:
         mirrored = state.claims.get(name)
@@ -107,7 +107,7 @@ def _advance(context: Context, name: str) -> str:
     bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
     summary = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:
-        context.later(Task.BIND, name, delay=_AGAIN)
+        context.send_later(Task.BIND, name, delay=_AGAIN)
         return summary
     if node.held:
         with context.view.current() as state:
@@ -123,7 +123,7 @@ def _due(state: ClusterState, claim: NodeClaim) -> dict[str, PodAssignment]:
     }
 
 
-def _bind_pods(context: Context, claim: NodeClaim, node: Node, stop: float) -> tuple[int, bool]:
+def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: float) -> tuple[int, bool]:
     """Returns how many it bound, and whether it has finished."""
     with context.view.current() as state:
         mirrored = state.node_at(node.provider_id)
@@ -262,7 +262,7 @@ def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
     )
 
 
-def _lift_hold(context: Context, claim: NodeClaim, node: Node) -> None:
+def _lift_hold(context: ClusterContext, claim: NodeClaim, node: Node) -> None:
     if node.held:
         context.clock.sleep(_GAP)
     elif keys.INITIALIZED in node.labels and not node.hold_annotated:

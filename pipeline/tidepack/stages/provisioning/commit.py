@@ -12,7 +12,7 @@ from tidepack.model.resources import CPU, MEMORY, format_amount
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.ports import CommitGuards, LimitGrant
+from tidepack.ports.store import CommitGuards, LimitGrant
 from tidepack.stages.context import Context
 
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.

@@ -1,7 +1,7 @@
 """Finds the pods that crash the planner, so that the rest of their batch goes on."""
 
 from tidepack.model.records import AssignmentPhase, Batch, Kind
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batch import BACKOFF, CRASHED
 from tidepack.stages.provisioning.batches import dispatch
@@ -33,7 +33,7 @@ def split(context: Context, batch: Batch) -> str:
                 outcome.hand_on(own, "split", starts=FATAL_STARTS - 1)
     pieces = outcome.follow_ups
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *queue_events(batch.id, outcome.events)]
-    if context.store.commit(context.view.epoch, changes):
+    if not context.commit(changes).committed:
         return ""
     for piece in pieces:
         dispatch(context, piece)

@@ -9,8 +9,8 @@ from tidepack.model.pods import PodShape
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.requirements import matches
 from tidepack.model.safeguards import TimedCondition
-from tidepack.ports import OutageError
-from tidepack.stages.context import Context
+from tidepack.ports.errors import OutageError
+from tidepack.stages.context import ClusterContext
 from tidepack.stages.pause import could_serve
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.timers import track
@@ -46,7 +46,7 @@ def _is_running(state: ClusterState, settings: PipelineSettings, now: float) -> 
     return any(pod.running and pod.shape.labels.get(_NAME) == "karpenter" for pod in state.pods.values())
 
 
-def observe_lease(context: Context) -> None:
+def observe_lease(context: ClusterContext) -> None:
     """Notes when the Lease last changed. The time in it is from another machine's clock, so only changes count."""
     with context.view.current() as state:
         present = bool(state.records[Kind.KARPENTER_POOL])

@@ -10,7 +10,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
 from tidepack.model.records import AssignmentPhase, Batch, Event, Kind, PodAssignment
 from tidepack.planning.plan import Plan
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.provisioning.batches import configuration, new_batch, retry_fingerprint
 from tidepack.stages.provisioning.commit import placements

@@ -14,7 +14,8 @@ from tidepack.planning.plan import Plan, over_bound
 from tidepack.planning.planner import plan as plan_pods
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
-from tidepack.ports import Change, OutageError, Task
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change, CommitResult
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
@@ -26,6 +27,7 @@ from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.provisioning.outcome import Outcome
 from tidepack.stages.provisioning.settle import wake_held
 from tidepack.stages.status.announce import queue_events
+from tidepack.stages.tasks import Task
 from tidepack.state.breakers import is_open
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
@@ -34,7 +36,7 @@ _PROBE = "probe"  # such a batch may use zones where nodes did not start, as its
 
 
 def pack(context: Context, batch_id: str) -> str:
-    with context.lease(f"batch:{batch_id}") as held:
+    with context.lease(Task.PACK, batch_id) as held:
         with context.view.current() as state:
             found = state.batches.get(batch_id)
         if not held or found is None:
@@ -62,7 +64,7 @@ def pack(context: Context, batch_id: str) -> str:
 def _try(context: Context, batch: Batch) -> str:
     if batch.conflicts < _OPTIMISTIC_TRIES:
         return _plan_and_commit(context, batch)
-    with context.lease(EXCLUSIVE) as alone:
+    with context.store.lease(EXCLUSIVE, context.settings.task_deadline_seconds) as alone:
         return _plan_and_commit(context, batch) if alone else ""
 
 
@@ -90,15 +92,15 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
                 outcome.refuse(pod, f"Dry run, as {dry}. It would go on {types.get(state_node, state_node)}.")
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         _refuse_or_relax(outcome, plan)
-        conflict = _commit(outcome.copy(), scheduling, plan, granted)
+        result = _commit(outcome.copy(), scheduling, plan, granted)
         # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes.
-        if conflict.startswith("room:") and _separable(scheduling, plan):
+        if result.outcome == "room" and _separable(scheduling, plan):
             losers = {pod.uid: assignments[pod.uid] for seated in plan.existing.values() for pod in seated}
             outcome.hand_on(losers, "conflict")
             plan.existing = {}
             summary = f"{_summary(batch, plan, dry)}, {len(losers):,} to pack again"
-            conflict = _commit(outcome, scheduling, plan, granted)
-    if conflict:
+            result = _commit(outcome, scheduling, plan, granted)
+    if not result.committed:
         return ""
     context.metrics.count(Metric.RELAXATIONS, by=sum(later.pods for later in outcome.follow_ups if later.relaxing))
     context.metrics.count(Metric.PLANNED_COST, by=plan.cost)
@@ -146,8 +148,8 @@ def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
         outcome.hand_on(relaxing, "relax")
 
 
-def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> str:
-    """Returns what it conflicted over. If nothing, the tasks that follow have been sent."""
+def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> CommitResult:
+    """If the plan is committed, this also sends the tasks that follow."""
     context, batch = outcome.context, outcome.batch
     claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)
     outcome.place(plan, claims)
@@ -155,13 +157,11 @@ def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *announcements]
     changes += [Change(Kind.PLANNED, claim.name, None, claim) for claim in claims]
     tried = [f"breaker:{key}" for key in probes(outcome.state.breakers.values(), plan)[0]]
-    conflict = context.store.commit(
-        context.view.epoch, changes, guards(scheduling, plan, context.view.position, granted, tried)
-    )
-    context.metrics.count(Metric.COMMITS, conflict.partition(":")[0] or "committed")
-    if conflict:
-        log.info("plan conflicted", batch=batch.id, over=conflict)
-        return conflict
+    result = context.commit(changes, guards(scheduling, plan, context.view.position, granted, tried))
+    context.metrics.count(Metric.COMMITS, result.outcome)
+    if not result.committed:
+        log.info("plan conflicted", batch=batch.id, over=result.conflict)
+        return result
     for token in dict.fromkeys(claim.attempt.token for claim in claims):
         context.queue.send(Task.LAUNCH, token)
     wake_held(context, outcome.state, set(plan.existing))
@@ -169,7 +169,7 @@ def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted
         dispatch(context, follow_up)
     for announcement in announcements:
         context.queue.send(Task.ANNOUNCE, announcement.key, delay=0.5)  # launches go first
-    return ""
+    return result
 
 
 def _pods_to_plan(outcome: Outcome, *, dry: bool) -> list[Pod]:

@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from tidepack.model.pods import Pod
 from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignment
-from tidepack.ports import Change, Task
+from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batches import SCHEDULER, US, awaits_verdict, confirmation, publish, replan
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 
@@ -140,7 +141,7 @@ def _hand_on(context: Context, state: ClusterState, reservations: list[tuple[str
                 Change(Kind.ASSIGNMENT, uid, reservation, None),
                 Change(Kind.ASSIGNMENT, replacement, state.assignments.get(replacement), placed),
             ]
-            context.store.commit(context.view.epoch, changes)
+            context.commit(changes)
             taken.add(replacement)
             waking.add(reservation.holder)
         elif uid not in state.pods and not reservation.retry:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from tidepack.model.base import counted
 from tidepack.model.records import Event, Kind
-from tidepack.ports import Change
-from tidepack.stages.context import Context
+from tidepack.ports.store import Change
+from tidepack.stages.context import ClusterContext
+from tidepack.stages.tasks import Task
 
 _EVENTS_A_TASK = 100
 
@@ -15,8 +16,8 @@ def queue_events(origin: str, events: Sequence[Event]) -> list[Change]:
     return [Change(Kind.EVENTS, f"{origin}-{n}", None, tuple(events[n : n + _EVENTS_A_TASK])) for n in starts]
 
 
-def announce(context: Context, key: str) -> str:
-    with context.lease(f"events:{key}") as held:
+def announce(context: ClusterContext, key: str) -> str:
+    with context.lease(Task.ANNOUNCE, key) as held:
         with context.view.current() as state:
             events: tuple[Event, ...] | None = state.records[Kind.EVENTS].get(key)
         if not held or events is None:

@@ -10,19 +10,22 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
 from tidepack.planning.capacity.limits import charge
 from tidepack.planning.capacity.targets import unusable
-from tidepack.ports import Change, OutageError, Task
-from tidepack.stages.context import Context, log
+from tidepack.ports.cloud import CatalogSource
+from tidepack.ports.errors import OutageError
+from tidepack.ports.store import Change
+from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning.karpenter import observe_lease
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 _RETRY_SECONDS = 300  # for a catalog that could not be had in full
 
 
-def refresh(context: Context) -> str:
-    with context.store.lease("refresh", 3 * context.settings.task_deadline_seconds) as held:
+def refresh(context: CloudContext[CatalogSource]) -> str:
+    with context.lease(Task.REFRESH) as held:
         if not held:  # the holder may have read the pools and classes before the change that this hint is about
-            context.later(Task.REFRESH, delay=1)
+            context.send_later(Task.REFRESH, delay=1)
             return ""
         with context.view.current() as state:
             classes, known = dict(state.node_classes), dict(state.resolved)
@@ -35,14 +38,15 @@ def refresh(context: Context) -> str:
         summaries += _refresh_catalog(context)
         observe_lease(context)
         context.queue.send(Task.BATCH)
-        if not context.settings.dry_run:
-            _write_statuses(context)
+        _write_statuses(context)
     return "; ".join(summaries)
 
 
-def _resolve(context: Context, node_class: NodeClass, last: ResolvedNodeClass | None) -> ResolvedNodeClass:
+def _resolve(
+    context: CloudContext[CatalogSource], node_class: NodeClass, last: ResolvedNodeClass | None
+) -> ResolvedNodeClass:
     try:
-        return context.cloud.resolve(node_class, read_only=context.settings.dry_run)
+        return context.cloud.resolve(node_class)
     except OutageError as error:
         context.metrics.count(Metric.CLOUD_ERRORS, "Resolve")
         log.warning("node class not resolved", nodeclass=node_class.name, error=str(error))
@@ -52,14 +56,14 @@ def _resolve(context: Context, node_class: NodeClass, last: ResolvedNodeClass | 
         return ResolvedNodeClass(node_class.spec_hash, problem=str(error))
 
 
-def _refresh_catalog(context: Context) -> list[str]:
+def _refresh_catalog(context: CloudContext[CatalogSource]) -> list[str]:
     now = context.clock.time()
     with context.view.current() as state:
         last = state.catalog
     try:
         overrides = context.cloud.price_overrides()
         fresh = overrides == last.overrides and now < last.fetched + context.settings.catalog_seconds
-        if last.id and (fresh or not context.store.first([f"catalog:{overrides}"], _RETRY_SECONDS)[0]):
+        if last.id and (fresh or not context.once_per(_RETRY_SECONDS, f"catalog:{overrides}")):
             return []
         catalog = context.cloud.catalog(last)
         # One that came with gaps keeps its old time, so that it is soon fetched again.
@@ -82,7 +86,7 @@ def pool_usage(state: ClusterState) -> dict[str, Resources]:
     return usage
 
 
-def _write_statuses(context: Context) -> None:
+def _write_statuses(context: ClusterContext) -> None:
     """Only what has changed: the last status written is kept as a note."""
     statuses: dict[str, tuple[str, Document]] = {}
     with context.view.current() as state:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import DisruptionCommand, Event, Kind
 from tidepack.model.safeguards import NodeBackoff
-from tidepack.ports import Change
+from tidepack.ports.store import Change
 from tidepack.stages.disruption.rollback import LONGEST_COSTLY_BACKOFF
 from tidepack.stages.provisioning.batches import configuration
 from tidepack.stages.status.announce import queue_events

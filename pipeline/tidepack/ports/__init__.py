@@ -1,0 +1,1 @@
+"""What the stages need from the outside, as protocols. The adapters and the simulation implement them."""

@@ -1,0 +1,114 @@
+"""The cloud, as four ports. A stage names the one that it uses."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from tidepack.model.base import Value
+from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+
+
+class Fleet(NamedTuple):
+    """What to launch: as many equal nodes as there are claims."""
+
+    claim: NodeClaim
+    node_class: NodeClass
+    resolved: ResolvedNodeClass
+    types: Sequence[InstanceType]
+    cluster_uid: str = ""
+
+
+class InstanceState(StrEnum):
+    RUNNING = "running"  # or starting
+    STOPPED = "stopped"  # or on its way down
+    GONE = "gone"
+
+
+class Instance(Value, frozen=True):
+    id: str
+    instance_type: str
+    zone: str
+    provider_id: str
+    state: InstanceState = InstanceState.RUNNING
+    token: str = ""
+    claim: str = ""
+    named: bool = False
+    launched: float = 0
+    image: str = ""
+    subnet: str = ""
+    security_groups: tuple[str, ...] = ()
+    pool: str = ""
+    cluster_uid: str = ""  # empty on an instance of the first release
+
+
+class LaunchFailure(Value, frozen=True):
+    code: str
+    message: str
+    unavailable: UnavailableOffering | None = None
+    report: bool = False  # the operator must act: a quota, a permission, the configuration
+
+
+class LaunchResult(Value, frozen=True):
+    """A definite answer."""
+
+    instances: tuple[Instance, ...] = ()
+    failures: tuple[LaunchFailure, ...] = ()
+
+
+SPOT_INTERRUPTION = "SpotInterruption"
+
+
+class Notice(Value, frozen=True):
+    receipt: str
+    instances: tuple[str, ...] = ()  # none for a message that is foreign or malformed
+    cause: str = ""
+    drain: bool = False
+    avoid_offering: bool = False
+
+
+class CatalogSource(Protocol):
+    """What can be launched."""
+
+    def catalog(self, last: Catalog) -> Catalog:
+        """Keeps the values of `last` for whatever cannot be had now."""
+
+    def price_overrides(self) -> str:
+        """A digest of the operator's own prices."""
+
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass: ...
+
+
+class Launcher(Protocol):
+    def prepare(self, fleet: Fleet) -> str:
+        """Returns the request that `launch` will send. It launches nothing."""
+
+    def launch(self, request: str) -> LaunchResult:
+        """The same request never launches twice."""
+
+
+class Instances(Protocol):
+    def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
+        """Those that are tagged with this cluster's name. A new one may be missing for minutes."""
+
+    def lookup(self, instance_id: str) -> Instance | None:
+        """Asks for one instance by its id, whatever its tags say."""
+
+    def name_instance(self, instance: Instance, claim: NodeClaim) -> None: ...
+    def terminate(self, instance_id: str) -> bool:
+        """False if the cloud does not know the instance."""
+
+    def tidy(self) -> None:
+        """Deletes launch templates that are no longer used."""
+
+
+class Notices(Protocol):
+    """The interruption queue."""
+
+    def notices(self) -> list[Notice]: ...
+    def acknowledge(self, notice: Notice) -> None: ...
+
+
+class Cloud(CatalogSource, Launcher, Instances, Notices, Protocol):
+    """All four, as an adapter provides them."""
