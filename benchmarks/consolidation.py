@@ -6,7 +6,8 @@ from benchmarks import catalogs, workloads
 from benchmarks.clusters import dealt_evenly
 from tidepack.model.policy import Policy
 from tidepack.planning.disruption.candidates import survey
-from tidepack.planning.disruption.repacking import Thresholds, simulate
+from tidepack.planning.disruption.proposal import simulate
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.reports.audit import audit
 from tidepack.state.cluster import ClusterState

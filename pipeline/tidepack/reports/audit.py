@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from tidepack.model import labels as keys
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on, survey
-from tidepack.planning.disruption.repacking import Proposal, RepackSearch, Thresholds
+from tidepack.planning.disruption.proposal import Proposal
+from tidepack.planning.disruption.repacking import RepackSearch
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.context import SchedulingContext

@@ -9,8 +9,8 @@ from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, man
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, AssignmentPhase, Kind, PauseState, PodAssignment
-from tidepack.planning.disruption.repacking import Thresholds
 from tidepack.planning.disruption.scan import DisruptionScan
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.state.cluster import ClusterState
 

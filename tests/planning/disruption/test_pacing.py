@@ -7,7 +7,7 @@ from tests.planning.disruption.support import NOW, cluster, decide, move, node, 
 from tests.planning.support import L, S
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind, PauseState
-from tidepack.planning.disruption import repacking as moves
+from tidepack.planning.disruption import proposal
 from tidepack.planning.planner import Planner
 
 PROTECTED = {"karpenter.sh/do-not-disrupt": "true"}
@@ -99,8 +99,8 @@ def test_less_memory_than_was_planned_is_not_drift():
 
 def test_a_scan_of_an_unchanged_cluster_plans_nothing_again(monkeypatch):
     state, planner, planned = cluster(node("a", L, "6"), node("b", L, "6")), Planner(Policy()), []
-    real = moves.plan
-    monkeypatch.setattr(moves, "plan", lambda *args, **options: planned.append(1) or real(*args, **options))
+    real = proposal.plan
+    monkeypatch.setattr(proposal, "plan", lambda *args, **options: planned.append(1) or real(*args, **options))
     first = decide(state, planner=planner)
     assert first[0] is None and planned
     planned.clear()

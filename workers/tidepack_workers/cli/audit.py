@@ -16,7 +16,7 @@ from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
 from tidepack.model.base import counted
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.disruption.repacking import Thresholds
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.reports.audit import audit
 from tidepack.reports.plan import Json

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from tidepack.model.nodepools import DRIFTED, EMPTY
+from tidepack.planning.disruption.proposal import ALL_POOLS
 from tidepack.planning.disruption.removal_cap import RemovalCap
-from tidepack.planning.disruption.repacking import ALL_POOLS, Thresholds
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.state.cluster import ClusterState
 
 

@@ -1,98 +1,24 @@
 """Simulates removals on one shared set-up, and picks the move that saves most for the pods it disturbs."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.model.base import counted
-from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
 from tidepack.planning.arrays import Floats, contenders, frontier
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.proposal import Proposal, simulate, within
+from tidepack.planning.disruption.thresholds import Thresholds as Thresholds
 from tidepack.planning.disruption.trials import Trials
-from tidepack.planning.plan import Plan
-from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.pod_classes import PlanRequest
 
 # Packing costs a hundred times more than looking for room, so only the most promising nodes get it in one cycle.
 _REPLACEMENTS, _PAIRED = 6, 8
-_MAX_MOVED_PODS = 2000
-ALL_POOLS = "*"  # in an allowance: the most nodes of all pools together
 _SECOND_MOVE = 3  # a node that a move launched must save as much as so many moves: its pods have moved once already
 _NEARLY_AS_GOOD = 0.7  # of the best saving a pod; among such moves the largest is taken, to finish in fewer cycles
-
-
-class Thresholds(NamedTuple):
-    """The settings of these names."""
-
-    min_saving: float
-    min_saving_per_hour: float
-    min_node_age_seconds: float = 0
-    repair_after_seconds: float = 600
-    max_removed_share: float = 1
-    removal_window_seconds: float = 0
-
-
-@dataclass(frozen=True, eq=False)
-class Proposal:
-    sources: tuple[Candidate, ...]
-    plan: Plan
-
-    @property
-    def pods(self) -> list[Pod]:
-        return [pod for source in self.sources for pod in source.pods]
-
-    @property
-    def before(self) -> float:
-        return sum(source.state_node.price for source in self.sources)
-
-    def saving(self, overhead: float = 0) -> float:
-        return self.before - self.plan.cost + overhead * (len(self.sources) - len(self.plan.nodes))
-
-    def __str__(self) -> str:
-        def listed(types: list[str]) -> str:
-            return ", ".join(f"{count} × {name}" for name, count in Counter(types).most_common(4))
-
-        old = listed([source.state_node.labels.get(keys.INSTANCE_TYPE, "?") for source in self.sources])
-        action = (
-            f"replace {old} by {listed([n.types[0] for n in self.plan.nodes])}" if self.plan.nodes else f"delete {old}"
-        )
-        return f"{action}, moving {counted(len(self.pods), 'pod')}: ${self.before:,.2f}/h → ${self.plan.cost:,.2f}/h"
-
-
-def simulate(
-    context: SchedulingContext,
-    sources: Sequence[Candidate],
-    *,
-    launch: bool,
-    closed: frozenset[str] = frozenset(),
-    thorough: bool = False,
-) -> Proposal:
-    """It is possible if its plan refuses no pod."""
-    pods = [pod for source in sources for pod in source.pods]
-    without = frozenset(source.name for source in sources)
-    # Without launching, relaxing would trade away a preference that a node of its own meets.
-    request = PlanRequest(pods, without=without, launch=launch, closed=closed, thorough=thorough)
-    return Proposal(tuple(sources), plan(context, request, relax=launch) if pods else Plan())
-
-
-def within(allowance: Mapping[str, int], candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The first of them that one move may take."""
-    taken, chosen, pods = Counter[str](), list[Candidate](), 0
-    for candidate in candidates:
-        if len(chosen) >= allowance.get(ALL_POOLS, len(candidates)):
-            break
-        if taken[candidate.pool.name] < allowance.get(candidate.pool.name, 0) and pods < _MAX_MOVED_PODS:
-            taken[candidate.pool.name] += 1
-            pods += len(candidate.pods)
-            chosen.append(candidate)
-    return chosen
 
 
 @dataclass

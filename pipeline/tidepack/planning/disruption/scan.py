@@ -14,8 +14,11 @@ from tidepack.model.records import AssignmentPhase, DisruptionStatus, Kind, Paus
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.budgets import Budgets
-from tidepack.planning.disruption.candidates import Candidate, PodGuards, drift, pods_on, survey
-from tidepack.planning.disruption.repacking import Proposal, RepackSearch, Thresholds, simulate, within
+from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on, survey
+from tidepack.planning.disruption.drift import drift
+from tidepack.planning.disruption.proposal import Proposal, simulate, within
+from tidepack.planning.disruption.repacking import RepackSearch
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.context import SchedulingContext

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod
-from tidepack.planning.disruption.repacking import Proposal
+from tidepack.planning.disruption.proposal import Proposal
 from tidepack.planning.scheduling.context import SchedulingContext
 
 _Seat = tuple[str, list[Pod], int]  # a zone, and a place in the plan's list of one node's pods

@@ -1,0 +1,14 @@
+"""The settings that disruption reads."""
+
+from typing import NamedTuple
+
+
+class Thresholds(NamedTuple):
+    """The settings of these names."""
+
+    min_saving: float
+    min_saving_per_hour: float
+    min_node_age_seconds: float = 0
+    repair_after_seconds: float = 600
+    max_removed_share: float = 1
+    removal_window_seconds: float = 0
