@@ -1,12 +1,12 @@
-"""`python -m benchmarks.consolidation`: a scan of 1,000 nodes, and what one simulation costs with each set-up."""
+"""`python -m benchmarks.consolidation`: a scan of 1,000 nodes, and what sharing a scheduling context saves."""
 
 import time
 
 from benchmarks import catalogs, workloads
 from benchmarks.clusters import dealt_evenly
 from tidepack.model.policy import Policy
-from tidepack.planning.disruption.candidates import survey
-from tidepack.planning.disruption.proposal import simulate
+from tidepack.planning.disruption.candidates import find_candidates
+from tidepack.planning.disruption.proposal import simulate_removal
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.reports.audit import audit
@@ -16,20 +16,22 @@ from tidepack_workers.tasks import tune_collector
 NODES, PODS, FRESH_SAMPLE = 1000, 20_000, 10
 
 
-def with_shared_setup(records, count=None, *, launch=False):
+def with_shared_context(records, count=None, *, launch=False):
     state = ClusterState(records)
-    candidates = survey(state)[0][:count]
-    setup = Planner(Policy()).prepare(state.snapshot(), (pod for found in candidates for pod in found.pods))
-    return [simulate(setup, [found], launch=launch) for found in candidates]
+    candidates = find_candidates(state)[0][:count]
+    context = Planner(Policy()).prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
+    return [simulate_removal(context, [candidate], launch=launch) for candidate in candidates]
 
 
-def with_fresh_setups(records, count, *, launch=False):
+def with_fresh_contexts(records, count, *, launch=False):
     """The snapshot, the catalog and the domains are built again for each node."""
     proposals = []
     for number in range(count):
         state = ClusterState(records)
-        found = survey(state)[0][number]
-        proposals.append(simulate(Planner(Policy()).prepare(state.snapshot(), found.pods), [found], launch=launch))
+        candidate = find_candidates(state)[0][number]
+        proposals.append(
+            simulate_removal(Planner(Policy()).prepare(state.snapshot(), candidate.pods), [candidate], launch=launch)
+        )
     return proposals
 
 
@@ -41,11 +43,11 @@ def _timed(function, *arguments):
 def main():
     records = dealt_evenly(workloads.services(PODS), NODES, catalogs.broad())
     tune_collector()
-    shared = _timed(with_shared_setup, records)[1] / NODES
-    fresh = _timed(with_fresh_setups, records, FRESH_SAMPLE)[1] / FRESH_SAMPLE
-    print(f"One removal from {NODES:,} nodes with {PODS:,} pods, set-up included:")
+    shared = _timed(with_shared_context, records)[1] / NODES
+    fresh = _timed(with_fresh_contexts, records, FRESH_SAMPLE)[1] / FRESH_SAMPLE
+    print(f"One removal from {NODES:,} nodes with {PODS:,} pods, preparation included:")
     print(
-        f"  shared set-up {shared * 1000:.1f} ms; fresh set-up {fresh * 1000:.0f} ms, {fresh / shared:.0f} times that"
+        f"  shared context {shared * 1000:.1f} ms; fresh context {fresh * 1000:.0f} ms, {fresh / shared:.0f} times that"
     )
     report, seconds = _timed(lambda: audit(ClusterState(records), Planner(Policy()), 0, Thresholds(0.05, 0.01)))
     now, target, bound = (report[key] for key in ("currentCost", "achievableCost", "lowerBound"))

@@ -1,12 +1,14 @@
 """What a cluster costs now, and what it could: the report of `tidepack audit`."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from tidepack.model import labels as keys
-from tidepack.model.nodepools import UNDERUTILIZED
-from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on, survey
+from tidepack.planning.disruption.budgets import AuditBudgets
+from tidepack.planning.disruption.candidates import Candidate, PodGuards, find_candidates, pods_on
+from tidepack.planning.disruption.method import ScanContext
 from tidepack.planning.disruption.proposal import Proposal
-from tidepack.planning.disruption.repacking import RepackSearch
+from tidepack.planning.disruption.registry import run_methods
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import Planner, plan
@@ -22,7 +24,7 @@ _REPACK_TRIES = 4
 
 def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresholds) -> Json:
     """Ages and waiting times are left out: they change when a node goes, not whether."""
-    surveyed, kept = survey(state)
+    surveyed, kept = find_candidates(state)
     guards, candidates = PodGuards(state.budgets.values(), now), []
     for candidate in surveyed:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or _unpriced(candidate.state_node):
@@ -30,10 +32,8 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
         else:
             candidates.append(candidate)
     scheduling = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
-    sizes = {name: sum(state_node.pool == name for state_node in state.state_nodes.values()) for name in state.pools}
-    allowance = {name: max(pool.allowance(UNDERUTILIZED, sizes[name], now), 1) for name, pool in state.pools.items()}
-    scan = RepackSearch(scheduling, allowance, thresholds)
-    proposals = scan.proposals(candidates)
+    scan = ScanContext(state, scheduling, thresholds, AuditBudgets(state, now), planner.trials, now, audit=True)
+    proposals = [decision.proposal for decision in islice(run_methods(scan, candidates), _MOVES_LISTED)]
     repack = _repack(scheduling, candidates, kept)
     bound = repack.lower_bound + sum(state.state_nodes[name].price for name in kept)
     if repack.refused or repack.cost > sum(c.state_node.price for c in candidates if c.name not in kept) - 1e-9:
@@ -50,11 +50,11 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
     return {
         "format": FORMAT,
         "nodes": len(state.state_nodes),
-        "nodesScanned": scan.scanned,
+        "nodesScanned": len(candidates),
         "currentCost": round(sum(state_node.price for state_node in state.state_nodes.values()), 6),
         "achievableCost": target["hourlyCost"],
         "lowerBound": target["lowerBound"],
-        "moves": [_move(proposal) for proposal in proposals[:_MOVES_LISTED]],
+        "moves": [_move(proposal) for proposal in proposals],
         "blocked": [{"node": state_node.name, "reason": kept[state_node.name]} for state_node in staying],
         "target": target,
         "warnings": [f"Node {h.name} counts as free: {why}." for h in staying if (why := _unpriced(h))][:10],

@@ -1,4 +1,4 @@
-"""Builds running clusters from manifests, and asks a cycle about them."""
+"""Builds running clusters from manifests, and asks a scan about them."""
 
 from datetime import UTC, datetime
 
@@ -27,7 +27,7 @@ def pool(name="general", *, budgets=({"nodes": "100%"},), policy="WhenEmptyOrUnd
 def pod(name, on, cpu="100m", *, app="", ready=True, owned=True, annotations=None, **spec):
     made = support.running(name, on, app or name, cpu, **spec)
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app or name, "uid": "1", "controller": True}
-    made["metadata"] |= {"ownerReferences": [owner] * owned, "annotations": annotations or {}}
+    made["metadata"] |= {"ownerReferences": [owner] if owned else [], "annotations": annotations or {}}
     return made | {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}}
 
 
@@ -73,12 +73,14 @@ def claim_for(state, node, created):
 
 
 def cluster(*objects, catalog=SAMPLE, waiting=()):
-    """Each node has a claim of its name, an hour old, and the pods named in `waiting` are in a window.
+    """Each node has a NodeClaim of its name, an hour old, and the pods named in `waiting` are in a window.
 
     Without a pool among the objects, there is one of S, M and L.
     """
     objects = flat(*objects)
-    objects += [node_class(), *[pool()] * all(found["kind"] != "NodePool" for found in objects)]
+    objects.append(node_class())
+    if all(found["kind"] != "NodePool" for found in objects):
+        objects.append(pool())
     state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
     for found in state.nodes.values():
         state.set(Kind.NODE_CLAIM, found.name, claim_for(state, found, NOW - 3600))
@@ -88,13 +90,13 @@ def cluster(*objects, catalog=SAMPLE, waiting=()):
 
 
 def decide(state, *, now=NOW, number=0, planner=None, paused=None, **thresholds):
-    """The decision, if any, and why each node stays. The verdicts are stored, as a worker would."""
+    """The decision, if any, and why each node stays. The statuses are stored, as a worker would."""
     thresholds = _DEFAULTS._replace(**thresholds)
-    cycle = DisruptionScan(state, planner or Planner(Policy()), thresholds, paused or PauseState(), now, number)
-    decision = cycle.choose()
-    for name, verdict in cycle.verdicts().items():
-        state.set(Kind.DISRUPTION_STATUS, name, verdict)
-    return decision, {name: verdict.kept for name, verdict in cycle.verdicts().items() if verdict.kept}
+    scan = DisruptionScan(state, planner or Planner(Policy()), thresholds, paused or PauseState(), now, number)
+    decision = scan.choose()
+    for name, status in scan.verdicts().items():
+        state.set(Kind.DISRUPTION_STATUS, name, status)
+    return decision, {name: status.kept for name, status in scan.verdicts().items() if status.kept}
 
 
 def move(state, **options):

@@ -1,10 +1,10 @@
-"""Which move a cycle chooses."""
+"""Which move a scan chooses."""
 
 import pytest
 
 from benchmarks import catalogs, workloads
 from benchmarks.clusters import dealt_evenly
-from benchmarks.consolidation import with_fresh_setups, with_shared_setup
+from benchmarks.consolidation import with_fresh_contexts, with_shared_context
 from tests.planning.disruption.support import cluster, decide, move, node, pod, pool
 from tests.planning.disruption.world import World
 from tests.planning.support import SAMPLE, L, M, S
@@ -77,16 +77,16 @@ def test_room_that_a_pending_pod_needs_is_left_to_it():
 
 
 @pytest.mark.parametrize("launch", [False, True])
-def test_a_shared_set_up_decides_as_fresh_ones_do(launch):
+def test_a_shared_context_decides_as_fresh_ones_do(launch):
     def outcome(proposal):
         plan = proposal.plan
-        seats = {name: [pod.uid for pod in pods] for name, pods in plan.existing.items()}
-        return seats, [(n.types, n.target.zone, [pod.uid for pod in n.pods]) for n in plan.nodes], plan.refused
+        placed = {name: [pod.uid for pod in pods] for name, pods in plan.existing.items()}
+        return placed, [(n.types, n.target.zone, [pod.uid for pod in n.pods]) for n in plan.nodes], plan.refused
 
     records = dealt_evenly(workloads.services(420, seed=3), 12, SAMPLE)
-    shared = [outcome(found) for found in with_shared_setup(records, launch=launch)]
-    assert shared == [outcome(found) for found in with_fresh_setups(records, 12, launch=launch)]
-    assert any(seats for seats, _, _ in shared) and any(new or refused for _, new, refused in shared)
+    shared = [outcome(found) for found in with_shared_context(records, launch=launch)]
+    assert shared == [outcome(found) for found in with_fresh_contexts(records, 12, launch=launch)]
+    assert any(placed for placed, _, _ in shared) and any(new or refused for _, new, refused in shared)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -23,7 +23,7 @@ class World:
         self._provision(list(self.state.pods.values()))
 
     def cost(self):
-        return sum(host.price for host in self.state.state_nodes.values())
+        return sum(state_node.price for state_node in self.state.state_nodes.values())
 
     def fresh_cost(self):
         pods = list(self.state.pods.values())
@@ -40,7 +40,7 @@ class World:
                 self.state.set(Kind.POD, pod.uid, None)
 
     def settle(self, quiet=3):
-        """Until that many cycles in a row find no move."""
+        """Until that many scans in a row find no move."""
         idle = 0
         for number in range(200):
             decision, _ = decide(self.state, planner=self.planner, number=number)
@@ -61,25 +61,27 @@ class World:
             state.set(Kind.NODE, source.name, None)
             state.set(Kind.NODE_CLAIM, source.name, None)
         opened = list(state.state_nodes)
-        slots = {
+        reserved = {
             pod.uid: name for node in proposal.plan.nodes for name in [self._launch(node, "1")] for pod in node.pods
         }
         left = []
-        for pod in sorted((replace(pod, node="") for pod in proposal.pods), key=lambda pod: pod.uid in slots):
-            hosts = [*sorted(opened, key=self._load), *([slots[pod.uid]] if pod.uid in slots else [])]
-            if home := next((name for name in hosts if self._fits(pod, name)), None):
+        for pod in sorted((replace(pod, node="") for pod in proposal.pods), key=lambda pod: pod.uid in reserved):
+            choices = [*sorted(opened, key=self._load), *([reserved[pod.uid]] if pod.uid in reserved else [])]
+            if home := next((name for name in choices if self._fits(pod, name)), None):
                 self._bind([pod], home)
             else:
                 left.append(pod)
         self._provision(left)
 
     def _load(self, name):
-        host = self.state.state_nodes[name]
-        return sum(host.used.get(resource, 0) / host.allocatable[resource] for resource in ("cpu", "memory"))
+        state_node = self.state.state_nodes[name]
+        return sum(
+            state_node.used.get(resource, 0) / state_node.allocatable[resource] for resource in ("cpu", "memory")
+        )
 
     def _fits(self, pod, name):
-        host = self.state.state_nodes[name]
-        roomy = all(host.used.get(r, 0) + n <= host.allocatable[r] for r, n in pod.shape.requests.items())
+        state_node = self.state.state_nodes[name]
+        roomy = all(state_node.used.get(r, 0) + n <= state_node.allocatable[r] for r, n in pod.shape.requests.items())
         return roomy and self._plan([pod], launch=False, closed=frozenset(self.state.state_nodes) - {name}).existing
 
     def _plan(self, pods, **request):
@@ -88,16 +90,22 @@ class World:
     def _provision(self, pods):
         planned = self._plan(pods)
         assert not planned.refused
-        for name, seated in (*planned.existing.items(), *((self._launch(node), node.pods) for node in planned.nodes)):
-            self._bind(seated, name)
+        for name, placed in (*planned.existing.items(), *((self._launch(node), node.pods) for node in planned.nodes)):
+            self._bind(placed, name)
 
     def _bind(self, pods, name):
         for pod in pods:
             self.state.set(Kind.POD, pod.uid, replace(pod, node=name, running=True, ready=True))
 
     def _launch(self, new, move=""):
-        host, name = new.as_state_node(1), f"node-{next(self._numbers)}"
-        node = Node(name, {**host.labels, keys.HOSTNAME: name}, host.capacity, host.allocatable, provider_id=name)
+        state_node, name = new.as_state_node(1), f"node-{next(self._numbers)}"
+        node = Node(
+            name,
+            {**state_node.labels, keys.HOSTNAME: name},
+            state_node.capacity,
+            state_node.allocatable,
+            provider_id=name,
+        )
         self.state.set(Kind.NODE, name, node)
         self.state.set(Kind.NODE_CLAIM, name, replace(claim_for(self.state, node, NOW - 3600), move=move))
         return name

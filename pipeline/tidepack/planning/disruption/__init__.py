@@ -1,1 +1,1 @@
-"""Which nodes to remove or replace. As pure as the rest of planning."""
+"""Decides which nodes to remove or replace, without I/O. `registry.py` lists the methods."""

@@ -1,56 +1,108 @@
 """How many nodes may be disrupted now: each pool's budgets, and the cap on removals across all pools."""
 
+import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 from tidepack.model.nodepools import DRIFTED, EMPTY
-from tidepack.planning.disruption.proposal import ALL_POOLS
+from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.state.cluster import ClusterState
 
+_MAX_MOVED_PODS = 2000  # a move takes no further node once it has this many pods
 
-class Budgets:
+
+class Allowance(NamedTuple):
+    """How many more nodes may be disrupted for one reason."""
+
+    by_pool: Mapping[str, int]
+    total: float = math.inf
+
+    def take(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Returns as many of the candidates as one move may remove, preferring the first."""
+        taken, chosen, pods = Counter[str](), list[Candidate](), 0
+        for candidate in candidates:
+            if len(chosen) >= self.total or pods >= _MAX_MOVED_PODS:
+                break
+            if taken[candidate.pool.name] < self.by_pool.get(candidate.pool.name, 0):
+                taken[candidate.pool.name] += 1
+                pods += len(candidate.pods)
+                chosen.append(candidate)
+        return chosen
+
+
+class Budgets(Protocol):
+    def limits(self, reason: str) -> dict[str, int]:
+        """How many nodes each pool's budgets allow to be disrupted at once, including those that already are."""
+
+    def allowance(self, reason: str) -> Allowance: ...
+
+    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
+        """Why no node of the pool may be disrupted now, or "" if one may."""
+
+
+class LiveBudgets:
+    """The budgets of a running cluster. Nodes that are leaving or NotReady count against them."""
+
     def __init__(
         self, state: ClusterState, thresholds: Thresholds, now: float, failed_drifted: Collection[str]
     ) -> None:
-        """`failed_drifted` are drifted nodes that have long been NotReady. The change may be their cure, and cannot
-        have been their cause, so they do not hold up the replacement of the others."""
+        """`failed_drifted` are drifted nodes that have long been NotReady. They do not count against the budget for
+        drift, because the new configuration cannot have broken them and may be the fix."""
         self._state, self._now = state, now
-        started = [
-            state_node for state_node in state.state_nodes.values() if state_node.claim and state_node.claim.initialized
-        ]
-        self._sizes = Counter(state_node.pool for state_node in started)
-        self._leaving = {state_node.name: state_node.pool for state_node in started if state_node.leaving}
-        self._not_ready = {
-            state_node.name: state_node.pool
-            for state_node in started
-            if not (state_node.node and state_node.node.ready)
-        }
+        initialized = [node for node in state.state_nodes.values() if node.claim and node.claim.initialized]
+        self._pool_sizes = Counter(node.pool for node in initialized)
+        # These two map the name of a NodeClaim to its pool.
+        self._leaving = {node.name: node.pool for node in initialized if node.leaving}
+        self._not_ready = {node.name: node.pool for node in initialized if not (node.node and node.node.ready)}
         self._failed_drifted = failed_drifted
-        # A node that is gone keeps its share until its pods' replacements are Ready.
+        # A node that is gone counts against the budget until the replacements of its pods are Ready.
         for workload in state.awaited_workloads.values():
             self._leaving |= workload.nodes
         self._cap = RemovalCap(state, thresholds.max_removed_share, thresholds.removal_window_seconds, now)
 
-    def total(self, reason: str) -> dict[str, int]:
-        """By pool, whatever is taken already."""
+    def limits(self, reason: str) -> dict[str, int]:
         pools = self._state.pools
-        return {name: pool.allowance(reason, self._sizes[name], self._now) for name, pool in pools.items()}
+        return {name: pool.allowance(reason, self._pool_sizes[name], self._now) for name, pool in pools.items()}
 
-    def allowance(self, reason: str) -> dict[str, int]:
+    def allowance(self, reason: str) -> Allowance:
         exempt = self._failed_drifted if reason == DRIFTED else ()
-        taken = Counter(({n: pool for n, pool in self._not_ready.items() if n not in exempt} | self._leaving).values())
-        allowance = {name: nodes - taken[name] for name, nodes in self.total(reason).items()}
-        promised = [name for move in self._state.commands.values() if move.pods for name in move.sources]
-        room = self._sizes.total() if reason == EMPTY else min(self._cap.room(promised), self._sizes.total())
-        return allowance | {ALL_POOLS: int(room)}
+        not_ready = {name: pool for name, pool in self._not_ready.items() if name not in exempt}
+        disrupted = Counter((not_ready | self._leaving).values())
+        by_pool = {pool: limit - disrupted[pool] for pool, limit in self.limits(reason).items()}
+        cluster_size = self._pool_sizes.total()
+        if reason == EMPTY:  # the cap on removals counts only nodes with pods
+            return Allowance(by_pool, cluster_size)
+        moving = [name for move in self._state.commands.values() if move.pods for name in move.sources]
+        return Allowance(by_pool, min(self._cap.remaining(moving), cluster_size))
 
-    def objection(self, reason: str, pool: str, allowance: dict[str, int]) -> str:
-        if allowance[pool] > 0:
-            return "" if allowance[ALL_POOLS] > 0 else self._cap.reason
-        late = (w.problem for w in self._state.awaited_workloads.values() if w.problem and pool in w.nodes.values())
-        cause = next(late, "")
-        if not cause and (down := sum(own == pool for own in self._not_ready.values())):
-            cause = f"NotReady nodes count against it, and the pool has {down}"
-        return f"its pool's budget allows no more {reason} nodes to go now{f': {cause}' if cause else ''}"
+    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
+        if allowance.by_pool[pool] > 0:
+            return "" if allowance.total > 0 else self._cap.reason
+        exhausted = f"its pool's budget allows no more {reason} nodes to go now"
+        for workload in self._state.awaited_workloads.values():
+            if workload.problem and pool in workload.nodes.values():
+                return f"{exhausted}: {workload.problem}"
+        if not_ready := list(self._not_ready.values()).count(pool):
+            return f"{exhausted}: NotReady nodes count against it, and the pool has {not_ready}"
+        return exhausted
+
+
+class AuditBudgets:
+    """The budgets of an audit. They limit the size of a move, but every pool may lose at least one node."""
+
+    def __init__(self, state: ClusterState, now: float) -> None:
+        self._pools, self._now = state.pools, now
+        self._pool_sizes = Counter(node.pool for node in state.state_nodes.values())
+
+    def limits(self, reason: str) -> dict[str, int]:
+        sizes = self._pool_sizes
+        return {name: max(pool.allowance(reason, sizes[name], self._now), 1) for name, pool in self._pools.items()}
+
+    def allowance(self, reason: str) -> Allowance:
+        return Allowance(self.limits(reason))
+
+    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
+        return ""

@@ -1,4 +1,4 @@
-"""Nodes that could go, and what keeps each of the others."""
+"""The nodes that disruption may consider, and why each of the others is left out."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from tidepack.state.nodes import StateNode
 class Candidate:
     state_node: StateNode
     pool: NodePool
-    pods: list[Pod]  # those that need another node
-    disruption: float  # the pods, weighted by how much each minds
+    pods: list[Pod]  # the pods that would need another node
+    disruption_cost: float  # the number of those pods, weighted by priority and pod-deletion-cost
 
     @property
     def name(self) -> str:
@@ -24,7 +24,7 @@ class Candidate:
 
 
 class PodGuards:
-    """What keeps a pod from being moved by choice."""
+    """The rules that forbid a voluntary eviction: do-not-disrupt, a missing controller, and PDBs."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
         self._budgets = TagIndex(budgets, lambda budget: anchors(budget.selector))
@@ -32,6 +32,7 @@ class PodGuards:
         self._now = now
 
     def blocker(self, pods: Iterable[Pod]) -> str:
+        """Why one of the pods may not be evicted, or "" if all may."""
         for pod in pods:
             if pod.protected_until > self._now and not pod.deleted:
                 return f"pod {pod.key} has do-not-disrupt"
@@ -57,8 +58,8 @@ class PodGuards:
         return self._covering[shape.id]
 
 
-def survey(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
-    """Every pool's settled nodes, and the reason for each node that is not one."""
+def find_candidates(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
+    """Returns the Ready nodes of every pool that nothing else is busy with, and why each other node stays."""
     candidates, kept = [], {}
     for name, state_node in sorted(state.state_nodes.items()):
         node, pool = state_node.node, state.pools.get(state_node.pool)
@@ -78,7 +79,7 @@ def survey(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
             kept[name] = "it is taking in the pods of a move"
         else:
             pods = [pod for pod in pods_on(state, state_node) if pod.movable]
-            candidates.append(Candidate(state_node, pool, pods, sum(map(_disruption, pods))))
+            candidates.append(Candidate(state_node, pool, pods, sum(map(_eviction_cost, pods))))
     return candidates, kept
 
 
@@ -86,5 +87,6 @@ def pods_on(state: ClusterState, state_node: StateNode) -> Sequence[Pod]:
     return list(state.pods_on.get(state_node.node.name, {}).values()) if state_node.node else ()
 
 
-def _disruption(pod: Pod) -> float:
+def _eviction_cost(pod: Pod) -> float:
+    """1 for an ordinary pod, and from 0.1 to 10 by its pod-deletion-cost and priority."""
     return min(max(1 + pod.deletion_cost / 2**27 + pod.shape.priority / 2**25, 0.1), 10)

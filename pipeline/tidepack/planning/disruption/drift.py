@@ -1,24 +1,111 @@
-"""Drift."""
+"""Drift: replaces nodes that have expired, or that differ from what their pool would launch now."""
+
+from collections.abc import Iterator, Sequence
 
 from tidepack.model import labels as keys
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
-from tidepack.model.nodepools import NodePool
+from tidepack.model.nodepools import DRIFTED, NodePool
+from tidepack.planning.disruption.budgets import Allowance
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.method import Decision, Method, ScanContext
+from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.state.cluster import ClusterState
+
+_MAX_NODES = 10  # in one move, and also the most that one scan tries one by one
 
 
-def drift(claim: NodeClaim, pool: NodePool, node_class: NodeClass | None, resolved: ResolvedNodeClass | None) -> str:
-    """How the node differs from what its pool would launch now. Capacity is never compared: machines of a type vary."""
+class Drift(Method):
+    reason = DRIFTED
+    mandatory = True
+
+    def __init__(self, scan: ScanContext) -> None:
+        super().__init__(scan)
+        self._limits = scan.budgets.limits(DRIFTED)
+
+    def applies_to(self, candidate: Candidate) -> bool:
+        claim = candidate.state_node.claim
+        # A budget may forbid drift for days. The node is then left to consolidation.
+        if claim is None or not self._limits[candidate.pool.name]:
+            return False
+        # If a wrong input makes every new node drift at once, this slows the loop of replacements down.
+        if claim.move and self.scan.now < claim.initialized + self.scan.thresholds.min_node_age_seconds:
+            return False
+        return bool(self._cause(candidate))
+
+    def blocker(self, candidate: Candidate) -> str:
+        claim = candidate.state_node.claim
+        # With terminationGracePeriod, pods can delay the replacement but not prevent it.
+        if claim and claim.termination_grace is not None:
+            return ""
+        return self.scan.pod_blocker(candidate)
+
+    def decisions(self, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
+        scan = self.scan
+        for sources in self._sets_to_try(*self.within_budgets(candidates)):
+            proposal = simulate_removal(
+                scan.scheduling, sources, launch=not scan.launches_paused, closed=closed, thorough=True
+            )
+            cause = self._cause(sources[0])
+            if proposal.plan.refused:
+                problem = f"its pods have nowhere to go. {proposal.plan.refused[0].reason}"
+            elif scan.exceeds_breakers(proposal):
+                problem = "its pods need several nodes, and launches go one at a time since a node did not start"
+            else:
+                yield self.decision(proposal, cause)
+                continue
+            if len(sources) == 1:
+                scan.kept[sources[0].name] = f"{cause}, but {problem}"
+
+    def _sets_to_try(self, allowed: list[Candidate], allowance: Allowance) -> Iterator[list[Candidate]]:
+        if not allowed:
+            return
+        # A move has one pool and one cause, so that its Events are true and a stall affects only that pool.
+        pool, cause = allowed[0].pool.name, self._cause(allowed[0])
+        alike = (c for c in allowed if c.pool.name == pool and self._cause(c) == cause)
+        together = allowance.take(alike)[:_MAX_NODES]
+        if len(together) > 1:
+            yield together
+        # Then single nodes, in rotation, so that those which cannot be replaced do not hold the others up.
+        start = self.scan.number * _MAX_NODES % len(allowed) if len(allowed) > _MAX_NODES else 0
+        for candidate in (allowed[start:] + allowed[:start])[:_MAX_NODES]:
+            yield [candidate]
+
+    def _cause(self, candidate: Candidate) -> str:
+        return drift_cause(self.scan.state, candidate.state_node.claim, self.scan.now)
+
+
+def drift_cause(state: ClusterState, claim: NodeClaim | None, now: float) -> str:
+    """Why the node is out of date, or "" if it is not."""
+    if claim is None or (pool := state.pools.get(claim.pool)) is None:
+        return ""
+    node_class, resolved = state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class)
+    if difference := _pool_drift(claim, pool) or _node_class_drift(claim, node_class, resolved):
+        return difference
+    if pool.expire_after is not None and now > claim.created + pool.expire_after:
+        return "it has expired"
+    return ""
+
+
+def _pool_drift(claim: NodeClaim, pool: NodePool) -> str:
+    """Capacity is never compared, because it varies between instances of one type."""
     if claim.pool_hash != pool.template_hash:
         return "its pool's template has changed"
     for requirement in pool.requirements:
         if not requirement.allows(claim.labels.get(requirement.key)):
             return f"its pool now requires {requirement}"
+    return ""
+
+
+def _node_class_drift(claim: NodeClaim, node_class: NodeClass | None, resolved: ResolvedNodeClass | None) -> str:
     if node_class is None or resolved is None or resolved.problem or resolved.spec_hash != node_class.spec_hash:
-        return ""  # nothing could replace it
+        return ""  # the node class is not ready, so no replacement could be launched
     if claim.class_hash != node_class.launch_hash:
         return "its node class has changed"
     if claim.image not in {image.id for image in resolved.images if image.arch == claim.labels.get(keys.ARCH)}:
         return f"its image {claim.image} is no longer selected"
     if claim.subnet not in {subnet.id for subnet in resolved.subnets}:
         return f"its subnet {claim.subnet} is no longer selected"
-    return "" if set(claim.security_groups) == set(resolved.security_groups) else "its security groups have changed"
+    if set(claim.security_groups) != set(resolved.security_groups):
+        return "its security groups have changed"
+    return ""

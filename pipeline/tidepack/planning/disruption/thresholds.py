@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Thresholds(NamedTuple):
-    """The settings of these names."""
+    """Each field is the setting of the same name in docs/configuration.md."""
 
     min_saving: float
     min_saving_per_hour: float

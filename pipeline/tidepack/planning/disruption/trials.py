@@ -5,19 +5,19 @@ from collections.abc import Hashable
 from tidepack.planning.plan import Plan
 
 Trials = dict[Hashable, Plan]
-_MOST_KEPT = 20_000
+_MAX_TRIALS = 20_000
 
 
 class TrialCache:
-    """Most scans see the cluster of the last one, and planning the same removals again is nearly all of their time."""
+    """Most scans see an unchanged cluster, and would spend nearly all of their time on the same simulations again."""
 
     def __init__(self) -> None:
         self._inputs: object = None
         self._trials: Trials = {}
 
     def valid_for(self, inputs: object) -> Trials:
-        """The plans that were made from equal inputs. The caller adds its own."""
-        if inputs != self._inputs or len(self._trials) > _MOST_KEPT:
+        """Returns the plans that were made from equal inputs. The caller adds its own to the returned map."""
+        if inputs != self._inputs or len(self._trials) > _MAX_TRIALS:
             self._inputs, self._trials = inputs, {}
         return self._trials
 

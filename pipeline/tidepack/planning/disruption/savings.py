@@ -1,0 +1,77 @@
+"""Whether a consolidation saves enough to justify evicting its pods."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tidepack.model import labels as keys
+from tidepack.model.policy import Policy
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.proposal import Proposal
+from tidepack.planning.disruption.thresholds import Thresholds
+
+# A node that a move launched must save as much as this many moves would, since its pods were evicted once already.
+_REPEATED_MOVE_FACTOR = 3
+# Under `Balanced`, the share of the pool's cost that is saved must be at least this times the share of its pods moved.
+_BALANCED_RATIO = 0.5
+
+
+class PoolTotals(NamedTuple):
+    cost: float = 0
+    pods: int = 0
+
+
+@dataclass(frozen=True)
+class SavingRules:
+    policy: Policy
+    thresholds: Thresholds
+    pool_totals: Mapping[str, PoolTotals]  # `Balanced` is not applied to a pool that is missing here
+
+    def saving(self, proposal: Proposal) -> float:
+        return proposal.saving(self.policy.node_overhead_price)
+
+    def score(self, proposal: Proposal) -> float:
+        """The saving for each pod that is disrupted."""
+        return self.saving(proposal) / (1 + proposal.disruption_cost)
+
+    def saves_enough(self, proposal: Proposal) -> bool:
+        saving = self.saving(proposal)
+        if saving < max(sum(map(self._min_saving, proposal.sources)), self.thresholds.min_saving_per_hour, 1e-6):
+            return False
+        for pool in {source.pool.name for source in proposal.sources if source.pool.consolidation_policy == "Balanced"}:
+            totals = self.pool_totals.get(pool, PoolTotals())
+            if saving * totals.pods < _BALANCED_RATIO * totals.cost * proposal.disruption_cost:
+                return False
+        return True
+
+    def acceptable_replacement(self, proposal: Proposal) -> Proposal | None:
+        """Returns a copy that saves whichever launch options the cloud picks, or None if the move is not worth it."""
+        if not self.saves_enough(proposal):
+            return None
+        trimmed = self._without_costly_options(proposal)
+        return trimmed if self._saves_at_worst(trimmed) and self._has_enough_spot_types(trimmed) else None
+
+    def _min_saving(self, source: Candidate) -> float:
+        claim = source.state_node.claim
+        moves = _REPEATED_MOVE_FACTOR if claim and claim.move else 1
+        return source.state_node.price * (1 - (1 - self.thresholds.min_saving) ** moves)
+
+    def _without_costly_options(self, proposal: Proposal) -> Proposal:
+        """Drops the optional instance types that could together use up more than half of the saving."""
+        saving, cost, nodes = self.saving(proposal), proposal.plan.cost, []
+        for node in proposal.plan.nodes:
+            ceiling = node.price * (1 + saving / 2 / cost)
+            optional = tuple(o for o in node.options[node.essential :] if node.offerings.price[o] <= ceiling)
+            nodes.append(replace(node, options=node.options[: node.essential] + optional))
+        return Proposal(proposal.sources, replace(proposal.plan, nodes=nodes))
+
+    def _saves_at_worst(self, proposal: Proposal) -> bool:
+        highest_cost = sum(float(node.offerings.price[list(node.options)].max()) for node in proposal.plan.nodes)
+        return highest_cost - proposal.plan.cost < self.saving(proposal)
+
+    def _has_enough_spot_types(self, proposal: Proposal) -> bool:
+        """Replacing spot by the single cheapest spot type, again and again, ends on the type most often reclaimed."""
+        if all(source.state_node.labels.get(keys.CAPACITY_TYPE) != keys.SPOT for source in proposal.sources):
+            return True
+        spot_nodes = (node for node in proposal.plan.nodes if node.target.capacity_type == keys.SPOT)
+        return all(len(node.options) >= self.policy.min_spot_types for node in spot_nodes)
