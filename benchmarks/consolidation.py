@@ -50,8 +50,8 @@ def main():
         f"  shared context {shared * 1000:.1f} ms; fresh context {fresh * 1000:.0f} ms, {fresh / shared:.0f} times that"
     )
     report, seconds = _timed(lambda: audit(ClusterState(records), Planner(Policy()), 0, Thresholds(0.05, 0.01)))
-    now, target, bound = (report[key] for key in ("currentCost", "achievableCost", "lowerBound"))
-    print(f"An audit scans {report['nodesScanned']:,} nodes and repacks them in {seconds:.1f} s:")
+    now, target, bound = report.current_cost, report.achievable_cost, report.lower_bound
+    print(f"An audit scans {report.nodes_scanned:,} nodes and repacks them in {seconds:.1f} s:")
     print(f"  ${now:,.0f}/h → ${target:,.0f}/h, {target / bound - 1:.1%} over the bound")
 
 

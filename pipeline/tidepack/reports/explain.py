@@ -1,13 +1,15 @@
-"""The story of one pod or node, from the records that the stages left."""
+"""The report of `tidepack explain`: what has happened to one pod or node, from the records that the stages left."""
 
 from collections.abc import Iterable
+
+from msgspec import field
 
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Confirmation, Kind, PodAssignment
+from tidepack.model.records import AssignmentPhase, Confirmation, DisruptionStatus, Kind, PodAssignment
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import affordable, limits
 from tidepack.planning.capacity.selector import OfferingSelector
@@ -15,11 +17,62 @@ from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import verdict
-from tidepack.reports.plan import FORMAT, Json
+from tidepack.reports.base import FORMAT, Report
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.pause import in_scope
 from tidepack.stages.settings import PipelineSettings
 from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import StateNode
+
+
+class PoolFit(Report):
+    """Whether a pool could launch a node for the pod, and if not, why."""
+
+    pool: str
+    outcome: str = field(name="verdict")
+
+
+class PodExplanation(Report):
+    format: int
+    pod: str
+    stage: str
+    summary: str
+    batch: str | None
+    pools: list[PoolFit]
+    relaxed: list[str]
+    node: str | None
+    claim: str | None
+    instance_type: str | None
+    launched_because: str | None
+    seconds: dict[str, float]
+
+
+class _NodeExplanation(Report):
+    format: int
+    node: str | None
+    instance_type: str | None
+    pods: int
+    seconds: dict[str, float]
+
+
+class UnmanagedNodeExplanation(_NodeExplanation):
+    claim: None
+    summary: str
+    kept_because: str
+
+
+class ManagedNodeExplanation(_NodeExplanation):
+    claim: str
+    phase: str
+    hourly_price: float
+    summary: str
+    batch: str | None
+    launched_because: str
+    alternatives: list[str]
+    kept_because: str
+
+
+Explanation = PodExplanation | ManagedNodeExplanation | UnmanagedNodeExplanation
 
 
 def explain_pod(
@@ -29,56 +82,54 @@ def explain_pod(
     key: str,
     confirmations: Iterable[Confirmation],
     now: float,
-) -> Json:
+) -> PodExplanation:
     pod = next((pod for pod in state.pods.values() if pod.key == key), None)
     if pod is None:
         raise InputError(f"there is no pod {key} that is waiting or running")
-    assignment = None if pod.node else state.assignments.get(pod.uid)
-    confirmed = next((found for found in confirmations if found.id == pod.uid), None) if pod.node else None
-    node = state.nodes.get(pod.node)
-    claim = state.claim_of(node) if node else state.claims.get(assignment.holder) if assignment else None
-    relaxed = confirmed.relaxed if confirmed else assignment.dropped if assignment else ()
-    if confirmed:
-        summary = (
-            f"runs on {pod.node}, bound by {confirmed.bound_by} {confirmed.latency_seconds:.1f} s after it was seen"
-        )
+    batch, relaxed, level, seconds = "", list[str](), 0, dict[str, float]()
+    if pod.node:
+        node = state.nodes.get(pod.node)
+        claim = state.claim_of(node) if node else None
+        stage, summary = "bound", f"runs on {pod.node}; tidepack has no record of planning it"
+        if bind := next((confirmation for confirmation in confirmations if confirmation.id == pod.uid), None):
+            summary = f"runs on {pod.node}, bound by {bind.bound_by} {bind.latency_seconds:.1f} s after it was seen"
+            batch, relaxed, seconds = bind.batch, list(bind.relaxed), bind.stage_seconds
     else:
-        summary = (
-            f"runs on {pod.node}; tidepack has no record of planning it"
-            if pod.node
-            else _waiting(state, settings, pod, assignment, claim)
-        )
-    level = len(relaxed) or (assignment.level if assignment else 0)
-    return {
-        "format": FORMAT,
-        "pod": key,
-        "stage": "bound" if pod.node else assignment.phase.value if assignment else "unseen",
-        "summary": f"{key} {summary.removesuffix('.')}.",
-        "batch": (confirmed.batch if confirmed else assignment.batch if assignment else "") or None,
-        "pools": _pools(state, planner, pod, level, claim, now) if pod.movable else [],
-        "relaxed": list(relaxed),
-        "node": pod.node or None,
-        "claim": claim and claim.name,
-        "instanceType": claim and (claim.instance_type or claim.options[0]),
-        "launchedBecause": claim and claim.reason,
-        "seconds": confirmed.stage_seconds
-        if confirmed
-        else {"waiting": round(now - assignment.seen, 3)}
-        if assignment
-        else {},
-    }
+        assignment = state.assignments.get(pod.uid)
+        claim = state.claims.get(assignment.holder) if assignment else None
+        stage, summary = "unseen", _why_pending(state, settings, pod, assignment, claim)
+        if assignment:
+            stage, batch, relaxed = assignment.phase.value, assignment.batch, list(assignment.dropped)
+            level, seconds = assignment.level, {"waiting": round(now - assignment.seen, 3)}
+    return PodExplanation(
+        format=FORMAT,
+        pod=key,
+        stage=stage,
+        summary=f"{key} {summary.removesuffix('.')}.",
+        batch=batch or None,
+        pools=_pool_fits(state, planner, pod, len(relaxed) or level, claim, now) if pod.movable else [],
+        relaxed=relaxed,
+        node=pod.node or None,
+        claim=claim.name if claim else None,
+        instance_type=(claim.instance_type or claim.options[0]) if claim else None,
+        launched_because=claim.reason if claim else None,
+        seconds=seconds,
+    )
 
 
-def _waiting(
+def _why_pending(
     state: ClusterState, settings: PipelineSettings, pod: Pod, assignment: PodAssignment | None, claim: NodeClaim | None
 ) -> str:
-    if pod.gated or pod.nominated:
-        return "waits for its scheduling gates" if pod.gated else f"is preempting pods on {pod.nominated}"
+    if pod.gated:
+        return "waits for its scheduling gates"
+    if pod.nominated:
+        return f"is preempting pods on {pod.nominated}"
     if not pod.movable:
         return "needs no new node: it belongs to one node, or is being deleted"
     if assignment is None:
-        scoped = in_scope(state, settings, pod.shape)
-        return "waits for the scheduler's verdict" if scoped else "is outside namespaceSelector or podSelector"
+        if in_scope(state, settings, pod.shape):
+            return "waits for kube-scheduler to place it or mark it Unschedulable"
+        return "is outside namespaceSelector or podSelector"
     match assignment.phase:
         case AssignmentPhase.WINDOW:
             return f"waits in the window of {assignment.holder}"
@@ -87,11 +138,11 @@ def _waiting(
         case AssignmentPhase.REFUSED:
             return f"has no node. {assignment.reason}"
     if claim and not claim.initialized:
-        return f"is planned on {claim.name}, which {_starting(claim, state.node_at(claim.provider_id))}"
+        return f"is planned on {claim.name}, which {_startup_progress(claim, state.node_at(claim.provider_id))}"
     return f"has room kept on {claim.node if claim else assignment.holder}, and is about to be bound"
 
 
-def _starting(claim: NodeClaim, node: Node | None) -> str:
+def _startup_progress(claim: NodeClaim, node: Node | None) -> str:
     if claim.unlaunched:
         return "has no instance yet"
     if node is None:
@@ -99,16 +150,16 @@ def _starting(claim: NodeClaim, node: Node | None) -> str:
     return f"is not initialized: {initialization_blocker(claim, node) or 'a launch worker has yet to look at it'}"
 
 
-def _pools(
+def _pool_fits(
     state: ClusterState, planner: Planner, pod: Pod, level: int, claim: NodeClaim | None, now: float
-) -> list[Json]:
-    """Each pool's verdict as things stand now."""
+) -> list[PoolFit]:
+    """Judges each pool as things stand now, with `level` of the pod's preferences dropped."""
     scheduling = planner.prepare(state.snapshot(now), [pod])
     in_force = list(limits(scheduling))
     offering_selector = OfferingSelector(
         scheduling.offerings, affordable(scheduling, in_force), scheduling.policy.min_spot_types
     )
-    found = []
+    fits = []
     for pod_class in collapse(scheduling, PlanRequest([pod], {pod.uid: level}))[0]:
         for pool in scheduling.snapshot.pools:
             own = scheduling.offerings.offering_set(
@@ -120,55 +171,63 @@ def _pools(
                 text = "has a type that holds it"
             else:
                 text = verdict(scheduling, offering_selector, in_force, pod_class, pool, None)[1]
-            found.append({"pool": pool.name, "verdict": text})
-    return found
+            fits.append(PoolFit(pool.name, text))
+    return fits
 
 
-def explain_node(state: ClusterState, name: str) -> Json:
-    state_node = next(
-        (
-            state_node
-            for state_node in state.state_nodes.values()
-            if name in (state_node.name, state_node.node and state_node.node.name)
-        ),
-        None,
-    )
-    if state_node is None:
-        raise InputError(f"there is no node or claim {name}")
-    claim, pods = state_node.claim, sum(pod.movable for pod in pods_on(state, state_node))
-    kind = state_node.labels.get(keys.INSTANCE_TYPE)
-    report: Json = {
-        "format": FORMAT,
-        "node": state_node.node and state_node.node.name,
-        "instanceType": kind,
-        "pods": pods,
-        "seconds": {},
-    }
+def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | UnmanagedNodeExplanation:
+    """`name` is that of a Node or of its NodeClaim."""
+    state_node = _find_node(state, name)
+    claim, node_name = state_node.claim, state_node.node.name if state_node.node else None
+    pods = sum(pod.movable for pod in pods_on(state, state_node))
+    instance_type = state_node.labels.get(keys.INSTANCE_TYPE)
     if claim is None:
-        return report | {
-            "claim": None,
-            "summary": f"{name} is not tidepack's.",
-            "keptBecause": "tidepack removes only its own nodes",
-        }
-    marks = {"launch": claim.launched, "register": claim.registered, "initialize": claim.initialized}
-    starts = (claim.created, *marks.values())
-    what = f"a {claim.capacity_type} {kind} of pool {claim.pool} in {claim.zone} at ${state_node.price:g}/h"
-    return report | {
-        "claim": claim.name,
-        "phase": claim.phase.value,
-        "hourlyPrice": state_node.price,
-        "summary": f"{name} is {what}, with {counted(pods, 'pod')}.",
-        "batch": claim.batch or None,
-        "launchedBecause": claim.reason,
-        "alternatives": [option for option in claim.options if option != kind],
-        "keptBecause": _kept(state, claim, state_node.node),
-        "seconds": {
-            stage: round(end - start, 3) for (stage, end), start in zip(marks.items(), starts, strict=False) if end
-        },
+        return UnmanagedNodeExplanation(
+            format=FORMAT,
+            node=node_name,
+            instance_type=instance_type,
+            pods=pods,
+            seconds={},
+            claim=None,
+            summary=f"{name} is not tidepack's.",
+            kept_because="tidepack removes only its own nodes",
+        )
+    what = f"a {claim.capacity_type} {instance_type} of pool {claim.pool} in {claim.zone} at ${state_node.price:g}/h"
+    return ManagedNodeExplanation(
+        format=FORMAT,
+        node=node_name,
+        instance_type=instance_type,
+        pods=pods,
+        seconds=_startup_seconds(claim),
+        claim=claim.name,
+        phase=claim.phase.value,
+        hourly_price=state_node.price,
+        summary=f"{name} is {what}, with {counted(pods, 'pod')}.",
+        batch=claim.batch or None,
+        launched_because=claim.reason,
+        alternatives=[option for option in claim.options if option != instance_type],
+        kept_because=_why_kept(state, claim, state_node.node),
+    )
+
+
+def _find_node(state: ClusterState, name: str) -> StateNode:
+    for state_node in state.state_nodes.values():
+        if state_node.name == name or (state_node.node and state_node.node.name == name):
+            return state_node
+    raise InputError(f"there is no node or NodeClaim {name}")
+
+
+def _startup_seconds(claim: NodeClaim) -> dict[str, float]:
+    """How long each finished step took."""
+    steps = {
+        "launch": (claim.created, claim.launched),
+        "register": (claim.launched, claim.registered),
+        "initialize": (claim.registered, claim.initialized),
     }
+    return {step: round(end - start, 3) for step, (start, end) in steps.items() if end}
 
 
-def _kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
+def _why_kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
     blocked = state.timer(TimedCondition.BLOCKED, claim.name)
     note = f". {blocked.detail.removesuffix('.')}" if blocked else ""
     if claim.leaving:
@@ -178,6 +237,8 @@ def _kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
     if blocked:
         return blocked.detail.removesuffix(".")
     if claim.phase is not Phase.READY:
-        return f"it {_starting(claim, node)}"
-    found = state.records[Kind.DISRUPTION_STATUS].get(claim.name)
-    return str(found.kept or "it could go, but better moves come first") if found else "no scan has looked at it yet"
+        return f"it {_startup_progress(claim, node)}"
+    status: DisruptionStatus | None = state.records[Kind.DISRUPTION_STATUS].get(claim.name)
+    if status is None:
+        return "no scan has looked at it yet"
+    return status.kept or "it could go, but better moves come first"

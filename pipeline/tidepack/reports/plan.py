@@ -1,76 +1,133 @@
-"""A plan in its public JSON form."""
+"""The report of `tidepack plan`."""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Generic, TypeVar
+
+from msgspec import UNSET, UnsetType
 
 from tidepack.model.kubelet import reserved_cpus
 from tidepack.model.pods import Pod
-from tidepack.model.resources import CPU, INTERNAL, MEMORY, PODS, format_resources, summed
+from tidepack.model.resources import CPU, INTERNAL, MEMORY, PODS, Quantity, format_resources, summed
 from tidepack.planning.plan import NewNode, Plan
+from tidepack.reports.base import FORMAT, Report, to_json
+from tidepack.reports.base import Json as Json
 
-FORMAT = 1
-Json = dict[str, Any]
+_MAX_WORKLOADS_NAMED = 10
+
+
+class NodeReport(Report):
+    name: str
+    node_pool: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    hourly_price: float
+    alternatives: list[str]
+    pods: list[str]
+
+
+class PlannedNode(NodeReport):
+    reserved_cpus: list[int]
+    labels: dict[str, str] | UnsetType
+    allocatable: dict[str, Quantity]
+    utilization: dict[str, float]
+
+
+class ExistingNode(Report):
+    name: str
+    pods: list[str]  # those that the plan adds
+
+
+class UnschedulablePod(Report):
+    pod: str
+    reason: str
+
+
+class RelaxedPod(Report):
+    pod: str
+    dropped: list[str]
+
+
+NodeT = TypeVar("NodeT", bound=NodeReport)
+
+
+class PlanReport(Report, Generic[NodeT]):
+    format: int
+    nodes: list[NodeT]
+    existing: list[ExistingNode]
+    unschedulable: list[UnschedulablePod]
+    relaxed: list[RelaxedPod]
+    hourly_cost: float
+    lower_bound: float
+    warnings: list[str]
+    # Only the command sets these two.
+    plan_seconds: float | UnsetType = UNSET
+    sample_catalog: bool | UnsetType = UNSET
+
+
+def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
+    pods = {pod.uid: pod for placed in _pods_by_node(plan) for pod in placed}
+    unschedulable = (UnschedulablePod(refusal.pod.key, refusal.reason) for refusal in plan.refused)
+    relaxed = (RelaxedPod(pods[uid].key, list(dropped)) for uid, dropped in plan.relaxed.items())
+    cost = plan.cost
+    return PlanReport(
+        format=FORMAT,
+        nodes=[describe_node(node) for node in plan.nodes],
+        existing=[ExistingNode(name, pod_keys(placed)) for name, placed in sorted(plan.existing.items())],
+        unschedulable=sorted(unschedulable, key=lambda entry: entry.pod),
+        relaxed=sorted(relaxed, key=lambda entry: entry.pod),
+        hourly_cost=round(cost, 6),
+        lower_bound=round(min(plan.lower_bound, cost), 6),
+        warnings=_warnings(plan),
+    )
 
 
 def plan_report(plan: Plan) -> Json:
-    pods = {pod.uid: pod for placed in (*(n.pods for n in plan.nodes), *plan.existing.values()) for pod in placed}
-    cost = plan.cost
-    return {
-        "format": FORMAT,
-        "nodes": [node_report(node) for node in plan.nodes],
-        "existing": [{"name": name, "pods": pod_keys(placed)} for name, placed in sorted(plan.existing.items())],
-        "unschedulable": [
-            {"pod": r.pod.key, "reason": r.reason} for r in sorted(plan.refused, key=lambda r: r.pod.key)
-        ],
-        "relaxed": sorted(
-            ({"pod": pods[uid].key, "dropped": list(dropped)} for uid, dropped in plan.relaxed.items()),
-            key=lambda entry: str(entry["pod"]),
-        ),
-        "hourlyCost": round(cost, 6),
-        "lowerBound": round(min(plan.lower_bound, cost), 6),
-        "warnings": plan_warnings(plan),
-    }
+    """The plan in the JSON form that `tidepack plan` prints."""
+    return to_json(describe_plan(plan))
 
 
 def pod_keys(pods: Iterable[Pod]) -> list[str]:
     return sorted(pod.key for pod in pods)
 
 
-def node_report(node: NewNode) -> Json:
+def describe_node(node: NewNode) -> PlannedNode:
     offerings, chosen, target = node.offerings, node.options[0], node.target
     machine, threads = offerings.machine_of(chosen), offerings.type_of(chosen).threads_per_core
     used = summed((node.requests, offerings.overhead_of(chosen)))
-    types = node.types
-    return {
-        "name": node.name,
-        "nodePool": target.pool.name,
-        "instanceType": types[0],
-        "zone": target.zone,
-        "capacityType": target.capacity_type,
-        "hourlyPrice": node.price,
-        "alternatives": types[1:],
-        "pods": pod_keys(node.pods),
-        "reservedCpus": reserved_cpus(target.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),
-        "labels": offerings.labels_of(chosen),
-        "allocatable": format_resources({r: n for r, n in machine.allocatable.items() if not r.startswith(INTERNAL)}),
-        "utilization": {r: round(used.get(r, 0) / max(machine.allocatable[r], 1), 4) for r in (CPU, MEMORY, PODS)},
-    }
-
-
-def plan_warnings(plan: Plan) -> list[str]:
-    warnings = ["The solver failed, so this plan is a greedy one."] if plan.solver_failed else []
-    replicas: Counter[tuple[str, str]] = Counter()
-    state_nodes: Counter[tuple[str, str]] = Counter()
-    for pods in (*(node.pods for node in plan.nodes), *plan.existing.values()):
-        owners = Counter((pod.shape.namespace, pod.shape.owner) for pod in pods if pod.shape.owner)
-        replicas.update(owners)
-        state_nodes.update(owners.keys())
-    together = sorted(
-        f"{ns}/{owner}" for ns, owner in replicas if replicas[ns, owner] >= 3 and state_nodes[ns, owner] == 1
+    instance_type, *alternatives = node.types
+    return PlannedNode(
+        name=node.name,
+        node_pool=target.pool.name,
+        instance_type=instance_type,
+        zone=target.zone,
+        capacity_type=target.capacity_type,
+        hourly_price=node.price,
+        alternatives=alternatives,
+        pods=pod_keys(node.pods),
+        reserved_cpus=reserved_cpus(target.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),
+        labels=offerings.labels_of(chosen),
+        allocatable=format_resources({r: n for r, n in machine.allocatable.items() if not r.startswith(INTERNAL)}),
+        utilization={r: round(used.get(r, 0) / max(machine.allocatable[r], 1), 4) for r in (CPU, MEMORY, PODS)},
     )
-    if together:
-        named = ", ".join(together[:10]) + (f" and {len(together) - 10} more" if len(together) > 10 else "")
+
+
+def _pods_by_node(plan: Plan) -> list[list[Pod]]:
+    return [*(node.pods for node in plan.nodes), *plan.existing.values()]
+
+
+def _warnings(plan: Plan) -> list[str]:
+    warnings = ["The solver failed, so this plan is a greedy one."] if plan.solver_failed else []
+    replicas, nodes = Counter[str](), Counter[str]()  # by workload
+    for pods in _pods_by_node(plan):
+        workloads = Counter(pod.shape.workload for pod in pods if pod.shape.owner)
+        replicas.update(workloads)
+        nodes.update(workloads.keys())
+    if on_one_node := sorted(name for name, count in replicas.items() if count >= 3 and nodes[name] == 1):
+        named = ", ".join(on_one_node[:_MAX_WORKLOADS_NAMED])
+        if len(on_one_node) > _MAX_WORKLOADS_NAMED:
+            named += f" and {len(on_one_node) - _MAX_WORKLOADS_NAMED} more"
         warnings.append(
             f"All planned replicas share one node for {named}; a spread rule or maxOwnerSharePerNode parts them."
         )

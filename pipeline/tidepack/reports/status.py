@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+from msgspec import field
+
 from tidepack.model.records import AssignmentPhase, Kind
-from tidepack.model.resources import NODES, PRICE, format_resources
+from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
-from tidepack.reports.plan import FORMAT, Json
+from tidepack.reports.base import FORMAT, Report
 from tidepack.stages import pause
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
@@ -14,59 +16,130 @@ from tidepack.stages.status.refresh import pool_usage
 from tidepack.state.cluster import ClusterState
 
 
-def status_report(settings: PipelineSettings, state: ClusterState, now: float) -> Json:
-    usage, snapshot, paused = pool_usage(state), state.snapshot(), pause.paused(state)
-    return {
-        "format": FORMAT,
-        "dryRun": "dryRun is set" if settings.dry_run else None,
-        "karpenterPools": [pool.name for pool in rival_pools(state, settings, now)],
-        "paused": {"launches": paused.launches, "disruption": paused.disruption},
-        "hourlyCost": round(sum(host.price for host in state.state_nodes.values() if host.claim), 6),
-        "pools": [
-            {
-                "name": pool.name,
-                "nodes": usage[pool.name][NODES],
-                "hourlyCost": usage[pool.name][PRICE] / 1e6,
-                "used": format_resources(usage[pool.name]),
-                "limits": format_resources(pool.limits),
-                "problem": unusable(pool, snapshot) or None,
-            }
-            for pool in state.pools_in_order()
-        ],
-        "windows": [
-            {"pool": pool, "pods": len(held), "ageSeconds": round(now - min(t.since for t in held.values()), 1)}
-            for pool, held in state.assignments_by[AssignmentPhase.WINDOW].items()
-        ],
-        "pods": {
-            stage.value: sum(map(len, state.assignments_by[stage].values()))
-            for stage in AssignmentPhase
-            if stage is not AssignmentPhase.BOUND
+class Paused(Report):
+    launches: bool
+    disruption: bool
+
+
+class PoolStatus(Report):
+    name: str
+    nodes: int
+    hourly_cost: float
+    used: dict[str, Quantity]
+    limits: dict[str, Quantity]
+    problem: str | None
+
+
+class WindowStatus(Report):
+    pool: str
+    pods: int
+    age_seconds: float
+
+
+class MoveStatus(Report):
+    id: str
+    reason: str
+    step: str
+    summary: str
+
+
+class OfferingStatus(Report):
+    instance_type: str
+    zone: str
+    capacity_type: str
+    pool: str
+    cause: str
+    seconds_left: int
+
+
+class LaunchBackoff(Report):
+    scope: str
+    failures: int
+    cause: str
+    seconds_left: int
+
+
+class StatusReport(Report, kw_only=True):
+    format: int
+    dry_run: str | None
+    karpenter_pools: list[str]
+    paused: Paused
+    hourly_cost: float
+    pools: list[PoolStatus]
+    windows: list[WindowStatus]
+    pods: dict[str, int]  # by the phase of their assignment
+    node_claims: dict[str, int] = field(name="claims")  # by phase
+    moves: list[MoveStatus]
+    unavailable_offerings: list[OfferingStatus] = field(name="shunned")
+    launch_backoffs: list[LaunchBackoff]
+    blocked_nodes: dict[str, str]
+    stalled_workloads: dict[str, str]
+    invalid_objects: dict[str, str]
+    mirror_current: bool
+    # The command asks the broker for these two.
+    queues: dict[str, int] = {}
+    workers: list[str] = []
+
+
+def status_report(settings: PipelineSettings, state: ClusterState, now: float, *, mirror_current: bool) -> StatusReport:
+    paused = pause.paused(state)
+    blocked = state.timers(TimedCondition.BLOCKED)
+    return StatusReport(
+        format=FORMAT,
+        dry_run="dryRun is set" if settings.dry_run else None,
+        karpenter_pools=[pool.name for pool in rival_pools(state, settings, now)],
+        paused=Paused(paused.launches, paused.disruption),
+        hourly_cost=round(sum(node.price for node in state.state_nodes.values() if node.claim), 6),
+        pools=_pools(state),
+        windows=_windows(state, now),
+        pods={
+            phase.value: sum(map(len, state.assignments_by[phase].values()))
+            for phase in AssignmentPhase
+            if phase is not AssignmentPhase.BOUND
         },
-        "claims": Counter("Draining" if claim.leaving else claim.phase.value for claim in state.claims.values()),
-        "moves": [
-            {"id": m.id, "reason": m.reason, "step": m.step.value, "summary": m.summary}
-            for m in state.commands.values()
+        node_claims=dict(Counter("Draining" if c.leaving else c.phase.value for c in state.claims.values())),
+        moves=[MoveStatus(move.id, move.reason, move.step.value, move.summary) for move in state.commands.values()],
+        unavailable_offerings=[
+            OfferingStatus(o.instance_type, o.zone, o.capacity_type, o.pool, o.cause, round(o.until - now))
+            for _, o in sorted(state.unavailable_offerings.items())
+            if o.until > now
         ],
-        "shunned": [
-            {
-                "instanceType": unavailable.instance_type,
-                "zone": unavailable.zone,
-                "capacityType": unavailable.capacity_type,
-                "pool": unavailable.pool,
-                "cause": unavailable.cause,
-                "secondsLeft": round(unavailable.until - now),
-            }
-            for _, unavailable in sorted(state.unavailable_offerings.items())
-            if unavailable.until > now
+        launch_backoffs=[
+            LaunchBackoff(breaker.scope, breaker.failures, breaker.cause, max(round(breaker.until - now), 0))
+            for _, breaker in sorted(state.breakers.items())
         ],
-        "launchBackoffs": [
-            {"scope": b.scope, "failures": b.failures, "cause": b.cause, "secondsLeft": max(round(b.until - now), 0)}
-            for _, b in sorted(state.breakers.items())
-        ],
-        "blockedNodes": {
-            name: t.detail for name, t in state.timers(TimedCondition.BLOCKED).items() if name in state.claims
-        },
-        "stalledWorkloads": {key: w.problem for key, w in state.awaited_workloads.items() if w.problem},
-        "invalidObjects": dict(state.records[Kind.PROBLEM])
-        | {f"{kind}/{key}": f"its record cannot be decoded: {why}" for (kind, key), why in state.unreadable.items()},
+        blocked_nodes={name: timer.detail for name, timer in blocked.items() if name in state.claims},
+        stalled_workloads={key: awaited.problem for key, awaited in state.awaited_workloads.items() if awaited.problem},
+        invalid_objects=_invalid_objects(state),
+        mirror_current=mirror_current,
+    )
+
+
+def _pools(state: ClusterState) -> list[PoolStatus]:
+    usage, snapshot = pool_usage(state), state.snapshot()
+    return [
+        PoolStatus(
+            name=pool.name,
+            nodes=usage[pool.name][NODES],
+            hourly_cost=usage[pool.name][PRICE] / 1e6,  # limits count millionths of a dollar
+            used=format_resources(usage[pool.name]),
+            limits=format_resources(pool.limits),
+            problem=unusable(pool, snapshot) or None,
+        )
+        for pool in state.pools_in_order()
+    ]
+
+
+def _windows(state: ClusterState, now: float) -> list[WindowStatus]:
+    windows = []
+    for pool, assignments in state.assignments_by[AssignmentPhase.WINDOW].items():
+        opened = min(assignment.since for assignment in assignments.values())
+        windows.append(WindowStatus(pool, len(assignments), round(now - opened, 1)))
+    return windows
+
+
+def _invalid_objects(state: ClusterState) -> dict[str, str]:
+    undecodable = {
+        f"{kind}/{key}": f"its record cannot be decoded: {why}" for (kind, key), why in state.unreadable.items()
     }
+    return dict(state.records[Kind.PROBLEM]) | undecodable

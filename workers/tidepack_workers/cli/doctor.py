@@ -16,8 +16,8 @@ from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
-from tidepack.ports.errors import OutageError
-from tidepack.reports.plan import FORMAT
+from tidepack.ports import OutageError
+from tidepack.reports.base import FORMAT
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import print_json, say
 from tidepack_workers.settings import load_settings

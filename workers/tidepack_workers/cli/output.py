@@ -1,4 +1,4 @@
-"""Printing. Users' text goes out as text: never as markup, never as control codes."""
+"""Prints to the terminal. Text from users is never interpreted as markup or control codes."""
 
 import json
 import sys
@@ -10,12 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tidepack.model.base import printable
+from tidepack.reports.base import to_json
 
-HOURS_A_MONTH = 730
+HOURS_PER_MONTH = 730
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value))
+    print(json.dumps(value, default=to_json))
 
 
 def say(text: str = "", style: str = "", *, error: bool = False) -> None:
@@ -28,7 +29,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """A heading that ends in a space is set to the right."""
+    """A heading that ends in a space is aligned to the right, with its column."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         table.add_column(heading.strip(), justify="right" if heading.endswith(" ") else "left", overflow="fold")
@@ -40,4 +41,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> No
 
 
 def money(hourly: float) -> str:
-    return f"${hourly:,.{2 if hourly >= 1 else 4}f}/h (${hourly * HOURS_A_MONTH:,.0f}/month)"
+    return f"${hourly:,.{2 if hourly >= 1 else 4}f}/h (${hourly * HOURS_PER_MONTH:,.0f}/month)"

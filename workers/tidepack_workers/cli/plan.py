@@ -13,22 +13,22 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
-from tidepack.reports.plan import Json, plan_report
+from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
 from tidepack.state.cluster import ClusterState
-from tidepack_workers.cli.output import HOURS_A_MONTH, money, print_json, print_table, say, warn
+from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.settings import load_settings
 
 SAMPLE_NOTE = (
     "Prices are from the built-in sample catalog (130 types, us-east-1, on demand, July 2026). "
     "For your own, pass --catalog with the output of `tidepack catalog`."
 )
-_MAX_LINES = 30  # of each kind of remark on a terminal; the JSON has them all
+_MAX_LINES = 30  # of each kind of message on a terminal; the JSON has them all
 
 
 def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
     if not files:
         raise InputError("name the manifests with -f FILE, -f FOLDER or -f -")
-    gc.disable()  # a short process that frees little: collecting would only cost time
+    gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     settings = load_settings()
     catalog, inventory = read_catalog(catalog_file), read_inventory(read_objects(files))
     started = time.perf_counter()
@@ -37,43 +37,45 @@ def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
     result = plan(Planner(settings).prepare(state.snapshot(), pods), PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started
 
-    report = plan_report(result)
+    report = describe_plan(result)
+    warnings = [] if catalog_file else [SAMPLE_NOTE]
+    warnings += inventory.warnings
     if gated := sum(pod.gated for pod in state.pods.values()):
-        inventory.warnings.append(f"Scheduling gates hold back {counted(gated, 'pod')}, which got no node.")
-    report["warnings"] = list(
-        dict.fromkeys([SAMPLE_NOTE] * (not catalog_file) + inventory.warnings + report["warnings"])
-    )
-    report |= {"planSeconds": round(seconds, 4), "sampleCatalog": not catalog_file}
+        warnings.append(f"Scheduling gates hold back {counted(gated, 'pod')}, which got no node.")
+    report.warnings = list(dict.fromkeys(warnings + report.warnings))
+    report.plan_seconds, report.sample_catalog = round(seconds, 4), not catalog_file
     if as_json:
         print_json(report)
     else:
         _print(report)
-    warn(first_lines(report["warnings"]))
-    return int(bool(result.refused))
+    warn(first_lines(report.warnings))
+    return 1 if result.refused else 0
 
 
-def print_nodes(nodes: list[Json]) -> None:
-    groups: dict[tuple[str, str, str], list[Json]] = defaultdict(list)
+def print_nodes(nodes: list[PlannedNode]) -> None:
+    """One row for each pool, instance type and capacity type, the costliest first."""
+    groups: dict[tuple[str, str, str], list[PlannedNode]] = defaultdict(list)
     for node in nodes:
-        groups[node["nodePool"], node["instanceType"], node["capacityType"]].append(node)
+        groups[node.node_pool, node.instance_type, node.capacity_type].append(node)
     rows = []
-    for key, same in sorted(groups.items(), key=lambda group: -sum(node["hourlyPrice"] for node in group[1])):
-        cost, pods = sum(node["hourlyPrice"] for node in same), sum(len(node["pods"]) for node in same)
-        full = (f"{fmean(node['utilization'][resource] for node in same):.0%}" for resource in ("cpu", "memory"))
-        rows.append((*key, len(same), pods, *full, f"{cost:,.3f}", f"{cost * HOURS_A_MONTH:,.0f}"))
+    for key, group in sorted(groups.items(), key=lambda item: -sum(node.hourly_price for node in item[1])):
+        cost, pods = sum(node.hourly_price for node in group), sum(len(node.pods) for node in group)
+        utilization = (f"{fmean(node.utilization[resource] for node in group):.0%}" for resource in ("cpu", "memory"))
+        rows.append((*key, len(group), pods, *utilization, f"{cost:,.3f}", f"{cost * HOURS_PER_MONTH:,.0f}"))
     print_table(("pool", "type", "capacity", "nodes ", "pods ", "cpu ", "memory ", "$/h ", "$/month "), rows)
 
 
-def _print(report: Json) -> None:
-    print_nodes(report["nodes"])
-    bought, seated = (sum(len(node["pods"]) for node in report[part]) for part in ("nodes", "existing"))
-    cost, bound = report["hourlyCost"], report["lowerBound"]
-    summary = f"{counted(bought, 'pod')} on {counted(len(report['nodes']), 'new node')}: {money(cost)}"
-    say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if bought else "."), "bold")
-    if seated:
-        say(f"{counted(seated, 'pod')} on {counted(len(report['existing']), 'existing node')}.")
-    _print_grouped("Relaxed", [(entry["pod"], "dropped " + "; ".join(entry["dropped"])) for entry in report["relaxed"]])
-    _print_grouped("Unschedulable", [(entry["pod"], entry["reason"]) for entry in report["unschedulable"]])
+def _print(report: PlanReport[PlannedNode]) -> None:
+    print_nodes(report.nodes)
+    on_new = sum(len(node.pods) for node in report.nodes)
+    on_existing = sum(len(node.pods) for node in report.existing)
+    cost, bound = report.hourly_cost, report.lower_bound
+    summary = f"{counted(on_new, 'pod')} on {counted(len(report.nodes), 'new node')}: {money(cost)}"
+    say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if on_new else "."), "bold")
+    if on_existing:
+        say(f"{counted(on_existing, 'pod')} on {counted(len(report.existing), 'existing node')}.")
+    _print_grouped("Relaxed", [(entry.pod, "dropped " + "; ".join(entry.dropped)) for entry in report.relaxed])
+    _print_grouped("Unschedulable", [(entry.pod, entry.reason) for entry in report.unschedulable])
 
 
 def _print_grouped(title: str, entries: list[tuple[str, str]]) -> None:

@@ -1,11 +1,10 @@
 """`tidepack status`."""
 
-from contextlib import suppress
+from msgspec.structs import astuple
 
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.reports.plan import Json
-from tidepack.reports.status import status_report
+from tidepack.reports.status import StatusReport, status_report
 from tidepack.stages.view import ClusterView, NotReadyError
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
@@ -18,54 +17,66 @@ def run(as_json: bool) -> None:
     settings = load_settings()
     store = RedisStore(wiring.keyspace(settings))
     now = ClusterClock(store.keys).time()
-    report = status_report(settings, ClusterState(live=True), now) | {"mirrorCurrent": False}
-    with suppress(NotReadyError), ClusterView(store).current() as state:
-        report = status_report(settings, state, now) | {"mirrorCurrent": True}
+    try:
+        with ClusterView(store).current() as state:
+            report = status_report(settings, state, now, mirror_current=True)
+    except NotReadyError:
+        report = status_report(settings, ClusterState(live=True), now, mirror_current=False)
     app = make_app(settings)
-    report["queues"] = CeleryQueue(app, store.keys).depths()
-    report["workers"] = sorted(app.control.inspect(timeout=1).ping() or ())
-    (print_json if as_json else _print)(report)
+    report.queues = CeleryQueue(app, store.keys).depths()
+    report.workers = sorted(app.control.inspect(timeout=1).ping() or ())
+    if as_json:
+        print_json(report)
+    else:
+        _print_notices(report)
+        _print_tables(report)
+        _print_totals(report)
 
 
-def _print(report: Json) -> None:
-    def listed(counts: dict[str, int]) -> str:
-        return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
-
-    if not report["mirrorCurrent"]:
+def _print_notices(report: StatusReport) -> None:
+    if not report.mirror_current:
         say("No watcher is keeping the mirror current, so nothing is being planned or shown.", "bold red")
-    if report["dryRun"]:
-        say(f"Dry run: {report['dryRun']}.", "bold yellow")
-    if report["karpenterPools"]:
-        say(
-            f"Pods that these Karpenter pools can serve are left to it: {', '.join(report['karpenterPools'])}.",
-            "bold yellow",
-        )
-    if stopped := [what for what, paused in report["paused"].items() if paused]:
-        say(f"Paused: {' and '.join(stopped)}.", "bold yellow")
-    rows = (
+    if report.dry_run:
+        say(f"Dry run: {report.dry_run}.", "bold yellow")
+    if report.karpenter_pools:
+        pools = ", ".join(report.karpenter_pools)
+        say(f"Pods that these Karpenter pools can serve are left to it: {pools}.", "bold yellow")
+    switches = {"launches": report.paused.launches, "disruption": report.paused.disruption}
+    if paused := [name for name, is_paused in switches.items() if is_paused]:
+        say(f"Paused: {' and '.join(paused)}.", "bold yellow")
+
+
+def _print_tables(report: StatusReport) -> None:
+    pools = (
         (
-            pool["name"],
-            pool["nodes"],
-            f"{pool['hourlyCost']:,.2f}",
-            ", ".join(f"{name} {pool['used'][name]} of {limit}" for name, limit in pool["limits"].items()) or "none",
-            pool["problem"] or "ready",
+            pool.name,
+            pool.nodes,
+            f"{pool.hourly_cost:,.2f}",
+            ", ".join(f"{name} {pool.used[name]} of {limit}" for name, limit in pool.limits.items()) or "none",
+            pool.problem or "ready",
         )
-        for pool in report["pools"]
+        for pool in report.pools
     )
-    print_table(("pool", "nodes ", "$/h ", "limits", "state"), rows)
-    print_table(("open window", "pods ", "age (s) "), (window.values() for window in report["windows"]))
-    print_table(("move", "reason", "step", "what"), (move.values() for move in report["moves"]))
+    print_table(("pool", "nodes ", "$/h ", "limits", "state"), pools)
+    print_table(("open window", "pods ", "age (s) "), map(astuple, report.windows))
+    print_table(("move", "reason", "step", "what"), map(astuple, report.moves))
     print_table(
-        ("shunned type", "zone", "capacity", "pool", "cause", "left (s) "), (s.values() for s in report["shunned"])
+        ("unavailable type", "zone", "capacity", "pool", "cause", "left (s) "),
+        map(astuple, report.unavailable_offerings),
     )
-    print_table(
-        ("launches back off for", "failures ", "cause", "left (s) "), (b.values() for b in report["launchBackoffs"])
-    )
-    print_table(("blocked node", "why"), report["blockedNodes"].items())
-    print_table(("stalled workload", "why"), report["stalledWorkloads"].items())
-    print_table(("left out", "why"), report["invalidObjects"].items())
-    say(f"Cost:    {money(report['hourlyCost'])}")
-    say(f"Claims:  {listed(report['claims'])}")
-    say(f"Pods:    {listed(report['pods'])}")
-    say(f"Queues:  {listed(report['queues'])}")
-    say(f"Workers: {', '.join(report['workers']) or 'none answered'}")
+    print_table(("launches back off for", "failures ", "cause", "left (s) "), map(astuple, report.launch_backoffs))
+    print_table(("blocked node", "why"), report.blocked_nodes.items())
+    print_table(("stalled workload", "why"), report.stalled_workloads.items())
+    print_table(("left out", "why"), report.invalid_objects.items())
+
+
+def _print_totals(report: StatusReport) -> None:
+    say(f"Cost:       {money(report.hourly_cost)}")
+    say(f"NodeClaims: {_counts(report.node_claims)}")
+    say(f"Pods:       {_counts(report.pods)}")
+    say(f"Queues:     {_counts(report.queues)}")
+    say(f"Workers:    {', '.join(report.workers) or 'none answered'}")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
