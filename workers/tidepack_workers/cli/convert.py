@@ -17,4 +17,4 @@ def run(files: list[str]) -> int:
     print(as_yaml(converted), end="")
     for loss in losses:
         print(f"not carried over: {printable(loss)}", file=sys.stderr)
-    return int(bool(losses))
+    return 1 if losses else 0

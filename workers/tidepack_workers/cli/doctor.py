@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import field
 
 from tidepack.adapters.aws import checks
 from tidepack.adapters.aws.api import Aws
@@ -17,30 +18,42 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
 from tidepack.ports import OutageError
-from tidepack.reports.base import FORMAT
+from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import print_json, say
 from tidepack_workers.settings import load_settings
 
-_POLICY = "Attach the controller policy of config/cloudformation.yaml to the launch workers' role."
+_ATTACH_POLICY = "Attach the controller policy of config/cloudformation.yaml to the launch workers' role."
 
 
-class Finding(NamedTuple):
+class Finding(Report):
     check: str
     ok: bool
     detail: str
-    mend: str
+    remedy: str = field(name="mend")
+
+
+class DoctorReport(Report):
+    format: int
+    checks: list[Finding]
 
 
 def run(as_json: bool) -> int:
     findings = _Doctor().examine()
     if as_json:
-        print_json({"format": FORMAT, "checks": [finding._asdict() for finding in findings]})
-    for finding in () if as_json else findings:
-        say(f"{'ok  ' if finding.ok else 'FAIL'}  {finding.check}: {finding.detail}", "" if finding.ok else "bold red")
-        if not finding.ok:
-            say(f"      {finding.mend}")
-    return int(not all(finding.ok for finding in findings))
+        print_json(DoctorReport(FORMAT, findings))
+    else:
+        for finding in findings:
+            _print(finding)
+    return 0 if all(finding.ok for finding in findings) else 1
+
+
+def _print(finding: Finding) -> None:
+    if finding.ok:
+        say(f"ok    {finding.check}: {finding.detail}")
+    else:
+        say(f"FAIL  {finding.check}: {finding.detail}", "bold red")
+        say(f"      {finding.remedy}")
 
 
 class _Doctor:
@@ -63,26 +76,31 @@ class _Doctor:
             "RBAC", self._rbac, "Run this in a launch worker's pod or as an admin; upgrade the chart to get its rules."
         ):
             self._check("CRDs", self._crds, "Run `tidepack crds --apply`.")
-        mend = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
-        if self._check("AWS credentials", lambda: checks.caller(self._aws), mend):
+        remedy = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
+        if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
                 name = decode(source, Object).metadata.name
                 self._check(
                     f"Node class {name}",
                     partial(self._node_class, source),
-                    f"Mend the class. If a call was denied: {_POLICY}",
+                    f"Correct the class. If a call was denied: {_ATTACH_POLICY}",
                 )
-            self._check("EC2 permissions", self._permissions, _POLICY)
-            self._check("Prices", self._prices, f"{_POLICY} Where there is no Pricing API, set or mend priceFile.")
+            self._check("EC2 permissions", self._permissions, _ATTACH_POLICY)
+            self._check(
+                "Prices", self._prices, f"{_ATTACH_POLICY} Where there is no Pricing API, set or correct priceFile."
+            )
             if self._settings.interruption_queue:
-                self._check("Interruption queue", self._queue, f"Set interruptionQueue to the queue's name. {_POLICY}")
+                self._check(
+                    "Interruption queue", self._queue, f"Set interruptionQueue to the queue's name. {_ATTACH_POLICY}"
+                )
         return self._findings
 
-    def _check(self, name: str, check: Callable[[], str], mend: str) -> bool:
+    def _check(self, name: str, check: Callable[[], str], remedy: str) -> bool:
+        """Records the finding, and returns whether the check passed."""
         try:
             self._findings.append(Finding(name, True, check(), ""))
         except (OutageError, InputError) as error:
-            self._findings.append(Finding(name, False, str(error), mend))
+            self._findings.append(Finding(name, False, str(error), remedy))
         return self._findings[-1].ok
 
     def _redis(self) -> str:
@@ -92,7 +110,7 @@ class _Doctor:
         if tuple(map(int, version.split(".")[:2])) < (6, 2) or info.get("cluster_enabled"):
             raise OutageError(f"version {version}; 6.2 or later is needed, without cluster mode")
         if policy != "noeviction":
-            raise OutageError(f"maxmemory-policy is {policy}, so it may drop records without a word")
+            raise OutageError(f"maxmemory-policy is {policy}, so it may silently drop records")
         return f"version {version}, {info['used_memory_human']} in use"
 
     def _watcher(self) -> str:
@@ -101,7 +119,7 @@ class _Doctor:
         return "the mirror is current"
 
     def _rbac(self) -> str:
-        # A pod has one role's account. The watcher's rules are shown right by the check above.
+        # A pod has only one service account. The watcher's permissions are covered by the Watcher check.
         if missing := list(permissions.denied(self._client, "launch", self._settings.namespace)):
             raise OutageError(f"this account may not {', '.join(map(str, missing))}")
         return "this account may do all that a launch worker does"

@@ -17,7 +17,7 @@ from tidepack_workers.settings import load_settings
 
 def run(from_start: bool, follow: bool, as_json: bool) -> None:
     store = RedisStore(wiring.keyspace(load_settings()))
-    newest = store.last_confirmation()  # also shows at once whether Redis is there
+    newest = store.last_confirmation()  # also fails at once if Redis cannot be reached
     after = "0" if from_start else newest
     with suppress(KeyboardInterrupt):
         while True:
@@ -31,12 +31,18 @@ def run(from_start: bool, follow: bool, as_json: bool) -> None:
                 continue
             if page:
                 after = page[-1][0]
-                print("\n".join(msgspec.json.encode(c).decode() if as_json else _line(c) for _, c in page), flush=True)
+                print(
+                    "\n".join(msgspec.json.encode(c).decode() if as_json else _describe(c) for _, c in page), flush=True
+                )
             elif not follow:
                 return
 
 
-def _line(confirmed: Confirmation) -> str:
-    elsewhere = f", planned on {confirmed.planned_node}" if confirmed.planned_node not in (None, confirmed.node) else ""
-    how = f"by {confirmed.bound_by} after {confirmed.latency_seconds:.1f} s{elsewhere}"
-    return printable(f"{format_time(confirmed.time)} {confirmed.pod} → {confirmed.node} {how}")
+def _describe(confirmation: Confirmation) -> str:
+    elsewhere = (
+        f", planned on {confirmation.planned_node}"
+        if confirmation.planned_node not in (None, confirmation.node)
+        else ""
+    )
+    how = f"by {confirmation.bound_by} after {confirmation.latency_seconds:.1f} s{elsewhere}"
+    return printable(f"{format_time(confirmation.time)} {confirmation.pod} → {confirmation.node} {how}")

@@ -17,11 +17,11 @@ from tidepack_workers.cli.output import say
 from tidepack_workers.settings import load_settings
 
 
-def set_pause_state(what: str, position: str) -> None:
-    """They live in a ConfigMap, so that they outlast Redis."""
+def set_pause_state(what: str, value: str) -> None:
+    """Sets launches, disruption or all to "paused" or "running". The state is in a ConfigMap, to outlast Redis."""
     settings = load_settings()
     client, resource = wiring.kube_client(settings), RESOURCES[Kind.PAUSE]
-    data = {name: position for name in ("launches", "disruption") if what in (name, "all")}
+    data = {name: value for name in ("launches", "disruption") if what in (name, "all")}
     try:
         stored = client.call("PATCH", resource.path(settings.namespace, PAUSE_CONFIG_MAP), {"data": data}, MERGE)
     except NotFoundError:
@@ -31,23 +31,26 @@ def set_pause_state(what: str, position: str) -> None:
             )
         except NotFoundError:
             raise InputError(f"there is no namespace {settings.namespace}; name tidepack's with --namespace") from None
-    brakes, words = read_pause_state(stored), ("on", "paused")
-    say(f"Launches are {words[brakes.launches]}. Disruption is {words[brakes.disruption]}.")
+    paused = read_pause_state(stored)
+    launches = "paused" if paused.launches else "on"
+    disruption = "paused" if paused.disruption else "on"
+    say(f"Launches are {launches}. Disruption is {disruption}.")
 
 
 def release() -> None:
     client = wiring.kube_client(load_settings())
-    cluster, claims = KubeCluster(client), RESOURCES[Kind.NODE_CLAIM]
+    cluster, node_claims = KubeCluster(client), RESOURCES[Kind.NODE_CLAIM]
     nodes = sum(_release_node(cluster, read_node(item)) for item in client.items(RESOURCES[Kind.NODE].path()))
     try:
-        names = [decode(item, Object).metadata.name for item in client.items(claims.path())]
+        names = [decode(item, Object).metadata.name for item in client.items(node_claims.path())]
     except NotFoundError:  # the CRDs are gone already
         names = []
-    freed = sum(cluster.lift_finalizer(claims.path(name=name)) for name in names)
-    say(f"Released {counted(nodes, 'node')} and {counted(freed, 'claim')}. No instance was terminated.")
+    freed = sum(cluster.lift_finalizer(node_claims.path(name=name)) for name in names)
+    say(f"Released {counted(nodes, 'node')} and {counted(freed, 'NodeClaim')}. No instance was terminated.")
 
 
 def _release_node(cluster: KubeCluster, node: Node | None) -> bool:
+    """Removes tidepack's cordon, taints and finalizer. Returns whether the node had any."""
     while node:
         unmarked = unmarking(node)
         taints = tuple(taint for taint in unmarked.taints or () if taint.key != UNREGISTERED.key)

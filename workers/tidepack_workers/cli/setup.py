@@ -27,7 +27,7 @@ def print_catalog() -> None:
     configure_logging("warning")
     catalog = wiring.cloud(load_settings()).catalog(Catalog((), ""))
     print(write_catalog(catalog), end="")
-    if unpriced := sum(kind.on_demand_price is None for kind in catalog.types):
+    if unpriced := sum(instance_type.on_demand_price is None for instance_type in catalog.types):
         print(f"warning: {unpriced} of {len(catalog.types)} types have no on-demand price", file=sys.stderr)
 
 
