@@ -1,1 +1,1 @@
-"""Kubernetes objects into model values: one reader for files and the watch alike."""
+"""Converts Kubernetes objects into model values. Files and the watcher use the same readers."""

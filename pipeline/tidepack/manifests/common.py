@@ -100,7 +100,7 @@ def decode(source: Source, kind: type[T]) -> T:
 
 
 class _Prefix:
-    """A class, since a generator would cost several times as much on every pod."""
+    """Prefixes the message of an InputError. It runs for every pod, where @contextmanager would be too slow."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
@@ -114,12 +114,12 @@ class _Prefix:
 
 
 def at(place: str) -> _Prefix:
-    """Says where an input error happened."""
+    """Adds the place to any InputError that is raised in the block."""
     return _Prefix(f"{place}: ")
 
 
 def within(field: str) -> _Prefix:
-    """Completes the path with which an input error starts."""
+    """Adds a parent field to the path of any InputError that is raised in the block."""
     return _Prefix(f"{field}.")
 
 
@@ -136,7 +136,7 @@ def node_term(expressions: Iterable[Expression]) -> Term:
         try:
             requirements.append(Requirement.of(keys.canonical(expression.key), expression.operator, expression.values))
         except InputError:
-            # The API server lets any one value through as a bound. To the scheduler that term matches no node.
+            # The API server accepts any single value for Gt and Lt. To the scheduler that term matches no node.
             if expression.operator in ("Gt", "Lt") and len(expression.values) == 1:
                 return NOTHING
             raise

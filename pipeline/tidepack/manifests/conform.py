@@ -1,4 +1,4 @@
-"""A second look at a document that the fast decoder refused: it mends what Kubernetes accepts, and names the rest."""
+"""Handles a document that the fast decoder refused: repairs what Kubernetes accepts, and reports the rest."""
 
 from collections.abc import Callable
 from functools import cache
@@ -17,7 +17,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys
 
 
 def conform(value: Any, info: inspect.Type, path: str = "") -> Any:
-    """The value without nulls, which Go writes for an empty list or map, and with booleans as their fields need."""
+    """Drops nulls, which Go writes for an empty list or map, and converts booleans to the type of their field."""
     if isinstance(info, inspect.UnionType):
         return conform(value, _option(info), path)
     if isinstance(info, inspect.StructType | inspect.DictType):

@@ -13,7 +13,7 @@ from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.model.records import Kind, PauseState
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
-PAUSE_CONFIG_MAP = "tidepack-brakes"
+PAUSE_CONFIG_MAP = "tidepack-brakes"  # existing clusters have it under this name
 _RUNNING = ("", "running", "resumed", "false")
 
 
@@ -21,7 +21,7 @@ class Resource(NamedTuple):
     name: str
     api_version: str
     plural: str
-    read: Callable[[Source], object]  # None for an object that does not count
+    read: Callable[[Source], object]  # returns None for an object to ignore, such as a finished pod
     namespaced: bool = False
 
     def key(self, meta: Metadata) -> str:

@@ -59,10 +59,8 @@ def test_a_cron_job_is_one_run():
 
 
 def test_a_stateful_set_keeps_its_ordinals_and_gets_its_claims():
-    claim = {"metadata": {"name": "data"}, "spec": {"storageClassName": "gp3", "resources": {"requests": {}}}}
-    records = inventory(
-        deployment("web", 1), controller("StatefulSet", replicas=2, volumeClaimTemplates=[claim])
-    ).records
+    pvc = {"metadata": {"name": "data"}, "spec": {"storageClassName": "gp3", "resources": {"requests": {}}}}
+    records = inventory(deployment("web", 1), controller("StatefulSet", replicas=2, volumeClaimTemplates=[pvc])).records
     assert [pod.volume_claims for pod in records[Kind.POD].values()] == [("data-web-0",), ("data-web-1",), ()]
     assert records[Kind.VOLUME_CLAIM]["default/data-web-1"].storage_class == "gp3"
     assert records[Kind.STORAGE_CLASS]["gp3"].waits_for_consumer

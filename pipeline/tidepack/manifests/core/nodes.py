@@ -52,13 +52,13 @@ def read_node(source: Source) -> Node:
     )
 
 
-class _Slots(Wire):
+class _VolumeNodeResources(Wire):
     count: int | None = None
 
 
 class _Driver(Wire):
     name: str
-    allocatable: _Slots | None = None
+    allocatable: _VolumeNodeResources | None = None
 
 
 class _CsiNodeSpec(Wire):

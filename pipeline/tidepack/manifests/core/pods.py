@@ -1,4 +1,4 @@
-"""Pods and pod templates."""
+"""Pods, DaemonSets, LimitRanges and PodDisruptionBudgets."""
 
 import math
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         shape=shape,
         node=spec.node_name,
         nominated="" if spec.node_name else pod.status.nominated_node_name,
-        volume_claims=volume_claims(spec, meta.name),
+        volume_claims=pvc_names(spec, meta.name),
         created=timestamp(meta.creation_timestamp),
         scheduled=timestamp(scheduled.last_transition_time) if scheduled and spec.node_name else 0,
         deleted=timestamp(meta.deletion_timestamp),
@@ -112,7 +112,7 @@ def _with_rules(shape: PodShape, pod: PodObject) -> PodShape:
     )
 
 
-def volume_claims(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
+def pvc_names(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
     if not spec.volumes:
         return ()
     names = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
@@ -134,12 +134,14 @@ def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
                 yield HostPort(number, port.protocol or "TCP", "" if port.host_ip == "0.0.0.0" else port.host_ip)
 
 
-def _own_values(names: list[str], operator: str, labels: dict[str, str]) -> Term:
+def _label_key_requirements(names: list[str], operator: str, labels: dict[str, str]) -> Term:
     return tuple(Requirement.of(key, operator, [labels[key]]) for key in names if key in labels)
 
 
 def _spread(constraint: SpreadConstraint, namespace: str, labels: dict[str, str]) -> Spread:
-    selector = term(label_selector(constraint.label_selector) + _own_values(constraint.match_label_keys, "In", labels))
+    selector = term(
+        label_selector(constraint.label_selector) + _label_key_requirements(constraint.match_label_keys, "In", labels)
+    )
     return Spread(
         keys.canonical(constraint.topology_key),
         PodSelector(selector or NOTHING, frozenset((namespace,))),  # the scheduler counts no pod for an empty selector
@@ -153,7 +155,9 @@ def _spread(constraint: SpreadConstraint, namespace: str, labels: dict[str, str]
 
 def _affinity(affinity: PodAffinity | None, namespace: str, labels: dict[str, str]) -> tuple[AffinityTerm, ...]:
     def read(rule: PodTerm, weight: int) -> AffinityTerm:
-        own = _own_values(rule.match_label_keys, "In", labels) + _own_values(rule.mismatch_label_keys, "NotIn", labels)
+        own = _label_key_requirements(rule.match_label_keys, "In", labels) + _label_key_requirements(
+            rule.mismatch_label_keys, "NotIn", labels
+        )
         by_label = None if rule.namespace_selector is None else label_selector(rule.namespace_selector)
         by_name = frozenset(rule.namespaces or ([namespace] if by_label is None else []))
         selector = PodSelector(term(label_selector(rule.label_selector) + own), by_name, by_label)
@@ -171,7 +175,7 @@ def _protected_until(pod: PodObject) -> float:
         if value == "true":
             return math.inf
         if value:
-            with suppress(InputError):  # "false", like anything else that is no duration
+            with suppress(InputError):  # "false", like anything else that is not a duration, protects nothing
                 # The kubelet stamps the start, and its clock may be slow. The API server stamps the others.
                 bound = [c.last_transition_time for c in pod.status.conditions if c.type == "PodScheduled"]
                 started = max(map(timestamp, (pod.status.start_time, pod.metadata.creation_timestamp, *bound)))
@@ -252,12 +256,13 @@ class _Budget(Object, kw_only=True):
 def read_disruption_budget(source: Source) -> PodDisruptionBudget:
     budget = decode(source, _Budget)
     spec = budget.spec
-    # A manifest has no status: there, only a budget that can never allow an eviction blocks.
+    # A hand-written manifest has no status. Such a PDB blocks only if it could never allow an eviction.
     never = spec.max_unavailable in (0, "0", "0%") or spec.min_available == "100%"
+    assumed_allowed = 0 if never else 1
     return PodDisruptionBudget(
         budget.metadata.namespace,
         budget.metadata.name,
         label_selector(spec.selector),
-        budget.status.disruptions_allowed if budget.status else int(not never),
+        budget.status.disruptions_allowed if budget.status else assumed_allowed,
         evicts_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )

@@ -81,27 +81,27 @@ class SpreadConstraint(Wire):
     match_label_keys: list[str] = []
 
 
-class ClaimSource(Wire):
+class PvcSource(Wire):
     claim_name: str
 
 
-class VolumeClaimSpec(Wire):
+class PvcSpec(Wire):
     volume_name: str = ""
     storage_class_name: str | None = None
     access_modes: list[str] = []
 
 
-class VolumeClaimObject(Object):
-    spec: VolumeClaimSpec = field(default_factory=VolumeClaimSpec)
+class PvcObject(Object):
+    spec: PvcSpec = field(default_factory=PvcSpec)
 
 
 class EphemeralSource(Wire):
-    volume_claim_template: VolumeClaimObject = field(default_factory=VolumeClaimObject)
+    volume_claim_template: PvcObject = field(default_factory=PvcObject)
 
 
 class PodVolume(Wire):
     name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
+    persistent_volume_claim: PvcSource | None = None
     ephemeral: EphemeralSource | None = None
 
 

@@ -1,4 +1,4 @@
-"""What a pod asks of a node, by kube-scheduler's arithmetic."""
+"""A pod's effective resource requests, computed as kube-scheduler does."""
 
 from typing import NamedTuple
 
@@ -68,12 +68,12 @@ def _sized(pod: PodObject, containers: list[Container], field: str, defaults: Co
         requests = defaults.requests | limits | asked
         for status in pod.status.container_statuses + pod.status.init_container_statuses:
             if status.name == container.name:
-                requests = _in_resize(pod, requests, status)
+                requests = _during_resize(pod, requests, status)
         sized.append(_Sized(container, requests, defaults.limits | limits))
     return sized
 
 
-def _in_resize(pod: PodObject, wanted: Resources, status: ContainerStatus) -> Resources:
+def _during_resize(pod: PodObject, wanted: Resources, status: ContainerStatus) -> Resources:
     """The larger of what the container has and what it wants, unless the node can never give it that."""
     if status.resources is None:
         return wanted
@@ -85,7 +85,7 @@ def _in_resize(pod: PodObject, wanted: Resources, status: ContainerStatus) -> Re
 
 
 def _pinning(containers: list[_Sized]) -> Resources:
-    """The whole CPUs that the static policy would pin. Init containers count too: theirs may never be reused."""
+    """The whole CPUs that the static policy would pin. Init containers count, as theirs may not be reused."""
     for sized in containers:
         for name in (CPU, MEMORY):
             if not sized.limits.get(name) or sized.limits[name] != sized.requests.get(name):

@@ -1,9 +1,9 @@
-"""Volume claims, volumes and storage classes."""
+"""PersistentVolumeClaims, PersistentVolumes and StorageClasses."""
 
 from msgspec import field
 
 from tidepack.manifests.common import Expression, NodeSelector, Object, Source, Wire, decode, node_clause, node_term
-from tidepack.manifests.core.podspec import VolumeClaimObject
+from tidepack.manifests.core.podspec import PvcObject
 from tidepack.model import labels as keys
 from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
 
@@ -11,15 +11,15 @@ _EBS = "ebs.csi.aws.com"
 
 
 def read_volume_claim(source: Source) -> PersistentVolumeClaim:
-    return to_volume_claim(decode(source, VolumeClaimObject))
+    return to_pvc(decode(source, PvcObject))
 
 
-def to_volume_claim(claim: VolumeClaimObject) -> PersistentVolumeClaim:
+def to_pvc(pvc: PvcObject) -> PersistentVolumeClaim:
     return PersistentVolumeClaim(
-        claim.spec.volume_name,
-        claim.metadata.annotations.get("volume.beta.kubernetes.io/storage-class", claim.spec.storage_class_name),
-        single_pod="ReadWriteOncePod" in claim.spec.access_modes,
-        deleting=claim.metadata.deletion_timestamp is not None,
+        pvc.spec.volume_name,
+        pvc.metadata.annotations.get("volume.beta.kubernetes.io/storage-class", pvc.spec.storage_class_name),
+        single_pod="ReadWriteOncePod" in pvc.spec.access_modes,
+        deleting=pvc.metadata.deletion_timestamp is not None,
     )
 
 
@@ -48,9 +48,8 @@ def read_volume(source: Source) -> PersistentVolume:
     for key, value in volume.metadata.labels.items():
         if keys.canonical(key) in (keys.ZONE, keys.REGION):
             topology.append((node_term([Expression(key, values=value.split("__"))]),))
-    return PersistentVolume(
-        spec.csi.driver if spec.csi else _EBS if spec.aws_elastic_block_store else "", tuple(topology)
-    )
+    in_tree_driver = _EBS if spec.aws_elastic_block_store else ""
+    return PersistentVolume(spec.csi.driver if spec.csi else in_tree_driver, tuple(topology))
 
 
 class _TopologyTerm(Wire):

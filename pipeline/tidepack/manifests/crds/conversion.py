@@ -1,4 +1,4 @@
-"""Karpenter's NodePools and EC2NodeClasses as ours."""
+"""Converts Karpenter's NodePools and EC2NodeClasses to tidepack's."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,12 +14,12 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import NodeClassSpec
 
-# Karpenter and kubectl keep their own books in these.
+# Karpenter and kubectl keep their own state in these annotations.
 _BOOKKEEPING = ("karpenter.sh/nodepool-hash", "karpenter.k8s.aws/ec2nodeclass-hash", "kubectl.kubernetes.io/")
 
 
 def convert(objects: Iterable[tuple[str, Document]]) -> tuple[list[Document], list[str]]:
-    """The converted objects, and a line for each thing that is lost."""
+    """Returns the converted objects, and a line for each thing that could not be carried over."""
     converted, losses = [], list[str]()
     for file, document in objects:
         kind, lost = document["kind"], list[str]()
@@ -33,10 +33,10 @@ def convert(objects: Iterable[tuple[str, Document]]) -> tuple[list[Document], li
         except InputError as error:
             losses.append(f"{place}: {error}; the whole object is left out")
             continue
-        notes = {key: value for key, value in meta.annotations.items() if not key.startswith(_BOOKKEEPING)}
+        annotations = {key: value for key, value in meta.annotations.items() if not key.startswith(_BOOKKEEPING)}
         metadata = {
             field: value
-            for field, value in {"name": meta.name, "labels": meta.labels, "annotations": notes}.items()
+            for field, value in {"name": meta.name, "labels": meta.labels, "annotations": annotations}.items()
             if value
         }
         converted.append({"apiVersion": OURS, "kind": kind, "metadata": metadata, "spec": spec})
@@ -59,5 +59,5 @@ def _spec(document: Document, lost: list[str]) -> Any:
 
 
 def _plain(spec: object) -> Any:
-    """Through the struct, so that each value has its type whether or not the file quoted it."""
+    """Encodes the parsed struct, so that each value has its proper type whether or not the file quoted it."""
     return msgspec.json.decode(msgspec.json.encode(spec))

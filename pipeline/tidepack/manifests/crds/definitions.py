@@ -1,11 +1,11 @@
-"""The CustomResourceDefinitions, made from the very structs that read the objects."""
+"""The CustomResourceDefinitions, generated from the structs that read the objects."""
 
 from typing import Any
 
 from msgspec import NODEFAULT, inspect
 
 from tidepack.manifests.common import Document
-from tidepack.manifests.crds.nodeclaims import ClaimSpec, ClaimStatus
+from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
@@ -34,7 +34,7 @@ _REFINEMENTS: dict[str, Document] = {
         "has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"
     ),
     "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
-    "ClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
+    "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
 _READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')
 _WHY = ("Why not", '.status.conditions[?(@.type=="Ready")].message')
@@ -67,7 +67,7 @@ def definitions() -> list[Document]:
     return [
         _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": conditions | {"resources": _OPEN}}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
-        _definition(Kind.NODE_CLAIM, "tclaim", ClaimSpec, _schema(inspect.type_info(ClaimStatus))),
+        _definition(Kind.NODE_CLAIM, "tclaim", NodeClaimSpec, _schema(inspect.type_info(NodeClaimStatus))),
     ]
 
 
@@ -90,7 +90,7 @@ def _definition(kind: Kind, short: str, spec: type, status: Document) -> Documen
         ],
         "schema": {"openAPIV3Schema": schema},
     }
-    # Karpenter has the same plurals, so the short names are the way to be unambiguous beside it.
+    # Karpenter has the same plurals, so only the short names are unambiguous in a cluster that has both.
     names = {"kind": resource.name, "plural": resource.plural, "shortNames": [short], "categories": ["tidepack"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -101,7 +101,7 @@ def _definition(kind: Kind, short: str, spec: type, status: Document) -> Documen
 
 
 def _schema(info: inspect.Type) -> Document:
-    def stated(**limits: Any) -> Document:
+    def without_none(**limits: Any) -> Document:
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     match info:
@@ -113,14 +113,14 @@ def _schema(info: inspect.Type) -> Document:
             required = [f.encode_name for f in info.fields if f.default is NODEFAULT and f.default_factory is NODEFAULT]
             return (
                 {"type": "object", "properties": fields}
-                | stated(required=required or None)
+                | without_none(required=required or None)
                 | _REFINEMENTS.get(name, {})
             )
         case inspect.UnionType():
             options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
             return _schema(options[0]) if len(options) == 1 else {"x-kubernetes-int-or-string": True}
         case inspect.VarTupleType():
-            return {"type": "array", "items": _schema(info.item_type)} | stated(
+            return {"type": "array", "items": _schema(info.item_type)} | without_none(
                 minItems=info.min_length, maxItems=info.max_length
             )
         case inspect.DictType():
@@ -128,7 +128,7 @@ def _schema(info: inspect.Type) -> Document:
         case inspect.LiteralType():
             return {"type": "string", "enum": sorted(map(str, info.values))}
         case inspect.IntType():
-            return {"type": "integer"} | stated(minimum=info.ge, maximum=info.le)
+            return {"type": "integer"} | without_none(minimum=info.ge, maximum=info.le)
         case inspect.FloatType():
             return {"type": "number"}
         case inspect.BoolType():

@@ -1,4 +1,4 @@
-"""NodeClaims, both ways. This is a stored format: fields may be added, never changed."""
+"""Reads and writes NodeClaims. This is a stored format: fields may be added, never changed."""
 
 import msgspec
 from msgspec import field
@@ -23,7 +23,7 @@ class Reference(_Part, frozen=True):
     name: str
 
 
-class ClaimRequirement(_Part, frozen=True):
+class NodeClaimRequirement(_Part, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...]
@@ -42,10 +42,10 @@ class Expected(_Part, frozen=True):
     allocatable: dict[str, Quantity]
 
 
-class ClaimSpec(_Part, frozen=True, kw_only=True):
+class NodeClaimSpec(_Part, frozen=True, kw_only=True):
     format: int
     node_class_ref: Reference
-    requirements: tuple[ClaimRequirement, ...]
+    requirements: tuple[NodeClaimRequirement, ...]
     resources: Requests
     attempt: LaunchAttempt
     expected: Expected
@@ -64,14 +64,14 @@ class ClaimSpec(_Part, frozen=True, kw_only=True):
     node_class_hash: str = ""
 
 
-class ClaimCondition(_Part, frozen=True):
+class NodeClaimCondition(_Part, frozen=True):
     type: str
     status: str
     reason: str
     last_transition_time: str
 
 
-class ClaimStatus(_Part, frozen=True):
+class NodeClaimStatus(_Part, frozen=True):
     phase: Phase = Phase.PLANNED
     instance_id: str = field(default="", name="instanceID")
     instance_type: str = ""
@@ -84,18 +84,18 @@ class ClaimStatus(_Part, frozen=True):
     labels: dict[str, str] = {}
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
-    conditions: tuple[ClaimCondition, ...] = ()
+    conditions: tuple[NodeClaimCondition, ...] = ()
     removal_reason: str = ""
     drain_deadline: str | None = None
 
 
-class _ClaimObject(Object, kw_only=True):
-    spec: ClaimSpec
-    status: ClaimStatus = ClaimStatus()
+class _NodeClaimObject(Object, kw_only=True):
+    spec: NodeClaimSpec
+    status: NodeClaimStatus = NodeClaimStatus()
 
 
 def read_claim(source: Source) -> NodeClaim:
-    parsed = decode(source, _ClaimObject)
+    parsed = decode(source, _NodeClaimObject)
     meta, spec, status = parsed.metadata, parsed.spec, parsed.status
     if spec.format > FORMAT:
         raise InputError(f"spec.format: {spec.format} was written by a newer tidepack")
@@ -151,17 +151,17 @@ def read_claim(source: Source) -> NodeClaim:
 
 
 def claim_object(claim: NodeClaim) -> Document:
-    """A new NodeClaim."""
+    """The manifest that creates the NodeClaim."""
 
     def period(seconds: float | None) -> str:
         return "Never" if seconds is None else f"{seconds:.0f}s"
 
     chosen = {keys.POOL: claim.pool, keys.ZONE: claim.zone, keys.CAPACITY_TYPE: claim.capacity_type}
     choices = {key: (value,) for key, value in chosen.items()} | {keys.INSTANCE_TYPE: claim.options}
-    spec = ClaimSpec(
+    spec = NodeClaimSpec(
         format=FORMAT,
         node_class_ref=Reference(keys.GROUP, "EC2NodeClass", claim.node_class),
-        requirements=tuple(ClaimRequirement(key, "In", values) for key, values in choices.items()),
+        requirements=tuple(NodeClaimRequirement(key, "In", values) for key, values in choices.items()),
         resources=Requests(format_resources(claim.requests)),
         attempt=claim.attempt,
         expected=Expected(
@@ -191,7 +191,7 @@ def claim_object(claim: NodeClaim) -> Document:
 def claim_status(claim: NodeClaim) -> Document:
     times = {"Launched": claim.launched, "Registered": claim.registered, "Initialized": claim.initialized}
     times["Drained"] = claim.drained
-    status = ClaimStatus(
+    status = NodeClaimStatus(
         phase=claim.phase,
         instance_id=claim.instance_id,
         instance_type=claim.instance_type,
@@ -205,7 +205,7 @@ def claim_status(claim: NodeClaim) -> Document:
         capacity=format_resources(claim.capacity) if claim.instance_id else {},
         allocatable=format_resources(claim.allocatable) if claim.instance_id else {},
         conditions=tuple(
-            ClaimCondition(name, "True", name, format_time(time, "milliseconds"))
+            NodeClaimCondition(name, "True", name, format_time(time, "milliseconds"))
             for name, time in times.items()
             if time
         ),

@@ -53,7 +53,7 @@ def read_node_class(source: Source, dropped: list[str] | None = None) -> NodeCla
             tomllib.loads(spec.user_data)
         except (ValueError, RecursionError) as error:
             raise InputError(f"spec.userData: Bottlerocket takes TOML ({error})") from None
-    # By manifest names and without defaults, so that a release which adds a field does not drift every node.
+    # The hash uses manifest names and omits defaults, so that a release which adds a field does not drift every node.
     launched = {name: value for name, value in msgspec.to_builtins(spec).items() if name not in _SELECTORS}
     return NodeClass(parsed.metadata.name, spec, digest(spec), digest(launched), parsed.status.observed_capacity)
 

@@ -108,8 +108,8 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
     if dropped is None:  # a limit on a misspelt resource would limit nothing
         check_resource_names(spec.limits, (CPU, MEMORY, STORAGE, PODS, NODES, PRICE), "spec.limits")
     taints, startup_taints = _taints(node.taints, "taints"), _taints(node.startup_taints, "startupTaints")
-    # Plain values only, so that a release which adds a field does not drift every node.
-    stamped = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
+    # The template's hash uses plain values only, so that a release which adds a field does not drift every node.
+    hashed = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
     return NodePool(
         name=meta.name,
         node_class=node.node_class_ref.name,
@@ -127,7 +127,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         consolidation_policy=spec.disruption.consolidation_policy,
         consolidate_after=consolidate_after,
         budgets=tuple(_budget(budget, index) for index, budget in enumerate(spec.disruption.budgets)),
-        template_hash=digest([*stamped, node.node_class_ref.name, grace]),
+        template_hash=digest([*hashed, node.node_class_ref.name, grace]),
         deleting=meta.deletion_timestamp is not None,
     )
 

@@ -13,7 +13,7 @@ from tidepack.model.resources import NVIDIA_GPU
 
 T = TypeVar("T")
 
-# Karpenter has these, so their absence here is no slip of the pen.
+# Karpenter has these fields, so they are reported as unsupported and not as typos.
 _UNSUPPORTED = frozenset(
     (
         "replicas",
@@ -66,7 +66,7 @@ def unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[str
 
 
 def check_resource_names(names: Iterable[str], standard: Sequence[str], field: str) -> None:
-    """Any other resource has a domain, as nvidia.com/gpu does."""
+    """Refuses a name that is not standard and has no domain. Extended resources have one, as nvidia.com/gpu does."""
     for name in names:
         if name not in standard and "/" not in name and not name.startswith("hugepages-"):
             hint = suggestion(name, standard) if "gpu" not in name.lower() else f"; did you mean {NVIDIA_GPU}?"

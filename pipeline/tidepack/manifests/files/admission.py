@@ -37,7 +37,7 @@ class Admission:
         self._runtimes: dict[str, RuntimeClass] = {}
 
     def add_limit_range(self, namespace: str, added: ContainerDefaults) -> None:
-        """Each fills in only what the earlier ones left unset."""
+        """A LimitRange fills in only what the earlier ones of its namespace left unset."""
         known = self.defaults(namespace)
         self._defaults[namespace] = ContainerDefaults(added.requests | known.requests, added.limits | known.limits)
 
@@ -69,7 +69,7 @@ class Admission:
             spec.tolerations = spec.tolerations + found.scheduling.tolerations
 
     def check_units(self, spec: PodSpec, place: str) -> None:
-        """`512m` and `512` are valid, and never meant. The API server itself writes 1.2Gi as 1288490188800m."""
+        """Warns of memory such as `512m` or `512`. Only amounts under 1Mi, as 1.2Gi is stored as 1288490188800m."""
         for container in spec.containers + spec.init_containers:
             memory = container.resources.requests.get(MEMORY) or container.resources.limits.get(MEMORY)
             if (

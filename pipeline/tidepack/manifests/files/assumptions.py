@@ -32,7 +32,7 @@ DEFAULT_POOL = NodePool(
 
 def assume_what_is_missing(records: Records) -> list[str]:
     """Completes the records, and returns the warnings."""
-    warnings = [*_assume_pools(records), *_assume_storage(records), *_gaps(records)]
+    warnings = [*_assume_pools(records), *_assume_storage(records), *_warn_of_gaps(records)]
     _observe_nodes(records)
     return warnings
 
@@ -53,25 +53,25 @@ def _assume_pools(records: Records) -> Iterator[str]:
 
 
 def _assume_storage(records: Records) -> Iterator[str]:
-    claims, driver = records[Kind.VOLUME_CLAIM].values(), EBS_VOLUMES.removeprefix(VOLUMES)
-    if not records[Kind.STORAGE_CLASS] and any(not claim.volume for claim in claims):
-        for name in sorted({"default", *(claim.storage_class for claim in claims if claim.storage_class)}):
+    pvcs, driver = records[Kind.VOLUME_CLAIM].values(), EBS_VOLUMES.removeprefix(VOLUMES)
+    if not records[Kind.STORAGE_CLASS] and any(not pvc.volume for pvc in pvcs):
+        for name in sorted({"default", *(pvc.storage_class for pvc in pvcs if pvc.storage_class)}):
             records[Kind.STORAGE_CLASS][name] = StorageClass(driver, True, default=name == "default")
         yield "No StorageClass given; assuming EBS volumes that wait for their first pod."
 
 
-def _gaps(records: Records) -> Iterator[str]:
+def _warn_of_gaps(records: Records) -> Iterator[str]:
     pods, nodes = records[Kind.POD].values(), records[Kind.NODE]
     if elsewhere := [pod.key for pod in pods if pod.node and pod.node not in nodes]:
-        yield f"Not planned, being on nodes that the files do not hold: {_some(elsewhere, 'pod')}."
+        yield f"Not planned, being on nodes that the files do not hold: {_count_with_example(elsewhere, 'pod')}."
     for resource in (CPU, MEMORY):
         if unsized := [pod.key for pod in pods if resource not in pod.shape.requests and pod.pending]:
-            yield f"No {resource} is requested, so none is bought, for {_some(unsized, 'pod')}."
+            yield f"No {resource} is requested, so none is bought, for {_count_with_example(unsized, 'pod')}."
     if full := [name for name, node in nodes.items() if PODS not in node.allocatable]:
-        yield f"Without status.allocatable.pods there is no room on {_some(full, 'node')}."
+        yield f"Without status.allocatable.pods there is no room on {_count_with_example(full, 'node')}."
 
 
-def _some(names: list[str], noun: str) -> str:
+def _count_with_example(names: list[str], noun: str) -> str:
     return f"{counted(len(names), noun)} ({min(names)}{', …' if len(names) > 1 else ''})"
 
 
@@ -79,11 +79,13 @@ def _observe_nodes(records: Records) -> None:
     """As in a running cluster, the least memory that a pool's nodes of a type report replaces the estimate."""
     least: dict[str, dict[str, Observation]] = {}
     for node in records[Kind.NODE].values():
-        pool, kind = records[Kind.POOL].get(node.labels.get(keys.POOL)), node.labels.get(keys.INSTANCE_TYPE)
+        pool, instance_type = records[Kind.POOL].get(node.labels.get(keys.POOL)), node.labels.get(keys.INSTANCE_TYPE)
         memory = node.capacity.get(MEMORY, 0)
         # Where the two are equal, one was copied from the other and says nothing of the machine.
-        if pool and kind and memory > node.allocatable.get(MEMORY, 0):
+        if pool and instance_type and memory > node.allocatable.get(MEMORY, 0):
             seen = least.setdefault(pool.node_class, {})
-            seen[kind] = Observation(min(memory, seen[kind].memory if kind in seen else memory), 0)
+            seen[instance_type] = Observation(
+                min(memory, seen[instance_type].memory if instance_type in seen else memory), 0
+            )
     for name, observed in least.items():
         records[Kind.NODE_CLASS][name] = replace(records[Kind.NODE_CLASS][name], observed=observed)

@@ -41,15 +41,15 @@ Prices = dict[str, tuple[float | None, float | None]]  # on demand and spot, by 
 
 
 def read_catalog(path: str | None) -> Catalog:
-    """Without a path, the built-in sample."""
+    """Reads the built-in sample if there is no path."""
     with at(path or "the built-in catalog"):
         text = read_text(path, MAX_BYTES) if path else files("tidepack").joinpath("data/sample-catalog.csv").read_text()
         types: dict[str, InstanceType] = {}
         for line, row in _rows(text, _REQUIRED):
             with at(f"line {line}"):
-                kind = _instance_type(row)
-                if types.setdefault(kind.name, kind) != kind:
-                    raise InputError(f"{kind.name} is listed twice, with different values")
+                instance_type = _instance_type(row)
+                if types.setdefault(instance_type.name, instance_type) != instance_type:
+                    raise InputError(f"{instance_type.name} is listed twice, with different values")
         if not types:
             raise InputError("it lists no instance type")
         _check_offerings(list(types.values()))
@@ -57,7 +57,7 @@ def read_catalog(path: str | None) -> Catalog:
 
 
 def make_catalog(types: list[InstanceType], fetched: float = 0) -> Catalog:
-    ordered = tuple(sorted(types, key=lambda kind: kind.name))
+    ordered = tuple(sorted(types, key=lambda instance_type: instance_type.name))
     return Catalog(ordered, digest(ordered), fetched)
 
 
@@ -75,12 +75,12 @@ def read_prices(path: str) -> Prices:
     return prices
 
 
-def with_prices(kind: InstanceType, prices: Prices) -> InstanceType:
-    on_demand, spot = prices.get(kind.name, (None, None))
+def with_prices(instance_type: InstanceType, prices: Prices) -> InstanceType:
+    on_demand, spot = prices.get(instance_type.name, (None, None))
     return replace(
-        kind,
-        on_demand_price=on_demand or kind.on_demand_price,
-        spot_prices=dict.fromkeys(kind.zones, spot) if spot else kind.spot_prices,
+        instance_type,
+        on_demand_price=on_demand or instance_type.on_demand_price,
+        spot_prices=dict.fromkeys(instance_type.zones, spot) if spot else instance_type.spot_prices,
     )
 
 
@@ -88,11 +88,16 @@ def write_catalog(catalog: Catalog) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(COLUMNS)
-    for kind in catalog.types:
-        # One column serves all zones, so it takes the dearest: a plan never looks cheaper than it is.
-        cells = {"zones": " ".join(kind.zones), "spot_price": max(kind.spot_prices.values(), default="")}
-        cells["gpus"] = kind.gpus
-        writer.writerow(cells[column] if column in cells else getattr(kind, column) or "" for column in COLUMNS)
+    for instance_type in catalog.types:
+        # One column serves all zones, so it has the highest price, and a plan never looks cheaper than it is.
+        cells = {
+            "zones": " ".join(instance_type.zones),
+            "spot_price": max(instance_type.spot_prices.values(), default=""),
+        }
+        cells["gpus"] = instance_type.gpus
+        writer.writerow(
+            cells[column] if column in cells else getattr(instance_type, column) or "" for column in COLUMNS
+        )
     return output.getvalue()
 
 
@@ -123,7 +128,7 @@ def _body(reader: "Reader", header: list[str], header_cells: list[str]) -> Itera
         if name not in COLUMNS and (hint := suggestion(name, absent, 0.85)):
             raise InputError(f"line {reader.line_num}: unknown column {name[:40]}{hint}")
     # Some programs leave out a row's empty last cells, but a row that ends before any price was cut short.
-    least = min(header.index(name) for name in _PRICES if name in header) + 1
+    min_cells = min(header.index(name) for name in _PRICES if name in header) + 1
     for cells in reader:
         if reader.line_num > MAX_ROWS:
             raise InputError(f"more than the limit of {MAX_ROWS:,} lines")
@@ -133,7 +138,7 @@ def _body(reader: "Reader", header: list[str], header_cells: list[str]) -> Itera
             raise InputError(f"line {reader.line_num}: more cells than the header has columns")
         row = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
         if any(row.values()) and cells != header_cells and not cells[0].startswith("#"):
-            if len(cells) < least:
+            if len(cells) < min_cells:
                 raise InputError(
                     f"line {reader.line_num}: {cells[0][:40]!r} has fewer cells than the header has columns"
                 )
@@ -141,9 +146,11 @@ def _body(reader: "Reader", header: list[str], header_cells: list[str]) -> Itera
 
 
 def _check_offerings(types: list[InstanceType]) -> None:
-    if not any(kind.zones and (kind.on_demand_price or kind.spot_prices) for kind in types):
+    if not any(
+        instance_type.zones and (instance_type.on_demand_price or instance_type.spot_prices) for instance_type in types
+    ):
         raise InputError("no instance type has both a zone and a price")
-    zones = {zone: kind.name for kind in types for zone in kind.zones}
+    zones = {zone: instance_type.name for instance_type in types for zone in instance_type.zones}
     # Stray text in that column would become a zone, and get nodes.
     if real := next((zone for zone in zones if region_of(zone) != zone), None):
         for zone, name in zones.items():
@@ -160,28 +167,28 @@ def _instance_type(row: Row) -> InstanceType:
     for zone in zones:
         _label({"zones": zone}, "zones")
     for column in ("vcpus", "memory_mib", "enis", "ips_per_eni"):
-        if not _whole(row, column):
+        if not _whole_number(row, column):
             raise InputError(f"{column} must be above 0")
-    if _whole(row, "gpus") and not row.get("gpu_manufacturer"):
+    if _whole_number(row, "gpus") and not row.get("gpu_manufacturer"):
         raise InputError("gpus needs a gpu_manufacturer, such as nvidia")
     spot = _price(row, "spot_price")
     return InstanceType(
         name=_label(row, "name"),
         arch=_ARCHES[row["arch"].lower()],
-        vcpus=_whole(row, "vcpus"),
-        memory_mib=_whole(row, "memory_mib"),
-        enis=_whole(row, "enis"),
-        ips_per_eni=_whole(row, "ips_per_eni"),
+        vcpus=_whole_number(row, "vcpus"),
+        memory_mib=_whole_number(row, "memory_mib"),
+        enis=_whole_number(row, "enis"),
+        ips_per_eni=_whole_number(row, "ips_per_eni"),
         zones=zones,
-        threads_per_core=_whole(row, "threads_per_core") or 2,
-        gpus=_whole(row, "gpus"),
+        threads_per_core=_whole_number(row, "threads_per_core") or 2,
+        gpus=_whole_number(row, "gpus"),
         gpu_manufacturer=_label(row, "gpu_manufacturer"),
         gpu_name=_label(row, "gpu_name"),
-        gpu_memory_mib=_whole(row, "gpu_memory_mib"),
+        gpu_memory_mib=_whole_number(row, "gpu_memory_mib"),
         cpu_manufacturer=_label(row, "cpu_manufacturer"),
         hypervisor=_label(row, "hypervisor"),
-        local_nvme_gb=_whole(row, "local_nvme_gb"),
-        ebs_attachments=_whole(row, "ebs_attachments"),
+        local_nvme_gb=_whole_number(row, "local_nvme_gb"),
+        ebs_attachments=_whole_number(row, "ebs_attachments"),
         on_demand_price=_price(row, "on_demand_price"),
         spot_prices=dict.fromkeys(zones, spot) if spot else {},
     )
@@ -194,8 +201,8 @@ def _label(row: Row, column: str) -> str:
     return value
 
 
-def _whole(row: Row, column: str) -> int:
-    """A mark before three digits groups thousands, but only in a size, and not if the row's prices use it too."""
+def _whole_number(row: Row, column: str) -> int:
+    """A separator before three digits groups thousands, but only in a size, and not if the prices use it too."""
     text = row.get(column) or "0"
     grouped = _GROUPED.fullmatch(text) if column in _SIZES else None
     if grouped and not any(grouped[2] in row.get(price, "").strip("$ \u00a0USD") for price in _PRICES):

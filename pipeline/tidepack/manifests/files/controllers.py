@@ -9,10 +9,10 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from tidepack.manifests.common import Condition, Document, LabelSelector, Object, Wire, at, decode, label_selector
-from tidepack.manifests.core.pods import to_shape, volume_claims
-from tidepack.manifests.core.podspec import PodObject, VolumeClaimObject
+from tidepack.manifests.core.pods import pvc_names, to_shape
+from tidepack.manifests.core.podspec import PodObject, PvcObject
 from tidepack.manifests.core.requests import ContainerDefaults
-from tidepack.manifests.core.storage import to_volume_claim
+from tidepack.manifests.core.storage import to_pvc
 from tidepack.model.base import InputError, digest
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import Term, matches
@@ -35,7 +35,7 @@ class _Spec(Wire):
     completions: Replicas | None = None
     suspend: bool = False
     ordinals: _Ordinals = field(default_factory=_Ordinals)
-    volume_claim_templates: list[VolumeClaimObject] = []
+    volume_claim_templates: list[PvcObject] = []
 
 
 class _Status(Wire):
@@ -88,7 +88,8 @@ class Controller(NamedTuple):
         # A dump of Deployments and Pods often lacks the ReplicaSets between them.
         if self.kind != "Deployment" or owner in owners or not owner.startswith(f"ReplicaSet/{self.name}"):
             return False
-        return self.name in (owner[11:], owner[11:].rpartition("-")[0]) and matches(self.selector, pod.shape.labels)
+        replica_set = owner.removeprefix("ReplicaSet/")
+        return self.name in (replica_set, replica_set.rpartition("-")[0]) and matches(self.selector, pod.shape.labels)
 
 
 def read_controller(document: Document) -> Controller:
@@ -101,12 +102,12 @@ def read_controller(document: Document) -> Controller:
         meta, suspended = job.metadata, False
     spec, replicas = job.spec, job.spec.replicas
     if kind in ("Job", "CronJob"):
-        over = any(c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions)
+        finished = any(c.type in ("Complete", "Failed") and c.status == "True" for c in job.status.conditions)
         if spec.completions is None:  # a work queue: the first success ends it
             left = 0 if job.status.succeeded else spec.parallelism
         else:
             left = max(spec.completions - job.status.succeeded, 0)
-        replicas = 0 if over or suspended or spec.suspend else min(spec.parallelism, left)
+        replicas = 0 if finished or suspended or spec.suspend else min(spec.parallelism, left)
     with at("spec.selector"):
         selector = label_selector(decode(spec.selector or {}, LabelSelector)) if kind == "Deployment" else ()
     replicas = 0 if meta.deletion_timestamp else replicas
@@ -116,9 +117,9 @@ def read_controller(document: Document) -> Controller:
 def add_missing_pods(
     controllers: Sequence[tuple[str, Controller, ContainerDefaults]],
     pods: dict[str, Pod],
-    claims: dict[str, PersistentVolumeClaim],
+    pvcs: dict[str, PersistentVolumeClaim],
 ) -> None:
-    """Adds each one's replicas beyond those that exist, and the volume claims that would be made for them."""
+    """Adds each controller's replicas beyond those that exist, and the PVCs that would be made for them."""
     if not controllers:
         return
     owners: dict[str, dict[str, str]] = defaultdict(dict)
@@ -131,10 +132,10 @@ def add_missing_pods(
         for candidate in {name, name.rpartition("-")[0], parent}:
             by_name[pod.shape.namespace, candidate].append(pod)
     wanted, total = [], len(pods)
-    # StatefulSets choose their names first: their volume claims depend on them.
+    # StatefulSets choose their names first: the names of their PVCs depend on them.
     for place, controller, defaults in sorted(controllers, key=lambda c: (c[1].kind != "StatefulSet", c[1][:3])):
         siblings = owners[controller.namespace]
-        if controller.owner in siblings:  # its own controller stands for it
+        if controller.owner in siblings:  # its pods are counted under its own controller
             continue
         existing = [pod for pod in by_name[controller.namespace, controller.name] if controller.owns(pod, siblings)]
         count = max(controller.replicas - sum(not pod.deleted for pod in existing), 0)
@@ -144,13 +145,13 @@ def add_missing_pods(
     taken = {pod.key for pod in pods.values()} | pods.keys()
     for controller, shape, count in wanted:
         for name in itertools.islice(_free_names(controller, taken), count):
-            pod = _replica(controller, shape, name, claims)
+            pod = _replica(controller, shape, name, pvcs)
             pods[pod.uid] = pod
             taken.add(pod.uid)
 
 
 def _shape(controller: Controller, existing: Sequence[Pod], defaults: ContainerDefaults) -> PodShape:
-    """With the labels that the controller adds, which selectors and matchLabelKeys often name."""
+    """The template's shape with the labels that the controller adds, which selectors and matchLabelKeys often name."""
     template, added = controller.spec.template, {}
     if controller.kind == "Deployment":
         known = (pod.shape.labels.get(_REVISION) for pod in sorted(existing, key=lambda pod: (-pod.created, pod.name)))
@@ -166,18 +167,18 @@ def _free_names(controller: Controller, taken: set[str]) -> Iterator[str]:
     return (name for name in names if f"{controller.namespace}/{name}" not in taken)
 
 
-def _replica(controller: Controller, shape: PodShape, name: str, claims: dict[str, PersistentVolumeClaim]) -> Pod:
+def _replica(controller: Controller, shape: PodShape, name: str, pvcs: dict[str, PersistentVolumeClaim]) -> Pod:
     spec, namespace = controller.spec.template.spec, controller.namespace
     templates = controller.spec.volume_claim_templates if controller.kind == "StatefulSet" else []
     used: tuple[str, ...] = ()
     if templates or spec.volumes:
         made = {f"{template.metadata.name}-{name}": template for template in templates}
-        # A claim template takes the place of a volume of its name.
+        # A volumeClaimTemplate takes the place of a volume of its name.
         spec = replace(spec, volumes=[v for v in spec.volumes if f"{v.name}-{name}" not in made])
         made |= {f"{name}-{v.name}": v.ephemeral.volume_claim_template for v in spec.volumes if v.ephemeral}
-        used = tuple(dict.fromkeys((*volume_claims(spec, name), *made)))
-        for claim, template in made.items():
-            claims.setdefault(f"{namespace}/{claim}", to_volume_claim(template))
+        used = tuple(dict.fromkeys((*pvc_names(spec, name), *made)))
+        for pvc_name, template in made.items():
+            pvcs.setdefault(f"{namespace}/{pvc_name}", to_pvc(template))
     return Pod(
         f"{namespace}/{name}", name, shape, spec.node_name, volume_claims=used, gated=bool(spec.scheduling_gates)
     )

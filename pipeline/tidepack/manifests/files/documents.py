@@ -1,4 +1,4 @@
-"""Files into documents. Scalars stay text, so `1.10`, `010` and `1e3` mean the same quoted or not."""
+"""Reads files into documents. Scalars stay text, so `1.10`, `010` and `1e3` mean the same quoted or not."""
 
 import json
 import os
@@ -40,7 +40,7 @@ def parse(text: str) -> list[Any]:
 
 
 def read_objects(paths: Sequence[str]) -> Iterator[tuple[str, Document]]:
-    """Each object with the name of its file. Folders are searched, and Lists opened."""
+    """Yields each object with the name of its file. Folders are searched, and Lists are unpacked."""
     for path in dict.fromkeys(paths):
         found = False
         for file in _files(path):

@@ -1,4 +1,4 @@
-"""A set of manifests as the cluster that they would make."""
+"""Builds the cluster that a set of manifests would make."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from tidepack.manifests.common import Document, Metadata, Object, decode, within
 from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_daemon, to_pod, to_shape
 from tidepack.manifests.core.podspec import PodObject
 from tidepack.manifests.core.requests import ContainerDefaults
-from tidepack.manifests.core.storage import to_volume_claim
+from tidepack.manifests.core.storage import to_pvc
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files import controllers
@@ -55,7 +55,7 @@ class _Entry(NamedTuple):
 
 
 class _Reader:
-    """Reduces each document as it comes, and admits the pods once every LimitRange and class is known."""
+    """Parses each document as it comes, and admits the pods once every LimitRange and class is known."""
 
     def __init__(self, lenient: bool) -> None:
         self._lenient = lenient
@@ -68,7 +68,7 @@ class _Reader:
 
     def read(self, objects: Iterable[tuple[str, Document]]) -> Inventory:
         for file, document in objects:
-            self._take(file, document)
+            self._read_document(file, document)
         entries = self._entries.values()
         first = sorted((entry for entry in entries if entry.kind in ADMISSION), key=lambda entry: entry.name)
         for entry in first + [entry for entry in entries if entry.kind not in ADMISSION]:
@@ -86,7 +86,7 @@ class _Reader:
             raise InputError(f"{place}: {error}") from None
         self._warnings.append(f"{place}: {error} (left out)")
 
-    def _take(self, file: str, document: Document) -> None:
+    def _read_document(self, file: str, document: Document) -> None:
         kind, place = document["kind"], file
         try:
             if not self._triage.is_read(file, document):
@@ -97,7 +97,7 @@ class _Reader:
             place = f"{place} {name}"
             if not meta.uid and kind in _LAYOUTS:  # with a UID it has passed the API server
                 check_fields(document, _LAYOUTS[kind])
-            value = self._reduce(kind, place, document)
+            value = self._parse(kind, place, document)
         except InputError as error:
             self._refuse(place, error)
             return
@@ -118,7 +118,7 @@ class _Reader:
             raise InputError(f"metadata: the name or namespace of {meta.name[:40]!r} passes {_MAX_NAME} characters")
         return document, meta
 
-    def _reduce(self, kind: str, place: str, document: Document) -> object:
+    def _parse(self, kind: str, place: str, document: Document) -> object:
         if kind in controllers.KINDS:
             return controllers.read_controller(document)
         if kind in _LAYOUTS:
@@ -178,5 +178,5 @@ class _Reader:
             self._admission.check_units(source.spec, place)
         for volume in source.spec.volumes:
             if volume.ephemeral:
-                claim = to_volume_claim(volume.ephemeral.volume_claim_template)
-                self._records[Kind.VOLUME_CLAIM].setdefault(f"{pod.key}-{volume.name}", claim)
+                pvc = to_pvc(volume.ephemeral.volume_claim_template)
+                self._records[Kind.VOLUME_CLAIM].setdefault(f"{pod.key}-{volume.name}", pvc)

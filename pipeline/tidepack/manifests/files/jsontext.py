@@ -1,4 +1,4 @@
-"""JSON, with numbers kept as text."""
+"""Parses JSON, keeping numbers as text."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def is_json(text: str) -> bool:
-    """YAML in flow style seldom starts with a quoted key. JSON edited into YAML is read as that, as kubectl does."""
+    """YAML in flow style seldom starts with a quoted key. JSON with YAML in it is read as YAML, as in kubectl."""
     return _START.match(text) is not None and "\n---" not in text and not _LAST_COMMA.search(text, 0, 1 << 20)
 
 

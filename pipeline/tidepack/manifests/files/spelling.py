@@ -1,4 +1,4 @@
-"""Slips in hand-written workloads that the API server would refuse, and that would otherwise change a plan unseen.
+"""Mistakes in hand-written workloads that the API server would refuse, and that would otherwise silently change a plan.
 
 We read few of a workload's fields and Kubernetes keeps adding more, so an unknown one is not an error by itself.
 """
@@ -16,15 +16,15 @@ from tidepack.model.base import InputError
 from tidepack.model.resources import CPU, MEMORY, STORAGE, parse_resources
 from tidepack.model.taints import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Toleration
 
-# Of these we know every field.
+# We know every field of these, so any other is a mistake.
 _CLOSED = (
     *(podspec.ResourceSpec, podspec.Affinity, podspec.NodeAffinity, podspec.PodAffinity, podspec.PodTerm),
     *(podspec.PreferredNode, podspec.PreferredPod, podspec.SpreadConstraint, Toleration),
     *(common.LabelSelector, common.NodeSelector, common.NodeSelectorTerm, common.Expression),
 )
-# Real fields that we do not read, and that would be taken for slips.
+# Real fields that we do not read, and that would be taken for typos.
 _UNREAD = ("claims", "tolerationSeconds", "restartPolicyRules", "completionMode")
-_HOMES = {
+_PROPER_PLACES = {
     **dict.fromkeys(("requests", "limits"), "under resources"),
     **dict.fromkeys(("nodeAffinity", "podAffinity", "podAntiAffinity"), "under affinity"),
     **dict.fromkeys(("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"), "in the pod's spec"),
@@ -41,7 +41,7 @@ class _Layout(NamedTuple):
 
 
 def check_fields(document: common.Document, kind: type) -> None:
-    if problem := _slip(document, _layout(kind)):
+    if problem := _first_mistake(document, _layout(kind)):
         raise InputError(problem.removeprefix("."))
 
 
@@ -50,11 +50,11 @@ def _layout(kind: type) -> _Layout:
     info = type_info(kind)
     assert isinstance(info, inspect.StructType)
     inner = {field.encode_name: _struct_in(field.type) for field in info.fields}
-    # A claim has `resources` of its own, and no user writes a status.
+    # A PVC has `resources` of its own, and no user writes a status.
     children = {
         name: _layout(struct)
         for name, struct in inner.items()
-        if struct and struct is not podspec.VolumeClaimSpec and name != "status"
+        if struct and struct is not podspec.PvcSpec and name != "status"
     }
     return _Layout(kind, frozenset(inner), children)
 
@@ -67,27 +67,27 @@ def _struct_in(info: inspect.Type) -> type | None:
     return info.cls if isinstance(info, inspect.StructType) else None
 
 
-def _slip(value: Any, layout: _Layout) -> str:
+def _first_mistake(value: Any, layout: _Layout) -> str:
     if isinstance(value, dict):
         for name in value:
             if name not in layout.names:
-                if verdict := _verdict(name, layout.kind):
-                    return f".{name[:80]}: {verdict}"
-            elif name in layout.children and (problem := _slip(value[name], layout.children[name])):
+                if problem := _unknown_field_problem(name, layout.kind):
+                    return f".{name[:80]}: {problem}"
+            elif name in layout.children and (problem := _first_mistake(value[name], layout.children[name])):
                 return f".{name}{problem}"
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            if problem := _slip(item, layout):
+            if problem := _first_mistake(item, layout):
                 return f"[{index}]{problem}"
     return ""
 
 
 @cache
-def _verdict(name: str, kind: type) -> str:
+def _unknown_field_problem(name: str, kind: type) -> str:
     if name in _UNREAD:
         return ""
-    if name in _HOMES:
-        return f"unknown field here; it belongs {_HOMES[name]}"
+    if name in _PROPER_PLACES:
+        return f"unknown field here; it belongs {_PROPER_PLACES[name]}"
     hint = suggestion(name, sorted(_layout(kind).names), 0.5 if kind in _CLOSED else 0.8)
     return f"unknown field{hint}" if hint or kind in _CLOSED else ""
 

@@ -43,7 +43,7 @@ class Triage:
                 raise InputError("an object has no kind")
             self._warnings.append(f"{file}: a document without a kind was skipped.")
         elif kind not in _UNRELATED:
-            _refuse_slips(kind, group)
+            _refuse_mistyped_kind(kind, group)
             name = f"{kind[:80]}.{group[:80]}" if group else kind[:80]
             if isinstance(spec := document.get("spec"), dict) and ("template" in spec or "containers" in spec):
                 self._warnings.append(f"{file}: {name} is not a controller that tidepack knows; it adds no pods.")
@@ -57,7 +57,7 @@ class Triage:
             self._warnings.append(f"Skipped {count} of kinds that tidepack does not read: {kinds}.")
 
 
-def _refuse_slips(kind: str, group: str) -> None:
+def _refuse_mistyped_kind(kind: str, group: str) -> None:
     if kind in ("Provisioner", "AWSNodeTemplate") and group.startswith("karpenter."):
         raise InputError(f"{kind} is Karpenter's alpha API; use a v1 NodePool and EC2NodeClass")
     if group in _GROUPS:

@@ -1,4 +1,4 @@
-"""YAML, built from libyaml's events so that each limit holds before the memory is spent."""
+"""Parses YAML from libyaml's events, so that each limit is checked before the memory is spent."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -141,7 +141,7 @@ class _Builder:
 
 
 def _completed(fields: dict[str, Any]) -> dict[str, Any]:
-    """With its merges made, and without nulls."""
+    """Applies the map's `<<` merges, and drops its nulls."""
     for merged in fields.pop("<<", ()):
         if not isinstance(merged, dict):
             raise InputError("<< merges maps only")
