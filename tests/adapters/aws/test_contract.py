@@ -111,21 +111,21 @@ def test_a_lost_reply_is_recovered_by_the_same_request(world):
 
 
 @pytest.mark.parametrize(
-    ("stock", "launched", "shunned"),
+    ("stock", "launched", "unavailable"),
     [
         pytest.param((1, 9), ["c5.large", "m5.large", "m5.large"], ["c5.large"], id="fallback"),
         pytest.param((1, 1), ["c5.large", "m5.large"], ["c5.large", "m5.large"], id="partial"),
         pytest.param((0, 0), [], ["c5.large", "m5.large"], id="none"),
     ],
 )
-def test_short_capacity(world, stock, launched, shunned):
+def test_short_capacity(world, stock, launched, unavailable):
     for name, count in zip(("c5.large", "m5.large"), stock, strict=True):
         world.stock(name, count)
     request = world.prepare(a_claim(["c5.large", "m5.large"], count=3))
     answer = world.cloud.launch(request)
     assert sorted(instance.instance_type for instance in answer.instances) == launched
     assert [(f.code, f.unavailable, f.report) for f in answer.failures] == [
-        ("InsufficientInstanceCapacity", UnavailableOffering(name, ZONE, "on-demand"), False) for name in shunned
+        ("InsufficientInstanceCapacity", UnavailableOffering(name, ZONE, "on-demand"), False) for name in unavailable
     ]
     world.stock("c5.large", 9)
     assert (world.cloud.launch(request), len(world.running())) == (answer, len(launched))

@@ -1,4 +1,4 @@
-"""The cloud port on AWS."""
+"""Implements the cloud port on AWS."""
 
 # AWS and its tools put these on nodes, with values that differ between groups which are otherwise alike.
 ZONAL_LABELS = (

@@ -1,4 +1,4 @@
-"""Calls to AWS: one shared rate limit an action, one layer of retries, and errors named for the reaction."""
+"""Calls AWS with a shared rate limit for each action and one layer of retries, and translates its errors."""
 
 import random
 import re
@@ -14,16 +14,17 @@ from tidepack.model.base import InputError
 from tidepack.ports.errors import BusyError, RefusedError
 
 Json = dict[str, Any]
+# Takes tokens from a shared bucket, given its name, burst, refill rate and the amount. Returns the seconds to wait.
 Take = Callable[[str, float, float, float], float]
 
-# Burst, and refill a second: a little under AWS's own, as other tools share the account.
+# Each bucket's burst and refill per second. They are a little under AWS's own, as other tools share the account.
 _DESCRIBE, _MUTATE = (80, 16), (40, 4)
 _RATES = {"terminate_instances": (80, 4), "create_tags": (80, 8), "get_products": (8, 4), "instances": (900, 1.8)}
 _TRANSIENT = re.compile(
     r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|Unavailable|RequestTimeout"
     r"|RequestExpired|ExpiredToken"  # credentials that ran out are renewed by the next call
 )
-_SHORT_WAIT = 0.3  # anything longer is scheduled, not slept
+_SHORT_WAIT = 0.3  # seconds; for a longer wait the task is scheduled again instead of sleeping
 
 
 class AwsError(RefusedError):
@@ -38,7 +39,7 @@ class _TransientError(BusyError):
 
 
 class tolerating:  # named like contextlib.suppress, which it resembles
-    """Passes over an AwsError whose code has this in it."""
+    """Suppresses an AwsError whose code contains this text."""
 
     def __init__(self, code: str) -> None:
         self._code = code
@@ -55,10 +56,10 @@ def is_transient(code: str) -> bool:
 
 
 class Aws:
-    """It connects at its first call, so a worker that never needs the cloud needs no credentials."""
+    """Connects at the first call, so a worker that never needs the cloud needs no credentials."""
 
     def __init__(self, region: str, take: Take | None = None) -> None:
-        self._region, self._take = region, take
+        self._region, self._take_tokens = region, take
         self._session: Any = None
         self._clients: dict[str, Any] = {}
         self._lock = threading.RLock()
@@ -97,14 +98,18 @@ class Aws:
     def call(
         self, service: str, action: str, *, patience: float = _SHORT_WAIT, launches: int = 0, **params: Any
     ) -> Json:
-        """Raises BusyError when the outcome is unknown or the rate limit is reached, and AwsError for a definite no."""
-        self._wait_for_turn(action, 1, patience)
-        if launches:  # last, and once: this bucket takes minutes to refill, so a call that must wait spends none of it
-            self._wait_for_turn("instances", launches, patience)
+        """Raises BusyError if the outcome is unknown or the rate limit is reached, and AwsError if AWS refuses.
+
+        `patience` is the longest wait, in seconds. `launches` is the number of instances that the call asks for.
+        """
+        self._wait_for_rate_limit(action, 1, patience)
+        # This bucket takes minutes to refill. It is drawn on last and only once, so a postponed call spends none of it.
+        if launches:
+            self._wait_for_rate_limit("instances", launches, patience)
 
         def before(state: RetryCallState) -> None:
             if state.attempt_number > 1:
-                self._wait_for_turn(action, 1, patience)
+                self._wait_for_rate_limit(action, 1, patience)
 
         retrying = Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
@@ -113,7 +118,7 @@ class Aws:
             before=before,
             reraise=True,
         )
-        return retrying(self._once, service, action, params)
+        return retrying(self._call_once, service, action, params)
 
     def pages(self, service: str, action: str, field: str, *, patience: float = 5, **params: Any) -> Iterator[Any]:
         while True:
@@ -123,16 +128,16 @@ class Aws:
                 return
             params["NextToken"] = page["NextToken"]
 
-    def _wait_for_turn(self, bucket: str, amount: float, patience: float) -> None:
+    def _wait_for_rate_limit(self, bucket: str, amount: float, patience: float) -> None:
         burst, refill = _RATES.get(bucket) or (
             _DESCRIBE if bucket.startswith(("describe", "get", "receive", "delete_m")) else _MUTATE
         )
-        while self._take and (wait := self._take(bucket, burst, refill, amount)):
+        while self._take_tokens and (wait := self._take_tokens(bucket, burst, refill, amount)):
             if (patience := patience - wait) < 0:
                 raise BusyError(f"the rate limit for {bucket} is reached", wait + random.uniform(0.2, 2))
             time.sleep(wait)
 
-    def _once(self, service: str, action: str, params: Json) -> Json:
+    def _call_once(self, service: str, action: str, params: Json) -> Json:
         from botocore import exceptions
 
         try:

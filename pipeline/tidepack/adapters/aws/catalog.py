@@ -20,38 +20,37 @@ log = structlog.get_logger()
 T = TypeVar("T")
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
 _LINUX = {"operatingSystem": "Linux", "preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand"}
-_ALIKE_BY_CHANCE = 10  # types
+_ALIKE_BY_CHANCE = 10  # up to this many types may have the same spot price by chance
 _PRODUCTS = (("Shared", "Compute Instance"), ("Dedicated", "Compute Instance (bare metal)"))
 
 
 def fetch_catalog(aws: Aws, last: Catalog) -> Catalog:
-    """With prices missing, it keeps the time of `last`, so that it is soon fetched again."""
+    """If prices cannot be read, the result keeps the prices and the time of `last`, so it is soon fetched again."""
     described = list(aws.pages("ec2", "describe_instance_types", "InstanceTypes", MaxResults=100))
     zones = defaultdict(list)
     where = {"LocationType": "availability-zone", "MaxResults": 1000}
     for offering in aws.pages("ec2", "describe_instance_type_offerings", "InstanceTypeOfferings", patience=5, **where):
         zones[offering["InstanceType"]].append(offering["Location"])
-    on_demand, spot = _or_nothing(_on_demand_prices, aws, "on-demand"), _or_nothing(_spot_prices, aws, "spot")
+    on_demand, spot = _try_prices(_on_demand_prices, aws, "on-demand"), _try_prices(_spot_prices, aws, "spot")
     fetched = last.fetched if on_demand is None or spot is None else time.time()
     on_demand = {t.name: t.on_demand_price for t in last.types if t.on_demand_price} | (on_demand or {})
     spot = {t.name: t.spot_prices for t in last.types} | (spot or {})
-    types = [
-        _instance_type(found, arch, zones[name], on_demand.get(name), spot.get(name, {}))
-        for found in described
-        if zones[name := found["InstanceType"]]
-        for arch in [next((_ARCHES[a] for a in found["ProcessorInfo"]["SupportedArchitectures"] if a in _ARCHES), "")]
-        if arch
-    ]
+    types = []
+    for info in described:
+        if not zones[name := info["InstanceType"]]:
+            continue
+        if arch := next((_ARCHES[a] for a in info["ProcessorInfo"]["SupportedArchitectures"] if a in _ARCHES), ""):
+            types.append(_instance_type(info, arch, zones[name], on_demand.get(name), spot.get(name, {})))
     if not types:
         raise OutageError(f"EC2 lists no instance types in {aws.region}")
     return make_catalog(types, fetched)
 
 
-def _or_nothing(fetch: Callable[[Aws], T], aws: Aws, what: str) -> T | None:
+def _try_prices(fetch: Callable[[Aws], T], aws: Aws, what: str) -> T | None:
     try:
         return fetch(aws)
     except OutageError as error:
-        log.warning(f"{what} prices could not be had", error=str(error))
+        log.warning(f"{what} prices could not be read", error=str(error))
         return None
 
 
@@ -91,30 +90,30 @@ def _spot_prices(aws: Aws) -> dict[str, dict[str, float]]:
 
 
 def _instance_type(
-    found: Json, arch: str, zones: list[str], on_demand: float | None, spot: dict[str, float]
+    info: Json, arch: str, zones: list[str], on_demand: float | None, spot: dict[str, float]
 ) -> InstanceType:
-    network, processor, usage = found["NetworkInfo"], found["ProcessorInfo"], found.get("SupportedUsageClasses", ())
+    network, processor, usage = info["NetworkInfo"], info["ProcessorInfo"], info.get("SupportedUsageClasses", ())
     card = network.get("NetworkCards", [network])[network.get("DefaultNetworkCardIndex", 0)]
-    gpus, storage = found.get("GpuInfo", {}).get("Gpus", []), found.get("InstanceStorageInfo", {})
+    gpus, storage = info.get("GpuInfo", {}).get("Gpus", []), info.get("InstanceStorageInfo", {})
     gpu = gpus[0] if len(gpus) == 1 else {}
-    labels, resources = _extras(found, card)
+    labels, resources = _extra_labels_and_resources(info, card)
     return InstanceType(
-        name=found["InstanceType"],
+        name=info["InstanceType"],
         arch=arch,
-        vcpus=found["VCpuInfo"]["DefaultVCpus"],
-        memory_mib=found["MemoryInfo"]["SizeInMiB"],
+        vcpus=info["VCpuInfo"]["DefaultVCpus"],
+        memory_mib=info["MemoryInfo"]["SizeInMiB"],
         enis=card["MaximumNetworkInterfaces"],
         ips_per_eni=network["Ipv4AddressesPerInterface"],
         zones=tuple(sorted(zones)),
-        threads_per_core=found["VCpuInfo"].get("DefaultThreadsPerCore", 1),
+        threads_per_core=info["VCpuInfo"].get("DefaultThreadsPerCore", 1),
         gpus=sum(entry.get("Count", 0) for entry in gpus),
         gpu_manufacturer=_label(gpus[0].get("Manufacturer", "")) if gpus else "",
         gpu_name=_label(gpu.get("Name", "")),
         gpu_memory_mib=gpu.get("MemoryInfo", {}).get("SizeInMiB", 0),
         cpu_manufacturer=_label(processor.get("Manufacturer", "")),
-        hypervisor=found.get("Hypervisor", ""),
+        hypervisor=info.get("Hypervisor", ""),
         local_nvme_gb=storage.get("TotalSizeInGB", 0) if storage.get("NvmeSupport") != "unsupported" else 0,
-        ebs_attachments=found.get("EbsInfo", {}).get("MaximumEbsAttachments", 0),
+        ebs_attachments=info.get("EbsInfo", {}).get("MaximumEbsAttachments", 0),
         on_demand_price=on_demand if keys.ON_DEMAND in usage else None,
         spot_prices={zone: price for zone, price in spot.items() if zone in zones and keys.SPOT in usage},
         more_labels=labels,
@@ -122,13 +121,13 @@ def _instance_type(
     )
 
 
-def _extras(found: Json, card: Json) -> tuple[dict[str, str], dict[str, int]]:
-    ebs, neurons = found.get("EbsInfo", {}), found.get("NeuronInfo", {}).get("NeuronDevices", [])
+def _extra_labels_and_resources(info: Json, card: Json) -> tuple[dict[str, str], dict[str, int]]:
+    ebs, neurons = info.get("EbsInfo", {}), info.get("NeuronInfo", {}).get("NeuronDevices", [])
     optimized = ebs.get("EbsOptimizedInfo", {}) if ebs.get("EbsOptimizedSupport") == "default" else {}
-    accelerator = (neurons or found.get("InferenceAcceleratorInfo", {}).get("Accelerators") or [{}])[0]
+    accelerator = (neurons or info.get("InferenceAcceleratorInfo", {}).get("Accelerators") or [{}])[0]
     facts = {
-        "cpu-sustained-clock-speed-mhz": round(found["ProcessorInfo"].get("SustainedClockSpeedInGhz", 0) * 1000),
-        "encryption-in-transit-supported": str(found["NetworkInfo"].get("EncryptionInTransitSupported", False)),
+        "cpu-sustained-clock-speed-mhz": round(info["ProcessorInfo"].get("SustainedClockSpeedInGhz", 0) * 1000),
+        "encryption-in-transit-supported": str(info["NetworkInfo"].get("EncryptionInTransitSupported", False)),
         "ebs-bandwidth": optimized.get("MaximumBandwidthInMbps"),
         "network-bandwidth": round(card.get("BaselineBandwidthInGbps", 0) * 1000),
         "accelerator-name": accelerator.get("Name"),

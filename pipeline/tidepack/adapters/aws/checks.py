@@ -24,7 +24,7 @@ def caller(aws: Aws) -> str:
 
 
 def denied(aws: Aws, cluster: str, resolved: ResolvedNodeClass | None) -> Iterator[str]:
-    """The EC2 actions whose dry run is refused. A write can be tried only where there is something to try it on."""
+    """Yields the EC2 actions whose dry run is denied. Some can be tried only once a template or instance exists."""
     calls: list[tuple[str, Json]] = [(action, {}) for action in _READS]
     owned, ours = tags.owned(cluster), filters({f"tag:{tags.CLUSTER}": [cluster]})
     template = {"LaunchTemplateName": f"tidepack-{cluster[:90]}-doctor", "LaunchTemplateData": {"EbsOptimized": True}}
@@ -60,5 +60,5 @@ def denied(aws: Aws, cluster: str, resolved: ResolvedNodeClass | None) -> Iterat
 def _first(aws: Aws, action: str, field: str, conditions: list[Json]) -> Json | None:
     try:
         return next(aws.pages("ec2", action, field, Filters=conditions), None)
-    except AwsError:  # its own dry run reports it
+    except AwsError:  # the dry run of this action reports the denial
         return None

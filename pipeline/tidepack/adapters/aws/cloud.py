@@ -1,4 +1,4 @@
-"""The cloud port."""
+"""Launches, lists and terminates EC2 instances, and reads interruption notices."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ from tidepack.ports.cloud import Fleet, Instance, InstanceState, LaunchFailure, 
 from tidepack.ports.errors import BusyError, RefusedError
 
 _STATES = {"pending": InstanceState.RUNNING, "running": InstanceState.RUNNING, "terminated": InstanceState.GONE}
-_IDS_A_FILTER = 100  # EC2 takes 200 filter values a call
+_MAX_IDS_PER_FILTER = 100  # EC2 takes 200 filter values in one call
 
 
 class AwsCloud:
@@ -36,7 +36,7 @@ class AwsCloud:
 
     @property
     def _cluster(self) -> str:
-        if not self._cluster_name:  # an empty name in a tag filter must never pass for "ours"
+        if not self._cluster_name:  # an empty name in a tag filter must never match another cluster's resources
             raise InputError("clusterName: name the EKS cluster")
         return self._cluster_name
 
@@ -54,7 +54,7 @@ class AwsCloud:
     def catalog(self, last: Catalog) -> Catalog:
         prices = read_prices(self._price_file) if self._price_file else {}
         fetched = fetch_catalog(self._aws, last)
-        return make_catalog([with_prices(kind, prices) for kind in fetched.types], fetched.fetched)
+        return make_catalog([with_prices(instance_type, prices) for instance_type in fetched.types], fetched.fetched)
 
     def price_overrides(self) -> str:
         return digest(read_prices(self._price_file)) if self._price_file else ""
@@ -82,15 +82,17 @@ class AwsCloud:
         taints = (*claim.taints, *claim.startup_taints, UNREGISTERED)
         templates: dict[str, str] = {}
         images = {}
-        for kind in fleet.types:
+        for instance_type in fleet.types:
             if len(set(templates.values())) == fleets.MAX_TEMPLATES:
                 break
-            if image := resolved.image_for(kind.arch, kind.image_variant):
-                joining = user_data(cluster, spec, machine(kind, spec, self._reserved_enis), labels, taints)
-                templates[kind.name] = self._templates.ensure(
-                    template_data(spec, resolved, image.id, joining), spec.tags
+            if image := resolved.image_for(instance_type.arch, instance_type.image_variant):
+                boot_script = user_data(
+                    cluster, spec, machine(instance_type, spec, self._reserved_enis), labels, taints
                 )
-                images[kind.name] = image.id
+                templates[instance_type.name] = self._templates.ensure(
+                    template_data(spec, resolved, image.id, boot_script), spec.tags
+                )
+                images[instance_type.name] = image.id
         if not subnet or not templates:
             raise RefusedError(
                 f"node class {claim.node_class} no longer has a subnet in {claim.zone} or a fitting image"
@@ -112,23 +114,23 @@ class AwsCloud:
         try:
             reply = self._create_fleet(fleet)
         except AwsError as error:
-            return self._refused(fleet, pool, error)
-        where = next(fleets.overrides(fleet))
+            return self._after_refusal(fleet, pool, error)
+        placement = next(fleets.overrides(fleet))
         instances = tuple(
             Instance(
                 instance_id,
                 entry["InstanceType"],
-                where["AvailabilityZone"],
-                _provider_id(where["AvailabilityZone"], instance_id),
+                placement["AvailabilityZone"],
+                _provider_id(placement["AvailabilityZone"], instance_id),
                 token=fleet["ClientToken"],
                 image=recorded["images"].get(entry["InstanceType"], ""),
-                subnet=where["SubnetId"],
+                subnet=placement["SubnetId"],
                 security_groups=tuple(recorded["groups"]),
             )
             for entry in reply.get("Instances", ())
             for instance_id in entry["InstanceIds"]
         )
-        return self._answer(instances, fleets.reply_failures(fleet, pool, reply))
+        return self._launch_result(instances, fleets.reply_failures(fleet, pool, reply))
 
     def _create_fleet(self, fleet: Json) -> Json:
         count = fleet["TargetCapacitySpecification"]["TotalTargetCapacity"]
@@ -140,23 +142,23 @@ class AwsCloud:
         self._templates.restore(fleets.template_names(fleet))
         return self._aws.call("ec2", "create_fleet", **fleet)
 
-    def _refused(self, fleet: Json, pool: str, error: AwsError) -> LaunchResult:
-        # This may be a repeat, and the first call may have been accepted before things went wrong.
-        with tolerating(""):  # if we may not look either, the reaper takes what there is
+    def _after_refusal(self, fleet: Json, pool: str, error: AwsError) -> LaunchResult:
+        # This call may be a replay of one that EC2 accepted, so look for its instances first.
+        with tolerating(""):  # any error: if listing is denied too, the reaper terminates such instances later
             if earlier := self.instances(token=fleet["ClientToken"]):
                 return LaunchResult(tuple(earlier))
         if error.code == "IdempotentParameterMismatch":
             raise BusyError("an earlier call used this token, and its instances are not listed yet", 5)
-        return self._answer((), fleets.failures(fleet, pool, error.code, error.detail, fleets.overrides(fleet)))
+        return self._launch_result((), fleets.failures(fleet, pool, error.code, error.detail, fleets.overrides(fleet)))
 
-    def _answer(self, instances: tuple[Instance, ...], failures: Iterable[LaunchFailure]) -> LaunchResult:
-        answer = LaunchResult(instances, tuple(failures))
-        if any(failure.code in fleets.MISSING_TEMPLATE for failure in answer.failures):
-            self._templates.forget()  # the pods' next claim makes it again
-        return answer
+    def _launch_result(self, instances: tuple[Instance, ...], failures: Iterable[LaunchFailure]) -> LaunchResult:
+        result = LaunchResult(instances, tuple(failures))
+        if any(failure.code in fleets.MISSING_TEMPLATE for failure in result.failures):
+            self._templates.forget()  # the next launch creates the template again
+        return result
 
-    def _described(self, conditions: dict[str, list[str]]) -> Iterator[Json]:
-        # Filters, not InstanceIds: those would fail the call for an id that is not listed yet, and ignore our tag.
+    def _describe_instances(self, conditions: dict[str, list[str]]) -> Iterator[Json]:
+        # InstanceIds would fail the call for an id that is not listed yet and would ignore our tag, so use filters.
         ours = filters({f"tag:{tags.CLUSTER}": [self._cluster], **conditions})
         for reservation in self._aws.pages(
             "ec2", "describe_instances", "Reservations", patience=1, Filters=ours, MaxResults=1000
@@ -168,8 +170,8 @@ class AwsCloud:
 
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
         conditions = {f"tag:{tags.ATTEMPT}": [token]} if token else {}
-        conditions |= {"instance-id": list(ids)} if 0 < len(ids) <= _IDS_A_FILTER else {}
-        listed = map(_instance, self._described(conditions))
+        conditions |= {"instance-id": list(ids)} if 0 < len(ids) <= _MAX_IDS_PER_FILTER else {}
+        listed = map(_instance, self._describe_instances(conditions))
         return [found for found in listed if (not ids or found.id in ids) and token in ("", found.token)]
 
     def lookup(self, instance_id: str) -> Instance | None:
@@ -185,7 +187,7 @@ class AwsCloud:
             self._aws.call("ec2", "create_tags", Resources=[instance.id], Tags=tags.listed(named))
 
     def terminate(self, instance_id: str) -> bool:
-        # Looked up by our tag first, so that no wrong id, wherever it came from, can end another's instance.
+        # Look it up by our tag first, so that a wrong id can never terminate an instance that is not ours.
         for instance in self.instances(ids=[instance_id]):
             with tolerating("InvalidInstanceID.NotFound"):
                 if instance.state is not InstanceState.GONE:
@@ -208,11 +210,11 @@ class AwsCloud:
         return [read_notice(message["ReceiptHandle"], message.get("Body", "")) for message in messages]
 
     def acknowledge(self, notice: Notice) -> None:
-        with tolerating("ReceiptHandleIsInvalid"):  # it was delivered again, and that copy is deleted in its turn
+        with tolerating("ReceiptHandleIsInvalid"):  # it was delivered again, and that delivery will be deleted instead
             self._aws.call("sqs", "delete_message", QueueUrl=self._queue_url, ReceiptHandle=notice.receipt)
 
     def tidy(self) -> None:
-        running = self._described({"instance-state-name": ["pending", "running"]})
+        running = self._describe_instances({"instance-state-name": ["pending", "running"]})
         self._templates.delete_unused({tags.of(found).get(tags.TEMPLATE, "") for found in running})
 
 
@@ -221,20 +223,20 @@ def _provider_id(zone: str, instance_id: str) -> str:
 
 
 def _instance(found: Json) -> Instance:
-    own, zone = tags.of(found), found["Placement"]["AvailabilityZone"]
+    instance_tags, zone = tags.of(found), found["Placement"]["AvailabilityZone"]
     return Instance(
         found["InstanceId"],
         found["InstanceType"],
         zone,
         _provider_id(zone, found["InstanceId"]),
         state=_STATES.get(found["State"]["Name"], InstanceState.STOPPED),
-        token=own.get(tags.ATTEMPT, ""),
-        claim=own.get(tags.CLAIM, ""),
-        named="Name" in own,
+        token=instance_tags.get(tags.ATTEMPT, ""),
+        claim=instance_tags.get(tags.CLAIM, ""),
+        named="Name" in instance_tags,
         launched=found["LaunchTime"].timestamp(),
         image=found.get("ImageId", ""),
         subnet=found.get("SubnetId", ""),
         security_groups=tuple(group["GroupId"] for group in found.get("SecurityGroups", ())),
-        pool=own.get(tags.POOL, ""),
-        cluster_uid=own.get(tags.CLUSTER_UID, ""),
+        pool=instance_tags.get(tags.POOL, ""),
+        cluster_uid=instance_tags.get(tags.CLUSTER_UID, ""),
     )

@@ -1,4 +1,4 @@
-"""Reads a node class's own user data, and refuses what would boot another node than the planner assumed."""
+"""Reads a node class's own user data, and refuses any that would boot a node unlike the planned one."""
 
 import binascii
 import email
@@ -14,7 +14,7 @@ from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
 
 NODE_CONFIG = "application/node.eks.aws"
 _API_VERSION = "node.eks.aws/v1alpha1"
-# A flag beats the kubelet's configuration file, which is where our settings go.
+# A flag overrides the kubelet's configuration file, which is where our settings go.
 _OUR_FLAGS = re.compile(
     r"--(max-pods|pods-per-core|kube-reserved|system-reserved|eviction-hard|reserved-cpus"
     r"|cpu-manager-policy|cpu-manager-policy-options|register-with-taints)(?![\w-])"
@@ -22,7 +22,11 @@ _OUR_FLAGS = re.compile(
 
 
 def check(spec: NodeClassSpec) -> None:
-    (bottlerocket_document if spec.family == BOTTLEROCKET else mime_parts)(spec)
+    """Raises InputError if the user data cannot be used."""
+    if spec.family == BOTTLEROCKET:
+        bottlerocket_document(spec)
+    else:
+        mime_parts(spec)
 
 
 def bottlerocket_document(spec: NodeClassSpec) -> dict[str, Any]:
@@ -61,7 +65,7 @@ def _payload(found: Message) -> bytes:
 
 
 def _seven_bit(found: Message) -> Message:
-    """Python's parser, which cloud-init uses, garbles raw UTF-8. It and Go's, in nodeadm, both undo this encoding."""
+    """Encodes a non-ASCII part as quoted-printable, since cloud-init garbles raw UTF-8. nodeadm decodes it too."""
     payload = _payload(found)
     if not payload.isascii() and found.get("Content-Transfer-Encoding", "").lower() != "base64":
         del found["Content-Transfer-Encoding"]
@@ -74,7 +78,7 @@ def _seven_bit(found: Message) -> Message:
 def _content_type(text: str) -> str:
     if text.startswith("#cloud-config"):
         return "text/cloud-config"
-    # Not by whether it parses: `echo "a: b"` is a YAML map too, and a mistyped NodeConfig is not a script.
+    # Parsing cannot decide this: `echo "a: b"` is a YAML map too, and a mistyped NodeConfig is not a script.
     is_config = not text.startswith("#!") and re.search(r"""apiVersion["']?\s*:\s*["']?node\.eks\.aws/""", text)
     return NODE_CONFIG if is_config else "text/x-shellscript"
 
@@ -100,18 +104,20 @@ def _check_node_config(spec: NodeClassSpec, text: bytes) -> None:
 
 
 def _check_pinning(spec: NodeClassSpec, own: dict[str, Any], policy: str, options: str, cpus: str) -> None:
-    """Overwriting these would unpin pods without a word; keeping them would let the kubelet reject planned ones."""
+    """Overwriting these would silently unpin pods, and keeping them would let the kubelet reject planned pods."""
     kubelet = spec.kubelet
     differs = {
         policy: own.get(policy, kubelet.cpu_manager_policy) != kubelet.cpu_manager_policy,
         options: own.get(options),
         cpus: own.get(cpus) not in (None, "", kubelet.reserved_system_cpus),
     }
-    for name in filter(differs.get, differs):
-        raise InputError(f"userData: {name} belongs in spec.kubelet, where the planner sees it")
+    for name, is_different in differs.items():
+        if is_different:
+            raise InputError(f"userData: {name} belongs in spec.kubelet, where the planner sees it")
 
 
 def _table(document: dict[str, Any], *path: str) -> dict[str, Any]:
+    """Returns the map at that path, or an empty one. Raises InputError if something else is there."""
     for depth, name in enumerate(path, 1):
         found = document.get(name)
         if not isinstance(found, dict | None):

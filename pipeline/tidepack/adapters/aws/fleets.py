@@ -1,4 +1,4 @@
-"""CreateFleet's request, and what each of its errors asks of us."""
+"""Builds the CreateFleet request, and decides which offerings each of its errors makes unavailable."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -21,7 +21,7 @@ _NO_CAPACITY = (
     "InvalidFleetConfiguration",
     "SpotMaxPriceTooLow",
 )
-# A quota covers a group of families: none left for spot GPUs says nothing of other spot types.
+# A quota covers a group of families, so reaching the one for spot GPUs says nothing about other spot types.
 _QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "MaxFleetCountExceeded", "InstanceLimitExceeded")
 _NO_SPOT = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 MAX_TEMPLATES = 50  # in one fleet
@@ -75,7 +75,7 @@ def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFail
             request, pool, code, message, [named] if "InstanceType" in named else overrides(request)
         ):
             if launched and failure.report and not failure.unavailable and "InstanceType" in named:
-                # Another type did launch, so the fault is this one's, and the whole pool need not rest.
+                # Another type did launch, so only this type is at fault, and the pool need not back off.
                 yield replace(failure, unavailable=UnavailableOffering(named["InstanceType"], ANY, ANY, pool))
             else:
                 yield failure
@@ -90,8 +90,8 @@ def failures(request: Json, pool: str, code: str, message: str, failed: Iterable
     elif code == "InsufficientFreeAddressesInSubnet":  # it was the zone's emptiest subnet
         yield LaunchFailure(code, message, UnavailableOffering(ANY, zone, ANY, pool), report=True)
     elif code in _NO_CAPACITY or code in _QUOTA:
-        for override in failed:  # a quota is the region's, so another zone is no way round it
+        for override in failed:  # a quota applies to the whole region, so no other zone would help
             unavailable = UnavailableOffering(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)
             yield LaunchFailure(code, message, unavailable, report=code in _QUOTA)
-    else:  # a passing fault or a missing template is simply tried again; the rest is the operator's to mend
+    else:  # a transient error or a missing template is retried; anything else is reported to the operator
         yield LaunchFailure(code, message, report=not is_transient(code) and code not in MISSING_TEMPLATE)

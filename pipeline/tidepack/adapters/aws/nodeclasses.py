@@ -11,13 +11,13 @@ _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
 
 
 def subnets(aws: Aws, spec: NodeClassSpec) -> tuple[Subnet, ...]:
-    """By zone, and within a zone the one with the most free addresses first."""
+    """Sorted by zone, and within a zone the one with the most free addresses first."""
     found = {
         s["SubnetId"]: Subnet(
             s["SubnetId"], s["AvailabilityZone"], s.get("AvailabilityZoneId", ""), s["AvailableIpAddressCount"]
         )
         for term in spec.subnet_selector_terms
-        for s in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_matching(term, "subnet-id"))
+        for s in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_term_filters(term, "subnet-id"))
     }
     if not found:
         raise InputError("subnetSelectorTerms match no subnet")
@@ -29,7 +29,7 @@ def security_groups(aws: Aws, spec: NodeClassSpec) -> tuple[str, ...]:
         group["GroupId"]
         for term in spec.security_group_selector_terms
         for group in aws.pages(
-            "ec2", "describe_security_groups", "SecurityGroups", Filters=_matching(term, "group-id", "group-name")
+            "ec2", "describe_security_groups", "SecurityGroups", Filters=_term_filters(term, "group-id", "group-name")
         )
     }
     if not found:
@@ -37,7 +37,7 @@ def security_groups(aws: Aws, spec: NodeClassSpec) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
-def _matching(term: SubnetTerm, by_id: str, by_name: str = "") -> list[Json]:
+def _term_filters(term: SubnetTerm, by_id: str, by_name: str = "") -> list[Json]:
     conditions = [{by_id: [term.id]}] if term.id else []
     if isinstance(term, SecurityGroupTerm) and term.name:
         conditions.append({by_name: [term.name]})
@@ -48,16 +48,16 @@ def _matching(term: SubnetTerm, by_id: str, by_name: str = "") -> list[Json]:
 def images(aws: Aws, spec: NodeClassSpec, version: str) -> tuple[Image, ...]:
     alias = spec.ami_selector_terms[0].alias
     found = (
-        tuple(_aliased(aws, alias, version))
+        tuple(_images_for_alias(aws, alias, version))
         if alias
-        else _newest([i for t in spec.ami_selector_terms for i in _selected(aws, t)])
+        else _newest([i for t in spec.ami_selector_terms for i in _images_for_term(aws, t)])
     )
     if not found:
         raise InputError(f"amiSelectorTerms match no image{f' for Kubernetes {version}' if alias else ''}")
     return found
 
 
-def _aliased(aws: Aws, alias: str, version: str) -> Iterator[Image]:
+def _images_for_alias(aws: Aws, alias: str, version: str) -> Iterator[Image]:
     family, _, release = alias.partition("@")
     for arch, ours in _ARCHES.items():
         for variant in ("standard", "nvidia", "neuron"):
@@ -73,20 +73,20 @@ def _aliased(aws: Aws, alias: str, version: str) -> Iterator[Image]:
                 path = (
                     f"/aws/service/bottlerocket/aws-k8s-{version}{flavour}/{arch}/{release.removeprefix('v')}/image_id"
                 )
-            if image := _parameter(aws, path):
+            if image := _ssm_parameter(aws, path):
                 yield Image(image, ours, variant)
 
 
-def _parameter(aws: Aws, name: str) -> str:
+def _ssm_parameter(aws: Aws, name: str) -> str:
     with tolerating("ParameterNotFound"):
         return str(aws.call("ssm", "get_parameter", patience=5, Name=name)["Parameter"]["Value"])
     return ""
 
 
-def _selected(aws: Aws, term: ImageTerm) -> list[Json]:
-    conditions = _matching(term, "image-id", "name")
+def _images_for_term(aws: Aws, term: ImageTerm) -> list[Json]:
+    conditions = _term_filters(term, "image-id", "name")
     if term.ssm_parameter:
-        if not (image := _parameter(aws, term.ssm_parameter)):
+        if not (image := _ssm_parameter(aws, term.ssm_parameter)):
             return []
         conditions += filters({"image-id": [image]})
     # Anyone can publish an image under any name, so a name alone finds only the account's own and Amazon's.
@@ -97,7 +97,7 @@ def _selected(aws: Aws, term: ImageTerm) -> list[Json]:
 
 
 def _newest(described: list[Json]) -> tuple[Image, ...]:
-    """One for each architecture and accelerator. The accelerator is told by the name, as AWS's images spell it."""
+    """The newest image for each architecture and accelerator. The accelerator is inferred from the image's name."""
     chosen: dict[tuple[str, str], Image] = {}
     for image in sorted(described, key=lambda image: (image.get("CreationDate", ""), image["ImageId"]), reverse=True):
         name, arch = image.get("Name", ""), _ARCHES.get(image["Architecture"])

@@ -1,4 +1,7 @@
-"""The tags by which we know our own. They are a stored format, and none is Karpenter's: it would reap our instances."""
+"""The tags that mark resources as tidepack's. They are a stored format.
+
+None of Karpenter's tags is used, because Karpenter would terminate instances that have them.
+"""
 
 from collections.abc import Mapping
 

@@ -14,7 +14,7 @@ from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, ResolvedNodeC
 from tidepack.model.resources import GIB, STORAGE, parse_amount
 from tidepack.ports.errors import RefusedError
 
-_TRUSTED_SECONDS = 300  # after that we make sure again that it exists
+_TRUSTED_SECONDS = 300  # how long a template is assumed to exist before it is created again
 _UNUSED_SECONDS = 3600
 
 
@@ -62,7 +62,7 @@ def _block_device(device: BlockDevice) -> Json:
     }
 
 
-class _Seen(NamedTuple):
+class _KnownTemplate(NamedTuple):
     time: float
     request: Json
 
@@ -70,12 +70,12 @@ class _Seen(NamedTuple):
 class Templates:
     def __init__(self, aws: Aws, cluster: str) -> None:
         self._aws, self._cluster = aws, cluster
-        self._seen: dict[str, _Seen] = {}  # replaced whole, as threads share it
+        self._known: dict[str, _KnownTemplate] = {}  # replaced whole, as threads share it
 
     def ensure(self, data: Json, own_tags: dict[str, str]) -> str:
         name, now = f"tidepack-{self._cluster[:90]}-{digest((self._cluster, data, own_tags))}", time.monotonic()
         trusted = now - _TRUSTED_SECONDS
-        if not (seen := self._seen.get(name)) or seen.time < trusted:
+        if not (known := self._known.get(name)) or known.time < trusted:
             owned = own_tags | tags.owned(self._cluster)
             on_launch = tags.specifications(owned, "instance", "network-interface")
             request = {
@@ -84,23 +84,25 @@ class Templates:
                 "TagSpecifications": tags.specifications(owned, "launch-template"),
             }
             self._create(request)
-            self._seen = {n: s for n, s in self._seen.items() if s.time >= trusted} | {name: _Seen(now, request)}
+            self._known = {n: s for n, s in self._known.items() if s.time >= trusted} | {
+                name: _KnownTemplate(now, request)
+            }
         return name
 
     def restore(self, names: Iterable[str]) -> None:
-        """Makes those again whose content this process knows: another may have deleted them as unused."""
-        for seen in filter(None, map(self._seen.get, names)):
-            self._create(seen.request)
+        """Recreates the templates whose content this process knows. Another worker may have deleted them as unused."""
+        for known in filter(None, map(self._known.get, names)):
+            self._create(known.request)
 
     def _create(self, request: Json) -> None:
         with tolerating("AlreadyExists"):
             self._aws.call("ec2", "create_launch_template", **request)
 
     def forget(self) -> None:
-        self._seen = {}
+        self._known = {}
 
     def delete_unused(self, in_use: Collection[str]) -> None:
-        """`in_use` holds ids."""
+        """`in_use` holds the ids of the templates that running instances were launched from."""
         ours, old = filters({f"tag:{tags.CLUSTER}": [self._cluster]}), time.time() - _UNUSED_SECONDS
         for template in list(self._aws.pages("ec2", "describe_launch_templates", "LaunchTemplates", Filters=ours)):
             unused = template["LaunchTemplateId"] not in in_use and template["CreateTime"].timestamp() < old
