@@ -52,7 +52,7 @@ class Launcher:
             self._resolved[found.spec_hash] = self.cloud.resolve(found)
         resolved = self._resolved[found.spec_hash]
         assert resolved.problem == ""
-        return Fleet(claim, found, resolved, [self.types[name] for name in claim.options])
+        return Fleet(claim, found, resolved, [self.types[name] for name in claim.options], cluster_uid="uid-1")
 
     def prepare(self, claim=None, **spec):
         return self.cloud.prepare(self.fleet(claim, **spec))

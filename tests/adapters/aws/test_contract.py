@@ -139,7 +139,10 @@ def test_listing_and_naming(world):
     assert world.cloud.instances(ids=[other.id], token=claim.attempt.token) == []
     [listed] = world.cloud.instances(ids=[other.id, "i-0123456789abcdef0"])
     assert listed.launched > 0
-    assert replace(listed, launched=0) == replace(other, launched=0)
+    # Only a listing is sure to have the launch time and the tags.
+    from_listing = {"launched": 0, "pool": "", "cluster_uid": ""}
+    assert replace(listed, **from_listing) == replace(other, **from_listing)
+    assert listed.pool == "general"
     world.cloud.name_instance(listed, replace(claim, node="node-1"))
     assert {i.id: i.claim for i in world.cloud.instances() if i.claim} == {other.id: claim.name}
     many = [f"i-f{number:016x}" for number in range(300)]

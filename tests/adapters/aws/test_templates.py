@@ -37,6 +37,7 @@ def test_what_an_instance_boots_with(aws, launcher):
         "kubernetes.io/cluster/test": "owned",
         "eks:eks-cluster-name": "test",
         "tidepack.dev/cluster": "test",
+        "tidepack.dev/cluster-uid": "uid-1",
         "tidepack.dev/format": "1",
         "tidepack.dev/nodepool": "general",
         "tidepack.dev/attempt": claim.attempt.token,
