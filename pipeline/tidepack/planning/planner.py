@@ -22,6 +22,7 @@ from tidepack.planning.rounds import plan_round
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NOWHERE, Partition
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
+from tidepack.planning.scheduling.volumes import after_mounting
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import claim_keys
@@ -175,7 +176,7 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
                 mounts |= dict.fromkeys(
                     claim_keys(pod.shape, pod.volume_claims), state_nodes[name].labels.get(keys.ZONE, "")
                 )
-    pod_indexes, storage = (*snapshot.pod_indexes, pod_index), snapshot.storage.after(mounts)
+    pod_indexes, storage = (*snapshot.pod_indexes, pod_index), after_mounting(snapshot.storage, mounts)
     return replace(
         snapshot, state_nodes=list[StateNode](state_nodes.values()), pod_indexes=pod_indexes, storage=storage
     )

@@ -10,6 +10,7 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Members
 from tidepack.planning.scheduling.preferences import Preference, hardened, preferences
 from tidepack.planning.scheduling.rules import Rules
+from tidepack.planning.scheduling.volumes import with_volume_rules
 from tidepack.state.storage import VolumeError, claim_keys
 
 
@@ -50,7 +51,7 @@ def collapse(context: SchedulingContext, request: PlanRequest) -> tuple[list[Pod
     levels, avoid = request.levels, request.avoid
     for pod in pods:
         try:
-            shape = context.snapshot.storage.shape_of(pod, users) if pod.volume_claims else pod.shape
+            shape = with_volume_rules(context.snapshot.storage, pod, users) if pod.volume_claims else pod.shape
         except VolumeError as error:
             hopeless[pod.uid] = f"No node would help: {error}."
             continue
