@@ -1,35 +1,16 @@
 """The set-up that all plans on one snapshot share: host arrays, topology domains and compiled rules."""
 
-import math
-from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-import numpy as np
-
-from tidepack.model import labels as keys
-from tidepack.model.base import encode
-from tidepack.model.pods import AffinityTerm, PodShape
+from tidepack.model.pods import PodShape
 from tidepack.model.policy import Policy
-from tidepack.model.requirements import Clause, anchors
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
-from tidepack.planning.arrays import Bits, Ints, group_rows
-from tidepack.planning.capacity.offerings import Offerings, OfferingSet
-from tidepack.planning.capacity.selector import OfferingSelector
-from tidepack.planning.scheduling.groups import NOWHERE, Group, Members, Partition, Scope
+from tidepack.planning.arrays import Bits
+from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.scheduling.compiler import RuleCompiler
 from tidepack.planning.scheduling.node_table import NodeTable
-from tidepack.planning.scheduling.rules import HostCap, Rules, SpreadRule, TagIndex
+from tidepack.planning.scheduling.topology_index import TopologyIndex
 from tidepack.state.snapshot import Snapshot
-
-_HOSTS = Scope(keys.HOSTNAME)
-
-
-class Cells(NamedTuple):
-    """Hosts and offerings, sorted by their domain in each of several partitions."""
-
-    domains: list[dict[Partition, int]]
-    of_host: Ints
-    of_offering: Ints
 
 
 class SchedulingContext:
@@ -38,15 +19,8 @@ class SchedulingContext:
     def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
         self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
         self.table = NodeTable(snapshot.state_nodes)
-        self._markets: dict[bytes, OfferingSelector] = {}
-        self._partitions: dict[Scope, Partition] = {}
-        self._groups: dict[tuple[Members, Scope], Group] = {}
-        self._access: dict[Hashable, tuple[OfferingSet, Bits]] = {}
-        self._rules: dict[Hashable, Rules] = {}
-        self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
-        self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
-        self._cells: dict[tuple[Partition, ...], Cells] = {}
-        self._cell_offerings: dict[tuple[tuple[Partition, ...], OfferingSet], dict[int, OfferingSet]] = {}
+        self.topology_index = TopologyIndex(snapshot, offerings, self.table)
+        self.compiler = RuleCompiler(snapshot, offerings, self.table, self.topology_index, policy)
 
     @cached_property
     def available(self) -> Bits:
@@ -61,178 +35,5 @@ class SchedulingContext:
         taint_sets = (*self.table.taint_sets, *(pool.taints for pool in self.snapshot.pools))
         return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
 
-    def offering_selector(self, on_sale: Bits) -> OfferingSelector:
-        if (key := on_sale.tobytes()) not in self._markets:
-            self._markets[key] = OfferingSelector(self.offerings, on_sale, self.policy.min_spot_types)
-        return self._markets[key]
-
     def meets_soft_taint(self, shape: PodShape) -> bool:
         return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None
-
-    @cached_property
-    def _inverse_anti_affinity(self) -> TagIndex[AffinityTerm]:
-        terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
-        return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
-
-    def group(self, members: Members, scope: Scope) -> Group:
-        if (members, scope) not in self._groups:
-            if scope not in self._partitions:
-                self._partitions[scope] = Partition(scope, self.table, self.offerings)
-            group = self._groups[members, scope] = Group(members, self._partitions[scope])
-            group.count(self.snapshot.pod_indexes, self.table, self.snapshot.namespaces)
-        return self._groups[members, scope]
-
-    def cells(self, partitions: tuple[Partition, ...]) -> Cells:
-        if partitions not in self._cells:
-            state_nodes = len(self.table.state_nodes)
-            table = np.zeros((state_nodes + len(self.offerings.price), len(partitions)), np.int64)
-            for column, partition in enumerate(partitions):
-                table[:, column] = np.concatenate((partition.of_host, partition.of_offering))
-            first, number = group_rows(table)
-            domains = [dict(zip(partitions, row, strict=True)) for row in table[first].tolist()]
-            self._cells[partitions] = Cells(domains, number[:state_nodes], number[state_nodes:])
-        return self._cells[partitions]
-
-    def cell_offerings(self, partitions: tuple[Partition, ...], offering_set: OfferingSet) -> dict[int, OfferingSet]:
-        if (partitions, offering_set) not in self._cell_offerings:
-            cell = self.cells(partitions).of_offering
-            found = {
-                c: self.offerings.offering_set(offering_set.bits & (cell == c))
-                for c in np.unique(cell[offering_set.bits]).tolist()
-            }
-            self._cell_offerings[partitions, offering_set] = found
-        return self._cell_offerings[partitions, offering_set]
-
-    def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
-        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
-        `volume_clauses` of its node affinity are its volumes'."""
-        own = shape.id, replicas, volume_clauses
-        if (found := self._rules_by_shape.get(own)) is None:
-            namespaces = self.snapshot.namespaces
-            inverse_anti_affinity = tuple(
-                t for t in self._inverse_anti_affinity.candidates(shape) if t.selector.selects(shape, namespaces)
-            )
-            daemons = tuple(
-                number
-                for number, (daemon, _) in enumerate(self.offerings.daemons)
-                if any(not t.weight and t.selector.selects(shape, namespaces) for t in daemon.anti_affinity)
-            )
-            key: Hashable = (
-                shape.node_affinity,
-                shape.preferred_nodes,
-                shape.tolerations,
-                inverse_anti_affinity,
-                daemons,
-            )
-            if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
-                key = own
-            if key not in self._rules:
-                self._rules[key] = self._compile(shape, replicas, volume_clauses, inverse_anti_affinity, daemons)
-            found = self._rules_by_shape[own] = self._rules[key]
-        return found
-
-    def access(self, shape: PodShape) -> tuple[OfferingSet, Bits]:
-        """The offerings and hosts that its node affinity and tolerations allow."""
-        key = shape.node_affinity, shape.preferred_nodes, shape.tolerations, shape.topology_keys
-        if key not in self._access:
-            wanted = [(option,) for option in shape.preferred_nodes]
-            offered = self.offerings.open_to(shape, soft=True) & self.offerings.labels.satisfying(wanted)
-            state_nodes = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
-            self._access[key] = self.offerings.offering_set(offered & self.offerings.viable), state_nodes
-        return self._access[key]
-
-    def _compile(
-        self,
-        shape: PodShape,
-        replicas: int,
-        volume_clauses: int,
-        inverse_anti_affinity: Sequence[AffinityTerm],
-        hostile_daemons: Sequence[int],
-    ) -> Rules:
-        rules = Rules(*self.access(shape))
-        self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
-        caps = [(Members(port=port), 1) for port in shape.host_ports]
-        if replicas:
-            share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
-            caps.append((Members(owner=(shape.namespace, shape.owner), living=True), share))
-        for members, cap in caps:
-            self._add_cap(rules, shape, members, cap)
-        for term in shape.anti_affinity:
-            members = Members((term.selector,))
-            if term.key == keys.HOSTNAME:
-                self._add_cap(rules, shape, members, int(members.include(shape, self.snapshot.namespaces)))
-            else:
-                rules.anti_affinity.append(self.group(members, Scope(term.key)))
-                self._restrict(rules, self._daemon_count(members) == 0)
-        rules.anti_affinity += [self.group(Members(having=term), Scope(term.key)) for term in inverse_anti_affinity]
-        for number in hostile_daemons:
-            self._restrict(rules, ~self.offerings.daemons[number][1])
-        if shape.affinity:
-            self._add_affinity(rules, shape)
-        return rules
-
-    def _add_affinity(self, rules: Rules, shape: PodShape) -> None:
-        """One pod must match all the required terms. Every other term stands alone."""
-        required = [term for term in shape.affinity if not term.weight]
-        daemons = np.ones(len(self.offerings.price), bool)
-        for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
-            members = Members(tuple(term.selector for term in terms))
-            groups = [self.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
-            rules.affinity += groups
-            company = self._daemon_count(members) > 0
-            daemons &= company
-            # A matching DaemonSet pod on any new node would be there first.
-            if members.include(shape, self.snapshot.namespaces) and not company.any():
-                rules.may_lead.append(groups)
-        if daemons.any():
-            rules.brings_company = self.offerings.offering_set(rules.offerings.bits & daemons)
-
-    def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
-        # Volumes say where the pod can go, but not which nodes count for its spread.
-        allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
-        for spread in shape.spreads:
-            members = Members((spread.selector,), living=True)
-            if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
-                self._add_cap(rules, shape, members, spread.max_skew)
-                continue
-            # A preference must not change which nodes count for a rule.
-            needs = {s.key for s in shape.spreads if s.key != keys.HOSTNAME and (spread.soft or not s.soft)}
-            scope = Scope(
-                spread.key,
-                tuple(sorted(needs - {spread.key})),
-                own if spread.honor_affinity else (),
-                shape.tolerations if spread.honor_taints else None,
-            )
-            group = self.group(members, scope)
-            itself = members.include(shape, self.snapshot.namespaces)
-            domains = self._launchable_domains(group.partition, allowed, volumes)
-            rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
-
-    def _launchable_domains(
-        self, partition: Partition, allowed: OfferingSet, volumes: tuple[Clause, ...]
-    ) -> frozenset[int]:
-        """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
-        if (key := (partition, allowed, volumes)) not in self._launchable:
-            offerings = self.offerings
-            pools = {
-                offerings.targets[target].pool.name for target in np.unique(offerings.target[allowed.bits]).tolist()
-            }
-            reached = offerings.by_target(target.pool.name in pools for target in offerings.targets)
-            domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
-            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
-        return self._launchable[key]
-
-    def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
-        itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
-        self._restrict(rules, daemons + itself <= cap)
-        most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
-        rules.host_caps.append(HostCap(self.group(members, _HOSTS), cap, itself, most))
-
-    def _daemon_count(self, members: Members) -> Ints:
-        """The members among each offering's DaemonSets; a lone zero in the usual case that there are none."""
-        found = (runs for daemon, runs in self.offerings.daemons if members.include(daemon, self.snapshot.namespaces))
-        return np.asarray(sum(found, np.int64(0)))
-
-    def _restrict(self, rules: Rules, allowed: Bits) -> None:
-        if not allowed.all():
-            rules.offerings = self.offerings.offering_set(rules.offerings.bits & allowed)

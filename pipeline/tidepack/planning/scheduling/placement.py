@@ -81,13 +81,15 @@ class Placement:
             cells = {0: _Cell({}, state_nodes)}
             offering_sets = {0: pod_class.rules.offerings}
         else:
-            layout = self._context.cells(ties.partitions)
+            layout = self._context.topology_index.cells(ties.partitions)
             of_host = layout.of_host[state_nodes]
             cells = {
                 number: _Cell(domain, state_nodes[of_host == number]) for number, domain in enumerate(layout.domains)
             }
             offering_sets = (
-                self._context.cell_offerings(ties.partitions, pod_class.rules.offerings) if offering_selector else {}
+                self._context.topology_index.cell_offerings(ties.partitions, pod_class.rules.offerings)
+                if offering_selector
+                else {}
             )
         if offering_selector and self.colocations and pod_class.shape.priority >= self._context.policy.min_priority:
             for number, allowed in offering_sets.items():

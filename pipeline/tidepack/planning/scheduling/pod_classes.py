@@ -87,7 +87,7 @@ def _pod_class(
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wishes else shape
     dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
-    rules = context.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
+    rules = context.compiler.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
     return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
 
 

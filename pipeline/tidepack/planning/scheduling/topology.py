@@ -52,7 +52,7 @@ class Topology:
         namespaces = context.snapshot.namespaces
 
         def owners(terms: Iterable[AffinityTerm]) -> list[Group]:
-            return [context.group(Members(having=term), Scope(term.key)) for term in terms]
+            return [context.topology_index.group(Members(having=term), Scope(term.key)) for term in terms]
 
         member_of = [group for group in self._groups.candidates(shape) if group.members.include(shape, namespaces)]
         selecting = (term for term in self._terms.candidates(shape) if term.selector.selects(shape, namespaces))

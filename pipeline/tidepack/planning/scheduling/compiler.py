@@ -1,0 +1,175 @@
+"""Compiles a pod shape's scheduling rules against one snapshot."""
+
+import math
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tidepack.model import labels as keys
+from tidepack.model.base import encode
+from tidepack.model.pods import AffinityTerm, PodShape
+from tidepack.model.policy import Policy
+from tidepack.model.requirements import Clause, anchors
+from tidepack.planning.arrays import Bits, Ints
+from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.scheduling.groups import NOWHERE, Members, Partition, Scope
+from tidepack.planning.scheduling.node_table import NodeTable
+from tidepack.planning.scheduling.rules import HostCap, Rules, SpreadRule, TagIndex
+from tidepack.planning.scheduling.topology_index import TopologyIndex
+from tidepack.state.snapshot import Snapshot
+
+_HOSTS = Scope(keys.HOSTNAME)
+
+
+class RuleCompiler:
+    def __init__(
+        self, snapshot: Snapshot, offerings: Offerings, table: NodeTable, index: TopologyIndex, policy: Policy
+    ) -> None:
+        self.snapshot, self.offerings, self.table, self.policy = snapshot, offerings, table, policy
+        self._index = index
+        self._access: dict[Hashable, tuple[OfferingSet, Bits]] = {}
+        self._rules: dict[Hashable, Rules] = {}
+        self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
+        self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
+
+    @cached_property
+    def _inverse_anti_affinity(self) -> TagIndex[AffinityTerm]:
+        terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
+        return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
+
+    def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
+        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
+        `volume_clauses` of its node affinity are its volumes'."""
+        own = shape.id, replicas, volume_clauses
+        if (found := self._rules_by_shape.get(own)) is None:
+            namespaces = self.snapshot.namespaces
+            inverse_anti_affinity = tuple(
+                t for t in self._inverse_anti_affinity.candidates(shape) if t.selector.selects(shape, namespaces)
+            )
+            daemons = tuple(
+                number
+                for number, (daemon, _) in enumerate(self.offerings.daemons)
+                if any(not t.weight and t.selector.selects(shape, namespaces) for t in daemon.anti_affinity)
+            )
+            key: Hashable = (
+                shape.node_affinity,
+                shape.preferred_nodes,
+                shape.tolerations,
+                inverse_anti_affinity,
+                daemons,
+            )
+            if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
+                key = own
+            if key not in self._rules:
+                self._rules[key] = self._compile(shape, replicas, volume_clauses, inverse_anti_affinity, daemons)
+            found = self._rules_by_shape[own] = self._rules[key]
+        return found
+
+    def access(self, shape: PodShape) -> tuple[OfferingSet, Bits]:
+        """The offerings and hosts that its node affinity and tolerations allow."""
+        key = shape.node_affinity, shape.preferred_nodes, shape.tolerations, shape.topology_keys
+        if key not in self._access:
+            wanted = [(option,) for option in shape.preferred_nodes]
+            offered = self.offerings.open_to(shape, soft=True) & self.offerings.labels.satisfying(wanted)
+            state_nodes = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
+            self._access[key] = self.offerings.offering_set(offered & self.offerings.viable), state_nodes
+        return self._access[key]
+
+    def _compile(
+        self,
+        shape: PodShape,
+        replicas: int,
+        volume_clauses: int,
+        inverse_anti_affinity: Sequence[AffinityTerm],
+        hostile_daemons: Sequence[int],
+    ) -> Rules:
+        rules = Rules(*self.access(shape))
+        self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
+        caps = [(Members(port=port), 1) for port in shape.host_ports]
+        if replicas:
+            share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
+            caps.append((Members(owner=(shape.namespace, shape.owner), living=True), share))
+        for members, cap in caps:
+            self._add_cap(rules, shape, members, cap)
+        for term in shape.anti_affinity:
+            members = Members((term.selector,))
+            if term.key == keys.HOSTNAME:
+                self._add_cap(rules, shape, members, int(members.include(shape, self.snapshot.namespaces)))
+            else:
+                rules.anti_affinity.append(self._index.group(members, Scope(term.key)))
+                self._restrict(rules, self._daemon_count(members) == 0)
+        rules.anti_affinity += [
+            self._index.group(Members(having=term), Scope(term.key)) for term in inverse_anti_affinity
+        ]
+        for number in hostile_daemons:
+            self._restrict(rules, ~self.offerings.daemons[number][1])
+        if shape.affinity:
+            self._add_affinity(rules, shape)
+        return rules
+
+    def _add_affinity(self, rules: Rules, shape: PodShape) -> None:
+        """One pod must match all the required terms. Every other term stands alone."""
+        required = [term for term in shape.affinity if not term.weight]
+        daemons = np.ones(len(self.offerings.price), bool)
+        for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
+            members = Members(tuple(term.selector for term in terms))
+            groups = [self._index.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
+            rules.affinity += groups
+            company = self._daemon_count(members) > 0
+            daemons &= company
+            # A matching DaemonSet pod on any new node would be there first.
+            if members.include(shape, self.snapshot.namespaces) and not company.any():
+                rules.may_lead.append(groups)
+        if daemons.any():
+            rules.brings_company = self.offerings.offering_set(rules.offerings.bits & daemons)
+
+    def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
+        # Volumes say where the pod can go, but not which nodes count for its spread.
+        allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
+        for spread in shape.spreads:
+            members = Members((spread.selector,), living=True)
+            if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
+                self._add_cap(rules, shape, members, spread.max_skew)
+                continue
+            # A preference must not change which nodes count for a rule.
+            needs = {s.key for s in shape.spreads if s.key != keys.HOSTNAME and (spread.soft or not s.soft)}
+            scope = Scope(
+                spread.key,
+                tuple(sorted(needs - {spread.key})),
+                own if spread.honor_affinity else (),
+                shape.tolerations if spread.honor_taints else None,
+            )
+            group = self._index.group(members, scope)
+            itself = members.include(shape, self.snapshot.namespaces)
+            domains = self._launchable_domains(group.partition, allowed, volumes)
+            rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
+
+    def _launchable_domains(
+        self, partition: Partition, allowed: OfferingSet, volumes: tuple[Clause, ...]
+    ) -> frozenset[int]:
+        """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
+        if (key := (partition, allowed, volumes)) not in self._launchable:
+            offerings = self.offerings
+            pools = {
+                offerings.targets[target].pool.name for target in np.unique(offerings.target[allowed.bits]).tolist()
+            }
+            reached = offerings.by_target(target.pool.name in pools for target in offerings.targets)
+            domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
+            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
+        return self._launchable[key]
+
+    def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
+        itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
+        self._restrict(rules, daemons + itself <= cap)
+        most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
+        rules.host_caps.append(HostCap(self._index.group(members, _HOSTS), cap, itself, most))
+
+    def _daemon_count(self, members: Members) -> Ints:
+        """The members among each offering's DaemonSets; a lone zero in the usual case that there are none."""
+        found = (runs for daemon, runs in self.offerings.daemons if members.include(daemon, self.snapshot.namespaces))
+        return np.asarray(sum(found, np.int64(0)))
+
+    def _restrict(self, rules: Rules, allowed: Bits) -> None:
+        if not allowed.all():
+            rules.offerings = self.offerings.offering_set(rules.offerings.bits & allowed)
