@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from tidepack.planning.arrays import Floats, Ints
-from tidepack.planning.packing.fleets import NO_NODE, Fleets, list_fleets
-from tidepack.planning.packing.layout import Layout
+from tidepack.planning.packing.node_sets import NO_NODE, Fleets, list_fleets
 from tidepack.planning.packing.problem import Bin, Problem
+from tidepack.planning.packing.repair import Layout
 from tidepack.planning.packing.trials import Trials
 
 CLOSE_ENOUGH = 0.003  # over the bound

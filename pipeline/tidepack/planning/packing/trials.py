@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tidepack.planning.arrays import Floats, Ints
-from tidepack.planning.packing.fleets import NO_NODE
+from tidepack.planning.packing.node_sets import NO_NODE
 from tidepack.planning.packing.problem import NO_CAP, Problem
 
 _PIECE = 0.06  # equal pods are seated together up to this part of the load, so that steps do not grow with pods
