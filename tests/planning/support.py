@@ -36,8 +36,8 @@ def planned(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
         ]
     )
     pods = [pod for same in state.pending.values() for pod in same.values()]
-    setup = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
-    return plan_report(plan(setup, PlanRequest(pods), relax=True))
+    context = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
+    return plan_report(plan(context, PlanRequest(pods), relax=True))
 
 
 def bought(report, field="instanceType"):

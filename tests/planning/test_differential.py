@@ -36,7 +36,7 @@ def test_the_scheduler_accepts_each_planned_pod_and_no_refused_one(scheduler):
         made = world(seed)
         if found := disagreements(made, RealCluster(scheduler)):
             disputed[seed] = found
-        accepted, refused = accepted + len(made.seats), refused + len(made.refused)
+        accepted, refused = accepted + len(made.placements), refused + len(made.refused)
     print(f"{SEEDS} seeds, {accepted} planned pods, {refused} refused pods, {len(disputed)} disagreements")
     assert disputed == {}
     assert accepted > refused > 0
@@ -45,7 +45,7 @@ def test_the_scheduler_accepts_each_planned_pod_and_no_refused_one(scheduler):
 @pytest.mark.parametrize(
     ("owner", "method", "broken", "complaint"),
     [
-        (Topology, "ceilings", lambda _, demand: [99] * len(demand.rules.spreads), ": spread"),
+        (Topology, "ceilings", lambda _, pod_class: [99] * len(pod_class.rules.spreads), ": spread"),
         (HostPort, "clashes", lambda *_: False, ": host ports"),
         (Toleration, "tolerates", lambda *_: False, "was refused, but fits"),
     ],

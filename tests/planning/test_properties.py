@@ -37,7 +37,9 @@ def test_every_plan_can_be_scheduled_and_refuses_only_what_cannot():
 
 def test_each_pod_is_placed_or_refused_exactly_once():
     for world in worlds():
-        assert Counter(map(key, [*(pod for pod, _ in world.seats), *world.refused])) == Counter(list(world.pending))
+        assert Counter(map(key, [*(pod for pod, _ in world.placements), *world.refused])) == Counter(
+            list(world.pending)
+        )
 
 
 def test_every_alternative_is_on_offer_and_holds_the_pods():

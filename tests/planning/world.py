@@ -32,13 +32,13 @@ class World:
         self.refused = [self.pending[entry["pod"]] for entry in report["unschedulable"]]
         self.objects = [found for found in scenario.objects if found["kind"] in IN_CLUSTER]
         self.objects = [found for found in self.objects if found["kind"] != "Pod" or "nodeName" in found["spec"]]
-        self.seats = [(self.pending[pod], old["name"]) for old in report["existing"] for pod in old["pods"]]
+        self.placements = [(self.pending[pod], old["name"]) for old in report["existing"] for pod in old["pods"]]
         for old in scenario.of("Node"):
             self.objects += self._joined(copy.deepcopy(old))
         for new in report["nodes"]:
             own = f"{scenario.tag}-{new['name']}"
             self.objects += self.machine(own, new["labels"], new["allocatable"])
-            self.seats += [(self.pending[pod], own) for pod in new["pods"]]
+            self.placements += [(self.pending[pod], own) for pod in new["pods"]]
 
     def allocatable(self, kind):
         by_network = kind.enis * (kind.ips_per_eni - 1) + 2
@@ -77,8 +77,8 @@ class World:
         for (pool, spec), kind in itertools.product(self.pools.items(), KINDS.values()):
             rules = spec["template"]["spec"]["requirements"]
             slots = next(([{SLOT: v} for v in rule["values"]] for rule in rules if rule["key"] == SLOT), [{}])
-            for zone, market, slot in itertools.product(kind.zones, ("spot", "on-demand"), slots):
-                found = {POOL: pool, ZONE: zone, CAPACITY: market, **type_labels(kind), **slot}
+            for zone, capacity_type, slot in itertools.product(kind.zones, ("spot", "on-demand"), slots):
+                found = {POOL: pool, ZONE: zone, CAPACITY: capacity_type, **type_labels(kind), **slot}
                 found |= labels(spec["template"])
                 if all(oracle.holds(rule, found) for rule in rules):
                     yield found
@@ -111,10 +111,10 @@ class World:
         bought = [[node["labels"]] for node in self.report["nodes"]]
         empty = [labels(cluster.nodes[own]) for own in sorted(feasible) if "-empty" in own]
         empty = [found for found in empty if self.within_limits([*bought, [found]])]
-        # One launch is in one site, and a rule over instance types leaves it a single type.
-        site = (POOL, ZONE, CAPACITY, SLOT, *[TYPE] * self._over_types())
-        sizes = Counter(tuple(map(found.get, site)) for found in empty)
-        return [found for found in empty if sizes[tuple(map(found.get, site))] >= self.min_values(found[POOL])]
+        # One launch has one launch target, and a rule over instance types leaves it a single type.
+        target = (POOL, ZONE, CAPACITY, SLOT, *[TYPE] * self._over_types())
+        sizes = Counter(tuple(map(found.get, target)) for found in empty)
+        return [found for found in empty if sizes[tuple(map(found.get, target))] >= self.min_values(found[POOL])]
 
     def _over_types(self):
         return any(f"'topologyKey': '{TYPE}'" in str(pod) for pod in self.scenario.of("Pod"))
@@ -123,10 +123,10 @@ class World:
         return self.pools[pool]["template"]["spec"]["requirements"][0].get("minValues", 1)
 
     def order(self):
-        """The seats in an order that the oracle accepts or, if none is found, in any."""
+        """The placements in an order that the oracle accepts or, if none is found, in any."""
         cluster, order = Cluster(self.objects), []
-        for seats in _entangled(cluster, self.seats):
-            order += _search(cluster, seats)
+        for placements in _dependent_sets(cluster, self.placements):
+            order += _search(cluster, placements)
         return order
 
 
@@ -150,37 +150,37 @@ def _ordering_rules(pod):
     return (*oracle.pod_terms(pod, "podAffinity"), *oracle.hard_spreads(pod))
 
 
-def _entangled(cluster, seats):
-    """Splits the seats into sets whose orders do not affect each other."""
+def _dependent_sets(cluster, placements):
+    """Splits the placements into sets whose orders do not affect each other."""
 
     def counts(pod, other):
         return any(cluster.term_selects(rule, pod, other) for rule in _ordering_rules(pod))
 
     sets = []
-    for seat in seats:
-        tied = [s for s in sets if any(counts(seat[0], other) or counts(other, seat[0]) for other, _ in s)]
-        sets = [s for s in sets if s not in tied] + [[*itertools.chain.from_iterable(tied), seat]]
+    for placement in placements:
+        tied = [s for s in sets if any(counts(placement[0], other) or counts(other, placement[0]) for other, _ in s)]
+        sets = [s for s in sets if s not in tied] + [[*itertools.chain.from_iterable(tied), placement]]
     # A pod without such rules can always come later, so it is tried last.
-    return [sorted(found, key=lambda seat: not _ordering_rules(seat[0])) for found in sets]
+    return [sorted(found, key=lambda placement: not _ordering_rules(placement[0])) for found in sets]
 
 
-def _search(cluster, seats):
-    """Takes the first seat that works, again and again. What gets stuck comes first in the next try."""
+def _search(cluster, placements):
+    """Takes the first placement that works, again and again. What gets stuck comes first in the next try."""
     rng, before = random.Random(0), list(cluster.pods)
     for attempt in range(1, _TRIES):
-        left, order = list(seats), []
-        while seat := next((s for s in left if not cluster.passing_objection(s[0], cluster.nodes[s[1]])), None):
-            left.remove(seat)
-            order.append(seat)
-            cluster.pods.append((seat[0], cluster.nodes[seat[1]]))
+        left, order = list(placements), []
+        while placement := next((s for s in left if not cluster.passing_objection(s[0], cluster.nodes[s[1]])), None):
+            left.remove(placement)
+            order.append(placement)
+            cluster.pods.append((placement[0], cluster.nodes[placement[1]]))
         cluster.pods[:] = before
         if not left:
             return order
-        seats = left + order
+        placements = left + order
         if attempt % 4 == 0:
-            turn = {labels(pod)["app"]: rng.random() for pod, _ in seats}
-            seats.sort(key=lambda seat: (turn[labels(seat[0])["app"]], rng.random()))
-    return seats
+            turn = {labels(pod)["app"]: rng.random() for pod, _ in placements}
+            placements.sort(key=lambda placement: (turn[labels(placement[0])["app"]], rng.random()))
+    return placements
 
 
 def disagreements(world, cluster):
@@ -191,7 +191,7 @@ def disagreements(world, cluster):
         if not cluster.schedule(pod, on):
             found.append(f"{key(pod)} is not accepted on {on}: {cluster.objection(pod, cluster.nodes[on])}")
     if world.refused and not found:
-        # With every possible node there, the spread domains are the wide ones that the planner reckons with.
+        # With every possible node there, the spread domains are the wide ones that the planner counts.
         cluster.add(world.empty_nodes())
         for pod in world.refused:
             if open_to_it := world.launchable(pod, cluster, cluster.feasible(pod)):

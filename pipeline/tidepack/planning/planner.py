@@ -20,14 +20,14 @@ from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import plan_round
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.groups import NOWHERE, Partition
+from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.volumes import after_mounting
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import claim_keys
 
-_MAX_CACHED_CHOICES = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
+_MAX_OFFERING_SETS = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
 
 
 class Planner:
@@ -58,7 +58,7 @@ class Planner:
         if (
             self._offerings is None
             or self._offerings[0] != key
-            or len(self._offerings[1].offering_sets) > _MAX_CACHED_CHOICES
+            or len(self._offerings[1].offering_sets) > _MAX_OFFERING_SETS
         ):
             self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
         return SchedulingContext(snapshot, self._offerings[1], self.policy)
@@ -82,14 +82,14 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) 
     """Also returns the bought offerings that lie outside the domains of some spread."""
     total, current, step, rounds = Plan(), context, request, 0
     named: Counter[str] = Counter()
-    reckoned: list[tuple[Partition, list[int]]] = []
+    spread_domains: list[tuple[Partition, list[int]]] = []
     while True:
-        part, deferred, waiting, domains, urgent = plan_round(current, step)
-        if urgent:
-            step = _relaxed(step, urgent)
+        part, deferred, waiting, domains, must_relax = plan_round(current, step)
+        if must_relax:
+            step = _relaxed(step, must_relax)
             continue
         rounds += bool(part.nodes)
-        reckoned += domains
+        spread_domains += domains
         for node in part.nodes:
             while not node.name or node.name in context.table.index:
                 named[node.target.pool.name] += 1
@@ -113,7 +113,9 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) 
         pod_classes = collapse(context, replace(step, pods=bought))[0]
         total.lower_bound = cost_bound(context.offerings, {pod_class: len(pod_class.pods) for pod_class in pod_classes})
     chosen = np.array(list({node.options[0] for node in total.nodes}), np.int64)
-    outside = (chosen[~np.isin(partition.of_offering[chosen], [NOWHERE, *known])] for partition, known in reckoned)
+    outside = (
+        chosen[~np.isin(partition.of_offering[chosen], [NO_DOMAIN, *known])] for partition, known in spread_domains
+    )
     return total, {offering for found in outside for offering in found.tolist()}
 
 

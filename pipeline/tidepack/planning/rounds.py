@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
-from tidepack.planning.capacity.launch_options import Draft, deal_pods, draft_nodes, excess
+from tidepack.planning.capacity.launch_options import Draft, assign_pods, draft_nodes, excess
 from tidepack.planning.capacity.limits import Limit, affordable, limits
 from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.groups import NOWHERE, Partition
+from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
 from tidepack.planning.scheduling.placement import Placement
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass, collapse
 from tidepack.planning.scheduling.reasons import reason
@@ -30,9 +30,9 @@ class Outcome(NamedTuple):
     # UIDs of refused pods that other pods stood in the way of, or could still help.
     waiting: Collection[str] = ()
     # The domains over which the placed pods were spread.
-    reckoned: Sequence[tuple[Partition, list[int]]] = ()
+    spread_domains: Sequence[tuple[Partition, list[int]]] = ()
     # If there are any, the round is void: these must relax before pods of lower priority use up a limit.
-    urgent: Sequence[Pod] = ()
+    must_relax: Sequence[Pod] = ()
 
 
 class _Attempt(NamedTuple):
@@ -52,11 +52,11 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> Outcome:
         plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
         return Outcome(plan, [], _waiting(placement, left))
     in_force = list(limits(context, request.without if request.replacing else ()))
-    offering_selector = context.offering_selector(affordable(context, in_force))
-    buyer = _Buyer(context, offering_selector, request, in_force)
+    selector = OfferingSelector(context.offerings, affordable(context, in_force), context.policy.min_spot_types)
+    buyer = _Buyer(context, selector, request, in_force)
     attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
-    if in_force and (urgent := _urgent(attempt.placement)):
-        return Outcome(plan, urgent=urgent)
+    if in_force and (must_relax := _must_relax_first(attempt.placement)):
+        return Outcome(plan, must_relax=must_relax)
     rationed = bool(attempt.passed)
     if rationed:
         attempt = buyer.ration(wanted, attempt)
@@ -67,16 +67,16 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> Outcome:
             for pod_class, count in colocated.members:
                 bought[pod_class] += count * colocated.count
         plan.lower_bound = cost_bound(context.offerings, bought)
-    reckoned = _reckoned(attempt.placement, wanted)
+    spread_domains = _spread_domains(attempt.placement, wanted)
     if rationed and (plan.nodes or plan.existing):
-        return Outcome(plan, [pod for pods in left.values() for pod in pods], reckoned=reckoned)
+        return Outcome(plan, [pod for pods in left.values() for pod in pods], spread_domains=spread_domains)
     for pod_class, pods in left.items():
-        why = reason(context, offering_selector, in_force, pod_class, attempt.placement.obstacles.get(pod_class, ()))
+        why = reason(context, selector, in_force, pod_class, attempt.placement.obstacles.get(pod_class, ()))
         plan.refused += [Refusal(pod, why, pod_class.can_relax) for pod in pods]
-    return Outcome(plan, [], _waiting(attempt.placement, left), reckoned)
+    return Outcome(plan, [], _waiting(attempt.placement, left), spread_domains)
 
 
-def _urgent(placement: Placement) -> list[Pod]:
+def _must_relax_first(placement: Placement) -> list[Pod]:
     colocations = placement.colocations.filled() if placement.colocations else []
     lowest = min(
         (pod_class.shape.priority for colocated in colocations for pod_class, _ in colocated.members), default=math.inf
@@ -95,11 +95,11 @@ def _hand_out(
 ) -> dict[PodClass, list[Pod]]:
     """Writes the attempt into the plan, and returns the pods that it did not place."""
     pods = {pod_class: iter(pod_class.pods) for pod_class in pod_classes}
-    for (pod_class, state_node), count in attempt.placement.on_hosts.items():
+    for (pod_class, state_node), count in attempt.placement.on_existing.items():
         plan.existing.setdefault(context.table.state_nodes[state_node].name, []).extend(
             next(pods[pod_class]) for _ in range(count)
         )
-    deal_pods(attempt.order.items, attempt.drafts, pods)
+    assign_pods(attempt.order.items, attempt.drafts, pods)
     plan.nodes, plan.solver_failed = [draft.node for draft in attempt.drafts], attempt.order.solver_failed
     left = {pod_class: rest for pod_class in pod_classes if (rest := list(pods[pod_class]))}
     for pod_class in pod_classes:
@@ -113,7 +113,7 @@ def _hand_out(
 @dataclass
 class _Buyer:
     context: SchedulingContext
-    offering_selector: OfferingSelector
+    selector: OfferingSelector
     request: PlanRequest
     limits: list[Limit]
 
@@ -129,12 +129,12 @@ class _Buyer:
     def attempt(self, wanted: Mapping[PodClass, int], price: Floats, *, thorough: bool) -> _Attempt:
         context, expected = self.context, list(self.request.expected)
         partitions = {rule.group.partition for pod_class in wanted for rule in pod_class.rules.spreads}
-        more = {partition: set(partition.of_offering[expected].tolist()) - {NOWHERE} for partition in partitions}
-        placement = Placement(context, self.offering_selector, self.request, wanted, more)
+        more = {partition: set(partition.of_offering[expected].tolist()) - {NO_DOMAIN} for partition in partitions}
+        placement = Placement(context, self.selector, self.request, wanted, more)
         colocations = placement.colocations.filled() if placement.colocations else []
         order = order_nodes(context.offerings, colocations, price, thorough=thorough)
         drafts = (
-            draft_nodes(self.offering_selector, order, Balancer(context, self.request.without), self.limits)
+            draft_nodes(self.selector, order, Balancer(context, self.request.without), self.limits)
             if colocations
             else []
         )
@@ -155,7 +155,7 @@ class _Buyer:
             middle = (low + high) // 2
             attempt = self.attempt(_first(wanted, limited, middle), price, thorough=False)
             low, high, fits = (low, middle, fits) if attempt.passed else (middle, high, attempt)
-        if fits is None or not (fits.drafts or fits.placement.on_hosts):
+        if fits is None or not (fits.drafts or fits.placement.on_existing):
             # The first class cannot start within the limits. It must not hold the others up.
             blocked = next(pod_class for pod_class in wanted if pod_class in limited)
             rest = {pod_class: count for pod_class, count in wanted.items() if pod_class is not blocked}
@@ -172,7 +172,7 @@ def _first(wanted: Mapping[PodClass, int], limited: set[PodClass], pods: int) ->
     return {pod_class: count for pod_class, count in cut.items() if count}
 
 
-def _reckoned(placement: Placement, wanted: Mapping[PodClass, int]) -> list[tuple[Partition, list[int]]]:
+def _spread_domains(placement: Placement, wanted: Mapping[PodClass, int]) -> list[tuple[Partition, list[int]]]:
     placed = (pod_class for pod_class, left in placement.left.items() if left < wanted[pod_class])
     spreads = {
         (rule.group.partition, rule.launchable): rule for pod_class in placed for rule in pod_class.rules.spreads

@@ -10,7 +10,7 @@ from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.model.taints import Taint
 
-Tag = tuple[str, str]
+IndexKey = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class StateNode:
         return max(self.used.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))
 
 
-def tags(shape: PodShape) -> Iterator[Tag]:
+def index_keys(shape: PodShape) -> Iterator[IndexKey]:
     """What rules look pods up by: labels, and two more under names that no label can have."""
     yield from shape.labels.items()
     yield from ((" port", str(port.port)) for port in shape.host_ports)
@@ -53,44 +53,44 @@ class PodIndex:
         self.inverse_anti_affinity: dict[
             AffinityTerm, set[str]
         ] = {}  # required anti-affinity, and the shapes that have it
-        self._tagged: dict[Tag, set[str]] = {}
-        self._on_host: dict[str, list[str]] = {}
+        self._by_key: dict[IndexKey, set[str]] = {}
+        self._shapes_on: dict[str, list[str]] = {}
 
-    def add(self, state_node: str, shape: PodShape, count: int = 1, *, terminating: bool = False) -> None:
+    def add(self, node_name: str, shape: PodShape, count: int = 1, *, terminating: bool = False) -> None:
         if shape.id not in self.shapes:
             self.shapes[shape.id] = shape
             self.living[shape.id] = {}
-            for tag in tags(shape):
-                self._tagged.setdefault(tag, set()).add(shape.id)
+            for key in index_keys(shape):
+                self._by_key.setdefault(key, set()).add(shape.id)
             for rule in shape.anti_affinity:
                 if not rule.weight:
                     self.inverse_anti_affinity.setdefault(rule, set()).add(shape.id)
-        state_nodes = self.terminating.setdefault(shape.id, {}) if terminating else self.living[shape.id]
-        if state_node not in state_nodes:
-            self._on_host.setdefault(state_node, []).append(shape.id)
-        state_nodes[state_node] = state_nodes.get(state_node, 0) + count
+        by_node = self.terminating.setdefault(shape.id, {}) if terminating else self.living[shape.id]
+        if node_name not in by_node:
+            self._shapes_on.setdefault(node_name, []).append(shape.id)
+        by_node[node_name] = by_node.get(node_name, 0) + count
 
-    def clear(self, state_node: str) -> None:
-        for shape_id in set(self._on_host.pop(state_node, ())):
-            self.living[shape_id].pop(state_node, None)
-            self.terminating.get(shape_id, {}).pop(state_node, None)
+    def clear(self, node_name: str) -> None:
+        for shape_id in set(self._shapes_on.pop(node_name, ())):
+            self.living[shape_id].pop(node_name, None)
+            self.terminating.get(shape_id, {}).pop(node_name, None)
             if not self.living[shape_id] and not self.terminating.get(shape_id):
                 self._forget(self.shapes.pop(shape_id))
 
     def _forget(self, shape: PodShape) -> None:
         del self.living[shape.id]
         self.terminating.pop(shape.id, None)
-        for tag in set(tags(shape)):
-            self._tagged[tag].discard(shape.id)
-            if not self._tagged[tag]:
-                del self._tagged[tag]
+        for key in set(index_keys(shape)):
+            self._by_key[key].discard(shape.id)
+            if not self._by_key[key]:
+                del self._by_key[key]
         for rule in self.inverse_anti_affinity.keys() & shape.anti_affinity:
             self.inverse_anti_affinity[rule].discard(shape.id)
             if not self.inverse_anti_affinity[rule]:
                 del self.inverse_anti_affinity[rule]
 
-    def tagged(self, wanted: Iterable[Tag] | None) -> Iterable[PodShape]:
+    def shapes_with(self, wanted: Iterable[IndexKey] | None) -> Iterable[PodShape]:
         """Shapes with any of the tags, or all shapes."""
         if wanted is None:
             return self.shapes.values()
-        return [self.shapes[id] for id in set().union(*(self._tagged.get(tag, ()) for tag in wanted))]
+        return [self.shapes[shape_id] for shape_id in set().union(*(self._by_key.get(key, ()) for key in wanted))]

@@ -19,8 +19,8 @@ def optimum(offers, pods, node_price=0):
     def best(left):
         if not left:
             return 0
-        companies = (company for size in range(len(left)) for company in combinations(left[1:], size))
-        return min(one_node((left[0], *c)) + best(tuple(p for p in left[1:] if p not in c)) for c in companies)
+        subsets = (others for size in range(len(left)) for others in combinations(left[1:], size))
+        return min(one_node((left[0], *c)) + best(tuple(p for p in left[1:] if p not in c)) for c in subsets)
 
     return best(tuple(pods))
 

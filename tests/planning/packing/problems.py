@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, Share
+from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, RuleUsage
 
 
 def random_problem(seed, items, most_each, *, kinds=None, groups=None):
@@ -16,20 +16,22 @@ def random_problem(seed, items, most_each, *, kinds=None, groups=None):
     tops = [rng.choice((4, 110, 64_000, 1 << 44)) for _ in range(resources)]
     room = [[rng.randint(1, top) * (rng.random() > 0.15) for top in tops] for _ in range(kinds)]
     allowed = [[rng.random() < 0.5 for _ in range(kinds)] for _ in range(masks)]
-    mask, size, shares = [rng.randrange(masks) for _ in range(items)], [], []
+    mask, size, rule_usage = [rng.randrange(masks) for _ in range(items)], [], []
     parts = rng.choice(((1,), (0.3,), (0.05,), (1e-6, 0.02, 0.3, 1)))
     for item in range(items):
         home, part = rng.randrange(kinds), rng.choice(parts)
         allowed[mask[item]][home] = True
         size.append([round(amount * part * rng.random()) * (rng.random() > 0.1) for amount in room[home]])
-        shares.append({rng.randrange(groups): _share(rng) for _ in range(rng.choice((0, 0, 1, 1, 3)) * bool(groups))})
+        rule_usage.append(
+            {rng.randrange(groups): _share(rng) for _ in range(rng.choice((0, 0, 1, 1, 3)) * bool(groups))}
+        )
     price = sorted(10 ** rng.uniform(-2.5, rng.choice((-1, 2))) for _ in range(kinds))
     count = [rng.randint(1, most_each) for _ in range(items)]
     return Problem(
         np.array(size, float),
         np.array(count),
         np.array(mask),
-        NodeRules.of(shares),
+        NodeRules.of(rule_usage),
         np.array(allowed),
         np.array(room, float),
         np.array(price),
@@ -37,9 +39,11 @@ def random_problem(seed, items, most_each, *, kinds=None, groups=None):
 
 
 def _share(rng):
-    """An owner that is a member, one that is not, a member that owns nothing, or several members in one parcel."""
+    """An owner that is a member, one that is not, a member that owns nothing, or several colocated members."""
     cap = rng.choice((1, 1, 2, 5))
-    return rng.choice((Share(1, cap), Share(1, cap), Share(0, cap - 1), Share(1), Share(2, cap + 1)))
+    return rng.choice(
+        (RuleUsage(1, cap), RuleUsage(1, cap), RuleUsage(0, cap - 1), RuleUsage(1), RuleUsage(2, cap + 1))
+    )
 
 
 def holds(problem, kind, items):

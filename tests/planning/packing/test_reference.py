@@ -55,11 +55,11 @@ def test_whole_workloads_are_valid_cheaper_and_near_the_bound(workload, pods, mo
     assert sorted(pod.name for node in plan.nodes for pod in node.pods) == sorted(wanted)
     rooms = {offer.name: offer.room for offer in offers}
     for node in plan.nodes:
-        seated = [wanted[pod.name] for pod in node.pods]
-        load = [sum(amounts) for amounts in zip(*(pod.size for pod in seated), strict=True)]
+        placed = [wanted[pod.name] for pod in node.pods]
+        load = [sum(amounts) for amounts in zip(*(pod.size for pod in placed), strict=True)]
         assert all(all(map(le, load, rooms[name])) for name in node.types)
-        groups = Counter(pod.group for pod in seated)
-        assert all(groups[pod.group] <= pod.cap for pod in seated if pod.group)
+        groups = Counter(pod.group for pod in placed)
+        assert all(groups[pod.group] <= pod.cap for pod in placed if pod.group)
     assert plan.lower_bound <= plan.cost <= reference.cost(reference.first_fit(offers, wanted.values()))
     assert plan.cost <= (1 + most_over_bound) * plan.lower_bound
     assert not plan.solver_failed
@@ -67,11 +67,11 @@ def test_whole_workloads_are_valid_cheaper_and_near_the_bound(workload, pods, mo
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nine_in_ten_deployments_span_two_nodes(seed):
-    hosts = defaultdict(list)
+    nodes_of = defaultdict(list)
     for node in plan_inventory(parse(workloads.services(2000, seed)), catalogs.broad(seed)).nodes:
         for pod in node.pods:
-            hosts[pod.shape.owner].append(node.name)
-    spans = [len(set(names)) > 1 for names in hosts.values() if len(names) >= 3]
+            nodes_of[pod.shape.owner].append(node.name)
+    spans = [len(set(names)) > 1 for names in nodes_of.values() if len(names) >= 3]
     assert len(spans) > 80
     assert sum(spans) >= 0.9 * len(spans)
 

@@ -12,8 +12,8 @@ from tidepack.model.resources import Resources, add
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.offerings import Offerings
-from tidepack.planning.capacity.purchasing import Item, Load, Order
-from tidepack.planning.capacity.selector import OfferingSelector, least_values
+from tidepack.planning.capacity.purchasing import Item, NodeLoad, Order
+from tidepack.planning.capacity.selector import OfferingSelector, required_values
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import NewNode
 from tidepack.planning.scheduling.pod_classes import PodClass
@@ -26,22 +26,18 @@ class Draft(NamedTuple):
     items: tuple[tuple[int, int], ...]
 
 
-def draft_nodes(
-    offering_selector: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]
-) -> list[Draft]:
-    offerings, drafts = offering_selector.offerings, []
-    loads = [part for load in order.loads for part in _with_enough_options(offering_selector, order.items, load)]
+def draft_nodes(selector: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
+    offerings, drafts = selector.offerings, []
+    loads = [part for load in order.loads for part in _with_enough_options(selector, order.items, load)]
     cost = np.array([limit.cost for limit in limits]).reshape(len(limits), len(offerings.price)).T
     spare = np.array([limit.left for limit in limits]) - sum(cost[load.offering] * load.copies for load in loads)
     for load in sorted(loads, key=lambda load: -offerings.price[load.offering]):
-        requests, fitting = _fitting(offering_selector, order.items, load.items)
+        requests, fitting = _fitting(selector, order.items, load.items)
         chosen = load.offering
         same = fitting & (offerings.type == offerings.type[chosen]) & (offerings.price == offerings.price[chosen])
         for offering_set in {order.items[item].offering_set for item, _ in load.items}:
             same &= offering_set.bits
-        options = {
-            offering: _options(offering_selector, offering, fitting) for offering in np.flatnonzero(same).tolist()
-        }
+        options = {offering: _options(selector, offering, fitting) for offering in np.flatnonzero(same).tolist()}
         equals = [offering for offering in options if options[offering][1] >= 0 or offering == chosen]
         for _ in range(load.copies):
             if limits:  # a twin in another pool counts against that pool's limits
@@ -56,29 +52,29 @@ def draft_nodes(
 
 
 def _fitting(
-    offering_selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
+    selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
 ) -> tuple[Resources, Bits]:
     requests: Resources = {}
     for item, count in counts:
         add(requests, items[item].requests, count)
-    fitting = offering_selector.on_sale & offering_selector.offerings.holding(requests)
+    fitting = selector.launchable & selector.offerings.holding(requests)
     for allowed in {colocated.allowed for item, _ in counts for colocated in items[item].colocations}:
         fitting &= allowed.bits
     return requests, fitting
 
 
-def _options(offering_selector: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
+def _options(selector: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
     """The launch options, and how many of the first are essential; that number is negative if they are too few."""
-    offerings = offering_selector.offerings
+    offerings = selector.offerings
     here = offerings.target == offerings.target[chosen]
     others, spot_types = (
         np.flatnonzero(fitting & here),
-        min(offering_selector.spot_types, int((here & offering_selector.on_sale).sum())),
+        min(selector.spot_types, int((here & selector.launchable).sum())),
     )
     others = others[np.argsort(offerings.price[others], kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
     needed, enough = {0}, True
-    for key, least in least_values(offerings.target_of(chosen), spot_types).items():
+    for key, least in required_values(offerings.target_of(chosen), spot_types).items():
         codes, values = offerings.labels.column(key)
         first = {code: place for place, code in reversed(list(enumerate(codes[listed].tolist()))) if values[code]}
         needed.update(sorted(first.values())[:least])
@@ -88,21 +84,21 @@ def _options(offering_selector: OfferingSelector, chosen: int, fitting: Bits) ->
     return tuple(kept), essential if enough else -essential
 
 
-def _with_enough_options(offering_selector: OfferingSelector, items: Sequence[Item], load: Load) -> Iterator[Load]:
+def _with_enough_options(selector: OfferingSelector, items: Sequence[Item], load: NodeLoad) -> Iterator[NodeLoad]:
     """Each item alone leaves enough options, but items with different selectors together may not: then they part."""
-    offerings = offering_selector.offerings
-    if len(load.items) == 1 or not least_values(offerings.target_of(load.offering), offering_selector.spot_types):
+    offerings = selector.offerings
+    if len(load.items) == 1 or not required_values(offerings.target_of(load.offering), selector.spot_types):
         yield load
         return
-    if _options(offering_selector, load.offering, _fitting(offering_selector, items, load.items)[1])[1] > 0:
+    if _options(selector, load.offering, _fitting(selector, items, load.items)[1])[1] > 0:
         yield load
         return
     parts: dict[object, list[tuple[int, int]]] = {}
     for item, count in load.items:
         parts.setdefault((items[item].offering_set, tuple(items[item].requests)), []).append((item, count))
     for part in parts.values():
-        fitting = _fitting(offering_selector, items, part)[1] & items[part[0][0]].offering_set.bits
-        yield Load(int(np.where(fitting, offerings.price, np.inf).argmin()), tuple(part), load.copies)
+        fitting = _fitting(selector, items, part)[1] & items[part[0][0]].offering_set.bits
+        yield NodeLoad(int(np.where(fitting, offerings.price, np.inf).argmin()), tuple(part), load.copies)
 
 
 def excess(offerings: Offerings, nodes: Sequence[NewNode], limits: Sequence[Limit]) -> list[Limit]:
@@ -124,7 +120,7 @@ def trim_options(nodes: Sequence[NewNode], limits: Sequence[Limit]) -> None:
         spare = spare - (cost[:, list(node.options)].max(axis=1) - own)
 
 
-def deal_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[PodClass, Iterator[Pod]]) -> None:
+def assign_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[PodClass, Iterator[Pod]]) -> None:
     """Names the pods. Equal pods of different owners are dealt like cards, so that replicas part at no cost."""
     seats: list[list[list[int]]] = [[] for _ in items]
     for number, draft in enumerate(drafts):

@@ -49,7 +49,9 @@ def limits(context: SchedulingContext, ignored: Collection[str] = ()) -> Iterato
         stated[CLUSTER] = parse_resources(context.policy.limits, "limits")
     for pool, amounts in stated.items():
         state_nodes = [
-            h for h in context.snapshot.state_nodes if h.pool and pool in (CLUSTER, h.pool) and h.name not in ignored
+            node
+            for node in context.snapshot.state_nodes
+            if node.pool and pool in (CLUSTER, node.pool) and node.name not in ignored
         ]
         inside = pool == CLUSTER or context.offerings.in_pool(pool)
         for resource, amount in amounts.items():

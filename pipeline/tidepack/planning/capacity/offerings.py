@@ -56,7 +56,11 @@ class OfferingSet:
 
 class Offerings:
     def __init__(
-        self, compiled: CompiledCatalog, snapshot: Snapshot, variants: Mapping[str, Sequence[Variant]], enis: int
+        self,
+        compiled: CompiledCatalog,
+        snapshot: Snapshot,
+        variants: Mapping[str, Sequence[Variant]],
+        reserved_enis: int,
     ) -> None:
         self.catalog = compiled
         self.targets: list[LaunchTarget] = []
@@ -65,11 +69,13 @@ class Offerings:
         types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
         for pool in snapshot.pools:
             allowed = compiled.labels.matching(type_requirements(pool))
-            for target in (s for v in variants[pool.name] for s in targets(pool, v, snapshot, compiled.zones)):
+            for target in (
+                target for v in variants[pool.name] for target in targets(pool, v, snapshot, compiled.zones)
+            ):
                 price = compiled.prices(target.zone, target.capacity_type)
                 place = booted.setdefault(pool.node_class, np.full(len(price), -2))
                 for number in np.flatnonzero(allowed & (price > 0) & (place == -2)).tolist():
-                    found = boot(compiled.types[number], target.node_class, target.resolved, enis)
+                    found = boot(compiled.types[number], target.node_class, target.resolved, reserved_enis)
                     place[number] = len(self._machines) if found else -1
                     self._machines += [found] if found else []
                 if len(offered := np.flatnonzero(allowed & (price > 0) & (place >= 0))):
@@ -110,8 +116,11 @@ class Offerings:
     def covered_by(self, unavailable: UnavailableOffering) -> Bits:
         wanted = (unavailable.zone, unavailable.capacity_type, unavailable.pool)
         covered = self.by_target(
-            all(want in (ANY, have) for want, have in zip(wanted, (s.zone, s.capacity_type, s.pool.name), strict=True))
-            for s in self.targets
+            all(
+                want in (ANY, have)
+                for want, have in zip(wanted, (target.zone, target.capacity_type, target.pool.name), strict=True)
+            )
+            for target in self.targets
         )
         if unavailable.instance_type != ANY:
             codes, names = self.labels.column(keys.INSTANCE_TYPE)
@@ -146,7 +155,7 @@ class Offerings:
         return self._capacity[resource]
 
     @cached_property
-    def starts(self) -> Bits:
+    def kubelet_starts(self) -> Bits:
         """Offerings whose kubelet can run any pod at all."""
         return np.array([m.allocatable[PODS] > 0 for m in self._machines], bool)[self._machine]
 
@@ -186,7 +195,7 @@ class Offerings:
 
     def labels_of(self, offering: int) -> dict[str, str]:
         labels = self.catalog.type_labels[int(self.type[offering])] | dict(self.target_of(offering).labels)
-        return {key: value for key, value in labels.items() if key not in _NOT_YET}
+        return {key: value for key, value in labels.items() if key not in _SET_AFTER_LAUNCH}
 
     def daemons_of(self, offering: int) -> list[PodShape]:
         return [daemon for daemon, runs in self.daemons if runs[offering]]
@@ -195,4 +204,4 @@ class Offerings:
         return summed(daemon.requests for daemon in self.daemons_of(offering))
 
 
-_NOT_YET = (keys.HOSTNAME, keys.NODE_NAME, keys.REGISTERED, keys.INITIALIZED)
+_SET_AFTER_LAUNCH = (keys.HOSTNAME, keys.NODE_NAME, keys.REGISTERED, keys.INITIALIZED)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model.resources import Resources
-from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
+from tidepack.planning.arrays import Floats, Ints, frontier, group_rows
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import Purchase
 from tidepack.planning.packing.packer import lower_bound, pack
-from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, Share
+from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, RuleUsage
 from tidepack.planning.scheduling.colocation import ColocatedPods
-from tidepack.planning.scheduling.groups import Group
+from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 
@@ -21,7 +21,7 @@ class Item(NamedTuple):
 
     offering_set: OfferingSet
     requests: Resources
-    shares: Mapping[Hashable, Share]
+    rule_usage: Mapping[Hashable, RuleUsage]
     colocations: list[ColocatedPods]
 
     @property
@@ -29,7 +29,7 @@ class Item(NamedTuple):
         return sum(colocated.count for colocated in self.colocations)
 
 
-class Load(NamedTuple):
+class NodeLoad(NamedTuple):
     """Equal new nodes."""
 
     offering: int
@@ -39,7 +39,7 @@ class Load(NamedTuple):
 
 class Order(NamedTuple):
     items: list[Item]
-    loads: list[Load]
+    loads: list[NodeLoad]
     solver_failed: bool
 
 
@@ -49,10 +49,10 @@ def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], pric
     if items:
         problem, kinds = _problem(offerings, items, price)
         packed, failed = pack(problem, thorough=thorough)
-        loads = [Load(int(kinds[node.kind]), node.items, node.copies) for node in packed]
+        loads = [NodeLoad(int(kinds[node.kind]), node.items, node.copies) for node in packed]
     for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
         loads.append(
-            Load(int(np.where(item.offering_set.bits, price, np.inf).argmin()), ((len(items), 1),), item.total)
+            NodeLoad(int(np.where(item.offering_set.bits, price, np.inf).argmin()), ((len(items), 1),), item.total)
         )
         items.append(item)
     return Order(items, loads, failed)
@@ -61,31 +61,35 @@ def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], pric
 def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
     """No new nodes of the allowed pools hold these pods for less, whatever zones, weights or company are chosen."""
     singles = [
-        ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), shares, count)
+        ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), rule_usage, count)
         for pod_class, count in pods.items()
         for allowed in [pod_class.rules.offerings]
-        for shares in [{rule.group: Share(1, rule.cap) for rule in pod_class.rules.host_caps if rule.counts_itself}]
+        for rule_usage in [
+            {rule.group: RuleUsage(1, rule.cap) for rule in pod_class.rules.node_caps if rule.counts_itself}
+        ]
     ]
     return lower_bound(_problem(offerings, _items(singles), offerings.price)[0]) if singles else 0
 
 
 def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
-    totals: dict[Group, int] = {}
-    caps: dict[Group, int] = {}
+    totals: dict[TopologyGroup, int] = {}
+    caps: dict[TopologyGroup, int] = {}
     for colocated in colocations:
-        for group, share in colocated.shares.items():
-            totals[group] = totals.get(group, 0) + share.uses * colocated.count
-            caps[group] = min(caps.get(group, NO_CAP), share.cap)
+        for group, usage in colocated.rule_usage.items():
+            totals[group] = totals.get(group, 0) + usage.uses * colocated.count
+            caps[group] = min(caps.get(group, NO_CAP), usage.cap)
     items: dict[Hashable, Item] = {}
     for colocated in colocations:
         # A rule that all of its pods on one node would not break is no rule.
-        shares: dict[Hashable, Share] = {g: share for g, share in colocated.shares.items() if totals[g] > caps[g]}
+        rule_usage: dict[Hashable, RuleUsage] = {
+            g: usage for g, usage in colocated.rule_usage.items() if totals[g] > caps[g]
+        }
         offering_set = colocated.purchase.offering_set
-        key = offering_set, frozenset(colocated.requests.items()), frozenset(shares.items()) if shares else None
+        key = offering_set, frozenset(colocated.requests.items()), frozenset(rule_usage.items()) if rule_usage else None
         if key in items:
             items[key].colocations.append(colocated)
         else:
-            items[key] = Item(offering_set, colocated.requests, shares, [colocated])
+            items[key] = Item(offering_set, colocated.requests, rule_usage, [colocated])
     return list(items.values())
 
 
@@ -100,12 +104,10 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
     }
     allowed = np.array([offering_set.bits for offering_set in offering_sets])
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
-    whole = offerings.rooms(resources)
-    room = np.clip(whole, 0, count @ size)
+    room = np.clip(offerings.rooms(resources), 0, count @ size)
     offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
-    first, audience = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
-    parts = (offered[audience == number] for number in range(len(first)))
-    parts = (part[contenders(whole[part], price[part])] for part in parts)
+    first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
+    parts = (offered[mask_group == number] for number in range(len(first)))
     kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
     kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
     binding = (room[kinds] < count @ size).any(axis=0)
@@ -114,7 +116,7 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
         size[:, binding],
         count,
         np.array([offering_sets[item.offering_set] for item in items]),
-        NodeRules.of([item.shares for item in items]),
+        NodeRules.of([item.rule_usage for item in items]),
         allowed[:, kinds],
         room[kinds][:, binding],
         price[kinds],

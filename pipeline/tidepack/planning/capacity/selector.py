@@ -18,14 +18,14 @@ class Purchase(NamedTuple):
     alone: bool = False  # company on the node would leave it too few types
 
 
-def least_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
+def required_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
     """How many distinct values of each label a node's launch options must keep."""
-    least = {
+    required = {
         key: n for key, n in target.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_TARGETS
     }
     if target.capacity_type == keys.SPOT and spot_types > 1:
-        least[keys.INSTANCE_TYPE] = max(least.get(keys.INSTANCE_TYPE, 1), spot_types)
-    return least
+        required[keys.INSTANCE_TYPE] = max(required.get(keys.INSTANCE_TYPE, 1), spot_types)
+    return required
 
 
 def distinct(offerings: Offerings, key: str, among: Bits | Ints) -> int:
@@ -34,13 +34,13 @@ def distinct(offerings: Offerings, key: str, among: Bits | Ints) -> int:
 
 
 class OfferingSelector:
-    def __init__(self, offerings: Offerings, on_sale: Bits, spot_types: int) -> None:
-        self.offerings, self.on_sale, self.spot_types = offerings, on_sale, spot_types
+    def __init__(self, offerings: Offerings, launchable: Bits, spot_types: int) -> None:
+        self.offerings, self.launchable, self.spot_types = offerings, launchable, spot_types
         self._tiers: dict[OfferingSet, list[OfferingSet]] = {}
         self._flexible: dict[tuple[OfferingSet, tuple[str, ...], int], OfferingSet] = {}
         self._spot_part: dict[OfferingSet, OfferingSet] = {}
-        self._contained: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
-        self._facts: dict[OfferingSet, tuple[int, float, str]] = {}
+        self._enough_larger: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
+        self._summaries: dict[OfferingSet, tuple[int, float, str]] = {}
         self._min_values = any(target.pool.min_values for target in offerings.targets)
         self._spot = spot_types > 1 and bool(offerings.spot.any())
 
@@ -50,31 +50,31 @@ class OfferingSelector:
             if not offerings.any_holds(tier, requests):
                 continue
             if self._spot:
-                supple = self._keeping_options(tier, tuple(requests), self.spot_types)
-                if supple not in self._spot_part:
-                    self._spot_part[supple] = offerings.offering_set(supple.bits & offerings.spot)
-                if offerings.any_holds(self._spot_part[supple], requests):
-                    return Purchase(supple)
+                spot_flexible = self._with_alternatives(tier, tuple(requests), self.spot_types)
+                if spot_flexible not in self._spot_part:
+                    self._spot_part[spot_flexible] = offerings.offering_set(spot_flexible.bits & offerings.spot)
+                if offerings.any_holds(self._spot_part[spot_flexible], requests):
+                    return Purchase(spot_flexible)
             if not self._min_values:
                 return Purchase(tier)
-            if offerings.any_holds(flexible := self._keeping_options(tier, tuple(requests), 1), requests):
+            if offerings.any_holds(flexible := self._with_alternatives(tier, tuple(requests), 1), requests):
                 return Purchase(flexible)
             if (enough := self.meeting_min_values(tier.bits & offerings.holding(requests))).any():
                 return Purchase(offerings.offering_set(enough), alone=True)
         return None
 
-    def facts(self, offering_set: OfferingSet) -> tuple[int, float, str]:
+    def summary(self, offering_set: OfferingSet) -> tuple[int, float, str]:
         """Its pools' weight, its lowest price for a vCPU, and its zone if it has only one."""
-        if offering_set not in self._facts:
+        if offering_set not in self._summaries:
             offerings, bits = self.offerings, offering_set.bits
             zones = {offerings.targets[target].zone for target in np.unique(offerings.target[bits]).tolist()}
             rate = (offerings.price[bits] / np.maximum(offerings.capacity("cpu")[bits], 1)).min()
-            self._facts[offering_set] = (
+            self._summaries[offering_set] = (
                 int(offerings.weight[bits].max()),
                 float(rate),
                 zones.pop() if len(zones) == 1 else "",
             )
-        return self._facts[offering_set]
+        return self._summaries[offering_set]
 
     def meeting_min_values(self, fitting: Bits) -> Bits:
         """The offerings of those sites where these are enough."""
@@ -83,14 +83,14 @@ class OfferingSelector:
             here = fitting & (self.offerings.target == number)
             if all(
                 distinct(self.offerings, key, here) >= n
-                for key, n in least_values(self.offerings.targets[number]).items()
+                for key, n in required_values(self.offerings.targets[number]).items()
             ):
                 enough |= here
         return enough
 
     def _by_weight(self, allowed: OfferingSet) -> list[OfferingSet]:
         if allowed not in self._tiers:
-            offerings, bits = self.offerings, allowed.bits & self.on_sale
+            offerings, bits = self.offerings, allowed.bits & self.launchable
             for pool in {
                 target.pool.name: target.pool for target in offerings.targets if target.pool.min_values
             }.values():
@@ -102,24 +102,26 @@ class OfferingSelector:
             self._tiers[allowed] = [offerings.offering_set(bits & (offerings.weight == weight)) for weight in weights]
         return self._tiers[allowed]
 
-    def _keeping_options(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:
+    def _with_alternatives(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:
         """The offerings that enough others contain: however full such a node is packed, it keeps its options."""
         if (tier, resources, spot_types) not in self._flexible:
             offerings, bits = self.offerings, tier.bits.copy()
             room = offerings.rooms(resources)
             for number, target in enumerate(offerings.targets):
                 here = np.flatnonzero(tier.bits & (offerings.target == number))
-                if len(here) and (least := least_values(target, min(spot_types, len(here)))):
-                    key = offerings.type[here].tobytes(), room[here].tobytes(), tuple(least.items())
-                    if key not in self._contained:
-                        self._contained[key] = self._enough_containers(here, covers(room[here], room[here]), least)
-                    bits[here] = self._contained[key]
+                if len(here) and (required := required_values(target, min(spot_types, len(here)))):
+                    key = offerings.type[here].tobytes(), room[here].tobytes(), tuple(required.items())
+                    if key not in self._enough_larger:
+                        self._enough_larger[key] = self._has_enough_larger(
+                            here, covers(room[here], room[here]), required
+                        )
+                    bits[here] = self._enough_larger[key]
             self._flexible[tier, resources, spot_types] = offerings.offering_set(bits)
         return self._flexible[tier, resources, spot_types]
 
-    def _enough_containers(self, here: Ints, contains: Bits, least: Mapping[str, int]) -> Bits:
+    def _has_enough_larger(self, here: Ints, contains: Bits, required: Mapping[str, int]) -> Bits:
         enough = np.ones(len(here), bool)
-        for key, count in least.items():
+        for key, count in required.items():
             codes, values = self.offerings.labels.column(key)
             labelled = np.flatnonzero([values[code] is not None for code in codes[here].tolist()])
             order = labelled[np.argsort(codes[here[labelled]], kind="stable")]

@@ -39,7 +39,7 @@ def similar(a: Template, b: Template, policy: Policy) -> bool:
         parts = template.capacity, template.allocatable, free
         return [{r: n for r, n in part.items() if n and not r.startswith(INTERNAL)} for part in parts]
 
-    def telling(labels: Mapping[str, str]) -> dict[str, str]:
+    def compared_labels(labels: Mapping[str, str]) -> dict[str, str]:
         ignored = IGNORED_LABELS.union(policy.similar_ignored_labels)
         return {
             keys.canonical(k): v for k, v in labels.items() if k not in ignored and keys.canonical(k) not in ignored
@@ -51,7 +51,7 @@ def similar(a: Template, b: Template, policy: Policy) -> bool:
             allowed = policy.similar_memory_ratio if (part, resource) == (0, MEMORY) else ratio
             if not within(mine.get(resource, 0), theirs.get(resource, 0), allowed):
                 return False
-    return telling(a.labels) == telling(b.labels)
+    return compared_labels(a.labels) == compared_labels(b.labels)
 
 
 class Balancer:
@@ -76,7 +76,7 @@ class Balancer:
 
     def choose(self, chosen: int, equals: Sequence[int]) -> int:
         """The offering of the smallest group that is similar to the chosen one's. It counts the node."""
-        candidates = [offering for offering in equals if offering == chosen or self._alike(chosen, offering)]
+        candidates = [offering for offering in equals if offering == chosen or self._are_similar(chosen, offering)]
         best = min(candidates, key=lambda o: (self._sizes[self._key(o)], self._zones[self._key(o)[2]], o))
         self._sizes[self._key(best)] += 1
         self._zones[self._key(best)[2]] += 1
@@ -88,11 +88,13 @@ class Balancer:
             self._keys[offering] = target.pool.name, self._offerings.type_of(offering).name, target.zone
         return self._keys[offering]
 
-    def _alike(self, a: int, b: int) -> bool:
+    def _are_similar(self, a: int, b: int) -> bool:
         if (a, b) not in self._similar:
             state_nodes = [self._examples.get(self._key(offering)) for offering in (a, b)]
             # Real nodes carry labels and resources that an estimate lacks, so like is compared with like.
-            templates = [Template(h.labels, h.capacity, h.allocatable, h.daemons) for h in state_nodes if h]
+            templates = [
+                Template(node.labels, node.capacity, node.allocatable, node.daemons) for node in state_nodes if node
+            ]
             if len(templates) < 2:
                 templates = [self._estimate(a), self._estimate(b)]
             self._similar[a, b] = similar(templates[0], templates[1], self._policy)

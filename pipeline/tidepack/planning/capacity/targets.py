@@ -62,7 +62,7 @@ def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:
     return tuple(r for r in pool.requirements if r.key not in _TARGET_KEYS and keys.is_well_known(r.key))
 
 
-def variants(pool: NodePool, shapes: Iterable[PodShape], also: set[str]) -> tuple[Variant, ...]:
+def variants(pool: NodePool, shapes: Iterable[PodShape], extra_keys: set[str]) -> tuple[Variant, ...]:
     """The choices of open custom labels that these pods could tell apart, the default one first.
 
     `also` are keys that matter though no shape names them: those of volumes, and of running pods' anti-affinity.
@@ -71,7 +71,7 @@ def variants(pool: NodePool, shapes: Iterable[PodShape], also: set[str]) -> tupl
     default = _choose(open_keys.values())
     if all(len(r.values) <= 1 and not r.excludes for r in open_keys.values()):
         return (default,)
-    asked, spread_over = {default}, also & open_keys.keys()
+    asked, spread_over = {default}, extra_keys & open_keys.keys()
     for shape in shapes:
         spread_over |= shape.topology_keys & open_keys.keys()
         for terms in islice(product(*shape.node_affinity, ((), *shape.preferred_nodes)), _MAX_VARIANTS):

@@ -57,8 +57,8 @@ def _one_node(problem: Problem, states: Ints) -> tuple[Ints, Floats]:
 
 def _obeys_rules(problem: Problem, states: Ints) -> Bits:
     rules, obeys = problem.rules, np.ones(len(states), bool)
-    for item, shares in enumerate(rules.listed):
-        for group, _, cap in shares:
+    for item, rule_usage in enumerate(rules.listed):
+        for group, _, cap in rule_usage:
             if cap < NO_CAP:
                 total = states @ (rules.uses * (rules.group == group)).sum(axis=1)
                 obeys &= (states[:, item] == 0) | (total <= cap)

@@ -15,18 +15,18 @@ _LEAST_GAIN = 2e-4  # of the node's price
 class Filler:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
-        padded = problem.with_nothing()
-        self._nothing, self._size, self._rules = len(problem.count), padded.size, padded.rules
+        padded = problem.with_empty_item()
+        self._empty_item, self._size, self._rules = len(problem.count), padded.size, padded.rules
         self._shape = group_rows(self._size)[1]
         self._turn = 0
 
     def draft(self, kind: int, order: Ints, wanted: Ints) -> Ints:
         """Takes up to `wanted` of each item, in that order, while they fit."""
-        content = np.zeros(self._nothing, np.int64)
+        content = np.zeros(self._empty_item, np.int64)
         free = self._problem.room[kind].tolist()
         totals: dict[int, int] = {}
         caps: dict[int, int] = {}
-        shares = self._problem.rules.listed
+        rule_usage = self._problem.rules.listed
         order = order[(wanted[order] > 0) & self._problem.eligible[order, kind]]
         while len(order):
             batch, order = order[:_BATCH], order[_BATCH:]
@@ -36,13 +36,13 @@ class Filler:
                 for room, need in zip(free, size, strict=True):
                     if need * count > room:
                         count = int(room // need)
-                for group, uses, cap in shares[item]:
+                for group, uses, cap in rule_usage[item]:
                     slack = min(cap, caps.get(group, NO_CAP)) - totals.get(group, 0)
                     count = 0 if slack < 0 else min(count, slack // uses) if uses else count
                 if count:
                     content[item] = count
                     free = [room - need * count for room, need in zip(free, size, strict=True)]
-                    for group, uses, cap in shares[item]:
+                    for group, uses, cap in rule_usage[item]:
                         totals[group] = totals.get(group, 0) + uses * count
                         caps[group] = min(cap, caps.get(group, NO_CAP))
             if len(order):
@@ -69,14 +69,16 @@ class Filler:
         if not len(offered):
             return False
         free = self._problem.room[kind] - content[present] @ size[present]
-        out_a, out_b = self._options(np.append(self._sample(present, _MAX_OUT), self._nothing), content, worth, paired)
+        out_a, out_b = self._options(
+            np.append(self._sample(present, _MAX_OUT), self._empty_item), content, worth, paired
+        )
         in_a, in_b = self._options(self._sample(offered, _MAX_IN), spare, worth, paired)
         fits = covers(free + size[out_a] + size[out_b], size[in_a] + size[in_b]).T
         rules = self._rules
         if rules.group.shape[1]:
-            for reservation, slack in enumerate(rules.slack(content, in_a).T):
+            for slot, slack in enumerate(rules.slack(content, in_a).T):
                 if len(tight := (slack < 0).nonzero()[0]):
-                    fits[:, tight] &= rules.relief(out_a, in_a[tight], reservation) + slack[tight] >= 0
+                    fits[:, tight] &= rules.freed_by(out_a, in_a[tight], slot) + slack[tight] >= 0
         gain = np.where(fits, worth[in_a] + worth[in_b] - (worth[out_a] + worth[out_b])[:, None], 0)
         leaving, arriving = divmod(int(gain.argmax()), len(in_a))
         if gain[leaving, arriving] <= _LEAST_GAIN * self._problem.price[kind]:
@@ -95,15 +97,15 @@ class Filler:
         stride = -(-len(items) // most)
         return items[self._turn % stride :: stride]
 
-    def _options(self, items: Ints, stock: Ints, worth: Floats, paired: bool) -> tuple[Ints, Ints]:
+    def _options(self, items: Ints, spare: Ints, worth: Floats, paired: bool) -> tuple[Ints, Ints]:
         """Single items, and pairs of the smaller ones that no rule covers."""
-        alone = np.full(len(items), self._nothing)
+        alone = np.full(len(items), self._empty_item)
         if not paired:
             return items, alone
-        small = items[~self._rules.ruled[items] & (items != self._nothing)]
-        small = small[np.argsort(-stock[small], kind="stable")]
+        small = items[~self._rules.has_rules[items] & (items != self._empty_item)]
+        small = small[np.argsort(-spare[small], kind="stable")]
         small = small[np.unique(self._shape[small], return_index=True)[1]]
         small = small[np.argsort(worth[small], kind="stable")[:_MAX_PAIRED]]
         first, second = (small[side[: len(small) * (len(small) + 1) // 2]] for side in _PAIRS)
-        stocked = (first != second) | (stock[first] > 1)
-        return np.concatenate((items, first[stocked])), np.concatenate((alone, second[stocked]))
+        enough = (first != second) | (spare[first] > 1)
+        return np.concatenate((items, first[enough])), np.concatenate((alone, second[enough]))

@@ -9,22 +9,22 @@ from tidepack.planning.packing.problem import Bin, Problem
 
 _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), which makes rounding fair without randomness
 _FULL_ENOUGH = 0.999
-_APPETITE = 0.05  # of the kinds this near the best filled, greed takes the largest, which makes for fewer nodes
+_NEAR_BEST = 0.05  # of the kinds this near the best filled, greed takes the largest, which makes for fewer nodes
 
 
 def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods: int = 0) -> list[Bin]:
     """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
-    filler, bins, starved = Filler(problem), list[Bin](), list[int]()
+    filler, bins, unfillable = Filler(problem), list[Bin](), list[int]()
     while left.sum() > tail_pods:
-        programme.unavailable(starved)
-        mix, progress = programme.solve(left), len(bins) + len(starved)
-        values, before = _biased(problem, mix, left), left.copy()
+        programme.penalize(unfillable)
+        mix, progress = programme.solve(left), len(bins) + len(unfillable)
+        values, before = _biased_worth(problem, mix, left), left.copy()
         for number in np.flatnonzero(mix.nodes > 0.999).tolist():
             built = _build_type(problem, filler, programme.kinds[number], mix, number, before, values, left)
             bins += built
-            if not built and number not in starved:
-                starved.append(number)
-        if len(bins) + len(starved) == progress:
+            if not built and number not in unfillable:
+                unfillable.append(number)
+        if len(bins) + len(unfillable) == progress:
             break
     return bins
 
@@ -36,17 +36,19 @@ def _build_type(
     eligible = problem.eligible[:, kinds].astype(float)
     spread = eligible / np.maximum(eligible.sum(axis=1, keepdims=True), 1)
     by_rule = np.lexsort((-worth, problem.rules.group[:, :1].sum(axis=1), problem.mask))
-    by_need = np.lexsort((-worth, ~problem.rules.ruled))
+    by_need = np.lexsort((-worth, ~problem.rules.has_rules))
     bins: list[Bin] = []
     stop = nodes - max(1, int(nodes / 2)) + 1e-6
     while nodes > stop and left.any():
         wanted = np.clip(wanted, 0, left)
-        pull = (wanted * worth) @ spread
-        if not pull.any():
+        worth_by_kind = (wanted * worth) @ spread
+        if not worth_by_kind.any():
             break
-        kind = int(kinds[pull.argmax()])
+        kind = int(kinds[worth_by_kind.argmax()])
         # An item that only some of these kinds can take must do with fewer nodes.
-        per_node = wanted / np.maximum(nodes * (eligible @ pull) / pull.sum(), 1) * problem.eligible[:, kind]
+        per_node = (
+            wanted / np.maximum(nodes * (eligible @ worth_by_kind) / worth_by_kind.sum(), 1) * problem.eligible[:, kind]
+        )
         rounded = np.zeros_like(left)
         rounded[by_rule] = np.diff(np.floor(np.cumsum(per_node[by_rule]) + nodes * _GOLDEN % 1), prepend=0)
         content = filler.draft(kind, by_need, np.minimum(rounded, left))
@@ -54,8 +56,8 @@ def _build_type(
         content = filler.improve(kind, content, left, values, enough)
         present = np.flatnonzero(content)
         # The programme is blind to zones, and may ask for a node that no one zone has the pods to fill.
-        starved = (content == left * problem.eligible[:, kind]).mean() > 0.9 and len(present) > 4
-        if not len(present) or (starved and content @ worth < 0.98 * mix.full[number]):
+        out_of_pods = (content == left * problem.eligible[:, kind]).mean() > 0.9 and len(present) > 4
+        if not len(present) or (out_of_pods and content @ worth < 0.98 * mix.full[number]):
             break
         copies = max(1, int(min((wanted[present] / content[present]).min() / 2, nodes - stop + 0.01)))
         bins.append(Bin(problem.cheapest(content), content, copies))
@@ -65,20 +67,20 @@ def _build_type(
     return bins
 
 
-def _biased(problem: Problem, mix: Mix, left: Ints) -> Floats:
+def _biased_worth(problem: Problem, mix: Mix, left: Ints) -> Floats:
     """Worth, tilted so that awkward items go early and small, free ones remain to fill the last nodes."""
     rank = np.argsort(np.argsort(mix.worth, kind="stable"), kind="stable") / len(left)
     reach = problem.eligible.mean(axis=1)
     nodes = max(float(mix.nodes.sum()), 1)
-    urgency = np.minimum(nodes_needed(problem, left)[0] / nodes, 1)[problem.rules.group].max(axis=1, initial=0)
+    priority = np.minimum(nodes_needed(problem, left)[0] / nodes, 1)[problem.rules.group].max(axis=1, initial=0)
     node_price = float(mix.worth @ left) / nodes
-    return np.asarray(mix.worth * (1 + 0.002 * rank - 0.002 * reach) + 0.002 * urgency**2 * node_price)
+    return np.asarray(mix.worth * (1 + 0.002 * rank - 0.002 * reach) + 0.002 * priority**2 * node_price)
 
 
 def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
     """Seats the dearest item left on the kind that looks best filled, until none is left."""
     filler, bins, left = Filler(problem), list[Bin](), left.copy()
-    order = np.lexsort((-worth, ~problem.rules.ruled, problem.allowed.sum(axis=1)[problem.mask]))
+    order = np.lexsort((-worth, ~problem.rules.has_rules, problem.allowed.sum(axis=1)[problem.mask]))
     eligible = problem.eligible.T.astype(float)
     while left.any():
         first = order[(left[order] > 0).argmax()]
@@ -86,7 +88,7 @@ def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
         load = eligible @ (problem.size * takes[:, None])
         held = np.minimum((problem.room / np.maximum(load, 1e-9)).min(axis=1), 1) * (eligible @ (worth * takes))
         yields = np.where(problem.eligible[first], held / problem.price, -1)
-        kind = int(np.where(yields >= (1 - _APPETITE) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
+        kind = int(np.where(yields >= (1 - _NEAR_BEST) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
         content = filler.draft(kind, order, left)
         content = filler.improve(kind, content, left, worth * np.where(np.arange(len(left)) == first, 1.05, 1))
         present = np.flatnonzero(content)

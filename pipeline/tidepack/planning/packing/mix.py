@@ -23,7 +23,7 @@ class Mix(NamedTuple):
 class MixProgramme:
     """A type is a set of kinds with one price and room; they differ in who may use them, as zones do."""
 
-    def __init__(self, problem: Problem, *, wary: bool = False) -> None:
+    def __init__(self, problem: Problem, *, charge_stranded_room: bool = False) -> None:
         """Fractional nodes never strand room, but real small ones do; a `wary` programme charges them for it.
 
         Otherwise the items' worth adds up to a true lower bound.
@@ -31,7 +31,7 @@ class MixProgramme:
         first, type_of = group_rows(np.column_stack((problem.price, problem.room)))
         mean_pod = np.maximum(problem.count @ problem.size / problem.count.sum(), 1e-9)
         price = problem.price[first]
-        charge = price * (1 + wary * (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2)
+        charge = price * (1 + charge_stranded_room * (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2)
         allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[type_of]) > 0
         self._eligible = allowed[problem.mask] & covers(problem.room[first], problem.size)
         rule_use, rule_cap = _binding_rules(problem)
@@ -39,9 +39,9 @@ class MixProgramme:
         unit = np.maximum(np.column_stack((problem.size, rule_use)).max(axis=0), 1)
         self._size, self._room = np.column_stack((problem.size, rule_use)) / unit, room / unit
         # With fractional nodes, a type is useless beside one that gives more of everything for a dollar.
-        audiences = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64))[0]]
+        eligibility = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64))[0]]
         per_dollar = room / charge[:, None]
-        useful = frontier(np.column_stack((per_dollar, audiences.T)), np.zeros(len(first)))
+        useful = frontier(np.column_stack((per_dollar, eligibility.T)), np.zeros(len(first)))
         self.kinds = [np.flatnonzero(type_of == number) for number in useful]
         self._price, self._charge = price[useful], charge[useful]
         self._room, self._eligible = self._room[useful], self._eligible[:, useful]
@@ -51,9 +51,9 @@ class MixProgramme:
         traits = np.column_stack((mask, rule_use, least_type, _size_buckets(problem.size)))
         self._bucket = group_rows(traits.astype(float))[1]
         self._build(problem.count)
-        self.unavailable([])
+        self.penalize([])
 
-    def unavailable(self, types: Sequence[int]) -> None:
+    def penalize(self, types: Sequence[int]) -> None:
         """These types have failed to fill, and are charged as if a tenth of them were lost."""
         self._cost = self._charge.copy()
         self._cost[list(types)] *= 1.1
@@ -77,16 +77,16 @@ class MixProgramme:
         )
 
     def solve(self, count: Ints) -> Mix:
-        demand = np.bincount(self._bucket, count).astype(float)
-        self._programme.set_floors(demand)
+        pods_by_bucket = np.bincount(self._bucket, count).astype(float)
+        self._programme.set_floors(pods_by_bucket)
         values, duals = self._programme.solve()
         types = len(self._price)
-        flow = np.zeros((len(demand), types))
+        flow = np.zeros((len(pods_by_bucket), types))
         flow[self._flows] = values[types:]
         share = flow / np.maximum(flow.sum(axis=1, keepdims=True), 1e-9)
         # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
         # whatever the buckets and the solver's tolerances did.
-        rates = duals[len(demand) :].reshape(self._room.shape) + 1e-12
+        rates = duals[len(pods_by_bucket) :].reshape(self._room.shape) + 1e-12
         charged = values[:types] @ self._cost  # nothing, if only pods of no size are left
         full = self._cost * (values[:types] @ self._price / charged if charged > 0 else 0)
         rates *= (full / np.maximum((rates * self._room).sum(axis=1), 1e-30))[:, None]

@@ -14,15 +14,15 @@ _MAX_MASKS = 6
 _ROUNDING = 1e-5  # of the budget; the search counts in single precision, and whoever fills a fleet checks exactly
 
 
-class Fleets(NamedTuple):
+class NodeSets(NamedTuple):
     kinds: Ints  # a row for each fleet, padded with NO_NODE
     price: Floats
     spare: Floats  # the part by which its room passes the load, in the scarcest resource
 
 
-def list_fleets(problem: Problem, worth: Floats, budget: float, most_nodes: int) -> Fleets:
+def list_node_sets(problem: Problem, worth: Floats, budget: float, most_nodes: int) -> NodeSets:
     """A beam search. It adds one node at a time, dearest first, and keeps the fleets that could end up cheapest."""
-    masks, apart = _masks(problem)
+    masks, disjoint = _masks(problem)
     need, supply = _measures(problem, worth, masks)
     kinds = np.flatnonzero((problem.price < budget) & problem.eligible.any(axis=0))
     price, supply, tolerance = problem.price[kinds], supply[:, :, kinds], _ROUNDING * budget
@@ -30,27 +30,31 @@ def list_fleets(problem: Problem, worth: Floats, budget: float, most_nodes: int)
     rate = (price / np.maximum(supply, 1e-9)).min(axis=2, initial=1e9, keepdims=True)
     supply, lack = (supply * rate).astype(np.float32), (need[:, :, None] * rate).astype(np.float32)
     load = np.maximum(lack[:-1, 0], 1e-9)
-    fleets, spent, owed, last = np.full((1, most_nodes), NO_NODE), np.zeros(1), np.zeros(1), np.array([len(kinds)])
+    node_sets, spent, owed, last = np.full((1, most_nodes), NO_NODE), np.zeros(1), np.zeros(1), np.array([len(kinds)])
     found = []
     for place, places_left in enumerate(range(most_nodes, 0, -1)):
         affordable = (spent[:, None] + price < budget) & (price * places_left + tolerance >= owed[:, None])
-        fleet, last = np.nonzero(affordable & (np.arange(len(kinds)) <= last[:, None]))
-        fleets, spent, lack = fleets[fleet], spent[fleet] + price[last], lack.take(fleet, 2) - supply.take(last, 2)
-        fleets[:, place] = kinds[last]
-        owed, nodes_short = _in_all(lack.max(axis=0), apart), _in_all(lack[-1] / rate[-1], apart)
+        node_set, last = np.nonzero(affordable & (np.arange(len(kinds)) <= last[:, None]))
+        node_sets, spent, lack = (
+            node_sets[node_set],
+            spent[node_set] + price[last],
+            lack.take(node_set, 2) - supply.take(last, 2),
+        )
+        node_sets[:, place] = kinds[last]
+        owed, nodes_short = _over_all_masks(lack.max(axis=0), disjoint), _over_all_masks(lack[-1] / rate[-1], disjoint)
         done = np.flatnonzero(owed <= tolerance)
-        found.append((fleets[done], spent[done], -(lack[:-1, 0, done] / load).max(axis=0)))
+        found.append((node_sets[done], spent[done], -(lack[:-1, 0, done] / load).max(axis=0)))
         within_reach = owed <= np.minimum(budget - spent, price[last] * (places_left - 1)) + tolerance
         kept = np.flatnonzero(within_reach & (nodes_short < places_left - 0.5))
         kept = kept[np.argsort((spent + owed)[kept], kind="stable")[:_BEAM]]
-        fleets, spent, owed, last, lack = fleets[kept], spent[kept], owed[kept], last[kept], lack[:, :, kept]
-    return Fleets(*map(np.concatenate, zip(*found, strict=True)))
+        node_sets, spent, owed, last, lack = node_sets[kept], spent[kept], owed[kept], last[kept], lack[:, :, kept]
+    return NodeSets(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _in_all(by_mask: Floats, apart: list[int]) -> Floats:
+def _over_all_masks(by_mask: Floats, disjoint: list[int]) -> Floats:
     """One node can serve several masks, unless they share no kind."""
     by_mask = np.maximum(by_mask, 0)
-    return np.asarray(np.maximum(by_mask.max(axis=0), by_mask[apart].sum(axis=0)))
+    return np.asarray(np.maximum(by_mask.max(axis=0), by_mask[disjoint].sum(axis=0)))
 
 
 def _masks(problem: Problem) -> tuple[Bits, list[int]]:
@@ -58,11 +62,11 @@ def _masks(problem: Problem) -> tuple[Bits, list[int]]:
     used = problem.allowed[np.unique(problem.mask)]
     narrow = used[(used != used.any(axis=0)).any(axis=1)]
     masks = np.vstack((used.any(axis=0), narrow[np.argsort(narrow.sum(axis=1), kind="stable")[:_MAX_MASKS]]))
-    apart: list[int] = []
+    disjoint: list[int] = []
     for number in range(1, len(masks)):
-        if not (masks[apart] & masks[number]).any():
-            apart.append(number)
-    return masks, apart
+        if not (masks[disjoint] & masks[number]).any():
+            disjoint.append(number)
+    return masks, disjoint
 
 
 def _measures(problem: Problem, worth: Floats, masks: Bits) -> tuple[Floats, Floats]:

@@ -47,7 +47,9 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
                 bins = _pack_whole(part, thorough)
             else:  # only the last shard has a tail; the others hand theirs on
                 left = part.count.copy()
-                bins = build_bulk(part, MixProgramme(part, wary=True), left, tail_pods=int(left.sum()) // 8)
+                bins = build_bulk(
+                    part, MixProgramme(part, charge_stranded_room=True), left, tail_pods=int(left.sum()) // 8
+                )
                 if np.count_nonzero(left) > _SHARD_ITEMS:  # a backlog would make the last shard as large as all
                     bins += _pack_tail(part, rough_worth(part), left)
                 else:
@@ -85,7 +87,7 @@ def _shards(problem: Problem) -> Iterator[Ints]:
 def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
     if (optimum := solve_exactly(problem)) is not None:
         return optimum
-    programme = MixProgramme(problem, wary=True)
+    programme = MixProgramme(problem, charge_stranded_room=True)
     worth = programme.solve(problem.count).worth
 
     def complete(bins: list[Bin], left: Ints) -> list[Bin]:

@@ -12,7 +12,7 @@ from tidepack.planning.arrays import Bits, Floats, Ints, covers
 NO_CAP = 1 << 30
 
 
-class Share(NamedTuple):
+class RuleUsage(NamedTuple):
     """An item's part in one per-node rule: it counts `uses` times, and wants the node's total at or under `cap`."""
 
     uses: int
@@ -28,15 +28,15 @@ class NodeRules:
     cap: Ints
 
     @classmethod
-    def of(cls, shares: Sequence[Mapping[Hashable, Share]]) -> "NodeRules":
-        width = max(map(len, shares), default=0)
-        group, uses = np.zeros((2, len(shares), width), np.int64)
-        cap = np.full((len(shares), width), NO_CAP)
+    def of(cls, rule_usage: Sequence[Mapping[Hashable, RuleUsage]]) -> "NodeRules":
+        width = max(map(len, rule_usage), default=0)
+        group, uses = np.zeros((2, len(rule_usage), width), np.int64)
+        cap = np.full((len(rule_usage), width), NO_CAP)
         numbers: dict[Hashable, int] = {}
-        for item, own in enumerate(shares):
-            for reservation, (key, share) in enumerate(own.items()):
-                group[item, reservation] = numbers.setdefault(key, len(numbers) + 1)
-                uses[item, reservation], cap[item, reservation] = share
+        for item, own in enumerate(rule_usage):
+            for slot, (key, share) in enumerate(own.items()):
+                group[item, slot] = numbers.setdefault(key, len(numbers) + 1)
+                uses[item, slot], cap[item, slot] = share
         return cls(group, uses, cap)
 
     @cached_property
@@ -44,16 +44,16 @@ class NodeRules:
         return int(self.group.max(initial=0)) + 1
 
     @cached_property
-    def ruled(self) -> Bits:
+    def has_rules(self) -> Bits:
         return np.asarray(self.group.any(axis=1))
 
     @cached_property
     def listed(self) -> list[list[tuple[int, int, int]]]:
         """Each item's (group, uses, cap), for loops in plain Python."""
         listed: list[list[tuple[int, int, int]]] = [[] for _ in range(len(self.group))]
-        reservations = np.nonzero(self.group)
+        slots = np.nonzero(self.group)
         for item, group, uses, cap in np.transpose(
-            (reservations[0], self.group[reservations], self.uses[reservations], self.cap[reservations])
+            (slots[0], self.group[slots], self.uses[slots], self.cap[slots])
         ).tolist():
             listed[item].append((group, uses, cap))
         return listed
@@ -67,7 +67,7 @@ class NodeRules:
     def state(self, content: Ints) -> tuple[Ints, Ints]:
         """One node's total and cap for each group."""
         total, cap = np.zeros(self.groups, np.int64), np.full(self.groups, NO_CAP)
-        present = np.flatnonzero((content > 0) & self.ruled)
+        present = np.flatnonzero((content > 0) & self.has_rules)
         if len(present):
             np.add.at(total, self.group[present], self.uses[present] * content[present, None])
             np.minimum.at(cap, self.group[present], self.cap[present])
@@ -79,13 +79,11 @@ class NodeRules:
         group = self.group[arriving]
         return np.minimum(cap[group], self.cap[arriving]) - total[group] - self.uses[arriving]
 
-    def relief(self, leaving: Ints, arriving: Ints, reservation: int) -> Ints:
+    def freed_by(self, leaving: Ints, arriving: Ints, slot: int) -> Ints:
         """[l, a] is what `leaving[l]` frees of the group in that slot of `arriving[a]`."""
         freed = np.zeros((len(leaving), len(arriving)), np.int64)
         for own in range(self.group.shape[1]):
-            freed += (self.group[leaving, own, None] == self.group[arriving, reservation]) * self.uses[
-                leaving, own, None
-            ]
+            freed += (self.group[leaving, own, None] == self.group[arriving, slot]) * self.uses[leaving, own, None]
         return freed
 
 
@@ -113,7 +111,7 @@ class Problem:
     def take(self, items: Ints, count: Ints) -> "Problem":
         return replace(self, size=self.size[items], count=count, mask=self.mask[items], rules=self.rules.take(items))
 
-    def with_nothing(self) -> "Problem":
+    def with_empty_item(self) -> "Problem":
         """With a last item of no size, allowed everywhere. It stands for "no pod" in an exchange."""
 
         def pad(table: Any, value: object = 0) -> Any:

@@ -8,11 +8,11 @@ from tidepack.planning.packing.problem import NO_CAP, Bin, Problem
 _PATIENCE = 6  # steps without a new best
 
 
-class Layout:
+class Repair:
     def __init__(self, problem: Problem, kinds: Ints, content: Ints) -> None:
         """`content` is [node, item]. It may break no rule but that of room."""
         weight = 1 / np.maximum(problem.count @ problem.size, 1)
-        self._problem = problem = problem.with_nothing()  # a swap with the last item is a plain move
+        self._problem = problem = problem.with_empty_item()  # a swap with the last item is a plain move
         self._content = content = np.column_stack((content, np.zeros(len(kinds), np.int64)))
         self._size = problem.size * weight
         self._weight = weight
@@ -34,9 +34,9 @@ class Layout:
             # A cap stays when its owner leaves. That can only forbid a move, never allow a wrong one.
             self._cap[node, group] = min(self._cap[node, group], cap)
 
-    def repair(self) -> list[Bin]:
+    def run(self) -> list[Bin]:
         """The nodes once none is overfull, each on its cheapest kind; none if the search gives up."""
-        nothing = len(self._size) - 1
+        empty_item = len(self._size) - 1
         barred_until = np.zeros(self._content.shape, np.int64)
         best, step, last_gain = np.inf, 0, 0
         while (overflow := np.maximum(self._excess, 0) @ self._weight).any():
@@ -54,7 +54,7 @@ class Layout:
             for node, gone, come in ((source, leaving, arriving), (target, arriving, leaving)):
                 self._change(node, gone, -1)
                 self._change(node, come, 1)
-                if gone != nothing:
+                if gone != empty_item:
                     barred_until[node, gone] = step + 3 + step % 3
         return [Bin(self._problem.cheapest(row), row[:-1]) for row in self._content if row.any()]
 
@@ -74,14 +74,12 @@ class Layout:
             moved |= shift != 0
         legal = moved & (self._eligible[leaving] & ~barred[:, leaving].T)[:, target]
         rules = self._problem.rules
-        for reservation in range(rules.group.shape[1]):
-            group = rules.group[arriving, reservation]
-            slack = np.minimum(self._cap[source, group], rules.cap[arriving, reservation]) - self._total[source, group]
-            legal &= rules.relief(leaving, arriving, reservation) + slack >= rules.uses[arriving, reservation]
-            group = rules.group[leaving, reservation]
-            slack = np.minimum(self._cap[:, group], rules.cap[leaving, reservation]) - self._total[:, group]
-            legal &= (
-                rules.relief(arriving, leaving, reservation) + slack[target] >= rules.uses[leaving, reservation]
-            ).T
+        for slot in range(rules.group.shape[1]):
+            group = rules.group[arriving, slot]
+            slack = np.minimum(self._cap[source, group], rules.cap[arriving, slot]) - self._total[source, group]
+            legal &= rules.freed_by(leaving, arriving, slot) + slack >= rules.uses[arriving, slot]
+            group = rules.group[leaving, slot]
+            slack = np.minimum(self._cap[:, group], rules.cap[leaving, slot]) - self._total[:, group]
+            legal &= (rules.freed_by(arriving, leaving, slot) + slack[target] >= rules.uses[leaving, slot]).T
         row, column = divmod(int(np.where(legal, after, np.inf).argmin()), len(target))
         return (int(leaving[row]), int(target[column]), int(arriving[column])) if legal[row, column] else None

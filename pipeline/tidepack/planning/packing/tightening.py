@@ -7,9 +7,9 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from tidepack.planning.arrays import Floats, Ints
-from tidepack.planning.packing.node_sets import NO_NODE, Fleets, list_fleets
+from tidepack.planning.packing.node_sets import NO_NODE, NodeSets, list_node_sets
 from tidepack.planning.packing.problem import Bin, Problem
-from tidepack.planning.packing.repair import Layout
+from tidepack.planning.packing.repair import Repair
 from tidepack.planning.packing.trials import Trials
 
 CLOSE_ENOUGH = 0.003  # over the bound
@@ -50,8 +50,8 @@ def _wasteful(problem: Problem, bins: list[Bin], worth: Floats, nodes: int, rng:
     """Copies by bin, drawn by their waste. Full nodes keep a chance, as they may hold what the others lack."""
     price = problem.price[[bin.kind for bin in bins]]
     waste = np.maximum(price - [bin.content @ worth for bin in bins], 0) + CLOSE_ENOUGH * price.mean()
-    urn = np.repeat(np.arange(len(bins)), [min(bin.copies, nodes) for bin in bins])
-    return Counter(urn[np.argsort(rng.exponential(size=len(urn)) / waste[urn])[:nodes]].tolist())
+    candidates = np.repeat(np.arange(len(bins)), [min(bin.copies, nodes) for bin in bins])
+    return Counter(candidates[np.argsort(rng.exponential(size=len(candidates)) / waste[candidates])[:nodes]].tolist())
 
 
 def _replace(bins: list[Bin], chosen: Counter[int], new: list[Bin]) -> list[Bin]:
@@ -63,23 +63,25 @@ def _replace(bins: list[Bin], chosen: Counter[int], new: list[Bin]) -> list[Bin]
 
 def _repack(problem: Problem, worth: Floats, budget: float, most_nodes: int, rng: Generator) -> list[Bin]:
     """Bins for less than the budget, or none."""
-    fleets = list_fleets(problem, worth, budget, most_nodes)
-    if not len(fleets.price):
+    node_sets = list_node_sets(problem, worth, budget, most_nodes)
+    if not len(node_sets.price):
         return []
-    drawn = _promising(fleets, budget, rng)
-    trials = Trials(problem, fleets.kinds[drawn], rng)
+    drawn = _promising(node_sets, budget, rng)
+    trials = Trials(problem, node_sets.kinds[drawn], rng)
     best = list[Bin]()
-    for trial in np.lexsort((fleets.price[drawn], trials.overflow)).tolist():
-        if fleets.price[drawn[trial]] < budget and trials.overflow[trial] <= _MAX_OVERFLOW:
-            kinds = fleets.kinds[drawn[trial]]
-            bins = Layout(problem, kinds[kinds != NO_NODE], trials.content(trial)[kinds != NO_NODE]).repair()
+    for trial in np.lexsort((node_sets.price[drawn], trials.overflow)).tolist():
+        if node_sets.price[drawn[trial]] < budget and trials.overflow[trial] <= _MAX_OVERFLOW:
+            kinds = node_sets.kinds[drawn[trial]]
+            bins = Repair(problem, kinds[kinds != NO_NODE], trials.content(trial)[kinds != NO_NODE]).run()
             if not bins:
                 break  # the rest overflow more
             best, budget = bins, problem.cost(bins) * _CHEAPER
     return best
 
 
-def _promising(fleets: Fleets, budget: float, rng: Generator) -> Ints:
+def _promising(node_sets: NodeSets, budget: float, rng: Generator) -> Ints:
     """A fleet for each trial. Roomy ones seldom fail, and those that are roomy for their price gain most."""
-    ranks = np.argsort(np.argsort([-fleets.spare, fleets.price / budget - fleets.spare], kind="stable"), kind="stable")
-    return np.resize(np.argsort((1 + ranks.min(axis=0)) * rng.random(len(fleets.price)))[:_TRIALS], _TRIALS)
+    ranks = np.argsort(
+        np.argsort([-node_sets.spare, node_sets.price / budget - node_sets.spare], kind="stable"), kind="stable"
+    )
+    return np.resize(np.argsort((1 + ranks.min(axis=0)) * rng.random(len(node_sets.price)))[:_TRIALS], _TRIALS)

@@ -19,46 +19,46 @@ class Trials:
     Arrays are [resource, node, trial]. Trials differ at random in how much they favour roomy nodes.
     """
 
-    def __init__(self, problem: Problem, fleets: Ints, rng: Generator) -> None:
-        kinds, load = fleets.T, np.maximum(problem.count @ problem.size, 1)
+    def __init__(self, problem: Problem, node_sets: Ints, rng: Generator) -> None:
+        kinds, load = node_sets.T, np.maximum(problem.count @ problem.size, 1)
         size, room = (problem.size / load).astype(np.float32), (problem.room / load).T[:, kinds] * (kinds != NO_NODE)
         scarcity = (np.maximum(room.sum(axis=1, keepdims=True), 1) ** -2).astype(np.float32)
         free = room.astype(np.float32) * scarcity
         barred = ~problem.eligible[:, kinds] | (kinds == NO_NODE)
         totals = np.zeros((problem.rules.groups, *kinds.shape), np.int32)
         caps = np.full_like(totals, NO_CAP)
-        snugness, jitter = rng.random((2, len(fleets)), np.float32)
+        tightness, jitter = rng.random((2, len(node_sets)), np.float32)
         nodes, broken = np.arange(len(kinds))[:, None], np.zeros(kinds.shape, bool)
-        self._shape, self._seats = (len(kinds), len(size)), list[tuple[int, int, Ints]]()
+        self._shape, self._placements = (len(kinds), len(size)), list[tuple[int, int, Ints]]()
         for item, count in _pieces(problem, size.mean(axis=1)):
             need, left, closed = size[item, :, None, None] * count * scarcity, np.maximum(free, 0), barred[item]
             for group, uses, cap in problem.rules.listed[item]:
                 closed = closed | (totals[group] + uses * count > np.minimum(caps[group], cap))
-            match = (need * left).sum(axis=0) / ((left * left).sum(axis=0) + 1e-9) ** snugness
+            match = (need * left).sum(axis=0) / ((left * left).sum(axis=0) + 1e-9) ** tightness
             match *= 1 + _JITTER * jitter * rng.random(kinds.shape, np.float32)
-            seat = (closed * _BARRED + np.maximum(need - left, 0).sum(axis=0) * _OVERFLOW - match).argmin(axis=0)
-            taken = seat == nodes
+            target = (closed * _BARRED + np.maximum(need - left, 0).sum(axis=0) * _OVERFLOW - match).argmin(axis=0)
+            taken = target == nodes
             free -= need * taken
             broken |= closed & taken
             for group, uses, cap in problem.rules.listed[item]:
                 totals[group] += uses * count * taken
                 np.minimum(caps[group], cap, out=caps[group], where=taken)
-            self._seats.append((item, count, seat))
+            self._placements.append((item, count, target))
         overflow = np.maximum(-free / scarcity, 0).sum(axis=(0, 1))
         self.overflow: Floats = np.where(broken.any(axis=0), np.inf, overflow)  # as a part of the load
 
     def content(self, trial: int) -> Ints:
         """[node, item]"""
         content = np.zeros(self._shape, np.int64)
-        for item, count, seat in self._seats:
-            content[seat[trial], item] += count
+        for item, count, target in self._placements:
+            content[target[trial], item] += count
         return content
 
 
 def _pieces(problem: Problem, volume: Floats) -> list[tuple[int, int]]:
     """Item and count, in seating order. An item's pieces halve, so that single pods are left to fill the gaps."""
     rules, reach = problem.rules, problem.eligible.sum(axis=1)
-    urgency = (volume * np.where(rules.ruled | (2 * reach < reach.max()), _HEAD_START, 1)).tolist()
+    priority = (volume * np.where(rules.has_rules | (2 * reach < reach.max()), _HEAD_START, 1)).tolist()
     tightest = np.full(rules.groups, NO_CAP)
     np.minimum.at(tightest, rules.group, rules.cap)
     by_rules = (tightest[rules.group] // np.maximum(2 * rules.uses, 1)).min(axis=1, initial=NO_CAP)
@@ -68,4 +68,4 @@ def _pieces(problem: Problem, volume: Floats) -> list[tuple[int, int]]:
         while left:
             pieces.append((item, min(largest[item], (left + 1) // 2)))
             left -= pieces[-1][1]
-    return sorted(pieces, key=lambda piece: -urgency[piece[0]] * piece[1])
+    return sorted(pieces, key=lambda piece: -priority[piece[0]] * piece[1])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tidepack.model.resources import Resources, summed
 from tidepack.planning.capacity.offerings import OfferingSet
 from tidepack.planning.capacity.selector import OfferingSelector, Purchase
-from tidepack.planning.packing.problem import NO_CAP, Share
-from tidepack.planning.scheduling.groups import Group
+from tidepack.planning.packing.problem import NO_CAP, RuleUsage
+from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 
@@ -17,38 +17,48 @@ class ColocatedPods:
     requests: Resources
     allowed: OfferingSet  # by its rules, within the domains chosen for it
     purchase: Purchase
-    shares: Mapping[Group, Share]
+    rule_usage: Mapping[TopologyGroup, RuleUsage]
     count: int = 0
 
 
 class Colocations:
-    def __init__(self, offering_selector: OfferingSelector) -> None:
-        self._offering_selector = offering_selector
+    def __init__(self, selector: OfferingSelector) -> None:
+        self._selector = selector
         self._colocations: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
-        self._hosting: dict[Group, list[ColocatedPods]] = {}
+        self._by_group: dict[TopologyGroup, list[ColocatedPods]] = {}
 
     def filled(self) -> list[ColocatedPods]:
         return [colocated for colocated in self._colocations.values() if colocated.count]
 
-    def single(self, pod_class: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share]) -> ColocatedPods | None:
+    def single(
+        self, pod_class: PodClass, allowed: OfferingSet, rule_usage: Mapping[TopologyGroup, RuleUsage]
+    ) -> ColocatedPods | None:
         """None if nothing on sale holds it."""
-        return self._colocated(((pod_class, 1),), pod_class.shape.requests, allowed, shares)
+        return self._colocated(((pod_class, 1),), pod_class.shape.requests, allowed, rule_usage)
 
     def join(
-        self, pod_class: PodClass, allowed: OfferingSet, shares: Mapping[Group, Share], company: list[Group]
+        self,
+        pod_class: PodClass,
+        allowed: OfferingSet,
+        rule_usage: Mapping[TopologyGroup, RuleUsage],
+        affinity_groups: list[TopologyGroup],
     ) -> bool:
         """Adds one pod to the smallest parcel that has its company and room for it."""
-        state_nodes = [p for p in self._hosting.get(company[0], ()) if p.count and all(_uses(p, g) for g in company)]
-        for state_node in sorted(state_nodes, key=lambda colocated: sum(count for _, count in colocated.members)):
-            merged = _merge((state_node.shares, shares))
-            if any(share.uses > share.cap for share in merged.values()):
+        candidates = [
+            p
+            for p in self._by_group.get(affinity_groups[0], ())
+            if p.count and all(_uses(p, g) for g in affinity_groups)
+        ]
+        for joined in sorted(candidates, key=lambda colocated: sum(count for _, count in colocated.members)):
+            merged = _merge((joined.rule_usage, rule_usage))
+            if any(usage.uses > usage.cap for usage in merged.values()):
                 continue
-            members = dict(state_node.members)
+            members = dict(joined.members)
             members[pod_class] = members.get(pod_class, 0) + 1
-            both = self._offering_selector.offerings.offering_set(state_node.allowed.bits & allowed.bits)
-            requests = summed((state_node.requests, pod_class.shape.requests))
+            both = self._selector.offerings.offering_set(joined.allowed.bits & allowed.bits)
+            requests = summed((joined.requests, pod_class.shape.requests))
             if grown := self._colocated(tuple(members.items()), requests, both, merged):
-                state_node.count -= 1
+                joined.count -= 1
                 grown.count += 1
                 return True
         return False
@@ -58,26 +68,26 @@ class Colocations:
         members: tuple[tuple[PodClass, int], ...],
         requests: Resources,
         allowed: OfferingSet,
-        shares: Mapping[Group, Share],
+        rule_usage: Mapping[TopologyGroup, RuleUsage],
     ) -> ColocatedPods | None:
         colocated = self._colocations.get((members, allowed))
-        if colocated is None and (purchase := self._offering_selector.purchase(allowed, requests)):
+        if colocated is None and (purchase := self._selector.purchase(allowed, requests)):
             colocated = self._colocations[members, allowed] = ColocatedPods(
-                members, requests, allowed, purchase, shares
+                members, requests, allowed, purchase, rule_usage
             )
-            for group in shares:
-                self._hosting.setdefault(group, []).append(colocated)
+            for group in rule_usage:
+                self._by_group.setdefault(group, []).append(colocated)
         return colocated
 
 
-def _uses(colocated: ColocatedPods, group: Group) -> int:
-    return colocated.shares[group].uses if group in colocated.shares else 0
+def _uses(colocated: ColocatedPods, group: TopologyGroup) -> int:
+    return colocated.rule_usage[group].uses if group in colocated.rule_usage else 0
 
 
-def _merge(parts: Iterable[Mapping[Group, Share]]) -> dict[Group, Share]:
-    merged: dict[Group, Share] = {}
+def _merge(parts: Iterable[Mapping[TopologyGroup, RuleUsage]]) -> dict[TopologyGroup, RuleUsage]:
+    merged: dict[TopologyGroup, RuleUsage] = {}
     for part in parts:
-        for group, share in part.items():
-            known = merged.get(group, Share(0, NO_CAP))
-            merged[group] = Share(known.uses + share.uses, min(known.cap, share.cap))
+        for group, usage in part.items():
+            known = merged.get(group, RuleUsage(0, NO_CAP))
+            merged[group] = RuleUsage(known.uses + usage.uses, min(known.cap, usage.cap))
     return merged

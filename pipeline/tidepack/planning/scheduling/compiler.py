@@ -13,13 +13,13 @@ from tidepack.model.policy import Policy
 from tidepack.model.requirements import Clause, anchors
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
-from tidepack.planning.scheduling.groups import NOWHERE, Members, Partition, Scope
+from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope
 from tidepack.planning.scheduling.node_table import NodeTable
-from tidepack.planning.scheduling.rules import HostCap, Rules, SpreadRule, TagIndex
+from tidepack.planning.scheduling.rules import NodeCap, Rules, SpreadRule, TagIndex
 from tidepack.planning.scheduling.topology_index import TopologyIndex
 from tidepack.state.snapshot import Snapshot
 
-_HOSTS = Scope(keys.HOSTNAME)
+_BY_HOSTNAME = Scope(keys.HOSTNAME)
 
 
 class RuleCompiler:
@@ -82,14 +82,14 @@ class RuleCompiler:
         replicas: int,
         volume_clauses: int,
         inverse_anti_affinity: Sequence[AffinityTerm],
-        hostile_daemons: Sequence[int],
+        repelling_daemons: Sequence[int],
     ) -> Rules:
         rules = Rules(*self.access(shape))
         self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
         caps = [(Members(port=port), 1) for port in shape.host_ports]
         if replicas:
             share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
-            caps.append((Members(owner=(shape.namespace, shape.owner), living=True), share))
+            caps.append((Members(owner=(shape.namespace, shape.owner), spread=True), share))
         for members, cap in caps:
             self._add_cap(rules, shape, members, cap)
         for term in shape.anti_affinity:
@@ -100,9 +100,9 @@ class RuleCompiler:
                 rules.anti_affinity.append(self._index.group(members, Scope(term.key)))
                 self._restrict(rules, self._daemon_count(members) == 0)
         rules.anti_affinity += [
-            self._index.group(Members(having=term), Scope(term.key)) for term in inverse_anti_affinity
+            self._index.group(Members(with_term=term), Scope(term.key)) for term in inverse_anti_affinity
         ]
-        for number in hostile_daemons:
+        for number in repelling_daemons:
             self._restrict(rules, ~self.offerings.daemons[number][1])
         if shape.affinity:
             self._add_affinity(rules, shape)
@@ -116,19 +116,19 @@ class RuleCompiler:
             members = Members(tuple(term.selector for term in terms))
             groups = [self._index.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
             rules.affinity += groups
-            company = self._daemon_count(members) > 0
-            daemons &= company
+            has_match = self._daemon_count(members) > 0
+            daemons &= has_match
             # A matching DaemonSet pod on any new node would be there first.
-            if members.include(shape, self.snapshot.namespaces) and not company.any():
-                rules.may_lead.append(groups)
+            if members.include(shape, self.snapshot.namespaces) and not has_match.any():
+                rules.may_be_first.append(groups)
         if daemons.any():
-            rules.brings_company = self.offerings.offering_set(rules.offerings.bits & daemons)
+            rules.affinity_met_by_daemon = self.offerings.offering_set(rules.offerings.bits & daemons)
 
     def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
         # Volumes say where the pod can go, but not which nodes count for its spread.
         allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
         for spread in shape.spreads:
-            members = Members((spread.selector,), living=True)
+            members = Members((spread.selector,), spread=True)
             if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
                 self._add_cap(rules, shape, members, spread.max_skew)
                 continue
@@ -141,9 +141,9 @@ class RuleCompiler:
                 shape.tolerations if spread.honor_taints else None,
             )
             group = self._index.group(members, scope)
-            itself = members.include(shape, self.snapshot.namespaces)
+            counts_itself = members.include(shape, self.snapshot.namespaces)
             domains = self._launchable_domains(group.partition, allowed, volumes)
-            rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, itself, domains))
+            rules.spreads.append(SpreadRule(group, spread.max_skew, spread.min_domains, counts_itself, domains))
 
     def _launchable_domains(
         self, partition: Partition, allowed: OfferingSet, volumes: tuple[Clause, ...]
@@ -156,14 +156,14 @@ class RuleCompiler:
             }
             reached = offerings.by_target(target.pool.name in pools for target in offerings.targets)
             domains = partition.of_offering[reached & offerings.labels.satisfying(volumes)]
-            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NOWHERE}
+            self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NO_DOMAIN}
         return self._launchable[key]
 
     def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
-        itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
-        self._restrict(rules, daemons + itself <= cap)
+        counts_itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
+        self._restrict(rules, daemons + counts_itself <= cap)
         most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
-        rules.host_caps.append(HostCap(self._index.group(members, _HOSTS), cap, itself, most))
+        rules.node_caps.append(NodeCap(self._index.group(members, _BY_HOSTNAME), cap, counts_itself, most))
 
     def _daemon_count(self, members: Members) -> Ints:
         """The members among each offering's DaemonSets; a lone zero in the usual case that there are none."""

@@ -15,9 +15,9 @@ from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.label_table import LabelTable
 from tidepack.planning.scheduling.node_table import NodeTable
-from tidepack.state.nodes import PodIndex, Tag
+from tidepack.state.nodes import IndexKey, PodIndex
 
-NOWHERE = -1  # the domain of a node that lacks the key, or is not eligible
+NO_DOMAIN = -1  # the domain of a node that lacks the key, or is not eligible
 
 
 class Scope(Value, frozen=True):
@@ -33,21 +33,21 @@ class Members(Value, frozen=True):
     """The pods that a rule counts: one of the last three fields, or all that match every selector."""
 
     selectors: tuple[PodSelector, ...] = ()
-    living: bool = False  # spread leaves terminating pods out
-    having: AffinityTerm | None = None
+    spread: bool = False  # spread leaves terminating pods out
+    with_term: AffinityTerm | None = None
     port: HostPort | None = None
     owner: tuple[str, str] | None = None
 
     def include(self, shape: PodShape, namespaces: NamespaceLabels) -> bool:
-        if self.having:
-            return self.having in shape.anti_affinity
+        if self.with_term:
+            return self.with_term in shape.anti_affinity
         if self.port:
             return any(self.port.clashes(port) for port in shape.host_ports)
         if self.owner:
             return self.owner == (shape.namespace, shape.owner)
         return all(selector.selects(shape, namespaces) for selector in self.selectors)
 
-    def anchors(self) -> list[Tag] | None:
+    def anchors(self) -> list[IndexKey] | None:
         """Tags of which every member has one."""
         if self.port:
             return [(" port", str(self.port.port))]
@@ -62,9 +62,11 @@ class Partition:
     def __init__(self, scope: Scope, table: NodeTable, offerings: Offerings) -> None:
         self.key, self._scope = scope.key, scope
         self._table, self._offerings = table, offerings
-        self.by_host = scope.key == keys.HOSTNAME  # then a domain is a host's number, and each new node is its own
+        self.by_hostname = scope.key == keys.HOSTNAME  # then a domain is a host's number, and each new node is its own
         found = (
-            () if self.by_host else (*table.labels.column(self.key).values, *offerings.labels.column(self.key).values)
+            ()
+            if self.by_hostname
+            else (*table.labels.column(self.key).values, *offerings.labels.column(self.key).values)
         )
         self.names = sorted({value for value in found if value is not None})
 
@@ -73,11 +75,11 @@ class Partition:
         eligible = labels.matching(present) & labels.satisfying(self._scope.node_affinity) & tolerated
         codes, values = labels.column(self.key)
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.names)}
-        return np.where(eligible, np.array([numbers.get(v, NOWHERE) for v in values], np.int64)[codes], NOWHERE)
+        return np.where(eligible, np.array([numbers.get(v, NO_DOMAIN) for v in values], np.int64)[codes], NO_DOMAIN)
 
     @cached_property
-    def of_host(self) -> Ints:
-        if self.by_host:
+    def of_node(self) -> Ints:
+        if self.by_hostname:
             return np.arange(len(self._table.state_nodes))
         tolerations = self._scope.tolerations
         return self._domains(self._table.labels, tolerations is None or self._table.tolerated(tolerations))
@@ -88,34 +90,36 @@ class Partition:
         return self._domains(self._offerings.labels, tolerations is None or self._offerings.tolerated(tolerations))
 
     @cached_property
-    def hosts_in(self) -> list[int]:
+    def nodes_in(self) -> list[int]:
         """How many staying hosts each domain has."""
-        counts: list[int] = np.bincount(self.of_host[self._table.staying] + 1, minlength=len(self.names) + 1).tolist()
+        counts: list[int] = np.bincount(self.of_node[self._table.staying] + 1, minlength=len(self.names) + 1).tolist()
         return counts[1:]
 
 
 @dataclass(eq=False)
-class Group:
+class TopologyGroup:
     members: Members
     partition: Partition
-    on_host: dict[int, int] = field(default_factory=dict)
+    on_node: dict[int, int] = field(default_factory=dict)
     counts: dict[int, int] = field(default_factory=dict)  # by domain; shared, so a plan works on a copy
 
     def count(self, pod_indexes: Sequence[PodIndex], table: NodeTable, namespaces: NamespaceLabels) -> None:
         for pod_index in pod_indexes:
             for shape_id in self._shapes(pod_index, namespaces):
-                leaving = {} if self.members.living else pod_index.terminating.get(shape_id, {})
+                leaving = {} if self.members.spread else pod_index.terminating.get(shape_id, {})
                 for name, pods in (*pod_index.living[shape_id].items(), *leaving.items()):
-                    if (state_node := table.index.get(name)) is not None:
-                        self.on_host[state_node] = self.on_host.get(state_node, 0) + pods
-        domains = self.partition.of_host[list(self.on_host)].tolist()
-        for domain, pods in zip(domains, self.on_host.values(), strict=True):
-            if domain != NOWHERE:
+                    if (node_index := table.index.get(name)) is not None:
+                        self.on_node[node_index] = self.on_node.get(node_index, 0) + pods
+        domains = self.partition.of_node[list(self.on_node)].tolist()
+        for domain, pods in zip(domains, self.on_node.values(), strict=True):
+            if domain != NO_DOMAIN:
                 self.counts[domain] = self.counts.get(domain, 0) + pods
 
     def _shapes(self, pod_index: PodIndex, namespaces: NamespaceLabels) -> Iterator[str]:
-        if self.members.having:
-            return iter(pod_index.inverse_anti_affinity.get(self.members.having, ()))
+        if self.members.with_term:
+            return iter(pod_index.inverse_anti_affinity.get(self.members.with_term, ()))
         return (
-            shape.id for shape in pod_index.tagged(self.members.anchors()) if self.members.include(shape, namespaces)
+            shape.id
+            for shape in pod_index.shapes_with(self.members.anchors())
+            if self.members.include(shape, namespaces)
         )

@@ -15,27 +15,22 @@ from tidepack.state.nodes import StateNode
 class NodeTable:
     def __init__(self, state_nodes: Iterable[StateNode]) -> None:
         # Fullest first, which leaves the emptiest ones free to be removed.
-        self.state_nodes = sorted(state_nodes, key=lambda state_node: (-state_node.fullness, state_node.name))
-        self.index = {state_node.name: number for number, state_node in enumerate(self.state_nodes)}
-        self.labels = LabelTable.of([state_node.labels for state_node in self.state_nodes])
-        self.usable = np.array([state_node.usable for state_node in self.state_nodes], bool)
-        self.staying = np.array([not state_node.leaving for state_node in self.state_nodes], bool)
+        self.state_nodes = sorted(state_nodes, key=lambda node: (-node.fullness, node.name))
+        self.index = {node.name: number for number, node in enumerate(self.state_nodes)}
+        self.labels = LabelTable.of([node.labels for node in self.state_nodes])
+        self.usable = np.array([node.usable for node in self.state_nodes], bool)
+        self.staying = np.array([not node.leaving for node in self.state_nodes], bool)
         numbers: dict[tuple[Taint, ...], int] = {}
-        self._taints = np.array(
-            [numbers.setdefault(state_node.taints, len(numbers)) for state_node in self.state_nodes], np.int64
-        )
+        self._taints = np.array([numbers.setdefault(node.taints, len(numbers)) for node in self.state_nodes], np.int64)
         self.taint_sets = list(numbers)
-        self._unsettled = [
-            (number, state_node.unsettled) for number, state_node in enumerate(self.state_nodes) if state_node.unsettled
-        ]
+        self._unsettled = [(number, node.unsettled) for number, node in enumerate(self.state_nodes) if node.unsettled]
         self._free: dict[str, Floats] = {}
 
     def free(self, resource: str) -> Floats:
         if resource not in self._free:
             unstated = available({}, resource)
             amounts = [
-                state_node.allocatable.get(resource, unstated) - state_node.used.get(resource, 0)
-                for state_node in self.state_nodes
+                node.allocatable.get(resource, unstated) - node.used.get(resource, 0) for node in self.state_nodes
             ]
             self._free[resource] = np.array(amounts, float)
         return self._free[resource]

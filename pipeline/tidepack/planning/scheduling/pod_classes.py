@@ -64,10 +64,10 @@ def collapse(context: SchedulingContext, request: PlanRequest) -> tuple[list[Pod
             classes[key] = shape, [pod]
     replicas = _replicas(context, pods) if context.policy.max_owner_share_per_node < 1 else {}
     pod_classes = [
-        _pod_class(context, shape, own, level, state_nodes, replicas)
-        for (_, _, level, state_nodes), (shape, own) in classes.items()
+        _pod_class(context, shape, own, level, avoided, replicas)
+        for (_, _, level, avoided), (shape, own) in classes.items()
     ]
-    return sorted(pod_classes, key=_turn), hopeless
+    return sorted(pod_classes, key=_placement_order), hopeless
 
 
 def _pod_class(
@@ -79,14 +79,14 @@ def _pod_class(
     replicas: Mapping[Members, int],
 ) -> PodClass:
     soft_taint = context.meets_soft_taint(shape)
-    wishes: list[Preference] = []
+    wanted: list[Preference] = []
     if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
-        wishes = preferences(shape, soft_taint)
+        wanted = preferences(shape, soft_taint)
     ignored = context.policy.ignore_preferences
-    kept = [] if ignored else wishes[level:]
+    kept = [] if ignored else wanted[level:]
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
-    shape = hardened(shape, kept) if wishes else shape
-    dropped = () if ignored else tuple(wish.text for wish in wishes[:level])
+    shape = hardened(shape, kept) if wanted else shape
+    dropped = () if ignored else tuple(preference.text for preference in wanted[:level])
     rules = context.compiler.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
     return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
 
@@ -96,12 +96,12 @@ def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]
     totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
     for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
         for pod_index in context.snapshot.pod_indexes:
-            shapes = (shape for shape in pod_index.tagged(owner.anchors()) if owner.include(shape, {}))
+            shapes = (shape for shape in pod_index.shapes_with(owner.anchors()) if owner.include(shape, {}))
             totals[owner] += sum(sum(pod_index.living[shape.id].values()) for shape in shapes)
     return totals
 
 
-def _turn(pod_class: PodClass) -> tuple[object, ...]:
+def _placement_order(pod_class: PodClass) -> tuple[object, ...]:
     """Priority first. Pods that follow others wait for them, and those with fewer choices choose earlier."""
     shape, requests = pod_class.shape, pod_class.shape.requests
     size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)

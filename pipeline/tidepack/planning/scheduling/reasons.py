@@ -16,7 +16,7 @@ from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
 from tidepack.planning.capacity.targets import NEW_NODE, unusable
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.groups import Group
+from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 _MAX_POOLS = 6  # an Event holds 1 kB
@@ -24,10 +24,10 @@ _MAX_POOLS = 6  # an Event holds 1 kB
 
 def reason(
     context: SchedulingContext,
-    offering_selector: OfferingSelector,
+    selector: OfferingSelector,
     limits: Sequence[Limit],
     pod_class: PodClass,
-    obstacles: Sequence[tuple[OfferingSet, Group]],
+    obstacles: Sequence[tuple[OfferingSet, TopologyGroup]],
 ) -> str:
     shape, pools, least = pod_class.shape, context.snapshot.pools, context.policy.min_priority
     if shape.priority < least:
@@ -35,13 +35,13 @@ def reason(
     if not pools:
         return "No existing node has room for it, and there is no NodePool to launch one."
 
-    def obstacle(pool: NodePool) -> Group | None:
+    def obstacle(pool: NodePool) -> TopologyGroup | None:
         inside = context.offerings.in_pool(pool.name)
         return next((group for offering_set, group in obstacles if (offering_set.bits & inside).any()), None)
 
     # The pool that came nearest is named first.
     verdicts = sorted(
-        ((*verdict(context, offering_selector, limits, pod_class, pool, obstacle(pool)), pool.name) for pool in pools),
+        ((*verdict(context, selector, limits, pod_class, pool, obstacle(pool)), pool.name) for pool in pools),
         key=lambda v: -v[0],
     )
     text = " ".join(f"Pool {name}: {why}." for _, why, name in verdicts[:_MAX_POOLS])
@@ -50,11 +50,11 @@ def reason(
 
 def verdict(
     context: SchedulingContext,
-    offering_selector: OfferingSelector,
+    selector: OfferingSelector,
     limits: Sequence[Limit],
     pod_class: PodClass,
     pool: NodePool,
-    obstacle: Group | None,
+    obstacle: TopologyGroup | None,
 ) -> tuple[int, str]:
     """How far the pod got with this pool, and what stopped it."""
     offerings, shape = context.offerings, pod_class.shape
@@ -73,7 +73,7 @@ def verdict(
         for rule in rules:
             if not (bits := bits & offerings.labels.meeting(Requirement(rule.key, excludes=True))).any():
                 return 2, f"its nodes lack the label {rule.key}, which the pod's {name} needs"
-    if not (bits := bits & offerings.starts).any():
+    if not (bits := bits & offerings.kubelet_starts).any():
         return 3, "its node class's kubelet settings leave no room on any type that the pod allows"
     if not (fitting := bits & offerings.viable & offerings.holding(shape.requests)).any():
         return 4, _size_miss(offerings, bits, shape)
@@ -89,7 +89,7 @@ def verdict(
     for limit in limits:
         if not (stocked := stocked & (limit.cost <= limit.left)).any():
             return 8, f"{limit}, and no type that fits is within what is left"
-    if offering_selector.purchase(offerings.offering_set(stocked), shape.requests) is None:
+    if selector.purchase(offerings.offering_set(stocked), shape.requests) is None:
         key, least = min(pool.min_values.items(), key=lambda pair: distinct(offerings, pair[0], stocked) - pair[1])
         found = distinct(offerings, key, stocked)
         return (
@@ -135,14 +135,14 @@ def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
     return f"no type is large enough; the pod asks for {asked} {noun}, and the nearest, {name}, has {has} free"
 
 
-def _topology_miss(pod_class: PodClass, group: Group) -> str:
+def _topology_miss(pod_class: PodClass, group: TopologyGroup) -> str:
     members, key = group.members, group.partition.key
-    if members.having:
+    if members.with_term:
         return f"in every {key} that it can launch in, another pod's anti-affinity repels this one"
     whom = " and ".join(describe(selector.labels) for selector in members.selectors)
     if group in pod_class.rules.affinity:
         where = "node" if key == keys.HOSTNAME else key
         return f"the pod's affinity needs a {where} with a pod matching {whom}, and none of those can take it"
-    if members.living:
+    if members.spread:
         return f"a node in any {key} open to the pod would break its spread over pods matching {whom}"
     return f"the pod's anti-affinity rules out every {key} that it can launch in, as each has a pod matching {whom}"

@@ -7,24 +7,24 @@ from typing import Generic, NamedTuple, TypeVar
 from tidepack.model.pods import PodShape
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.offerings import OfferingSet
-from tidepack.planning.scheduling.groups import Group
-from tidepack.state.nodes import Tag, tags
+from tidepack.planning.scheduling.groups import TopologyGroup
+from tidepack.state.nodes import IndexKey, index_keys
 
 T = TypeVar("T")
 
 
 class SpreadRule(NamedTuple):
-    group: Group
+    group: TopologyGroup
     max_skew: int
     min_domains: int
     counts_itself: bool
     launchable: frozenset[int]  # domains where one of the pod's pools could launch
 
 
-class HostCap(NamedTuple):
+class NodeCap(NamedTuple):
     """The most members that a node may have with this pod on it."""
 
-    group: Group
+    group: TopologyGroup
     cap: int
     counts_itself: bool
     daemons: int = 0  # members that a new node starts with
@@ -35,18 +35,20 @@ class Rules:
     """Shared by shapes that differ only in size."""
 
     offerings: OfferingSet
-    state_nodes: Bits
+    existing_nodes: Bits
     spreads: list[SpreadRule] = field(default_factory=list)
-    host_caps: list[HostCap] = field(default_factory=list)
-    anti_affinity: list[Group] = field(default_factory=list)  # no member may share its domain
-    affinity: list[Group] = field(default_factory=list)  # some member must
-    may_lead: list[list[Group]] = field(default_factory=list)  # parts of `drawn_to` that it can be the first of
-    brings_company: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
+    node_caps: list[NodeCap] = field(default_factory=list)
+    anti_affinity: list[TopologyGroup] = field(default_factory=list)  # no member may share its domain
+    affinity: list[TopologyGroup] = field(default_factory=list)  # some member must
+    may_be_first: list[list[TopologyGroup]] = field(
+        default_factory=list
+    )  # parts of `drawn_to` that it can be the first of
+    affinity_met_by_daemon: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
 
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[TopologyGroup]:
         return (
             [rule.group for rule in self.spreads]
-            + [cap.group for cap in self.host_caps]
+            + [cap.group for cap in self.node_caps]
             + self.anti_affinity
             + self.affinity
         )
@@ -55,18 +57,18 @@ class Rules:
 class TagIndex(Generic[T]):
     """Finds the rules that may select a pod without trying them all."""
 
-    def __init__(self, entries: Iterable[T], anchors: Callable[[T], list[Tag] | None]) -> None:
-        self._anchored: dict[Tag, list[T]] = {}
-        self._loose: list[T] = []
+    def __init__(self, entries: Iterable[T], anchors: Callable[[T], list[IndexKey] | None]) -> None:
+        self._anchored: dict[IndexKey, list[T]] = {}
+        self._unanchored: list[T] = []
         for entry in entries:
             found = anchors(entry)
             if found is None:
-                self._loose.append(entry)
-            for tag in found or ():
-                self._anchored.setdefault(tag, []).append(entry)
+                self._unanchored.append(entry)
+            for key in found or ():
+                self._anchored.setdefault(key, []).append(entry)
 
     def candidates(self, shape: PodShape) -> list[T]:
         if not self._anchored:
-            return self._loose
-        found = [entry for tag in sorted(self._anchored.keys() & tags(shape)) for entry in self._anchored[tag]]
-        return list(dict.fromkeys(self._loose + found))
+            return self._unanchored
+        found = [entry for key in sorted(self._anchored.keys() & index_keys(shape)) for entry in self._anchored[key]]
+        return list(dict.fromkeys(self._unanchored + found))
