@@ -67,7 +67,8 @@ def test_limits_and_min_values_hold_whichever_alternatives_come():
 def test_the_cost_is_the_catalogs():
     for world in worlds():
         prices = [
-            KINDS[n["instanceType"]].price(n["labels"][ZONE], n["labels"][CAPACITY]) for n in world.report["nodes"]
+            KINDS[n["instanceType"]].offering(n["labels"][ZONE], n["labels"][CAPACITY]).price
+            for n in world.report["nodes"]
         ]
         assert world.report["hourlyCost"] == pytest.approx(sum(prices))
 

@@ -1,4 +1,4 @@
-"""Instance types and their prices."""
+"""Instance types and their offerings."""
 
 import re
 
@@ -10,6 +10,15 @@ ANY = "*"
 _FAMILY = re.compile(r"([a-z]+)(?:-\d+tb)?(\d+)")
 _REGION = re.compile(r"[a-z]+(?:-[a-z]+)+-\d+")
 _GPU_RESOURCES = {"nvidia": NVIDIA_GPU, "amd": AMD_GPU, "habana": GAUDI}
+
+
+class Offering(Value, frozen=True):
+    """An instance type as it is sold in one zone and capacity type."""
+
+    instance_type: str
+    zone: str
+    capacity_type: str
+    price: float  # $/h as billed; zero is a price like any other
 
 
 class InstanceType(Value, frozen=True):
@@ -35,10 +44,16 @@ class InstanceType(Value, frozen=True):
     more_labels: dict[str, str] = {}
     more_resources: Resources = {}
 
-    def price(self, zone: str, capacity_type: str) -> float | None:
-        if zone not in self.zones:
+    def offering(self, zone: str, capacity_type: str) -> Offering | None:
+        """Returns None if the type is not sold in that zone and capacity type."""
+        price = self.spot_prices.get(zone) if capacity_type == keys.SPOT else self.on_demand_price
+        if price is None or zone not in self.zones:
             return None
-        return self.spot_prices.get(zone) if capacity_type == keys.SPOT else self.on_demand_price
+        return Offering(self.name, zone, capacity_type, price)
+
+    def price(self, zone: str, capacity_type: str) -> float | None:
+        offering = self.offering(zone, capacity_type)
+        return offering.price if offering else None
 
     @property
     def devices(self) -> Resources:
@@ -51,13 +66,14 @@ class InstanceType(Value, frozen=True):
         return "nvidia" if NVIDIA_GPU in devices else "neuron" if NEURON in devices else "standard"
 
     def labels(self) -> dict[str, str]:
+        """The well-known labels that a node of this type gets."""
         family, _, size = self.name.partition(".")
-        lineage = _FAMILY.match(family)
-        facts = {
+        parsed = _FAMILY.match(family)
+        attributes = {
             "family": family,
             "size": size,
-            "category": lineage and lineage[1],
-            "generation": lineage and lineage[2],
+            "category": parsed and parsed[1],
+            "generation": parsed and parsed[2],
             "cpu": self.vcpus,
             "memory": self.memory_mib,
             "cpu-manufacturer": self.cpu_manufacturer,
@@ -74,7 +90,7 @@ class InstanceType(Value, frozen=True):
             keys.OS: "linux",
             keys.INSTANCE_TYPE: self.name,
             keys.INSTANCE + "hypervisor": self.hypervisor,
-            **{keys.INSTANCE + suffix: str(value) for suffix, value in facts.items() if value},
+            **{keys.INSTANCE + suffix: str(value) for suffix, value in attributes.items() if value},
             **self.more_labels,
         }
 
@@ -87,14 +103,14 @@ class Catalog(Value, frozen=True):
 
 
 class UnavailableOffering(Value, frozen=True):
-    """Offerings to leave alone for a while. Each of the first four fields may be ANY."""
+    """Offerings that are not launched until a given time. Each of the first four fields may be ANY."""
 
     instance_type: str
     zone: str
     capacity_type: str
     pool: str = ANY
     until: float = 0
-    cause: str = ""
+    cause: str = ""  # shown to the pods that wait for these offerings
 
     @property
     def key(self) -> str:

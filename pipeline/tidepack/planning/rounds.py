@@ -9,10 +9,11 @@ from typing import NamedTuple
 from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
 from tidepack.planning.capacity.launch_options import Draft, assign_pods, draft_nodes, excess
-from tidepack.planning.capacity.limits import Limit, affordable, limits
+from tidepack.planning.capacity.limits import Limit, limits, terms_within
 from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
+from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
@@ -52,8 +53,9 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> Outcome:
         plan.refused += [Refusal(pod, "No other node has room for it.", d.can_relax) for d in left for pod in left[d]]
         return Outcome(plan, [], _waiting(placement, left))
     in_force = list(limits(context, request.without if request.replacing else ()))
-    selector = OfferingSelector(context.offerings, affordable(context, in_force), context.policy.min_spot_types)
-    buyer = _Buyer(context, selector, request, in_force)
+    terms = terms_within(context, in_force)
+    selector = OfferingSelector(context.offerings, terms.launchable, context.policy.min_spot_types)
+    buyer = _Buyer(context, terms, selector, request, in_force)
     attempt = buyer.attempt(wanted, buyer.price(), thorough=request.thorough)
     if in_force and (must_relax := _must_relax_first(attempt.placement)):
         return Outcome(plan, must_relax=must_relax)
@@ -113,17 +115,17 @@ def _hand_out(
 @dataclass
 class _Buyer:
     context: SchedulingContext
+    terms: OfferingTerms
     selector: OfferingSelector
     request: PlanRequest
     limits: list[Limit]
 
     def price(self, scarce: Sequence[Limit] = ()) -> Floats:
         """A scarce resource outweighs money: under a limit, placing more pods comes first."""
-        offerings = self.context.offerings
-        price = offerings.price + self.context.policy.node_overhead_price + NODE_RELUCTANCE
+        price = self.terms.cost + NODE_RELUCTANCE
         for limit in scarce:
             counted = limit.cost > 0
-            price = price + 20 * limit.cost * (offerings.price[counted].mean() / limit.cost[counted].mean())
+            price = price + 20 * limit.cost * (self.terms.price[counted].mean() / limit.cost[counted].mean())
         return price
 
     def attempt(self, wanted: Mapping[PodClass, int], price: Floats, *, thorough: bool) -> _Attempt:
@@ -134,7 +136,7 @@ class _Buyer:
         colocations = placement.colocations.filled() if placement.colocations else []
         order = order_nodes(context.offerings, colocations, price, thorough=thorough)
         drafts = (
-            draft_nodes(self.selector, order, Balancer(context, self.request.without), self.limits)
+            draft_nodes(self.selector, self.terms.cost, order, Balancer(context, self.request.without), self.limits)
             if colocations
             else []
         )

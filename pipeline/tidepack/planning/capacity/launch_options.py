@@ -9,7 +9,7 @@ import numpy as np
 
 from tidepack.model.pods import Pod
 from tidepack.model.resources import Resources, add
-from tidepack.planning.arrays import Bits
+from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.purchasing import Item, NodeLoad, Order
@@ -22,83 +22,96 @@ MAX_OPTIONS = 20  # unless minValues needs more; each one is a line of the fleet
 
 
 class Draft(NamedTuple):
+    """A new node that has its launch options, but no named pods yet."""
+
     node: NewNode
-    items: tuple[tuple[int, int], ...]
+    items: tuple[tuple[int, int], ...]  # item and count
 
 
-def draft_nodes(selector: OfferingSelector, order: Order, balancer: Balancer, limits: Sequence[Limit]) -> list[Draft]:
+class _Options(NamedTuple):
+    offerings: tuple[int, ...]
+    essential: int  # how many of the first ones minValues and minSpotTypes need
+    enough: bool  # whether they meet those minimums
+
+
+class _Fit(NamedTuple):
+    requests: Resources  # of all the pods on one node
+    offerings: Bits  # the launchable ones that hold those pods and that the pods allow
+
+
+def draft_nodes(
+    selector: OfferingSelector, cost: Floats, order: Order, balancer: Balancer, limits: Sequence[Limit]
+) -> list[Draft]:
+    """Makes one draft for each packed node, and moves it to the equivalent offering that best balances the zones."""
     offerings, drafts = selector.offerings, []
-    loads = [part for load in order.loads for part in _with_enough_options(selector, order.items, load)]
-    cost = np.array([limit.cost for limit in limits]).reshape(len(limits), len(offerings.price)).T
-    spare = np.array([limit.left for limit in limits]) - sum(cost[load.offering] * load.copies for load in loads)
-    for load in sorted(loads, key=lambda load: -offerings.price[load.offering]):
-        requests, fitting = _fitting(selector, order.items, load.items)
-        chosen = load.offering
-        same = fitting & (offerings.type == offerings.type[chosen]) & (offerings.price == offerings.price[chosen])
+    loads = [part for load in order.loads for part in _with_enough_options(selector, cost, order.items, load)]
+    charges = np.array([limit.cost for limit in limits]).reshape(len(limits), len(cost)).T  # [offering, limit]
+    spare = np.array([limit.left for limit in limits]) - sum(charges[load.offering] * load.copies for load in loads)
+    for load in sorted(loads, key=lambda load: -cost[load.offering]):
+        fit, packed = _fit(selector, order.items, load.items), load.offering
+        same = fit.offerings & (offerings.type == offerings.type[packed]) & (cost == cost[packed])
         for offering_set in {order.items[item].offering_set for item, _ in load.items}:
             same &= offering_set.bits
-        options = {offering: _options(selector, offering, fitting) for offering in np.flatnonzero(same).tolist()}
-        equals = [offering for offering in options if options[offering][1] >= 0 or offering == chosen]
+        options = {o: _options(selector, cost, o, fit.offerings) for o in np.flatnonzero(same).tolist()}
+        equivalents = [offering for offering in options if options[offering].enough or offering == packed]
         for _ in range(load.copies):
-            if limits:  # a twin in another pool counts against that pool's limits
-                within = (cost[equals] - cost[chosen] <= np.maximum(spare, 0)).all(axis=1)
-                twin = balancer.choose(chosen, list(compress(equals, within)))
-                spare -= cost[twin] - cost[chosen]
+            if limits:  # an equivalent offering of another pool counts against that pool's limits
+                within = (charges[equivalents] - charges[packed] <= np.maximum(spare, 0)).all(axis=1)
+                chosen = balancer.choose(packed, list(compress(equivalents, within)))
+                spare -= charges[chosen] - charges[packed]
             else:
-                twin = balancer.choose(chosen, equals)
-            listed, essential = options[twin]
-            drafts.append(Draft(NewNode(offerings, listed, abs(essential), [], requests), load.items))
+                chosen = balancer.choose(packed, equivalents)
+            node = NewNode(offerings, options[chosen].offerings, options[chosen].essential, [], fit.requests)
+            drafts.append(Draft(node, load.items))
     return drafts
 
 
-def _fitting(
-    selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]
-) -> tuple[Resources, Bits]:
+def _fit(selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tuple[int, int]]) -> _Fit:
     requests: Resources = {}
     for item, count in counts:
         add(requests, items[item].requests, count)
     fitting = selector.launchable & selector.offerings.holding(requests)
     for allowed in {colocated.allowed for item, _ in counts for colocated in items[item].colocations}:
         fitting &= allowed.bits
-    return requests, fitting
+    return _Fit(requests, fitting)
 
 
-def _options(selector: OfferingSelector, chosen: int, fitting: Bits) -> tuple[tuple[int, ...], int]:
-    """The launch options, and how many of the first are essential; that number is negative if they are too few."""
+def _options(selector: OfferingSelector, cost: Floats, chosen: int, fitting: Bits) -> _Options:
+    """Lists the chosen offering, then the other fitting ones of its launch target, cheapest first."""
     offerings = selector.offerings
-    here = offerings.target == offerings.target[chosen]
-    others, spot_types = (
-        np.flatnonzero(fitting & here),
-        min(selector.spot_types, int((here & selector.launchable).sum())),
-    )
-    others = others[np.argsort(offerings.price[others], kind="stable")]
+    same_target = offerings.target == offerings.target[chosen]
+    spot_types = min(selector.spot_types, int((same_target & selector.launchable).sum()))
+    others = np.flatnonzero(fitting & same_target)
+    others = others[np.argsort(cost[others], kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
-    needed, enough = {0}, True
-    for key, least in required_values(offerings.target_of(chosen), spot_types).items():
+    needed, enough = {0}, True  # positions in `listed`
+    for key, required in required_values(offerings.target_of(chosen), spot_types).items():
         codes, values = offerings.labels.column(key)
+        # The position at which each value of the label first appears.
         first = {code: place for place, code in reversed(list(enumerate(codes[listed].tolist()))) if values[code]}
-        needed.update(sorted(first.values())[:least])
-        enough &= len(first) >= least
+        needed.update(sorted(first.values())[:required])
+        enough &= len(first) >= required
     kept = [option for place, option in enumerate(listed) if place < MAX_OPTIONS or place in needed]
-    essential = kept.index(listed[max(needed)]) + 1
-    return tuple(kept), essential if enough else -essential
+    return _Options(tuple(kept), kept.index(listed[max(needed)]) + 1, enough)
 
 
-def _with_enough_options(selector: OfferingSelector, items: Sequence[Item], load: NodeLoad) -> Iterator[NodeLoad]:
+def _with_enough_options(
+    selector: OfferingSelector, cost: Floats, items: Sequence[Item], load: NodeLoad
+) -> Iterator[NodeLoad]:
     """Each item alone leaves enough options, but items with different selectors together may not: then they part."""
     offerings = selector.offerings
     if len(load.items) == 1 or not required_values(offerings.target_of(load.offering), selector.spot_types):
         yield load
         return
-    if _options(selector, load.offering, _fitting(selector, items, load.items)[1])[1] > 0:
+    if _options(selector, cost, load.offering, _fit(selector, items, load.items).offerings).enough:
         yield load
         return
     parts: dict[object, list[tuple[int, int]]] = {}
     for item, count in load.items:
         parts.setdefault((items[item].offering_set, tuple(items[item].requests)), []).append((item, count))
     for part in parts.values():
-        fitting = _fitting(selector, items, part)[1] & items[part[0][0]].offering_set.bits
-        yield NodeLoad(int(np.where(fitting, offerings.price, np.inf).argmin()), tuple(part), load.copies)
+        fitting = _fit(selector, items, part).offerings & items[part[0][0]].offering_set.bits
+        yield NodeLoad(int(np.where(fitting, cost, np.inf).argmin()), tuple(part), load.copies)
 
 
 def excess(offerings: Offerings, nodes: Sequence[NewNode], limits: Sequence[Limit]) -> list[Limit]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tidepack.model.resources import NODES, PRICE, format_amount, parse_resources
 from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.nodes import StateNode
 
@@ -18,7 +19,7 @@ class Limit(NamedTuple):
     resource: str
     limit: int
     used: int
-    cost: Floats  # what each offering takes of it
+    cost: Floats  # how much of the limit one node of each offering takes
 
     @property
     def key(self) -> str:
@@ -27,6 +28,13 @@ class Limit(NamedTuple):
     @property
     def left(self) -> int:
         return max(self.limit - self.used, 0)
+
+    @property
+    def supply(self) -> Floats:
+        """How many more nodes of each offering this limit allows. It is infinite for those that it does not count."""
+        nodes = np.full(len(self.cost), np.inf)
+        np.divide(self.left, self.cost, out=nodes, where=self.cost > 0)
+        return np.floor(nodes)
 
     def __str__(self) -> str:
         limit, used = (format_amount(self.resource, amount) for amount in (self.limit, self.used))
@@ -59,6 +67,11 @@ def limits(context: SchedulingContext, ignored: Collection[str] = ()) -> Iterato
             yield Limit(pool, resource, amount, used, context.offerings.capacity(resource) * inside)
 
 
+def terms_within(context: SchedulingContext, in_force: Collection[Limit]) -> OfferingTerms:
+    """The offerings' terms, with the supply that these limits leave."""
+    return context.terms.limited_to(limit.supply for limit in in_force)
+
+
 def affordable(context: SchedulingContext, in_force: Collection[Limit]) -> Bits:
-    """Offerings of which at least one more can be had."""
-    return np.asarray(np.logical_and.reduce([context.available, *(limit.cost <= limit.left for limit in in_force)]))
+    """The offerings of which at least one more node can be launched."""
+    return terms_within(context, in_force).launchable

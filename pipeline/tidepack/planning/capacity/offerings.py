@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,19 +19,34 @@ from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, t
 from tidepack.planning.label_table import Column, LabelTable
 from tidepack.state.snapshot import Snapshot
 
+_NOT_COMPUTED, _NO_IMAGE = -2, -1
+_SET_AFTER_LAUNCH = (keys.HOSTNAME, keys.NODE_NAME, keys.REGISTERED, keys.INITIALIZED)
+
+
+class CatalogPrices(NamedTuple):
+    """The instance types that are sold in one zone and capacity type."""
+
+    types: Ints  # positions in the catalog
+    price: Floats
+
 
 class CompiledCatalog:
+    """The parts of the catalog that do not depend on the pools."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.id, self.types = catalog.id, catalog.types
-        self.type_labels = [kind.labels() for kind in catalog.types]
+        self.type_labels = [instance_type.labels() for instance_type in catalog.types]
         self.labels = LabelTable.of(self.type_labels)
-        self.zones = sorted({zone for kind in catalog.types for zone in kind.zones})
-        self._prices: dict[tuple[str, str], Floats] = {}
+        self.zones = sorted({zone for instance_type in catalog.types for zone in instance_type.zones})
+        self._prices: dict[tuple[str, str], CatalogPrices] = {}
 
-    def prices(self, zone: str, capacity_type: str) -> Floats:
-        """Zero where a type is not on offer."""
+    def prices(self, zone: str, capacity_type: str) -> CatalogPrices:
         if (zone, capacity_type) not in self._prices:
-            self._prices[zone, capacity_type] = np.array([t.price(zone, capacity_type) or 0 for t in self.types], float)
+            found = (instance_type.offering(zone, capacity_type) for instance_type in self.types)
+            sold = {number: offering.price for number, offering in enumerate(found) if offering}
+            self._prices[zone, capacity_type] = CatalogPrices(
+                np.array(list(sold), np.int64), np.array(list(sold.values()), float)
+            )
         return self._prices[zone, capacity_type]
 
 
@@ -65,26 +81,23 @@ class Offerings:
         self.catalog = compiled
         self.targets: list[LaunchTarget] = []
         self._machines: list[Machine] = []
-        booted: dict[str, Ints] = {}  # for each class, each type's place in `_machines`
+        machines_of_class: dict[str, Ints] = {}  # each instance type's position in `_machines`
         types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
         for pool in snapshot.pools:
             allowed = compiled.labels.matching(type_requirements(pool))
-            for target in (
-                target for v in variants[pool.name] for target in targets(pool, v, snapshot, compiled.zones)
-            ):
-                price = compiled.prices(target.zone, target.capacity_type)
-                place = booted.setdefault(pool.node_class, np.full(len(price), -2))
-                for number in np.flatnonzero(allowed & (price > 0) & (place == -2)).tolist():
-                    found = boot(compiled.types[number], target.node_class, target.resolved, reserved_enis)
-                    place[number] = len(self._machines) if found else -1
-                    self._machines += [found] if found else []
-                if len(offered := np.flatnonzero(allowed & (price > 0) & (place >= 0))):
-                    self.targets.append(target)
-                    types.append(offered)
-                    machines.append(place[offered])
-                    prices.append(price[offered])
+            position = machines_of_class.setdefault(pool.node_class, np.full(len(compiled.types), _NOT_COMPUTED))
+            for variant in variants[pool.name]:
+                for target in targets(pool, variant, snapshot, compiled.zones):
+                    sold, price = compiled.prices(target.zone, target.capacity_type)
+                    for number in sold[allowed[sold] & (position[sold] == _NOT_COMPUTED)].tolist():
+                        position[number] = self._add_machine(compiled.types[number], target, reserved_enis)
+                    if (offered := allowed[sold] & (position[sold] != _NO_IMAGE)).any():
+                        self.targets.append(target)
+                        types.append(sold[offered])
+                        machines.append(position[sold[offered]])
+                        prices.append(price[offered])
         self.type: Ints = np.concatenate(types)
-        self.price: Floats = np.concatenate(prices)
+        self.price: Floats = np.concatenate(prices)  # $/h as billed
         self.target: Ints = np.repeat(np.arange(len(self.targets)), [len(offered) for offered in types[1:]])
         self._machine: Ints = np.concatenate(machines)
         self._target_labels = LabelTable.of([target.labels for target in self.targets])
@@ -93,6 +106,13 @@ class Offerings:
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
         self.offering_sets: dict[bytes, OfferingSet] = {}
+
+    def _add_machine(self, instance_type: InstanceType, target: LaunchTarget, reserved_enis: int) -> int:
+        found = boot(instance_type, target.node_class, target.resolved, reserved_enis)
+        if found is None:
+            return _NO_IMAGE
+        self._machines.append(found)
+        return len(self._machines) - 1
 
     def _column(self, key: str) -> Column:
         codes, values = self._target_labels.column(key)
@@ -148,10 +168,15 @@ class Offerings:
         return np.column_stack([self.room(resource) for resource in resources])
 
     def capacity(self, resource: str) -> Floats:
-        """What each offering counts against a limit."""
+        """How much of the resource a node of each offering counts against a limit."""
         if resource not in self._capacity:
-            amounts = np.array([m.capacity.get(resource, resource == NODES) for m in self._machines], float)
-            self._capacity[resource] = np.round(self.price * 1e6) if resource == PRICE else amounts[self._machine]
+            if resource == PRICE:
+                self._capacity[resource] = np.round(self.price * 1e6)  # in millionths of a dollar an hour
+            elif resource == NODES:
+                self._capacity[resource] = np.ones(len(self.type))
+            else:
+                amounts = [found.capacity.get(resource, 0) for found in self._machines]
+                self._capacity[resource] = np.array(amounts, float)[self._machine]
         return self._capacity[resource]
 
     @cached_property
@@ -202,6 +227,3 @@ class Offerings:
 
     def overhead_of(self, offering: int) -> Resources:
         return summed(daemon.requests for daemon in self.daemons_of(offering))
-
-
-_SET_AFTER_LAUNCH = (keys.HOSTNAME, keys.NODE_NAME, keys.REGISTERED, keys.INITIALIZED)

@@ -15,6 +15,8 @@ from tidepack.planning.scheduling.colocation import ColocatedPods
 from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
+_LEAST_PRICE = 1e-9  # the packer divides by prices, and an offering may be free
+
 
 class Item(NamedTuple):
     """Parcels that the packer need not tell apart."""
@@ -68,7 +70,8 @@ def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
             {rule.group: RuleUsage(1, rule.cap) for rule in pod_class.rules.node_caps if rule.counts_itself}
         ]
     ]
-    return lower_bound(_problem(offerings, _items(singles), offerings.price)[0]) if singles else 0
+    price = np.maximum(offerings.price, _LEAST_PRICE)
+    return lower_bound(_problem(offerings, _items(singles), price)[0]) if singles else 0
 
 
 def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:

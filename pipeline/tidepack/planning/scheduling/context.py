@@ -7,6 +7,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.scheduling.compiler import RuleCompiler
 from tidepack.planning.scheduling.node_table import NodeTable
 from tidepack.planning.scheduling.topology_index import TopologyIndex
@@ -23,12 +24,13 @@ class SchedulingContext:
         self.compiler = RuleCompiler(snapshot, offerings, self.table, self.topology_index, policy)
 
     @cached_property
+    def terms(self) -> OfferingTerms:
+        """The offerings' terms before any limit is applied."""
+        return OfferingTerms.of(self.offerings, self.snapshot.unavailable_offerings, self.policy)
+
+    @property
     def available(self) -> Bits:
-        """Offerings that are not shunned."""
-        stocked = self.offerings.viable.copy()
-        for unavailable in self.snapshot.unavailable_offerings:
-            stocked &= ~self.offerings.covered_by(unavailable)
-        return stocked
+        return self.terms.available
 
     @cached_property
     def _soft_taints(self) -> set[Taint]:

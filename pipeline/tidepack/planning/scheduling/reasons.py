@@ -87,7 +87,7 @@ def verdict(
         )
         return 7, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
     for limit in limits:
-        if not (stocked := stocked & (limit.cost <= limit.left)).any():
+        if not (stocked := stocked & (limit.supply >= 1)).any():
             return 8, f"{limit}, and no type that fits is within what is left"
     if selector.purchase(offerings.offering_set(stocked), shape.requests) is None:
         key, least = min(pool.min_values.items(), key=lambda pair: distinct(offerings, pair[0], stocked) - pair[1])
