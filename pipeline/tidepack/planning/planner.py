@@ -20,6 +20,7 @@ from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import plan_round
 from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.filters import passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.volumes import after_mounting
@@ -149,7 +150,7 @@ def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
     offerings = node.offerings
     valid = offerings.holding(node.requests)
     for shape in {shape.id: shape for shape in newcomers}.values():
-        valid &= offerings.labels.satisfying((*shape.node_affinity, *((option,) for option in shape.preferred_nodes)))
+        valid &= passing(shape, offerings)
         for key in shape.topology_keys:
             codes = offerings.labels.column(key).codes
             valid &= codes == codes[node.options[0]]

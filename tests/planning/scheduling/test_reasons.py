@@ -97,6 +97,11 @@ def test_the_nearest_pool_is_named_first():
     )
 
 
+def test_a_taint_is_named_even_if_the_pool_has_no_offering():
+    report = planned(pool(types=["m9.huge"], taints=[taint("team")]), pod("web"))
+    assert refused(report) == {"web": "Pool general: the pod does not tolerate its taint team:NoSchedule."}
+
+
 def test_each_pool_is_told_its_own_obstacle():
     pools = pool("in-a", requirement(ZONE, A)), pool("in-b", requirement(ZONE, B))
     guard = running("guard", "a", "guard", affinity=pod_rule("podAntiAffinity", WEB, ZONE))

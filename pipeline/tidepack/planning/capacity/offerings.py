@@ -102,7 +102,7 @@ class Offerings:
         self._machine: Ints = np.concatenate(machines)
         self._target_labels = LabelTable.of([target.labels for target in self.targets])
         self.labels = LabelTable(len(self.type), self._column)
-        self.daemons = [(daemon, self.open_to(daemon)) for daemon in snapshot.daemons]
+        self.daemons = [(daemon, self._running(daemon)) for daemon in snapshot.daemons]
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
         self.offering_sets: dict[bytes, OfferingSet] = {}
@@ -130,8 +130,9 @@ class Offerings:
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
         return self.by_target(not untolerated(target.pool.taints, tolerations, soft=soft) for target in self.targets)
 
-    def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
-        return self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
+    def _running(self, daemon: PodShape) -> Bits:
+        """The offerings on whose nodes the DaemonSet controller would create this pod."""
+        return self.tolerated(daemon.tolerations) & self.labels.satisfying(daemon.node_affinity)
 
     def covered_by(self, unavailable: UnavailableOffering) -> Bits:
         wanted = (unavailable.zone, unavailable.capacity_type, unavailable.pool)

@@ -13,6 +13,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.requirements import Clause, anchors
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.scheduling.filters import existing_nodes_for, filter_key, passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope
 from tidepack.planning.scheduling.node_table import NodeTable
 from tidepack.planning.scheduling.rules import NodeCap, Rules, SpreadRule, TagIndex
@@ -28,7 +29,7 @@ class RuleCompiler:
     ) -> None:
         self.snapshot, self.offerings, self.table, self.policy = snapshot, offerings, table, policy
         self._index = index
-        self._access: dict[Hashable, tuple[OfferingSet, Bits]] = {}
+        self._passing: dict[Hashable, tuple[OfferingSet, Bits]] = {}
         self._rules: dict[Hashable, Rules] = {}
         self._rules_by_shape: dict[tuple[str, int, int], Rules] = {}
         self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
@@ -39,42 +40,39 @@ class RuleCompiler:
         return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
 
     def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
-        """For a hardened shape. `replicas` is its owner's total, which `maxOwnerSharePerNode` needs, and the last
-        `volume_clauses` of its node affinity are its volumes'."""
-        own = shape.id, replicas, volume_clauses
-        if (found := self._rules_by_shape.get(own)) is None:
+        """Compiles a shape whose remaining preferences have already been turned into rules.
+
+        `replicas` is the owner's total if `maxOwnerSharePerNode` applies. The last `volume_clauses` clauses of the node
+        affinity come from the pod's volumes.
+        """
+        shape_key = shape.id, replicas, volume_clauses
+        if (found := self._rules_by_shape.get(shape_key)) is None:
             namespaces = self.snapshot.namespaces
-            inverse_anti_affinity = tuple(
-                t for t in self._inverse_anti_affinity.candidates(shape) if t.selector.selects(shape, namespaces)
-            )
-            daemons = tuple(
+            candidates = self._inverse_anti_affinity.candidates(shape)
+            repelling_terms = tuple(term for term in candidates if term.selector.selects(shape, namespaces))
+            repelling_daemons = tuple(
                 number
                 for number, (daemon, _) in enumerate(self.offerings.daemons)
-                if any(not t.weight and t.selector.selects(shape, namespaces) for t in daemon.anti_affinity)
+                if any(not term.weight and term.selector.selects(shape, namespaces) for term in daemon.anti_affinity)
             )
-            key: Hashable = (
-                shape.node_affinity,
-                shape.preferred_nodes,
-                shape.tolerations,
-                inverse_anti_affinity,
-                daemons,
-            )
+            key: Hashable
             if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
-                key = own
-            if key not in self._rules:
-                self._rules[key] = self._compile(shape, replicas, volume_clauses, inverse_anti_affinity, daemons)
-            found = self._rules_by_shape[own] = self._rules[key]
+                key = shape_key
+            else:  # shapes without rules about other pods can share their rules, whatever their sizes
+                key = filter_key(shape), repelling_terms, repelling_daemons
+            if (found := self._rules.get(key)) is None:
+                found = self._compile(shape, replicas, volume_clauses, repelling_terms, repelling_daemons)
+                self._rules[key] = found
+            self._rules_by_shape[shape_key] = found
         return found
 
-    def access(self, shape: PodShape) -> tuple[OfferingSet, Bits]:
-        """The offerings and hosts that its node affinity and tolerations allow."""
-        key = shape.node_affinity, shape.preferred_nodes, shape.tolerations, shape.topology_keys
-        if key not in self._access:
-            wanted = [(option,) for option in shape.preferred_nodes]
-            offered = self.offerings.open_to(shape, soft=True) & self.offerings.labels.satisfying(wanted)
-            state_nodes = self.table.open_to(shape, soft=True) & self.table.labels.satisfying(wanted)
-            self._access[key] = self.offerings.offering_set(offered & self.offerings.viable), state_nodes
-        return self._access[key]
+    def _filtered(self, shape: PodShape) -> Rules:
+        """New rules that hold only the offerings and existing nodes that pass the filters."""
+        key = filter_key(shape), shape.topology_keys
+        if key not in self._passing:
+            offerings = self.offerings.offering_set(passing(shape, self.offerings) & self.offerings.viable)
+            self._passing[key] = offerings, existing_nodes_for(shape, self.table)
+        return Rules(*self._passing[key])
 
     def _compile(
         self,
@@ -84,7 +82,7 @@ class RuleCompiler:
         inverse_anti_affinity: Sequence[AffinityTerm],
         repelling_daemons: Sequence[int],
     ) -> Rules:
-        rules = Rules(*self.access(shape))
+        rules = self._filtered(shape)
         self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
         caps = [(Members(port=port), 1) for port in shape.host_ports]
         if replicas:

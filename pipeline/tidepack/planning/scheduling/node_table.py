@@ -1,15 +1,24 @@
 """A snapshot's hosts as arrays, in the order in which their room is used."""
 
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
-from tidepack.model.pods import PodShape
 from tidepack.model.resources import available
 from tidepack.model.taints import Taint, Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.label_table import LabelTable
 from tidepack.state.nodes import StateNode
+
+
+class Nodes(Protocol):
+    """What a rule can ask of many nodes at once. `NodeTable` answers for existing nodes, `Offerings` for new ones."""
+
+    labels: LabelTable
+
+    def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
+        """The nodes whose taints are all tolerated. PreferNoSchedule taints count only with `soft`."""
 
 
 class NodeTable:
@@ -40,13 +49,11 @@ class NodeTable:
             self._taints
         ]
 
-    def open_to(self, shape: PodShape, *, soft: bool = False) -> Bits:
-        found: Bits = (
-            self.usable & self.tolerated(shape.tolerations, soft=soft) & self.labels.satisfying(shape.node_affinity)
-        )
-        if self._unsettled:
-            # Until a claim is launched, nobody knows which of its options' labels it will have.
-            asked = {requirement.key for clause in shape.node_affinity for option in clause for requirement in option}
-            asked |= shape.topology_keys
-            found[[number for number, unsettled in self._unsettled if asked.intersection(unsettled)]] = False
-        return found
+    def settled(self, keys: frozenset[str]) -> Bits:
+        """The nodes whose values for these labels are known.
+
+        Until a NodeClaim is launched, it may come as any of its options, and their labels can differ.
+        """
+        settled = np.ones(len(self.state_nodes), bool)
+        settled[[number for number, unsettled in self._unsettled if not keys.isdisjoint(unsettled)]] = False
+        return settled

@@ -1,25 +1,35 @@
 """Why a pod was refused: which rule ruled out which pool, and the nearest miss."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
-from tidepack.model.requirements import NOTHING, Clause, Requirement, describe
+from tidepack.model.requirements import Requirement, describe
 from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STORAGE, VOLUMES, format_amount
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
-from tidepack.planning.capacity.targets import NEW_NODE, unusable
+from tidepack.planning.capacity.targets import unusable
 from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.filters import FILTERS
+from tidepack.planning.scheduling.filters.base import Miss
 from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 _MAX_POOLS = 6  # an Event holds 1 kB
+
+
+class Verdict(NamedTuple):
+    """Why one pool cannot take a pod."""
+
+    miss: Miss
+    reason: str
 
 
 def reason(
@@ -39,13 +49,12 @@ def reason(
         inside = context.offerings.in_pool(pool.name)
         return next((group for offering_set, group in obstacles if (offering_set.bits & inside).any()), None)
 
-    # The pool that came nearest is named first.
-    verdicts = sorted(
-        ((*verdict(context, selector, limits, pod_class, pool, obstacle(pool)), pool.name) for pool in pools),
-        key=lambda v: -v[0],
-    )
-    text = " ".join(f"Pool {name}: {why}." for _, why, name in verdicts[:_MAX_POOLS])
-    return text + (f" {len(pools) - _MAX_POOLS} more pools suit it less." if len(pools) > _MAX_POOLS else "")
+    verdicts = {pool.name: verdict(context, selector, limits, pod_class, pool, obstacle(pool)) for pool in pools}
+    nearest_first = sorted(verdicts, key=lambda name: -verdicts[name].miss)
+    sentences = [f"Pool {name}: {verdicts[name].reason}." for name in nearest_first[:_MAX_POOLS]]
+    if len(pools) > _MAX_POOLS:
+        sentences.append(f"{len(pools) - _MAX_POOLS} more pools suit it less.")
+    return " ".join(sentences)
 
 
 def verdict(
@@ -55,68 +64,70 @@ def verdict(
     pod_class: PodClass,
     pool: NodePool,
     obstacle: TopologyGroup | None,
-) -> tuple[int, str]:
-    """How far the pod got with this pool, and what stopped it."""
+) -> Verdict:
+    """Narrows the pool's offerings step by step, and reports the step that leaves none."""
     offerings, shape = context.offerings, pod_class.shape
-    bits = offerings.in_pool(pool.name)
+    candidates = offerings.in_pool(pool.name)
     if problem := unusable(pool, context.snapshot):
-        return 3, problem
-    if taint := untolerated(pool.taints, shape.tolerations, soft=True):
-        return 0, f"the pod does not tolerate its taint {taint}"
-    if not bits.any():
-        return 1, "its requirements match no instance type that has a price, a zone and an image"
-    for clause in (*shape.node_affinity, *((option,) for option in shape.preferred_nodes)):
-        if not (narrowed := bits & offerings.labels.satisfying([clause])).any():
-            return 2, _selector_miss(offerings, bits, clause)
-        bits = narrowed
-    for name, rules in (("spread", shape.spreads), ("affinity", shape.affinity)):
-        for rule in rules:
-            if not (bits := bits & offerings.labels.meeting(Requirement(rule.key, excludes=True))).any():
-                return 2, f"its nodes lack the label {rule.key}, which the pod's {name} needs"
-    if not (bits := bits & offerings.kubelet_starts).any():
-        return 3, "its node class's kubelet settings leave no room on any type that the pod allows"
-    if not (fitting := bits & offerings.viable & offerings.holding(shape.requests)).any():
-        return 4, _size_miss(offerings, bits, shape)
-    if not (bits := fitting & pod_class.rules.offerings.bits).any():
-        return 5, "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
-    if not (stocked := bits & context.available).any():
-        cause = next(
-            unavailable.cause
-            for unavailable in context.snapshot.unavailable_offerings
-            if (offerings.covered_by(unavailable) & bits).any()
+        return Verdict(Miss.NODE_CLASS, problem)
+    # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
+    if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):
+        return Verdict(
+            Miss.NO_OFFERING, "its requirements match no instance type that has a price, a zone and an image"
         )
-        return 7, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
+    for rule in FILTERS:
+        if not (passed := candidates & rule.passing(shape, offerings)).any():
+            return Verdict(rule.miss, rule.reason(shape, pool, offerings, candidates))
+        candidates = passed
+    for name, terms in (("spread", shape.spreads), ("affinity", shape.affinity)):
+        for term in terms:
+            if not (candidates := candidates & offerings.labels.meeting(Requirement(term.key, excludes=True))).any():
+                return Verdict(Miss.LABELS, f"its nodes lack the label {term.key}, which the pod's {name} needs")
+    if not (candidates := candidates & offerings.kubelet_starts).any():
+        return Verdict(
+            Miss.NODE_CLASS, "its node class's kubelet settings leave no room on any type that the pod allows"
+        )
+    if not (fitting := candidates & offerings.viable & offerings.holding(shape.requests)).any():
+        return Verdict(Miss.SIZE, _size_miss(offerings, candidates, shape))
+    if not (candidates := fitting & pod_class.rules.offerings.bits).any():
+        return Verdict(
+            Miss.DAEMON_SET, "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
+        )
+    return _launch_verdict(context, selector, limits, pod_class, pool, obstacle, candidates)
+
+
+def _launch_verdict(
+    context: SchedulingContext,
+    selector: OfferingSelector,
+    limits: Sequence[Limit],
+    pod_class: PodClass,
+    pool: NodePool,
+    obstacle: TopologyGroup | None,
+    suitable: Bits,
+) -> Verdict:
+    """Says why no node was launched although the pod could run on the `suitable` offerings."""
+    offerings = context.offerings
+    if not (candidates := suitable & context.available).any():
+        unavailable = context.snapshot.unavailable_offerings
+        cause = next(entry.cause for entry in unavailable if (offerings.covered_by(entry) & suitable).any())
+        return Verdict(
+            Miss.UNAVAILABLE, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
+        )
     for limit in limits:
-        if not (stocked := stocked & (limit.supply >= 1)).any():
-            return 8, f"{limit}, and no type that fits is within what is left"
-    if selector.purchase(offerings.offering_set(stocked), shape.requests) is None:
-        key, least = min(pool.min_values.items(), key=lambda pair: distinct(offerings, pair[0], stocked) - pair[1])
-        found = distinct(offerings, key, stocked)
-        return (
-            6,
-            f"minValues asks for {least} values of {key} in one launch, and the types that fit have {found} in all",
-        )
+        if not (candidates := candidates & (limit.supply >= 1)).any():
+            return Verdict(Miss.LIMIT, f"{limit}, and no type that fits is within what is left")
+    if selector.purchase(offerings.offering_set(candidates), pod_class.shape.requests) is None:
+        found = {key: distinct(offerings, key, candidates) for key in pool.min_values}
+        key = min(found, key=lambda key: found[key] - pool.min_values[key])
+        asked = f"minValues asks for {pool.min_values[key]} values of {key} in one launch"
+        return Verdict(Miss.MIN_VALUES, f"{asked}, and the types that fit have {found[key]} in all")
     if obstacle:
-        return 9, _topology_miss(pod_class, obstacle)
-    if binding := next((limit for limit in limits if limit.cost[stocked].any()), None):
-        return 8, f"{binding}, too little for the types it must keep open"
-    return 6, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
-
-
-def _selector_miss(offerings: Offerings, bits: Bits, clause: Clause) -> str:
-    misses = []
-    for option in [option for option in clause if option != NOTHING][:3]:
-        left = bits
-        for requirement in option:
-            if not (narrowed := left & offerings.labels.meeting(requirement)).any():
-                codes, values = offerings.labels.column(requirement.key)
-                found = sorted(v for code in np.unique(codes[left]).tolist() if (v := values[code]) and v != NEW_NODE)
-                offered = ", ".join(found[:5]) + (", …" if len(found) > 5 else "")
-                misses.append(f"{requirement}, but it offers {offered or 'no such label'}")
-                break
-            left = narrowed
-    needs = "; or ".join(misses) or "a node affinity term that can match, and has only empty or invalid ones"
-    return f"the pod or its volume needs {needs}"
+        return Verdict(Miss.TOPOLOGY, _topology_miss(pod_class, obstacle))
+    if binding := next((limit for limit in limits if limit.cost[candidates].any()), None):
+        return Verdict(Miss.LIMIT, f"{binding}, too little for the types it must keep open")
+    return Verdict(
+        Miss.MIN_VALUES, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
+    )
 
 
 def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
