@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +16,21 @@ from tidepack.planning.capacity.launch_options import trim_options
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
 from tidepack.planning.capacity.purchasing import cost_bound
-from tidepack.planning.capacity.targets import variants
+from tidepack.planning.capacity.targets import Variant, variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.planning.rounds import plan_round
+from tidepack.planning.rounds import SpreadDomains, plan_round
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import passing
-from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
+from tidepack.planning.scheduling.groups import NO_DOMAIN
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.volumes import after_mounting
-from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.nodes import PodIndex
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import claim_keys
 
 _MAX_OFFERING_SETS = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
+_INITIALIZED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}
 
 
 class Planner:
@@ -38,93 +40,125 @@ class Planner:
         self.policy = policy
         self.trials = TrialCache()
         self._compiled: CompiledCatalog | None = None
-        self._offerings: tuple[str, Offerings] | None = None
+        self._offerings: Offerings | None = None
+        self._offerings_key = ""
 
     def prepare(self, snapshot: Snapshot, pods: Iterable[Pod]) -> SchedulingContext:
-        """The set-up for planning any of these pods on that snapshot."""
+        """Returns the context in which any of these pods can be planned on that snapshot."""
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:
             self._compiled = CompiledCatalog(snapshot.catalog)
-        shapes, also = {}, {term.key for pod_index in snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
-        for pod in pods:
-            shapes[pod.shape.id] = pod.shape
-            if pod.volume_claims:
-                also |= snapshot.storage.topology_keys(claim_keys(pod.shape, pod.volume_claims))
-        chosen = {pool.name: variants(pool, shapes.values(), also) for pool in snapshot.pools}
-        resolved = {
-            name: (r.spec_hash, r.problem, r.images, sorted({(s.zone, s.zone_id) for s in r.subnets}))
-            for name, r in (snapshot.resolved or {}).items()
-        }
-        cloud = None if snapshot.resolved is None else resolved
-        key = digest((snapshot.catalog.id, snapshot.pools, snapshot.node_classes, cloud, snapshot.daemons, chosen))
+        pool_variants = _pool_variants(snapshot, pods)
+        key = _offerings_key(snapshot, pool_variants)
         if (
             self._offerings is None
-            or self._offerings[0] != key
-            or len(self._offerings[1].offering_sets) > _MAX_OFFERING_SETS
+            or self._offerings_key != key
+            or len(self._offerings.offering_sets) > _MAX_OFFERING_SETS
         ):
-            self._offerings = key, Offerings(self._compiled, snapshot, chosen, self.policy.reserved_enis)
-        return SchedulingContext(snapshot, self._offerings[1], self.policy)
+            self._offerings = Offerings(self._compiled, snapshot, pool_variants, self.policy.reserved_enis)
+            self._offerings_key = key
+        return SchedulingContext(snapshot, self._offerings, self.policy)
+
+
+def _pool_variants(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, tuple[Variant, ...]]:
+    shapes = {}
+    extra_keys = {term.key for pod_index in snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
+    for pod in pods:
+        shapes[pod.shape.id] = pod.shape
+        if pod.volume_claims:
+            extra_keys |= snapshot.storage.topology_keys(claim_keys(pod.shape, pod.volume_claims))
+    return {pool.name: variants(pool, shapes.values(), extra_keys) for pool in snapshot.pools}
+
+
+def _offerings_key(snapshot: Snapshot, pool_variants: dict[str, tuple[Variant, ...]]) -> str:
+    """A digest of everything that `Offerings` is built from."""
+    resolved = None
+    if snapshot.resolved is not None:
+        resolved = {
+            name: (found.spec_hash, found.problem, found.images, sorted({(s.zone, s.zone_id) for s in found.subnets}))
+            for name, found in snapshot.resolved.items()
+        }
+    return digest(
+        (snapshot.catalog.id, snapshot.pools, snapshot.node_classes, resolved, snapshot.daemons, pool_variants)
+    )
 
 
 def plan(context: SchedulingContext, request: PlanRequest, *, relax: bool = False) -> Plan:
-    """Plans the pods at their present levels. With `relax` it also loops as the pipeline's follow-up tasks do."""
+    """Plans the request's pods.
+
+    With `relax`, refused pods drop preferences until they fit or have none left, as the pipeline's relax tasks do.
+    """
     request = replace(request, pods=list(request.pods))
     while True:
-        total, unforeseen = _plan_rounds(context, request, relax)
-        if not unforeseen:
+        total, spread_domains = _plan_rounds(context, request, relax)
+        # A node bought for other pods may open a domain that a spread did not count. Then the plan is made again.
+        if not (uncounted := _outside_domains(total, spread_domains)):
             break
-        # A node bought for other pods opens a domain that a spread did not reckon with.
-        request = replace(request, expected=request.expected | unforeseen)
+        request = replace(request, expected=request.expected | uncounted)
     if total.nodes:
         trim_options(total.nodes, list(limits(context, request.without if request.replacing else ())))
     return total
 
 
-def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) -> tuple[Plan, set[int]]:
-    """Also returns the bought offerings that lie outside the domains of some spread."""
-    total, current, step, rounds = Plan(), context, request, 0
-    named: Counter[str] = Counter()
-    spread_domains: list[tuple[Partition, list[int]]] = []
+class _Rounds(NamedTuple):
+    plan: Plan
+    spread_domains: list[SpreadDomains]
+
+
+def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) -> _Rounds:
+    """Plans in rounds until no pod is worth another try. Each round sees the earlier rounds' nodes as existing ones."""
+    total, current, buying_rounds = Plan(), context, 0
+    names_used: Counter[str] = Counter()  # by pool
+    spread_domains: list[SpreadDomains] = []
     while True:
-        part, deferred, waiting, domains, must_relax = plan_round(current, step)
-        if must_relax:
-            step = _relaxed(step, must_relax)
+        result = plan_round(current, request)
+        if result.must_relax:
+            request = _relaxed(request, result.must_relax)
             continue
-        rounds += bool(part.nodes)
-        spread_domains += domains
+        part = result.plan
+        if part.nodes:
+            buying_rounds += 1
+        spread_domains += result.spread_domains
         for node in part.nodes:
             while not node.name or node.name in context.table.index:
-                named[node.target.pool.name] += 1
-                node.name = f"{node.target.pool.name}-{named[node.target.pool.name]}"
+                names_used[node.target.pool.name] += 1
+                node.name = f"{node.target.pool.name}-{names_used[node.target.pool.name]}"
         relaxing = [refusal.pod for refusal in part.refused if relax and refusal.can_relax]
-        again = [*deferred, *relaxing]
-        # Later pods may be the company, or even out the spread, that a refused pod was waiting for. And once a pod
-        # is placed, its preferences no longer keep others away.
+        again = [*result.deferred, *relaxing]
+        # Later pods may meet a refused pod's affinity or even out its spread. And once a pod is placed, its
+        # preferences no longer keep others away.
         if again or (request.launch and (part.nodes or part.existing)):
-            again += [refusal.pod for refusal in part.refused if refusal.pod.uid in waiting]
+            again += [refusal.pod for refusal in part.refused if refusal.pod.uid in result.waiting]
         retried = {pod.uid for pod in again}
         part.refused = [refusal for refusal in part.refused if refusal.pod.uid not in retried]
         _merge(total, part)
         if not again:
             break
-        step = replace(_relaxed(step, relaxing), pods=again)
+        request = replace(_relaxed(request, relaxing), pods=again)
         if part.nodes or part.existing:
             current = SchedulingContext(_after(current.snapshot, part), context.offerings, context.policy)
-    if rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
-        bought = [pod for node in total.nodes for pod in node.pods]
-        pod_classes = collapse(context, replace(step, pods=bought))[0]
+    if buying_rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
+        on_new_nodes = [pod for node in total.nodes for pod in node.pods]
+        pod_classes = collapse(context, replace(request, pods=on_new_nodes)).classes
         total.lower_bound = cost_bound(context.offerings, {pod_class: len(pod_class.pods) for pod_class in pod_classes})
-    chosen = np.array(list({node.options[0] for node in total.nodes}), np.int64)
-    outside = (
-        chosen[~np.isin(partition.of_offering[chosen], [NO_DOMAIN, *known])] for partition, known in spread_domains
-    )
-    return total, {offering for found in outside for offering in found.tolist()}
+    return _Rounds(total, spread_domains)
+
+
+def _outside_domains(plan: Plan, spread_domains: Iterable[SpreadDomains]) -> set[int]:
+    """The plan's offerings that lie in a domain which some spread did not count."""
+    chosen = np.array(list({node.options[0] for node in plan.nodes}), np.int64)
+    outside: set[int] = set()
+    for partition, counted in spread_domains:
+        outside.update(chosen[~np.isin(partition.of_offering[chosen], [NO_DOMAIN, *counted])].tolist())
+    return outside
 
 
 def _relaxed(request: PlanRequest, pods: Iterable[Pod]) -> PlanRequest:
+    """The request with one more preference dropped for each of these pods."""
     return replace(request, levels={**request.levels, **{pod.uid: request.levels.get(pod.uid, 0) + 1 for pod in pods}})
 
 
 def _merge(total: Plan, part: Plan) -> None:
+    """Adds a round's plan to the total. The round's existing nodes include the new ones of earlier rounds."""
     planned = {node.name: node for node in total.nodes}
     for name, pods in part.existing.items():
         if node := planned.get(name):
@@ -145,11 +179,14 @@ def _shape(plan: Plan, pod: Pod) -> PodShape:
     return plan.shapes.get(pod.uid, pod.shape)
 
 
-def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
-    """The essential options hold the newcomers, as `as_host` offered no more; the others may not."""
+def _keep_valid_options(node: NewNode, added: list[PodShape]) -> None:
+    """Drops the launch options that do not suit the pods that a later round added to the node.
+
+    The essential options always suit them, since that round saw only the room and labels that those have in common.
+    """
     offerings = node.offerings
     valid = offerings.holding(node.requests)
-    for shape in {shape.id: shape for shape in newcomers}.values():
+    for shape in {shape.id: shape for shape in added}.values():
         valid &= passing(shape, offerings)
         for key in shape.topology_keys:
             codes = offerings.labels.column(key).codes
@@ -160,29 +197,25 @@ def _keep_valid_options(node: NewNode, newcomers: list[PodShape]) -> None:
 
 
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
-    """The snapshot with the plan carried out."""
-    pod_index, state_nodes = PodIndex(), {state_node.name: state_node for state_node in snapshot.state_nodes}
-    mounts: dict[str, str] = {}
-    for node in plan.nodes:
-        state_node = node.as_state_node(node.essential)
-        state_nodes[node.name] = replace(state_node, labels={**state_node.labels, **_SETTLED, keys.HOSTNAME: node.name})
-        for daemon in node.offerings.daemons_of(node.options[0]):
-            pod_index.add(node.name, daemon)
-    for name, pods in (*plan.existing.items(), *((node.name, node.pods) for node in plan.nodes)):
-        shapes = [_shape(plan, pod) for pod in pods]
-        state_nodes[name] = replace(
-            state_nodes[name], used=summed((state_nodes[name].used, *(shape.requests for shape in shapes)))
-        )
+    """The snapshot as it will be once the plan is carried out."""
+    pod_index, nodes = PodIndex(), {node.name: node for node in snapshot.state_nodes}
+    volume_zones: dict[str, str] = {}
+    for new in plan.nodes:
+        node = new.as_state_node(new.essential)
+        nodes[new.name] = replace(node, labels={**node.labels, **_INITIALIZED, keys.HOSTNAME: new.name})
+        for daemon in new.offerings.daemons_of(new.options[0]):
+            pod_index.add(new.name, daemon)
+    for name, pods in (*plan.existing.items(), *((new.name, new.pods) for new in plan.nodes)):
+        used = summed((nodes[name].used, *(_shape(plan, pod).requests for pod in pods)))
+        nodes[name] = replace(nodes[name], used=used)
         for pod in pods:
             pod_index.add(name, pod.shape)
             if pod.volume_claims:
-                mounts |= dict.fromkeys(
-                    claim_keys(pod.shape, pod.volume_claims), state_nodes[name].labels.get(keys.ZONE, "")
-                )
-    pod_indexes, storage = (*snapshot.pod_indexes, pod_index), after_mounting(snapshot.storage, mounts)
+                zone = nodes[name].labels.get(keys.ZONE, "")
+                volume_zones |= dict.fromkeys(claim_keys(pod.shape, pod.volume_claims), zone)
     return replace(
-        snapshot, state_nodes=list[StateNode](state_nodes.values()), pod_indexes=pod_indexes, storage=storage
+        snapshot,
+        state_nodes=list(nodes.values()),
+        pod_indexes=(*snapshot.pod_indexes, pod_index),
+        storage=after_mounting(snapshot.storage, volume_zones),
     )
-
-
-_SETTLED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import Resources, add
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.limits import Limit
-from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.purchasing import Item, NodeLoad, Order
 from tidepack.planning.capacity.selector import OfferingSelector, required_values
 from tidepack.planning.capacity.similarity import Balancer
@@ -98,7 +97,10 @@ def _options(selector: OfferingSelector, cost: Floats, chosen: int, fitting: Bit
 def _with_enough_options(
     selector: OfferingSelector, cost: Floats, items: Sequence[Item], load: NodeLoad
 ) -> Iterator[NodeLoad]:
-    """Each item alone leaves enough options, but items with different selectors together may not: then they part."""
+    """Splits a node whose items have too few launch options in common, as items with different selectors can.
+
+    Each item alone has enough.
+    """
     offerings = selector.offerings
     if len(load.items) == 1 or not required_values(offerings.target_of(load.offering), selector.spot_types):
         yield load
@@ -114,40 +116,47 @@ def _with_enough_options(
         yield NodeLoad(int(np.where(fitting, cost, np.inf).argmin()), tuple(part), load.copies)
 
 
-def excess(offerings: Offerings, nodes: Sequence[NewNode], limits: Sequence[Limit]) -> list[Limit]:
-    """The limits that these nodes pass, each counted as its largest essential option."""
+def exceeded_limits(nodes: Sequence[NewNode], limits: Sequence[Limit]) -> list[Limit]:
+    """The limits that these nodes exceed if each comes as its largest essential option."""
     counts = Counter(node.options[: node.essential] for node in nodes)
-    return [x for x in limits if sum(x.cost[list(options)].max() * n for options, n in counts.items()) > x.left]
+    return [
+        limit
+        for limit in limits
+        if sum(limit.cost[list(options)].max() * count for options, count in counts.items()) > limit.left
+    ]
 
 
 def trim_options(nodes: Sequence[NewNode], limits: Sequence[Limit]) -> None:
-    """Keeps only alternatives under which the limits hold, even if every node comes as its largest."""
+    """Drops alternatives until the limits hold even if every node comes as its largest option.
+
+    The nodes share equally what their essential options leave of each limit.
+    """
     if not limits:
         return
-    cost = np.array([limit.cost for limit in limits])
-    taken = [cost[:, list(node.options[: node.essential])].max(axis=1) for node in nodes]
+    charges = np.array([limit.cost for limit in limits])
+    taken = [charges[:, list(node.options[: node.essential])].max(axis=1) for node in nodes]
     spare = np.array([limit.left for limit in limits]) - sum(taken)
-    for place, (node, own) in enumerate(zip(nodes, taken, strict=True)):
-        fair = own + spare / (len(nodes) - place)
-        node.options = tuple(option for option in node.options if (cost[:, option] <= fair).all())
-        spare = spare - (cost[:, list(node.options)].max(axis=1) - own)
+    for position, (node, essential) in enumerate(zip(nodes, taken, strict=True)):
+        allowance = essential + spare / (len(nodes) - position)
+        node.options = tuple(option for option in node.options if (charges[:, option] <= allowance).all())
+        spare = spare - (charges[:, list(node.options)].max(axis=1) - essential)
 
 
 def assign_pods(items: Sequence[Item], drafts: Sequence[Draft], pods: Mapping[PodClass, Iterator[Pod]]) -> None:
-    """Names the pods. Equal pods of different owners are dealt like cards, so that replicas part at no cost."""
-    seats: list[list[list[int]]] = [[] for _ in items]
-    for number, draft in enumerate(drafts):
-        for place, count in draft.items:
-            seats[place].append([number, count])
-    for item, free in zip(items, seats, strict=True):
-        ring = deque(free)
-        # Few replicas first: they need the variety most, and the large owners reach many nodes anyway.
+    """Puts named pods on the drafts.
+
+    An item's pods go round-robin over the nodes that have room for it, so an owner's replicas spread at no cost.
+    """
+    room: list[deque[tuple[NewNode, int]]] = [deque() for _ in items]  # for each item, how many each node takes
+    for draft in drafts:
+        for item_index, count in draft.items:
+            room[item_index].append((draft.node, count))
+    for item, queue in zip(items, room, strict=True):
+        # Owners with few replicas need different nodes most, so they go first. Single pods have nothing to spread.
         for colocated in sorted(item.colocations, key=lambda colocated: (colocated.count < 2, colocated.count)):
             for _ in range(colocated.count):
-                seat = ring.popleft()
-                seated = drafts[seat[0]].node.pods
+                node, left = queue.popleft()
                 for pod_class, count in colocated.members:
-                    seated += [next(pods[pod_class])] if count == 1 else [next(pods[pod_class]) for _ in range(count)]
-                seat[1] -= 1
-                if seat[1]:
-                    ring.append(seat)
+                    node.pods += islice(pods[pod_class], count)
+                if left > 1:
+                    queue.append((node, left - 1))

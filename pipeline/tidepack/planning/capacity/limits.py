@@ -1,4 +1,4 @@
-"""What the pools' limits and the cluster's leave to spend."""
+"""The pools' limits and the cluster-wide ones, and how much of each is left."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -43,28 +43,27 @@ class Limit(NamedTuple):
 
 
 def charge(state_node: StateNode, resource: str) -> int:
+    """How much of the resource an existing node counts against a limit."""
     if resource == PRICE:
-        return round(
-            (state_node.claim.price if state_node.claim and state_node.claim.unlaunched else state_node.price) * 1e6
-        )
+        claim = state_node.claim
+        # An unlaunched NodeClaim has the price of its most expensive option.
+        return round((claim.price if claim and claim.unlaunched else state_node.price) * 1e6)
     return 1 if resource == NODES else state_node.capacity.get(resource, 0)
 
 
 def limits(context: SchedulingContext, ignored: Collection[str] = ()) -> Iterator[Limit]:
-    """A node counts until it is gone, even while it drains; only `ignored` hosts do not."""
+    """Yields the limits in force. A node counts until it is gone, even while it drains, unless it is `ignored`."""
     stated = {pool.name: pool.limits for pool in context.snapshot.pools if pool.limits}
     if context.policy.limits:
         stated[CLUSTER] = parse_resources(context.policy.limits, "limits")
     for pool, amounts in stated.items():
-        state_nodes = [
-            node
-            for node in context.snapshot.state_nodes
-            if node.pool and pool in (CLUSTER, node.pool) and node.name not in ignored
-        ]
-        inside = pool == CLUSTER or context.offerings.in_pool(pool)
+        ours = (node for node in context.snapshot.state_nodes if node.pool and node.name not in ignored)
+        counted = [node for node in ours if pool in (CLUSTER, node.pool)]
         for resource, amount in amounts.items():
-            used = sum(charge(state_node, resource) for state_node in state_nodes)
-            yield Limit(pool, resource, amount, used, context.offerings.capacity(resource) * inside)
+            cost = context.offerings.capacity(resource)
+            if pool != CLUSTER:
+                cost = np.where(context.offerings.in_pool(pool), cost, 0)
+            yield Limit(pool, resource, amount, sum(charge(node, resource) for node in counted), cost)
 
 
 def terms_within(context: SchedulingContext, in_force: Collection[Limit]) -> OfferingTerms:

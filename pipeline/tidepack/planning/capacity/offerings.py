@@ -51,14 +51,14 @@ class CompiledCatalog:
 
 
 def boot(
-    kind: InstanceType, node_class: NodeClass, resolved: ResolvedNodeClass | None, reserved_enis: int
+    instance_type: InstanceType, node_class: NodeClass, resolved: ResolvedNodeClass | None, reserved_enis: int
 ) -> Machine | None:
-    """None if the class has no image for the type."""
-    image = resolved and resolved.image_for(kind.arch, kind.image_variant)
+    """Predicts the capacity and allocatable of a node of this type. Returns None if the class has no image for it."""
+    image = resolved and resolved.image_for(instance_type.arch, instance_type.image_variant)
     if resolved and not image:
         return None
-    observed = node_class.observed.get(observation_key(kind.name, image.id if image else ""))
-    return machine(kind, node_class.spec, reserved_enis, observed.memory if observed else None)
+    observed = node_class.observed.get(observation_key(instance_type.name, image.id if image else ""))
+    return machine(instance_type, node_class.spec, reserved_enis, observed.memory if observed else None)
 
 
 @dataclass(eq=False)
@@ -67,10 +67,16 @@ class OfferingSet:
 
     number: int
     bits: Bits
+    # By list of resources, the room of the offerings that no other one in the set contains.
     largest: dict[tuple[str, ...], list[list[float]]] = field(default_factory=dict)
 
 
 class Offerings:
+    """Every offering of every pool. An offering is known by its row number in these arrays.
+
+    `type` and `target` give each row's position in the catalog and in `targets`.
+    """
+
     def __init__(
         self,
         compiled: CompiledCatalog,
@@ -102,7 +108,7 @@ class Offerings:
         self._machine: Ints = np.concatenate(machines)
         self._target_labels = LabelTable.of([target.labels for target in self.targets])
         self.labels = LabelTable(len(self.type), self._column)
-        self.daemons = [(daemon, self._running(daemon)) for daemon in snapshot.daemons]
+        self.daemons = [(daemon, self._running(daemon)) for daemon in snapshot.daemons]  # and where each runs
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
         self.offering_sets: dict[bytes, OfferingSet] = {}
@@ -115,6 +121,7 @@ class Offerings:
         return len(self._machines) - 1
 
     def _column(self, key: str) -> Column:
+        """A label comes from the launch target if any target has it, and from the instance type otherwise."""
         codes, values = self._target_labels.column(key)
         if any(value is not None for value in values):
             return Column(codes[self.target], values)
@@ -122,6 +129,7 @@ class Offerings:
         return Column(codes[self.type], values)
 
     def by_target(self, flags: Iterable[bool]) -> Bits:
+        """Expands one flag for each launch target into one for each offering."""
         return np.array(list(flags), bool)[self.target]
 
     def in_pool(self, pool: str) -> Bits:
@@ -135,12 +143,10 @@ class Offerings:
         return self.tolerated(daemon.tolerations) & self.labels.satisfying(daemon.node_affinity)
 
     def covered_by(self, unavailable: UnavailableOffering) -> Bits:
-        wanted = (unavailable.zone, unavailable.capacity_type, unavailable.pool)
         covered = self.by_target(
-            all(
-                want in (ANY, have)
-                for want, have in zip(wanted, (target.zone, target.capacity_type, target.pool.name), strict=True)
-            )
+            unavailable.zone in (ANY, target.zone)
+            and unavailable.capacity_type in (ANY, target.capacity_type)
+            and unavailable.pool in (ANY, target.pool.name)
             for target in self.targets
         )
         if unavailable.instance_type != ANY:
@@ -157,11 +163,11 @@ class Offerings:
         return self.by_target(target.capacity_type == keys.SPOT for target in self.targets)
 
     def room(self, resource: str) -> Floats:
-        """Allocatable, less what DaemonSets take."""
+        """What each offering has for pods: its allocatable, less what DaemonSets take."""
         if resource not in self._room:
-            room = np.array([available(m.allocatable, resource) for m in self._machines], float)[self._machine]
+            room = np.array([available(found.allocatable, resource) for found in self._machines], float)[self._machine]
             for daemon, runs in self.daemons:
-                room -= runs * float(daemon.requests.get(resource, 0))
+                room -= np.where(runs, float(daemon.requests.get(resource, 0)), 0)
             self._room[resource] = room
         return self._room[resource]
 
@@ -183,7 +189,7 @@ class Offerings:
     @cached_property
     def kubelet_starts(self) -> Bits:
         """Offerings whose kubelet can run any pod at all."""
-        return np.array([m.allocatable[PODS] > 0 for m in self._machines], bool)[self._machine]
+        return np.array([found.allocatable[PODS] > 0 for found in self._machines], bool)[self._machine]
 
     @cached_property
     def viable(self) -> Bits:
@@ -191,6 +197,7 @@ class Offerings:
         return self.holding(dict.fromkeys(summed(daemon.requests for daemon, _ in self.daemons), 0))
 
     def holding(self, requests: Mapping[str, int]) -> Bits:
+        """The offerings that have room for these requests."""
         holds = np.ones(len(self.type), bool)
         for resource, amount in requests.items():
             holds &= self.room(resource) >= amount
@@ -203,6 +210,7 @@ class Offerings:
         return self.offering_sets[key]
 
     def any_holds(self, offering_set: OfferingSet, requests: Mapping[str, int]) -> bool:
+        """Whether any offering of the set has room for these requests."""
         resources = tuple(requests)
         if resources not in offering_set.largest:
             room = self.rooms(resources)[offering_set.bits]
@@ -227,4 +235,5 @@ class Offerings:
         return [daemon for daemon, runs in self.daemons if runs[offering]]
 
     def overhead_of(self, offering: int) -> Resources:
+        """What the DaemonSets request on a node of this offering."""
         return summed(daemon.requests for daemon in self.daemons_of(offering))

@@ -1,13 +1,19 @@
-"""Holds a plan to one new node for each tripped breaker."""
+"""Limits a plan to one new node for each tripped breaker."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from tidepack.model.safeguards import Breaker
 from tidepack.planning.plan import NewNode, Plan
 
 
-def probes(breakers: Collection[Breaker], plan: Plan) -> tuple[list[str], list[NewNode]]:
-    """The keys of the breakers that the plan tries, and its new nodes beyond the first for each."""
+class Probes(NamedTuple):
+    breakers: list[str]  # the keys of the breakers that the plan probes
+    extra_nodes: list[NewNode]
+
+
+def probes(breakers: Collection[Breaker], plan: Plan) -> Probes:
+    """The first new node that a breaker applies to is its probe. Any further one must not be launched."""
     tried: dict[str, None] = {}
     extra = []
     for node in plan.nodes if breakers else ():
@@ -17,4 +23,4 @@ def probes(breakers: Collection[Breaker], plan: Plan) -> tuple[list[str], list[N
             extra.append(node)
         else:
             tried |= dict.fromkeys(own)
-    return list(tried), extra
+    return Probes(list(tried), extra)

@@ -1,11 +1,11 @@
-"""Puts parcels to the packer, and asks it for the bound."""
+"""Translates the pods that need new nodes into a packing problem, and the packer's answer back into offerings."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tidepack.model.resources import Resources
+from tidepack.model.resources import PODS, Resources
 from tidepack.planning.arrays import Floats, Ints, frontier, group_rows
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import Purchase
@@ -19,7 +19,7 @@ _LEAST_PRICE = 1e-9  # the packer divides by prices, and an offering may be free
 
 
 class Item(NamedTuple):
-    """Parcels that the packer need not tell apart."""
+    """Pods, or sets of colocated pods, that are the same to the packer."""
 
     offering_set: OfferingSet
     requests: Resources
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 
 
 class NodeLoad(NamedTuple):
-    """Equal new nodes."""
+    """What is packed on a new node, and how many such nodes there are."""
 
     offering: int
     items: tuple[tuple[int, int], ...]  # item and count
@@ -40,41 +40,47 @@ class NodeLoad(NamedTuple):
 
 
 class Order(NamedTuple):
+    """The new nodes to launch, still as counts of items."""
+
     items: list[Item]
     loads: list[NodeLoad]
     solver_failed: bool
 
 
-def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], price: Floats, *, thorough: bool) -> Order:
+class _Translation(NamedTuple):
+    problem: Problem
+    offering_of_kind: Ints
+
+
+def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], cost: Floats, *, thorough: bool) -> Order:
+    """Packs the pods onto new nodes at the least cost. A pod that must be alone gets the cheapest node that it can."""
     items = _items([colocated for colocated in colocations if not colocated.purchase.alone])
     loads, failed = [], False
     if items:
-        problem, kinds = _problem(offerings, items, price)
+        problem, kinds = _problem(offerings, items, cost)
         packed, failed = pack(problem, thorough=thorough)
         loads = [NodeLoad(int(kinds[node.kind]), node.items, node.copies) for node in packed]
     for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
-        loads.append(
-            NodeLoad(int(np.where(item.offering_set.bits, price, np.inf).argmin()), ((len(items), 1),), item.total)
-        )
+        cheapest = int(np.where(item.offering_set.bits, cost, np.inf).argmin())
+        loads.append(NodeLoad(cheapest, ((len(items), 1),), item.total))
         items.append(item)
     return Order(items, loads, failed)
 
 
 def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
-    """No new nodes of the allowed pools hold these pods for less, whatever zones, weights or company are chosen."""
-    singles = [
-        ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), rule_usage, count)
-        for pod_class, count in pods.items()
-        for allowed in [pod_class.rules.offerings]
-        for rule_usage in [
-            {rule.group: RuleUsage(1, rule.cap) for rule in pod_class.rules.node_caps if rule.counts_itself}
-        ]
-    ]
-    price = np.maximum(offerings.price, _LEAST_PRICE)
-    return lower_bound(_problem(offerings, _items(singles), price)[0]) if singles else 0
+    """A price below which no new nodes can hold these pods, whichever pools and domains they are placed in."""
+    if not pods:
+        return 0
+    singles = []
+    for pod_class, count in pods.items():
+        allowed, caps = pod_class.rules.offerings, pod_class.rules.node_caps
+        usage = {rule.group: RuleUsage(1, rule.cap) for rule in caps if rule.counts_itself}
+        singles.append(ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), usage, count))
+    return lower_bound(_problem(offerings, _items(singles), np.maximum(offerings.price, _LEAST_PRICE)).problem)
 
 
 def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
+    """Merges the entries that have the same offerings, requests and per-node rules."""
     totals: dict[TopologyGroup, int] = {}
     caps: dict[TopologyGroup, int] = {}
     for colocated in colocations:
@@ -83,7 +89,7 @@ def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
             caps[group] = min(caps.get(group, NO_CAP), usage.cap)
     items: dict[Hashable, Item] = {}
     for colocated in colocations:
-        # A rule that all of its pods on one node would not break is no rule.
+        # A per-node rule is left out if it would hold even with all of its pods on one node.
         rule_usage: dict[Hashable, RuleUsage] = {
             g: usage for g, usage in colocated.rule_usage.items() if totals[g] > caps[g]
         }
@@ -96,8 +102,8 @@ def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
     return list(items.values())
 
 
-def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tuple[Problem, Ints]:
-    """Also returns each kind's offering."""
+def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> _Translation:
+    """Builds the packer's arrays, leaving out the offerings and resources that cannot change the result."""
     requests = [item.requests for item in items]
     resources = sorted(set[str]().union(*requests))
     size = np.array([[own.get(resource, 0) for own in requests] for resource in resources], float).T
@@ -109,12 +115,16 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
     room = np.clip(offerings.rooms(resources), 0, count @ size)
     offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
+    # An offering is dropped if one that costs no more has as much room and admits the same items. That is quickest
+    # among offerings that admit exactly the same items, so it is done there first.
     first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
     parts = (offered[mask_group == number] for number in range(len(first)))
     kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
     kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
+    # A resource that cannot run out on any kind is left out, but the packer needs at least one.
     binding = (room[kinds] < count @ size).any(axis=0)
-    binding[resources.index("pods")] |= not binding.any()
+    if not binding.any():
+        binding[resources.index(PODS)] = True
     problem = Problem(
         size[:, binding],
         count,
@@ -124,4 +134,4 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> tupl
         room[kinds][:, binding],
         price[kinds],
     )
-    return problem, kinds
+    return _Translation(problem, kinds)

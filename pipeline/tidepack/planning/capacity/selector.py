@@ -1,4 +1,4 @@
-"""Narrows what a pod is allowed to what it should buy: the heaviest pool that works, with enough types to spare."""
+"""Narrows the offerings that a pod allows to those it should get: the heaviest pool's, with enough alternatives."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,16 +6,25 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model import labels as keys
+from tidepack.model.resources import CPU
 from tidepack.planning.arrays import Bits, Ints, covers
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.targets import LaunchTarget
 
-_ACROSS_TARGETS = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)
+_ACROSS_TARGETS = (keys.ZONE, keys.ZONE_ID, keys.CAPACITY_TYPE)  # one launch has a single value of each
 
 
 class Purchase(NamedTuple):
+    """The offerings from which the packer may choose a pod's new node."""
+
     offering_set: OfferingSet
-    alone: bool = False  # company on the node would leave it too few types
+    alone: bool = False  # with other pods on the node, too few types would be left for minValues
+
+
+class OfferingSummary(NamedTuple):
+    pool_weight: int  # the highest
+    price_per_cpu: float  # the lowest
+    zone: str  # empty if there are several
 
 
 def required_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
@@ -29,33 +38,40 @@ def required_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]
 
 
 def distinct(offerings: Offerings, key: str, among: Bits | Ints) -> int:
+    """How many distinct values of the label these offerings have."""
     codes, values = offerings.labels.column(key)
     return sum(values[code] is not None for code in np.unique(codes[among]).tolist())
 
 
 class OfferingSelector:
+    """Chooses among the launchable offerings. `spot_types` is the minSpotTypes setting."""
+
     def __init__(self, offerings: Offerings, launchable: Bits, spot_types: int) -> None:
         self.offerings, self.launchable, self.spot_types = offerings, launchable, spot_types
-        self._tiers: dict[OfferingSet, list[OfferingSet]] = {}
+        self._by_pool_weight: dict[OfferingSet, list[OfferingSet]] = {}
         self._flexible: dict[tuple[OfferingSet, tuple[str, ...], int], OfferingSet] = {}
         self._spot_part: dict[OfferingSet, OfferingSet] = {}
         self._enough_larger: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
-        self._summaries: dict[OfferingSet, tuple[int, float, str]] = {}
-        self._min_values = any(target.pool.min_values for target in offerings.targets)
-        self._spot = spot_types > 1 and bool(offerings.spot.any())
+        self._summaries: dict[OfferingSet, OfferingSummary] = {}
+        self._has_min_values = any(target.pool.min_values for target in offerings.targets)
+        self._keeps_spot_types = spot_types > 1 and bool(offerings.spot.any())
 
     def purchase(self, allowed: OfferingSet, requests: Mapping[str, int]) -> Purchase | None:
+        """Tries the pools by weight. Returns None if no launchable offering holds the requests and meets minValues.
+
+        minSpotTypes is met where the requests allow it, and waived otherwise.
+        """
         offerings = self.offerings
         for tier in self._by_weight(allowed):
             if not offerings.any_holds(tier, requests):
                 continue
-            if self._spot:
+            if self._keeps_spot_types:
                 spot_flexible = self._with_alternatives(tier, tuple(requests), self.spot_types)
                 if spot_flexible not in self._spot_part:
                     self._spot_part[spot_flexible] = offerings.offering_set(spot_flexible.bits & offerings.spot)
                 if offerings.any_holds(self._spot_part[spot_flexible], requests):
                     return Purchase(spot_flexible)
-            if not self._min_values:
+            if not self._has_min_values:
                 return Purchase(tier)
             if offerings.any_holds(flexible := self._with_alternatives(tier, tuple(requests), 1), requests):
                 return Purchase(flexible)
@@ -63,21 +79,19 @@ class OfferingSelector:
                 return Purchase(offerings.offering_set(enough), alone=True)
         return None
 
-    def summary(self, offering_set: OfferingSet) -> tuple[int, float, str]:
-        """Its pools' weight, its lowest price for a vCPU, and its zone if it has only one."""
+    def summary(self, offering_set: OfferingSet) -> OfferingSummary:
         if offering_set not in self._summaries:
             offerings, bits = self.offerings, offering_set.bits
             zones = {offerings.targets[target].zone for target in np.unique(offerings.target[bits]).tolist()}
-            rate = (offerings.price[bits] / np.maximum(offerings.capacity("cpu")[bits], 1)).min()
-            self._summaries[offering_set] = (
-                int(offerings.weight[bits].max()),
-                float(rate),
-                zones.pop() if len(zones) == 1 else "",
+            self._summaries[offering_set] = OfferingSummary(
+                pool_weight=int(offerings.weight[bits].max()),
+                price_per_cpu=float((offerings.price[bits] / np.maximum(offerings.capacity(CPU)[bits], 1)).min()),
+                zone=zones.pop() if len(zones) == 1 else "",
             )
         return self._summaries[offering_set]
 
     def meeting_min_values(self, fitting: Bits) -> Bits:
-        """The offerings of those sites where these are enough."""
+        """Keeps the offerings of those launch targets where the fitting ones meet the pool's minValues."""
         enough = np.zeros_like(fitting)
         for number in np.unique(self.offerings.target[fitting]).tolist():
             here = fitting & (self.offerings.target == number)
@@ -89,7 +103,11 @@ class OfferingSelector:
         return enough
 
     def _by_weight(self, allowed: OfferingSet) -> list[OfferingSet]:
-        if allowed not in self._tiers:
+        """The launchable part of `allowed`, as one set for each pool weight, heaviest first.
+
+        A pool is left out if the pod allows fewer zones or capacity types than its minValues asks for.
+        """
+        if allowed not in self._by_pool_weight:
             offerings, bits = self.offerings, allowed.bits & self.launchable
             for pool in {
                 target.pool.name: target.pool for target in offerings.targets if target.pool.min_values
@@ -99,11 +117,16 @@ class OfferingSelector:
                 if any(distinct(offerings, key, bits & inside) < n for key, n in wanted):
                     bits = bits & ~inside
             weights = np.unique(offerings.weight[bits])[::-1]
-            self._tiers[allowed] = [offerings.offering_set(bits & (offerings.weight == weight)) for weight in weights]
-        return self._tiers[allowed]
+            self._by_pool_weight[allowed] = [
+                offerings.offering_set(bits & (offerings.weight == weight)) for weight in weights
+            ]
+        return self._by_pool_weight[allowed]
 
     def _with_alternatives(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:
-        """The offerings that enough others contain: however full such a node is packed, it keeps its options."""
+        """Keeps the offerings for which enough others are at least as large.
+
+        Such a node keeps its launch options however full it is packed.
+        """
         if (tier, resources, spot_types) not in self._flexible:
             offerings, bits = self.offerings, tier.bits.copy()
             room = offerings.rooms(resources)
@@ -120,6 +143,7 @@ class OfferingSelector:
         return self._flexible[tier, resources, spot_types]
 
     def _has_enough_larger(self, here: Ints, contains: Bits, required: Mapping[str, int]) -> Bits:
+        """`contains[i, k]` says whether offering `here[k]` is at least as large as `here[i]`."""
         enough = np.ones(len(here), bool)
         for key, count in required.items():
             codes, values = self.offerings.labels.column(key)

@@ -17,7 +17,12 @@ IGNORED_LABELS = frozenset(
         *(keys.REGISTERED, keys.INITIALIZED, "beta.kubernetes.io/fluentd-ds-ready", "kops.k8s.io/instancegroup"),
     )
 )
-GroupKey = tuple[str, str, str]
+
+
+class NodeGroup(NamedTuple):
+    pool: str
+    instance_type: str
+    zone: str
 
 
 class Template(NamedTuple):
@@ -34,63 +39,70 @@ def within(a: float, b: float, ratio: float) -> bool:
 
 
 def similar(a: Template, b: Template, policy: Policy) -> bool:
-    def amounts(template: Template) -> list[dict[str, int]]:
-        free = {r: n - template.daemons.get(r, 0) for r, n in template.allocatable.items()}
-        parts = template.capacity, template.allocatable, free
-        return [{r: n for r, n in part.items() if n and not r.startswith(INTERNAL)} for part in parts]
+    """Whether the two groups differ only within the policy's ratios, and only on ignored labels."""
+    ignored = IGNORED_LABELS.union(policy.similar_ignored_labels)
 
-    def compared_labels(labels: Mapping[str, str]) -> dict[str, str]:
-        ignored = IGNORED_LABELS.union(policy.similar_ignored_labels)
+    def compared(labels: Mapping[str, str]) -> dict[str, str]:
         return {
             keys.canonical(k): v for k, v in labels.items() if k not in ignored and keys.canonical(k) not in ignored
         }
 
-    ratios = (0, policy.similar_allocatable_ratio, policy.similar_free_ratio)
-    for part, (mine, theirs, ratio) in enumerate(zip(amounts(a), amounts(b), ratios, strict=True)):
-        for resource in mine.keys() | theirs.keys():
-            allowed = policy.similar_memory_ratio if (part, resource) == (0, MEMORY) else ratio
-            if not within(mine.get(resource, 0), theirs.get(resource, 0), allowed):
-                return False
-    return compared_labels(a.labels) == compared_labels(b.labels)
+    return (
+        _close(a.capacity, b.capacity, 0, policy.similar_memory_ratio)
+        and _close(a.allocatable, b.allocatable, policy.similar_allocatable_ratio, policy.similar_allocatable_ratio)
+        and _close(_free(a), _free(b), policy.similar_free_ratio, policy.similar_free_ratio)
+        and compared(a.labels) == compared(b.labels)
+    )
+
+
+def _close(a: Mapping[str, int], b: Mapping[str, int], ratio: float, memory_ratio: float) -> bool:
+    return all(
+        within(a.get(resource, 0), b.get(resource, 0), memory_ratio if resource == MEMORY else ratio)
+        for resource in a.keys() | b.keys()
+        if not resource.startswith(INTERNAL)
+    )
+
+
+def _free(template: Template) -> dict[str, int]:
+    return {resource: amount - template.daemons.get(resource, 0) for resource, amount in template.allocatable.items()}
 
 
 class Balancer:
+    """Keeps similar node groups, and then zones, at equal sizes."""
+
     def __init__(self, context: SchedulingContext, without: frozenset[str]) -> None:
         self._offerings, self._policy = context.offerings, context.policy
-        self._sizes: Counter[GroupKey] = Counter()
+        self._sizes: Counter[NodeGroup] = Counter()
         self._zones: Counter[str] = Counter()
-        self._examples: dict[GroupKey, StateNode] = {}
+        self._examples: dict[NodeGroup, StateNode] = {}
         self._similar: dict[tuple[int, int], bool] = {}
-        self._keys: dict[int, GroupKey] = {}
+        self._groups: dict[int, NodeGroup] = {}
         for state_node in context.table.state_nodes:
             if state_node.pool and not state_node.leaving and state_node.name not in without:
-                key = (
-                    state_node.pool,
-                    state_node.labels.get(keys.INSTANCE_TYPE, ""),
-                    state_node.labels.get(keys.ZONE, ""),
-                )
-                self._sizes[key] += 1
-                self._zones[key[2]] += 1
+                labels = state_node.labels
+                group = NodeGroup(state_node.pool, labels.get(keys.INSTANCE_TYPE, ""), labels.get(keys.ZONE, ""))
+                self._sizes[group] += 1
+                self._zones[group.zone] += 1
                 if state_node.node and state_node.node.ready:
-                    self._examples.setdefault(key, state_node)
+                    self._examples.setdefault(group, state_node)
 
     def choose(self, chosen: int, equals: Sequence[int]) -> int:
-        """The offering of the smallest group that is similar to the chosen one's. It counts the node."""
+        """Picks the offering of the smallest group that is similar to the chosen one's, and counts a node there."""
         candidates = [offering for offering in equals if offering == chosen or self._are_similar(chosen, offering)]
-        best = min(candidates, key=lambda o: (self._sizes[self._key(o)], self._zones[self._key(o)[2]], o))
-        self._sizes[self._key(best)] += 1
-        self._zones[self._key(best)[2]] += 1
+        best = min(candidates, key=lambda o: (self._sizes[self._group(o)], self._zones[self._group(o).zone], o))
+        self._sizes[self._group(best)] += 1
+        self._zones[self._group(best).zone] += 1
         return best
 
-    def _key(self, offering: int) -> GroupKey:
-        if offering not in self._keys:
+    def _group(self, offering: int) -> NodeGroup:
+        if offering not in self._groups:
             target = self._offerings.target_of(offering)
-            self._keys[offering] = target.pool.name, self._offerings.type_of(offering).name, target.zone
-        return self._keys[offering]
+            self._groups[offering] = NodeGroup(target.pool.name, self._offerings.type_of(offering).name, target.zone)
+        return self._groups[offering]
 
     def _are_similar(self, a: int, b: int) -> bool:
         if (a, b) not in self._similar:
-            state_nodes = [self._examples.get(self._key(offering)) for offering in (a, b)]
+            state_nodes = [self._examples.get(self._group(offering)) for offering in (a, b)]
             # Real nodes carry labels and resources that an estimate lacks, so like is compared with like.
             templates = [
                 Template(node.labels, node.capacity, node.allocatable, node.daemons) for node in state_nodes if node

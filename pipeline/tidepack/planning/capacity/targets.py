@@ -1,4 +1,4 @@
-"""Sites: where and how a pool can launch. A site and an instance type make an offering."""
+"""Launch targets: a pool in one zone and capacity type. A launch target and an instance type make an offering."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, product
@@ -13,7 +13,7 @@ from tidepack.model.requirements import Requirement, matches
 from tidepack.state.snapshot import Snapshot
 
 Variant = tuple[tuple[str, str], ...]  # values for the custom labels that a pool leaves open
-NEW_NODE = "(new node)"  # its name is unknown, and no selector can spell this one
+NEW_NODE = "(new node)"  # stands for a name that is not known yet; no selector can match it
 _MAX_VARIANTS = 256
 _TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
 
@@ -28,7 +28,7 @@ class LaunchTarget(NamedTuple):
 
 
 def unusable(pool: NodePool, snapshot: Snapshot) -> str:
-    """Why the pool can launch nothing at all, if so."""
+    """Says why the pool can launch nothing at all. The text is empty if it can."""
     node_class = snapshot.node_classes.get(pool.node_class)
     if node_class is None:
         return f"its node class {pool.node_class} is missing or invalid"
@@ -37,10 +37,13 @@ def unusable(pool: NodePool, snapshot: Snapshot) -> str:
     resolved = snapshot.resolved.get(pool.node_class)
     if resolved is None or resolved.spec_hash != node_class.spec_hash:
         return f"its node class {pool.node_class} is not resolved yet"
-    return resolved.problem and f"its node class {pool.node_class} is not ready: {resolved.problem}"
+    if resolved.problem:
+        return f"its node class {pool.node_class} is not ready: {resolved.problem}"
+    return ""
 
 
 def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
+    """Yields the zones and capacity types that the pool allows. Without subnets, it uses the catalog's zones."""
     if unusable(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
@@ -63,9 +66,10 @@ def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:
 
 
 def variants(pool: NodePool, shapes: Iterable[PodShape], extra_keys: set[str]) -> tuple[Variant, ...]:
-    """The choices of open custom labels that these pods could tell apart, the default one first.
+    """The values for the pool's open custom labels that these pods could tell apart, with the default first.
 
-    `also` are keys that matter though no shape names them: those of volumes, and of running pods' anti-affinity.
+    A label is open if the pool's requirements allow it several values. `extra_keys` matter although no shape names
+    them: they are those of volumes, and of running pods' anti-affinity.
     """
     open_keys = {r.key: r for r in pool.requirements if not keys.is_well_known(r.key) and r.key not in pool.labels}
     default = _choose(open_keys.values())
@@ -88,6 +92,6 @@ def variants(pool: NodePool, shapes: Iterable[PodShape], extra_keys: set[str]) -
 
 
 def _choose(requirements: Iterable[Requirement]) -> Variant:
-    """A label that may be absent is left off."""
+    """Picks an allowed value for each label. A label that may be absent is left off."""
     examples = ((r.key, None if r.optional else r.example()) for r in requirements)
     return tuple((key, value) for key, value in examples if value is not None)
