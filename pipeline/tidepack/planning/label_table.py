@@ -1,4 +1,4 @@
-"""Labels of many things as columns, so that a selector is tested once for each distinct value."""
+"""The labels of many nodes or offerings as columns, so that a selector is tested once for each distinct value."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,8 +10,10 @@ from tidepack.planning.arrays import Bits, Ints
 
 
 class Column(NamedTuple):
+    """One label. Row i has the value `values[codes[i]]`."""
+
     codes: Ints
-    values: list[str | None]  # None is "absent"
+    values: list[str | None]  # None means that the label is absent
 
     @classmethod
     def of(cls, values: Iterable[str | None]) -> "Column":
@@ -35,16 +37,19 @@ class LabelTable:
         return self._columns[key]
 
     def meeting(self, requirement: Requirement) -> Bits:
+        """The rows that meet one requirement."""
         codes, values = self.column(requirement.key)
         return np.array([requirement.allows(value) for value in values], bool)[codes]
 
     def matching(self, requirements: Term) -> Bits:
+        """The rows that meet all of the requirements."""
         found = np.ones(self.size, bool)
         for requirement in requirements:
             found &= self.meeting(requirement)
         return found
 
     def satisfying(self, clauses: Iterable[Clause]) -> Bits:
+        """The rows that match at least one term of every clause."""
         found = np.ones(self.size, bool)
         for clause in clauses:
             either = np.zeros(self.size, bool)

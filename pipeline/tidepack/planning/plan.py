@@ -13,8 +13,8 @@ from tidepack.state.nodes import StateNode
 @dataclass(slots=True)
 class NewNode:
     offerings: Offerings
-    options: tuple[int, ...]  # offerings of one site that hold its pods: the chosen one, then others, cheapest first
-    essential: int  # how many of them minValues and the spot minimum need
+    options: tuple[int, ...]  # the chosen offering, then its alternatives in the same launch target, cheapest first
+    essential: int  # how many of the first options minValues and minSpotTypes need
     pods: list[Pod]
     requests: Resources
     name: str = ""
@@ -32,8 +32,10 @@ class NewNode:
         return [self.offerings.type_of(option).name for option in self.options]
 
     def as_state_node(self, options: int) -> StateNode:
-        """The empty node, while it may still come as any of its first options: it counts against limits as the
-        largest and dearest of them, and offers the room of the smallest."""
+        """The empty node, while it may still come as any of its first `options` options.
+
+        It counts against limits as the largest and most expensive of them, and offers the room of the smallest.
+        """
         offerings, listed = self.offerings, self.options[:options]
         machines, labels = [offerings.machine_of(o) for o in listed], [offerings.labels_of(o) for o in listed]
         daemons = offerings.overhead_of(listed[0])
@@ -61,10 +63,10 @@ class Refusal(NamedTuple):
 @dataclass
 class Plan:
     nodes: list[NewNode] = field(default_factory=list)
-    existing: dict[str, list[Pod]] = field(default_factory=dict)  # by host
+    existing: dict[str, list[Pod]] = field(default_factory=dict)  # by the name of an existing node
     refused: list[Refusal] = field(default_factory=list)
     relaxed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # placed pods' dropped preferences, by UID
-    shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, where a pod was planned as another shape
+    shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, if volumes or preferences changed the shape
     lower_bound: float = 0
     solver_failed: bool = False
 

@@ -1,4 +1,4 @@
-"""Hosts: the nodes that exist or are on their way, as the planner sees them."""
+"""The nodes that exist or are being launched, and the pods on them, as the planner sees them."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,23 +10,24 @@ from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.model.taints import Taint
 
-IndexKey = tuple[str, str]
+IndexKey = tuple[str, str]  # a label and its value, or one of the two names below and its value
+PORT_KEY, OWNER_KEY = " port", " owner"  # no label can start with a space
 
 
 @dataclass(frozen=True)
 class StateNode:
-    name: str  # its claim's if it has one, so that the name holds from the plan to the end
+    name: str  # its NodeClaim's name if it has one, so that the name does not change when the node registers
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
     capacity: Resources
     allocatable: Resources
     used: Resources = field(default_factory=dict)
     daemons: Resources = field(default_factory=dict)  # the part of `used` that DaemonSets take
-    pool: str = ""  # whose limits it counts against
-    price: float = 0
-    usable: bool = True
+    pool: str = ""  # the pool whose limits it counts against
+    price: float = 0  # $/h as billed
+    usable: bool = True  # whether pods may be planned on it
     leaving: bool = False
-    unsettled: tuple[str, ...] = ()
+    unsettled: tuple[str, ...] = ()  # labels whose values depend on which launch option it comes as
     node: Node | None = None
     claim: NodeClaim | None = None
 
@@ -36,23 +37,22 @@ class StateNode:
 
 
 def index_keys(shape: PodShape) -> Iterator[IndexKey]:
-    """What rules look pods up by: labels, and two more under names that no label can have."""
+    """The keys by which rules look a pod up: its labels, its host ports and its owner."""
     yield from shape.labels.items()
-    yield from ((" port", str(port.port)) for port in shape.host_ports)
+    yield from ((PORT_KEY, str(port.port)) for port in shape.host_ports)
     if shape.owner:
-        yield " owner", shape.owner
+        yield OWNER_KEY, shape.owner
 
 
 class PodIndex:
-    """Which shapes live on which hosts. It is kept up to date, so a rule costs only the pods that it selects."""
+    """Which pod shapes are on which nodes. A rule then costs time only for the pods that it selects."""
 
     def __init__(self) -> None:
         self.shapes: dict[str, PodShape] = {}
-        self.living: dict[str, dict[str, int]] = {}  # shape, host, pods
+        self.living: dict[str, dict[str, int]] = {}  # pods that are not terminating, by shape id and node name
         self.terminating: dict[str, dict[str, int]] = {}
-        self.inverse_anti_affinity: dict[
-            AffinityTerm, set[str]
-        ] = {}  # required anti-affinity, and the shapes that have it
+        # Each required anti-affinity term, and the ids of the shapes that have it.
+        self.inverse_anti_affinity: dict[AffinityTerm, set[str]] = {}
         self._by_key: dict[IndexKey, set[str]] = {}
         self._shapes_on: dict[str, list[str]] = {}
 
@@ -71,6 +71,7 @@ class PodIndex:
         by_node[node_name] = by_node.get(node_name, 0) + count
 
     def clear(self, node_name: str) -> None:
+        """Removes all the pods of one node."""
         for shape_id in set(self._shapes_on.pop(node_name, ())):
             self.living[shape_id].pop(node_name, None)
             self.terminating.get(shape_id, {}).pop(node_name, None)
@@ -90,7 +91,7 @@ class PodIndex:
                 del self.inverse_anti_affinity[rule]
 
     def shapes_with(self, wanted: Iterable[IndexKey] | None) -> Iterable[PodShape]:
-        """Shapes with any of the tags, or all shapes."""
+        """The shapes that have any of these keys. With None, all shapes."""
         if wanted is None:
             return self.shapes.values()
         return [self.shapes[shape_id] for shape_id in set().union(*(self._by_key.get(key, ()) for key in wanted))]

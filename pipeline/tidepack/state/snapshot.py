@@ -13,17 +13,16 @@ from tidepack.state.storage import Storage
 
 @dataclass(frozen=True)
 class Snapshot:
-    """It shares its maps with the state that made it, so it holds until that state next changes."""
+    """It shares its maps with the ClusterState that made it, so it is valid only until that state changes."""
 
     catalog: Catalog
     pools: Sequence[NodePool]  # by weight, then name
     node_classes: Mapping[str, NodeClass]
-    resolved: (
-        Mapping[str, ResolvedNodeClass] | None
-    )  # None when planning from files: every zone and image is then assumed
-    daemons: Sequence[PodShape]
+    # It is None when planning from files. Every zone and image is then assumed to exist.
+    resolved: Mapping[str, ResolvedNodeClass] | None
+    daemons: Sequence[PodShape]  # one for each DaemonSet
     state_nodes: Sequence[StateNode]
-    pod_indexes: Sequence[PodIndex]  # the cluster's, then one for each plan laid over it
+    pod_indexes: Sequence[PodIndex]  # the cluster's, then one for each earlier round of the plan
     namespaces: NamespaceLabels
     storage: Storage
     unavailable_offerings: Sequence[UnavailableOffering]

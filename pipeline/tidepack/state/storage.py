@@ -11,7 +11,7 @@ from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, Stor
 
 
 class VolumeError(Exception):
-    """No node would help this pod."""
+    """A PVC keeps its pod from running on any node. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class Storage:
     claims: Mapping[str, PersistentVolumeClaim]  # by namespace/name
     volumes: Mapping[str, PersistentVolume]
     classes: Mapping[str, StorageClass]
-    mounted: Collection[str]  # claims that a bound or placed pod uses
+    mounted: Collection[str]  # the PVCs that a bound or placed pod uses
 
     def source(self, key: str) -> PersistentVolume | StorageClass:
+        """The PVC's volume if it is bound, and otherwise the storage class that will create one."""
         claim = self.claims.get(key)
         if claim is None or claim.deleting:
             raise VolumeError(f"its volume claim {key} {'is being deleted' if claim else 'does not exist'}")
@@ -38,6 +39,7 @@ class Storage:
         return self.classes[name]
 
     def attachments(self, keys: Iterable[str]) -> Resources:
+        """The attach slots that these PVCs take, as one resource for each CSI driver."""
         counts: Counter[str] = Counter()
         for key in set(keys):
             try:
@@ -49,7 +51,7 @@ class Storage:
         return dict(counts)
 
     def topology_keys(self, keys: Iterable[str]) -> set[str]:
-        """The node labels that these claims depend on."""
+        """The node labels that these PVCs depend on."""
         found: set[str] = set()
         for key in keys:
             with suppress(VolumeError):
@@ -61,4 +63,5 @@ class Storage:
 
 
 def claim_keys(shape: PodShape, names: Iterable[str]) -> list[str]:
+    """The namespace/name keys of a pod's PVCs."""
     return [f"{shape.namespace}/{name}" for name in names]

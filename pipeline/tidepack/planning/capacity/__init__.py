@@ -1,1 +1,1 @@
-"""What can be bought: offerings, prices, limits and launch options."""
+"""What can be launched: offerings, their prices and supply, limits and launch options."""

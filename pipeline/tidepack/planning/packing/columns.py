@@ -1,5 +1,7 @@
 """Column generation, for pods so large that fractional nodes mislead: the programme chooses among whole patterns."""
 
+import math
+
 import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints
@@ -11,6 +13,8 @@ _KINDS_A_ROUND = 10
 
 
 class _Patterns:
+    """A pattern is one way to fill one node. Each is a column of the programme."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self.programme = LinearProgramme(problem.count.astype(float))
@@ -18,7 +22,7 @@ class _Patterns:
         self._known: set[bytes] = set()
 
     def add(self, contents: list[Ints], worth: Floats | None = None) -> int:
-        """With `worth`, only patterns that would lower the cost. Returns how many were new."""
+        """Adds the new patterns and returns their number. With `worth`, it adds only those that lower the cost."""
         new = []
         for content in contents:
             if content.any() and content.tobytes() not in self._known:
@@ -35,14 +39,14 @@ class _Patterns:
 
 
 def generate_columns(problem: Problem, start: list[Bin], left: Ints, rounds: int) -> list[Bin]:
-    """Whole copies of the best patterns, which it takes out of `left`. `start` is any valid packing."""
+    """Returns whole copies of the best patterns, and subtracts their pods from `left`. `start` is any valid packing."""
     filler, patterns = Filler(problem), _Patterns(problem)
     patterns.add([bin.content for bin in start] + _uniform_patterns(problem, filler))
     idle = 0
     for turn in range(rounds):
         copies, worth = patterns.programme.solve()
         used = [patterns.bins[index] for index in np.flatnonzero(copies > 1e-6)]
-        stride = -(-len(used) // _KINDS_A_ROUND)
+        stride = math.ceil(len(used) / _KINDS_A_ROUND)
         drafts = [(bin.kind, bin.content) for bin in used[turn % stride :: stride]]
         drafts += _fresh_drafts(problem, filler, worth, idle)
         found = [filler.improve(kind, content, problem.count, worth) for kind, content in drafts]
@@ -53,7 +57,7 @@ def generate_columns(problem: Problem, start: list[Bin], left: Ints, rounds: int
 
 
 def _uniform_patterns(problem: Problem, filler: Filler) -> list[Ints]:
-    """Each item alone, on the kind where it costs least a pod."""
+    """One pattern for each item alone, on the kind where it costs least per pod."""
     fit = np.floor((problem.room / np.maximum(problem.size[:, None], 1e-9)).min(axis=2))
     fit = np.minimum(fit, problem.count[:, None]) * problem.eligible
     kinds = (fit / problem.price).argmax(axis=1).tolist()
@@ -61,7 +65,7 @@ def _uniform_patterns(problem: Problem, filler: Filler) -> list[Ints]:
 
 
 def _fresh_drafts(problem: Problem, filler: Filler, worth: Floats, skip: int) -> list[tuple[int, Ints]]:
-    """Greedy fills of every kind, by worth for the room taken; the most promising are returned."""
+    """Fills the most promising kinds greedily, by worth for the room taken. `skip` pages through the results."""
     taken = (problem.size[:, None] / np.maximum(problem.room, 1)).max(axis=2)
     density = np.where(problem.eligible, worth[:, None] / np.maximum(taken, 1e-9), 0)
     kinds = np.argsort(-density.max(axis=0) / problem.price, kind="stable")[: 4 * _KINDS_A_ROUND].tolist()
@@ -73,15 +77,20 @@ def _fresh_drafts(problem: Problem, filler: Filler, worth: Floats, skip: int) ->
 
 
 def _round(patterns: _Patterns, left: Ints) -> list[Bin]:
-    """Rounds down and solves again; then fixes the fullest fraction, while its pattern can still be filled."""
+    """Rounds the solution down and solves again for the rest.
+
+    When no whole copy is left, it rounds the largest fraction up, as long as that pattern can still be filled.
+    """
     bins: list[Bin] = []
     while left.any():
         patterns.programme.set_floors(left.astype(float))
-        copies, built = patterns.programme.solve()[0], len(bins)
+        copies, built = patterns.programme.solve().values, len(bins)
         for index in np.argsort(-copies, kind="stable")[: len(left)]:
             pattern = patterns.bins[index]
             present = np.flatnonzero(pattern.content)
-            wanted = int(copies[index] + 1e-6) or int(len(bins) == built and copies[index] > 0.4)
+            wanted = int(copies[index] + 1e-6)
+            if not wanted and len(bins) == built and copies[index] > 0.4:
+                wanted = 1
             if times := min(wanted, int((left[present] // pattern.content[present]).min())):
                 bins.append(pattern._replace(copies=times))
                 left -= pattern.content * times

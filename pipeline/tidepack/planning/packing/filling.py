@@ -1,5 +1,7 @@
 """Fills one node with as much worth as it can: a first draft, then exchanges."""
 
+import math
+
 import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints, covers, group_rows
@@ -8,7 +10,7 @@ from tidepack.planning.packing.problem import NO_CAP, Problem
 # Bounds on one exchange step, so that its cost does not grow with the number of items.
 _MAX_OUT, _MAX_IN, _MAX_PAIRED = 24, 256, 14
 _PAIRS = np.tril_indices(_MAX_PAIRED)
-_BATCH = 64  # items that a draft tries one by one, before it sifts out all that can no longer fit
+_BATCH = 64  # items that a draft tries one by one, before it drops all those that can no longer fit
 _LEAST_GAIN = 2e-4  # of the node's price
 
 
@@ -17,8 +19,8 @@ class Filler:
         self._problem = problem
         padded = problem.with_empty_item()
         self._empty_item, self._size, self._rules = len(problem.count), padded.size, padded.rules
-        self._shape = group_rows(self._size)[1]
-        self._turn = 0
+        self._size_group = group_rows(self._size).of_row
+        self._samples_taken = 0
 
     def draft(self, kind: int, order: Ints, wanted: Ints) -> Ints:
         """Takes up to `wanted` of each item, in that order, while they fit."""
@@ -38,7 +40,10 @@ class Filler:
                         count = int(room // need)
                 for group, uses, cap in rule_usage[item]:
                     slack = min(cap, caps.get(group, NO_CAP)) - totals.get(group, 0)
-                    count = 0 if slack < 0 else min(count, slack // uses) if uses else count
+                    if slack < 0:
+                        count = 0
+                    elif uses:
+                        count = min(count, slack // uses)
                 if count:
                     content[item] = count
                     free = [room - need * count for room, need in zip(free, size, strict=True)]
@@ -64,6 +69,7 @@ class Filler:
         return content[:-1]
 
     def _exchange(self, kind: int, content: Ints, supply: Ints, worth: Floats, paired: bool) -> bool:
+        """Makes the exchange that gains the most worth, in place. Returns whether there was one."""
         size, spare = self._size, supply - content
         present, offered = content.nonzero()[0], spare.nonzero()[0]
         if not len(offered):
@@ -90,21 +96,24 @@ class Filler:
         return True
 
     def _sample(self, items: Ints, most: int) -> Ints:
-        """Evenly spaced, from a start that moves on with each call."""
+        """Takes at most `most` evenly spaced items. The start moves on with each call."""
         if len(items) <= most:
             return items
-        self._turn += 1
-        stride = -(-len(items) // most)
-        return items[self._turn % stride :: stride]
+        self._samples_taken += 1
+        stride = math.ceil(len(items) / most)
+        return items[self._samples_taken % stride :: stride]
 
     def _options(self, items: Ints, spare: Ints, worth: Floats, paired: bool) -> tuple[Ints, Ints]:
-        """Single items, and pairs of the smaller ones that no rule covers."""
+        """The candidates for one side of an exchange, as two arrays of items.
+
+        A single item is paired with the empty one. Real pairs are made of small items that have no per-node rule.
+        """
         alone = np.full(len(items), self._empty_item)
         if not paired:
             return items, alone
         small = items[~self._rules.has_rules[items] & (items != self._empty_item)]
         small = small[np.argsort(-spare[small], kind="stable")]
-        small = small[np.unique(self._shape[small], return_index=True)[1]]
+        small = small[np.unique(self._size_group[small], return_index=True)[1]]
         small = small[np.argsort(worth[small], kind="stable")[:_MAX_PAIRED]]
         first, second = (small[side[: len(small) * (len(small) + 1) // 2]] for side in _PAIRS)
         enough = (first != second) | (spare[first] > 1)

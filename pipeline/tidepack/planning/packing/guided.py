@@ -9,11 +9,14 @@ from tidepack.planning.packing.problem import Bin, Problem
 
 _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), which makes rounding fair without randomness
 _FULL_ENOUGH = 0.999
-_NEAR_BEST = 0.05  # of the kinds this near the best filled, greed takes the largest, which makes for fewer nodes
+_NEAR_BEST = 0.05  # among kinds this close to the best value, greedy packing takes the largest, for fewer nodes
 
 
 def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods: int = 0) -> list[Bin]:
-    """Takes what it packs out of `left`. Each round builds half the mix and solves again, to correct its drift."""
+    """Builds whole nodes, and subtracts their pods from `left`.
+
+    Each round builds half of the mix and solves again, which corrects the drift from rounding.
+    """
     filler, bins, unfillable = Filler(problem), list[Bin](), list[int]()
     while left.sum() > tail_pods:
         programme.penalize(unfillable)
@@ -32,6 +35,7 @@ def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods:
 def _build_type(
     problem: Problem, filler: Filler, kinds: Ints, mix: Mix, number: int, before: Ints, values: Floats, left: Ints
 ) -> list[Bin]:
+    """Builds half of the nodes that the mix has of type `number`, each with its share of the items sent there."""
     wanted, nodes, worth = mix.share[:, number] * before, float(mix.nodes[number]), mix.worth
     eligible = problem.eligible[:, kinds].astype(float)
     spread = eligible / np.maximum(eligible.sum(axis=1, keepdims=True), 1)
@@ -49,13 +53,14 @@ def _build_type(
         per_node = (
             wanted / np.maximum(nodes * (eligible @ worth_by_kind) / worth_by_kind.sum(), 1) * problem.eligible[:, kind]
         )
+        # Rounding the running total keeps the sum right, and spreads the pods of one rule over the nodes.
         rounded = np.zeros_like(left)
         rounded[by_rule] = np.diff(np.floor(np.cumsum(per_node[by_rule]) + nodes * _GOLDEN % 1), prepend=0)
         content = filler.draft(kind, by_need, np.minimum(rounded, left))
         enough = _FULL_ENOUGH * mix.full[number] * (content @ values) / max(content @ worth, 1e-12)
         content = filler.improve(kind, content, left, values, enough)
         present = np.flatnonzero(content)
-        # The programme is blind to zones, and may ask for a node that no one zone has the pods to fill.
+        # The programme ignores zones, so it may ask for a node that no single zone has the pods to fill.
         out_of_pods = (content == left * problem.eligible[:, kind]).mean() > 0.9 and len(present) > 4
         if not len(present) or (out_of_pods and content @ worth < 0.98 * mix.full[number]):
             break
@@ -68,17 +73,17 @@ def _build_type(
 
 
 def _biased_worth(problem: Problem, mix: Mix, left: Ints) -> Floats:
-    """Worth, tilted so that awkward items go early and small, free ones remain to fill the last nodes."""
+    """Raises the worth of hard items a little, so that small items without rules are left for the last nodes."""
     rank = np.argsort(np.argsort(mix.worth, kind="stable"), kind="stable") / len(left)
     reach = problem.eligible.mean(axis=1)
     nodes = max(float(mix.nodes.sum()), 1)
-    priority = np.minimum(nodes_needed(problem, left)[0] / nodes, 1)[problem.rules.group].max(axis=1, initial=0)
+    priority = np.minimum(nodes_needed(problem, left) / nodes, 1)[problem.rules.group].max(axis=1, initial=0)
     node_price = float(mix.worth @ left) / nodes
     return np.asarray(mix.worth * (1 + 0.002 * rank - 0.002 * reach) + 0.002 * priority**2 * node_price)
 
 
 def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
-    """Seats the dearest item left on the kind that looks best filled, until none is left."""
+    """Fills one node at a time. Each starts with the hardest item left, on the kind that promises the best value."""
     filler, bins, left = Filler(problem), list[Bin](), left.copy()
     order = np.lexsort((-worth, ~problem.rules.has_rules, problem.allowed.sum(axis=1)[problem.mask]))
     eligible = problem.eligible.T.astype(float)
@@ -100,5 +105,5 @@ def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
 
 def _per_node(problem: Problem, left: Ints) -> Floats:
     """How much of what is left one node could take, by the per-node rules alone."""
-    needed = nodes_needed(problem, left)[0]
+    needed = nodes_needed(problem, left)
     return np.asarray(left / needed[problem.rules.group].max(axis=1, initial=1))

@@ -21,17 +21,20 @@ class Mix(NamedTuple):
 
 
 class MixProgramme:
-    """A type is a set of kinds with one price and room; they differ in who may use them, as zones do."""
+    """A type is a set of kinds with the same price and room, such as one instance type in several zones."""
 
     def __init__(self, problem: Problem, *, charge_stranded_room: bool = False) -> None:
-        """Fractional nodes never strand room, but real small ones do; a `wary` programme charges them for it.
+        """Real small nodes strand room, and fractional ones do not. `charge_stranded_room` adds a surcharge for it.
 
-        Otherwise the items' worth adds up to a true lower bound.
+        Without the surcharge, the items' worth adds up to a true lower bound.
         """
         first, type_of = group_rows(np.column_stack((problem.price, problem.room)))
         mean_pod = np.maximum(problem.count @ problem.size / problem.count.sum(), 1e-9)
         price = problem.price[first]
-        charge = price * (1 + charge_stranded_room * (2 + (problem.room[first] / mean_pod).min(axis=1)) ** -2)
+        charge = price
+        if charge_stranded_room:
+            pods_per_node = (problem.room[first] / mean_pod).min(axis=1)
+            charge = price * (1 + (2 + pods_per_node) ** -2)
         allowed = (problem.allowed.astype(np.float32) @ np.eye(len(first), dtype=np.float32)[type_of]) > 0
         self._eligible = allowed[problem.mask] & covers(problem.room[first], problem.size)
         rule_use, rule_cap = _binding_rules(problem)
@@ -39,22 +42,23 @@ class MixProgramme:
         unit = np.maximum(np.column_stack((problem.size, rule_use)).max(axis=0), 1)
         self._size, self._room = np.column_stack((problem.size, rule_use)) / unit, room / unit
         # With fractional nodes, a type is useless beside one that gives more of everything for a dollar.
-        eligibility = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64))[0]]
+        eligibility = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64)).first]
         per_dollar = room / charge[:, None]
         useful = frontier(np.column_stack((per_dollar, eligibility.T)), np.zeros(len(first)))
         self.kinds = [np.flatnonzero(type_of == number) for number in useful]
         self._price, self._charge = price[useful], charge[useful]
         self._room, self._eligible = self._room[useful], self._eligible[:, useful]
-        mask = group_rows(allowed[:, useful])[1][problem.mask]
-        # A pod that a rule keeps apart from its like costs at least its cheapest type, which buckets must not blur.
-        least_type = np.where(self._eligible, self._price, np.inf).argmin(axis=1) * (rule_use >= rule_cap).any(axis=1)
+        mask = group_rows(allowed[:, useful]).of_row[problem.mask]
+        # A pod that is limited to one a node costs at least its cheapest type, so that type is part of its bucket.
+        one_per_node = (rule_use >= rule_cap).any(axis=1)
+        least_type = np.where(one_per_node, np.where(self._eligible, self._price, np.inf).argmin(axis=1), 0)
         traits = np.column_stack((mask, rule_use, least_type, _size_buckets(problem.size)))
-        self._bucket = group_rows(traits.astype(float))[1]
+        self._bucket = group_rows(traits.astype(float)).of_row
         self._build(problem.count)
         self.penalize([])
 
     def penalize(self, types: Sequence[int]) -> None:
-        """These types have failed to fill, and are charged as if a tenth of them were lost."""
+        """Charges a tenth more for these types, because their nodes could not be filled."""
         self._cost = self._charge.copy()
         self._cost[list(types)] *= 1.1
         self._programme.set_costs(self._cost)
@@ -87,7 +91,7 @@ class MixProgramme:
         # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
         # whatever the buckets and the solver's tolerances did.
         rates = duals[len(pods_by_bucket) :].reshape(self._room.shape) + 1e-12
-        charged = values[:types] @ self._cost  # nothing, if only pods of no size are left
+        charged = values[:types] @ self._cost  # zero if only pods of no size are left
         full = self._cost * (values[:types] @ self._price / charged if charged > 0 else 0)
         rates *= (full / np.maximum((rates * self._room).sum(axis=1), 1e-30))[:, None]
         worth = np.where(self._eligible, self._size @ rates.T, np.inf).min(axis=1)
@@ -95,35 +99,41 @@ class MixProgramme:
 
 
 def rough_worth(problem: Problem) -> Floats:
-    """Worth without the solver: each type's price is split evenly over its resources. Also a true bound."""
+    """Estimates worth without the solver, by splitting each price evenly over the resources. It is a true bound too."""
     part = problem.size @ (1 / np.maximum(problem.room, 1)).T / problem.size.shape[1]
     return np.asarray(np.where(problem.eligible, part * problem.price, np.inf).min(axis=1))
 
 
-def nodes_needed(problem: Problem, count: Ints) -> tuple[Floats, Floats]:
-    """For each per-node rule: how many nodes its owners need, and its loosest cap."""
+def nodes_needed(problem: Problem, count: Ints) -> Floats:
+    """For each per-node rule, the fewest nodes on which the pods that have the rule can meet it."""
     rules = problem.rules
-    owned = rules.cap < NO_CAP
+    capped = rules.cap < NO_CAP
+    total = np.bincount(rules.group[capped], (rules.uses * count[:, None])[capped], rules.groups)
+    return np.asarray(total / _loosest_caps(problem))
+
+
+def _loosest_caps(problem: Problem) -> Floats:
+    rules = problem.rules
+    capped = rules.cap < NO_CAP
     cap = np.ones(rules.groups)
-    np.maximum.at(cap, rules.group[owned], rules.cap[owned])
-    total = np.bincount(rules.group[owned], (rules.uses * count[:, None])[owned], rules.groups)
-    return total / cap, cap
+    np.maximum.at(cap, rules.group[capped], rules.cap[capped])
+    return cap
 
 
 def _binding_rules(problem: Problem) -> tuple[Floats, Floats]:
-    """Those rules as resources: each item's use of them, and a node's supply."""
-    needed, cap = nodes_needed(problem, problem.count)
+    """Turns the rules that need the most nodes into resources. Returns each item's use, and what a node has."""
+    needed, cap = nodes_needed(problem, problem.count), _loosest_caps(problem)
     fewest_nodes = (problem.count @ problem.size / np.maximum(problem.room.max(axis=0), 1)).max()
     chosen = np.argsort(-needed, kind="stable")[:_MAX_RULES]
     chosen = chosen[needed[chosen] > max(0.7 * fewest_nodes, 0.5 * needed.max(), 1)]
     rules = problem.rules
-    owned_uses = np.where(rules.cap < NO_CAP, rules.uses, 0)
-    use = (owned_uses[:, :, None] * (rules.group[:, :, None] == chosen)).sum(axis=1)
+    capped_uses = np.where(rules.cap < NO_CAP, rules.uses, 0)
+    use = (capped_uses[:, :, None] * (rules.group[:, :, None] == chosen)).sum(axis=1)
     return use.astype(float), cap[chosen]
 
 
 def _size_buckets(size: Floats) -> Ints:
-    """Proportions decide which type suits an item, so they are kept finer than its overall size."""
+    """Groups items of similar size. Proportions decide which type suits an item, so they are kept finer than size."""
     first, bucket = group_rows(size)
     varied = size[:, size.min(axis=0) < size.max(axis=0)]
     if len(first) <= _MAX_SIZES:

@@ -1,4 +1,4 @@
-"""Lists fleets: a few kinds that together have room enough for a problem, and cost less than a budget."""
+"""Lists small sets of nodes that have enough room in total for a problem, and cost less than a budget."""
 
 from typing import NamedTuple
 
@@ -11,22 +11,22 @@ from tidepack.planning.packing.problem import Problem
 NO_NODE = -1
 _BEAM = 256
 _MAX_MASKS = 6
-_ROUNDING = 1e-5  # of the budget; the search counts in single precision, and whoever fills a fleet checks exactly
+_ROUNDING = 1e-5  # of the budget; the search counts in single precision, and the caller checks exactly
 
 
 class NodeSets(NamedTuple):
-    kinds: Ints  # a row for each fleet, padded with NO_NODE
+    kinds: Ints  # a row for each set, padded with NO_NODE
     price: Floats
-    spare: Floats  # the part by which its room passes the load, in the scarcest resource
+    spare: Floats  # the fraction by which its room exceeds the load, in the scarcest resource
 
 
 def list_node_sets(problem: Problem, worth: Floats, budget: float, most_nodes: int) -> NodeSets:
-    """A beam search. It adds one node at a time, dearest first, and keeps the fleets that could end up cheapest."""
+    """A beam search. It adds one node at a time, most expensive first, and keeps the sets that may end up cheapest."""
     masks, disjoint = _masks(problem)
     need, supply = _measures(problem, worth, masks)
     kinds = np.flatnonzero((problem.price < budget) & problem.eligible.any(axis=0))
     price, supply, tolerance = problem.price[kinds], supply[:, :, kinds], _ROUNDING * budget
-    # Each measure is counted in money at its best rate, so what a fleet lacks is the least that it must still spend.
+    # Each measure is counted in money at its best rate, so what a set lacks is the least that it must still spend.
     rate = (price / np.maximum(supply, 1e-9)).min(axis=2, initial=1e9, keepdims=True)
     supply, lack = (supply * rate).astype(np.float32), (need[:, :, None] * rate).astype(np.float32)
     load = np.maximum(lack[:-1, 0], 1e-9)
@@ -52,13 +52,13 @@ def list_node_sets(problem: Problem, worth: Floats, budget: float, most_nodes: i
 
 
 def _over_all_masks(by_mask: Floats, disjoint: list[int]) -> Floats:
-    """One node can serve several masks, unless they share no kind."""
+    """Combines what each mask lacks. One node can serve several masks, so only disjoint masks add up."""
     by_mask = np.maximum(by_mask, 0)
     return np.asarray(np.maximum(by_mask.max(axis=0), by_mask[disjoint].sum(axis=0)))
 
 
 def _masks(problem: Problem) -> tuple[Bits, list[int]]:
-    """All kinds, then the narrower sets that items are confined to; and which of those share no kind."""
+    """Returns the mask of all kinds followed by the narrowest masks of items, and which of them are disjoint."""
     used = problem.allowed[np.unique(problem.mask)]
     narrow = used[(used != used.any(axis=0)).any(axis=1)]
     masks = np.vstack((used.any(axis=0), narrow[np.argsort(narrow.sum(axis=1), kind="stable")[:_MAX_MASKS]]))
@@ -78,6 +78,6 @@ def _measures(problem: Problem, worth: Floats, masks: Bits) -> tuple[Floats, Flo
     unit = np.maximum(problem.size.max(axis=0), 1)
     blend = np.maximum(np.linalg.lstsq(problem.size / unit, worth)[0], 0) / unit
     load = confined @ problem.size
-    nodes = [np.ceil(nodes_needed(problem, count)[0].max(initial=count.any())) for count in confined]
+    nodes = [np.ceil(nodes_needed(problem, count).max(initial=count.any())) for count in confined]
     room = np.vstack((problem.room.T, problem.room @ blend, np.ones(len(problem.price))))
     return np.vstack((load.T, load @ blend, nodes)), room[:, None] * masks

@@ -1,5 +1,6 @@
-"""Chooses among the packing methods and runs them in order. docs/algorithm.md tells the whole."""
+"""Chooses among the packing methods and runs them in order. docs/algorithm.md describes them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,13 +15,13 @@ from tidepack.planning.packing.problem import Bin, Problem
 from tidepack.planning.packing.solver import SolverError
 from tidepack.planning.packing.tightening import CLOSE_ENOUGH, tighten
 
-_SHARD_ITEMS = 800  # a node's cost grows with the items to choose from; shards keep the whole linear
-_FAMILY_ITEMS = 200  # enough to fill nodes with one another
+_SHARD_ITEMS = 800  # filling a node takes longer with more items, so shards keep the total time linear
+_FAMILY_ITEMS = 200  # of one family in a shard: enough that they can fill nodes together
 _PATTERN_ITEMS, _PATTERN_PODS_A_NODE = 200, 12
 
 
 class Packed(NamedTuple):
-    """Equal nodes."""
+    """What is packed on a node, and how many such nodes there are."""
 
     kind: int
     items: tuple[tuple[int, int], ...]  # item and count
@@ -45,7 +46,7 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
         try:
             if number == len(shards):
                 bins = _pack_whole(part, thorough)
-            else:  # only the last shard has a tail; the others hand theirs on
+            else:  # the pods that this shard leaves over are carried into the next
                 left = part.count.copy()
                 bins = build_bulk(
                     part, MixProgramme(part, charge_stranded_room=True), left, tail_pods=int(left.sum()) // 8
@@ -64,6 +65,7 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
 
 
 def lower_bound(problem: Problem) -> float:
+    """No packing costs less than this."""
     if (bins := solve_exactly(problem)) is not None:
         return problem.cost(bins)
     try:
@@ -74,11 +76,15 @@ def lower_bound(problem: Problem) -> float:
 
 
 def _shards(problem: Problem) -> Iterator[Ints]:
-    """Alike in their mix of sizes. A family, the items of one per-node rule or mask, is not spread too thin."""
-    shards = -(-len(problem.count) // _SHARD_ITEMS)
+    """Splits the items into shards that have a similar mix of sizes.
+
+    A family, which is the items of one per-node rule or one mask, is kept in as few shards as its size needs.
+    """
+    shards = math.ceil(len(problem.count) / _SHARD_ITEMS)
     group = problem.rules.group[:, :1].sum(axis=1)
+    # An item's family is its first rule if it has one, else its mask. Rules are negated so that the two do not collide.
     _, family, members = np.unique(np.where(group, -group, problem.mask), return_inverse=True, return_counts=True)
-    spans = np.minimum(-(-members // _FAMILY_ITEMS), shards)
+    spans = np.minimum(np.ceil(members / _FAMILY_ITEMS).astype(np.int64), shards)
     place = np.argsort(np.lexsort((*problem.size.T, family)))
     shard = (np.cumsum(spans)[family] + place % spans[family]) % shards
     return (items for number in range(shards) if len(items := np.flatnonzero(shard == number)))
@@ -106,6 +112,7 @@ def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
 
 
 def _pack_tail(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
+    """Packs the pods that are too few for another whole node of the mix."""
     items = np.flatnonzero(left)
     if not len(items):
         return []

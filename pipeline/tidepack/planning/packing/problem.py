@@ -1,4 +1,8 @@
-"""The packing problem: items (classes of pods) go into bins (nodes), each of some kind (an offering)."""
+"""The packing problem: items go into bins, and each bin is of some kind.
+
+For the planner, an item is a class of pods, a bin is a new node and a kind is an offering. An item's worth is its share
+of the price of a perfectly filled node, which is its dual value in the linear programme.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +17,7 @@ NO_CAP = 1 << 30
 
 
 class RuleUsage(NamedTuple):
-    """An item's part in one per-node rule: it counts `uses` times, and wants the node's total at or under `cap`."""
+    """An item's part in one per-node rule. Each pod counts `uses` times, and needs the total to stay within `cap`."""
 
     uses: int
     cap: int = NO_CAP
@@ -21,7 +25,10 @@ class RuleUsage(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeRules:
-    """Anti-affinity, host spread and host ports in one form. A row an item, padded with group 0, which is no rule."""
+    """Hostname anti-affinity, hostname spread and host ports in one form.
+
+    The arrays are [item, slot]. An item has one slot for each of its rules, and unused slots have group 0.
+    """
 
     group: Ints
     uses: Ints
@@ -34,9 +41,9 @@ class NodeRules:
         cap = np.full((len(rule_usage), width), NO_CAP)
         numbers: dict[Hashable, int] = {}
         for item, own in enumerate(rule_usage):
-            for slot, (key, share) in enumerate(own.items()):
+            for slot, (key, usage) in enumerate(own.items()):
                 group[item, slot] = numbers.setdefault(key, len(numbers) + 1)
-                uses[item, slot], cap[item, slot] = share
+                uses[item, slot], cap[item, slot] = usage
         return cls(group, uses, cap)
 
     @cached_property
@@ -59,6 +66,7 @@ class NodeRules:
         return listed
 
     def take(self, items: Ints) -> "NodeRules":
+        """The rules of these items only, with the groups numbered afresh."""
         group = self.group[items]
         width = int(group.any(axis=0).sum())
         renumbered = np.searchsorted(np.union1d(group, [0]), group)
@@ -74,16 +82,17 @@ class NodeRules:
         return total, cap
 
     def slack(self, content: Ints, arriving: Ints) -> Ints:
-        """[a, slot] is how far that rule stays within its cap once `arriving[a]` joins the node; negative if broken."""
+        """[a, slot] is how far that rule stays within its cap once `arriving[a]` joins. It is negative if broken."""
         total, cap = self.state(content)
         group = self.group[arriving]
         return np.minimum(cap[group], self.cap[arriving]) - total[group] - self.uses[arriving]
 
     def freed_by(self, leaving: Ints, arriving: Ints, slot: int) -> Ints:
-        """[l, a] is what `leaving[l]` frees of the group in that slot of `arriving[a]`."""
+        """[l, a] is how much the departure of `leaving[l]` lowers the group in that slot of `arriving[a]`."""
         freed = np.zeros((len(leaving), len(arriving)), np.int64)
         for own in range(self.group.shape[1]):
-            freed += (self.group[leaving, own, None] == self.group[arriving, slot]) * self.uses[leaving, own, None]
+            same_group = self.group[leaving, own, None] == self.group[arriving, slot]
+            freed += same_group * self.uses[leaving, own, None]
         return freed
 
 
@@ -101,18 +110,18 @@ class Problem:
     rules: NodeRules
     allowed: Bits  # [mask, kind]
     room: Floats  # [kind, resource]
-    price: Floats  # rising
+    price: Floats  # of each kind, in ascending order
 
     @cached_property
     def eligible(self) -> Bits:
-        """[item, kind]: allowed there, and fits alone."""
+        """[item, kind] says whether the item is allowed on the kind and fits there alone."""
         return self.allowed[self.mask] & covers(self.room, self.size)
 
     def take(self, items: Ints, count: Ints) -> "Problem":
         return replace(self, size=self.size[items], count=count, mask=self.mask[items], rules=self.rules.take(items))
 
     def with_empty_item(self) -> "Problem":
-        """With a last item of no size, allowed everywhere. It stands for "no pod" in an exchange."""
+        """Adds a last item that has no size and is allowed everywhere. It stands for "no pod" in an exchange."""
 
         def pad(table: Any, value: object = 0) -> Any:
             return np.concatenate((table, np.full((1, *table.shape[1:]), value, table.dtype)))
@@ -122,7 +131,7 @@ class Problem:
         return replace(self, size=pad(self.size), count=pad(self.count), mask=mask, rules=rules, allowed=allowed)
 
     def cheapest(self, content: Ints) -> int:
-        """The cheapest kind that holds this; some kind must."""
+        """The cheapest kind that holds this content. The caller knows that one does."""
         present = np.flatnonzero(content)
         holds = (content[present] @ self.size[present] <= self.room).all(axis=1)
         return int((holds & self.allowed[np.unique(self.mask[present])].all(axis=0)).argmax())
@@ -131,7 +140,7 @@ class Problem:
         return float(sum(self.price[bin.kind] * bin.copies for bin in bins))
 
     def widen(self, items: Ints, bins: Sequence[Bin]) -> list[Bin]:
-        """Bins of `self.take(items, ...)` as bins of this problem."""
+        """Turns bins of `self.take(items, ...)` into bins of this problem."""
         wide = np.zeros((len(bins), len(self.count)), np.int64)
         for row, bin in zip(wide, bins, strict=True):
             row[items] = bin.content

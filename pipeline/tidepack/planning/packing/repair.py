@@ -1,4 +1,4 @@
-"""A few nodes that may be overfull, and a tabu search that moves and swaps pods until none is."""
+"""A tabu search that moves and swaps pods among a few nodes until none is overfull."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _PATIENCE = 6  # steps without a new best
 
 class Repair:
     def __init__(self, problem: Problem, kinds: Ints, content: Ints) -> None:
-        """`content` is [node, item]. It may break no rule but that of room."""
+        """`content` is [node, item]. Its nodes may be overfull, but must break no other rule."""
         weight = 1 / np.maximum(problem.count @ problem.size, 1)
         self._problem = problem = problem.with_empty_item()  # a swap with the last item is a plain move
         self._content = content = np.column_stack((content, np.zeros(len(kinds), np.int64)))
@@ -31,11 +31,11 @@ class Repair:
         self._excess[node] += count * self._problem.size[item]
         for group, uses, cap in self._problem.rules.listed[item]:
             self._total[node, group] += uses * count
-            # A cap stays when its owner leaves. That can only forbid a move, never allow a wrong one.
+            # A cap stays when the pod that set it leaves. That can only forbid a move, never allow a wrong one.
             self._cap[node, group] = min(self._cap[node, group], cap)
 
     def run(self) -> list[Bin]:
-        """The nodes once none is overfull, each on its cheapest kind; none if the search gives up."""
+        """Returns the repaired nodes, each on its cheapest kind. The list is empty if the search gives up."""
         empty_item = len(self._size) - 1
         barred_until = np.zeros(self._content.shape, np.int64)
         best, step, last_gain = np.inf, 0, 0
@@ -59,6 +59,7 @@ class Repair:
         return [Bin(self._problem.cheapest(row), row[:-1]) for row in self._content if row.any()]
 
     def _best_swap(self, source: int, overflow: Floats, barred: Bits) -> tuple[int, int, int] | None:
+        """Returns the item that leaves `source`, the node that takes it, and the item that comes back."""
         leaving = np.flatnonzero(self._content[source])
         offers = (self._content > 0) & (self._eligible[:, source] & ~barred[source])
         offers[:, -1], offers[source] = True, False

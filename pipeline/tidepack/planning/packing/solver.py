@@ -1,4 +1,6 @@
-"""The little that we ask of HiGHS."""
+"""A thin wrapper around the HiGHS solver."""
+
+from typing import NamedTuple
 
 import highspy
 import numpy as np
@@ -10,6 +12,11 @@ _OPTIONS: dict[str, int | str] = {"output_flag": False, "threads": 1, "presolve"
 
 class SolverError(Exception):
     """No optimum was found. The caller falls back on greedy packing."""
+
+
+class Solution(NamedTuple):
+    values: Floats  # of the columns
+    duals: Floats  # of the rows
 
 
 class LinearProgramme:
@@ -32,18 +39,17 @@ class LinearProgramme:
         )
 
     def set_costs(self, cost: Floats) -> None:
-        """Of the first columns."""
+        """Sets the costs of the first `len(cost)` columns."""
         self._highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
 
     def set_floors(self, floors: Floats) -> None:
-        """Of the first rows."""
+        """Sets the floors of the first `len(floors)` rows."""
         for row, floor in enumerate(floors.tolist()):
             self._highs.changeRowBounds(row, floor, np.inf)
 
-    def solve(self) -> tuple[Floats, Floats]:
-        """The columns' values and the rows' duals."""
+    def solve(self) -> Solution:
         self._highs.run()
         if self._highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             raise SolverError(str(self._highs.getModelStatus()))
         solution = self._highs.getSolution()
-        return np.array(solution.col_value), np.maximum(solution.row_dual, 0)
+        return Solution(np.array(solution.col_value), np.maximum(solution.row_dual, 0))

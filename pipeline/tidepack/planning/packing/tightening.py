@@ -12,12 +12,12 @@ from tidepack.planning.packing.problem import Bin, Problem
 from tidepack.planning.packing.repair import Repair
 from tidepack.planning.packing.trials import Trials
 
-CLOSE_ENOUGH = 0.003  # over the bound
-_MANY_NODES, _CLOSE_FOR_MANY = 30, 0.01  # waste this thinly spread is out of reach of a few nodes at a time
-_NODES = (6, 4, 9, 5)  # taken at a time, in turn
+CLOSE_ENOUGH = 0.003  # the fraction over the bound at which the search stops
+_MANY_NODES, _CLOSE_FOR_MANY = 30, 0.01  # repacking a few nodes cannot recover waste that is spread so thinly
+_NODES = (6, 4, 9, 5)  # how many nodes successive rounds repack
 _MAX_ROUNDS = 20
 _MAX_IDLE = 8  # rounds in a row that gain next to nothing; fewer near the bound
-_CHEAPER = 1 - 1e-7  # by more than rounding
+_CHEAPER = 1 - 1e-7  # a new cost must be lower by more than a rounding error
 _TRIALS = 128
 _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 
@@ -25,7 +25,7 @@ _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
     """Rounds are counted and the randomness is seeded, so that one input gives one result."""
     rng, ideal, idle = default_rng(0), float(worth @ problem.count), 0
-    close = _CLOSE_FOR_MANY * (sum(bin.copies for bin in bins) >= _MANY_NODES)
+    close = _CLOSE_FOR_MANY if sum(bin.copies for bin in bins) >= _MANY_NODES else 0
     tried: set[tuple[bytes, float]] = set()
     for nodes in islice(cycle(_NODES), _MAX_ROUNDS):
         cost = problem.cost(bins)
@@ -47,7 +47,10 @@ def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
 
 
 def _wasteful(problem: Problem, bins: list[Bin], worth: Floats, nodes: int, rng: Generator) -> Counter[int]:
-    """Copies by bin, drawn by their waste. Full nodes keep a chance, as they may hold what the others lack."""
+    """Draws nodes at random, weighted by their waste, and returns how many copies of each bin it drew.
+
+    Full nodes keep a small chance, since they may hold the pods that the others lack.
+    """
     price = problem.price[[bin.kind for bin in bins]]
     waste = np.maximum(price - [bin.content @ worth for bin in bins], 0) + CLOSE_ENOUGH * price.mean()
     candidates = np.repeat(np.arange(len(bins)), [min(bin.copies, nodes) for bin in bins])
@@ -55,14 +58,14 @@ def _wasteful(problem: Problem, bins: list[Bin], worth: Floats, nodes: int, rng:
 
 
 def _replace(bins: list[Bin], chosen: Counter[int], new: list[Bin]) -> list[Bin]:
-    """As many times as there are copies."""
+    """Replaces the chosen nodes by the new ones, as many times as the bins have copies for."""
     times = min(bins[number].copies // copies for number, copies in chosen.items())
     kept = (bin._replace(copies=bin.copies - times * chosen[number]) for number, bin in enumerate(bins))
     return [bin for bin in kept if bin.copies] + [bin._replace(copies=times) for bin in new]
 
 
 def _repack(problem: Problem, worth: Floats, budget: float, most_nodes: int, rng: Generator) -> list[Bin]:
-    """Bins for less than the budget, or none."""
+    """Returns bins that cost less than the budget, or an empty list."""
     node_sets = list_node_sets(problem, worth, budget, most_nodes)
     if not len(node_sets.price):
         return []
@@ -80,7 +83,7 @@ def _repack(problem: Problem, worth: Floats, budget: float, most_nodes: int, rng
 
 
 def _promising(node_sets: NodeSets, budget: float, rng: Generator) -> Ints:
-    """A fleet for each trial. Roomy ones seldom fail, and those that are roomy for their price gain most."""
+    """Picks a node set for each trial. Roomy sets seldom fail, and those that are roomy for their price gain most."""
     ranks = np.argsort(
         np.argsort([-node_sets.spare, node_sets.price / budget - node_sets.spare], kind="stable"), kind="stable"
     )

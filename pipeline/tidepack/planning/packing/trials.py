@@ -1,4 +1,4 @@
-"""Fills many fleets at once, greedily: an array step costs little more for hundreds of them than for one."""
+"""Fills many node sets greedily at once, since an array step costs little more for hundreds than for one."""
 
 import numpy as np
 from numpy.random import Generator
@@ -7,8 +7,8 @@ from tidepack.planning.arrays import Floats, Ints
 from tidepack.planning.packing.node_sets import NO_NODE
 from tidepack.planning.packing.problem import NO_CAP, Problem
 
-_PIECE = 0.06  # equal pods are seated together up to this part of the load, so that steps do not grow with pods
-_HEAD_START = 6  # a pod with rules or few kinds goes before free pods up to this many times its size
+_PIECE = 0.06  # equal pods are placed together up to this fraction of the load, so that steps do not grow with pods
+_HEAD_START = 6  # a pod with rules or few kinds goes before other pods of up to this many times its size
 _JITTER = 0.2
 _OVERFLOW, _BARRED = np.float32(1e5), np.float32(1e9)  # penalties; a good match scores about 1
 
@@ -45,10 +45,10 @@ class Trials:
                 np.minimum(caps[group], cap, out=caps[group], where=taken)
             self._placements.append((item, count, target))
         overflow = np.maximum(-free / scarcity, 0).sum(axis=(0, 1))
-        self.overflow: Floats = np.where(broken.any(axis=0), np.inf, overflow)  # as a part of the load
+        self.overflow: Floats = np.where(broken.any(axis=0), np.inf, overflow)  # as a fraction of the load
 
     def content(self, trial: int) -> Ints:
-        """[node, item]"""
+        """The pods of one trial, as [node, item]."""
         content = np.zeros(self._shape, np.int64)
         for item, count, target in self._placements:
             content[target[trial], item] += count
@@ -56,7 +56,7 @@ class Trials:
 
 
 def _pieces(problem: Problem, volume: Floats) -> list[tuple[int, int]]:
-    """Item and count, in seating order. An item's pieces halve, so that single pods are left to fill the gaps."""
+    """Lists (item, count) in placement order. An item's pieces halve, so single pods are left to fill the gaps."""
     rules, reach = problem.rules, problem.eligible.sum(axis=1)
     priority = (volume * np.where(rules.has_rules | (2 * reach < reach.max()), _HEAD_START, 1)).tolist()
     tightest = np.full(rules.groups, NO_CAP)

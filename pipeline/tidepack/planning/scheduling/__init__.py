@@ -1,1 +1,1 @@
-"""Where a pod may run: pod classes, filters, topology, preferences and reasons."""
+"""Where a pod may run: pod classes, filters, topology, volumes, preferences and reasons."""

@@ -1,4 +1,4 @@
-"""Parcels: what goes onto a new node in one piece. Most are one pod; pods that must share a host travel together."""
+"""Pods that go onto a new node together. Most go alone; hostname affinity ties several to one node."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,15 +13,19 @@ from tidepack.planning.scheduling.pod_classes import PodClass
 
 @dataclass(eq=False)
 class ColocatedPods:
-    members: tuple[tuple[PodClass, int], ...]
+    """Pods that the packer must keep on one node. `count` is how many such sets the plan has."""
+
+    members: tuple[tuple[PodClass, int], ...]  # class and number of pods
     requests: Resources
-    allowed: OfferingSet  # by its rules, within the domains chosen for it
+    allowed: OfferingSet  # what their rules allow, within the domains chosen for them
     purchase: Purchase
     rule_usage: Mapping[TopologyGroup, RuleUsage]
     count: int = 0
 
 
 class Colocations:
+    """The pods of one plan that need new nodes."""
+
     def __init__(self, selector: OfferingSelector) -> None:
         self._selector = selector
         self._colocations: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
@@ -33,7 +37,7 @@ class Colocations:
     def single(
         self, pod_class: PodClass, allowed: OfferingSet, rule_usage: Mapping[TopologyGroup, RuleUsage]
     ) -> ColocatedPods | None:
-        """None if nothing on sale holds it."""
+        """The entry for one pod of the class on its own. Returns None if no launchable offering holds the pod."""
         return self._colocated(((pod_class, 1),), pod_class.shape.requests, allowed, rule_usage)
 
     def join(
@@ -43,11 +47,11 @@ class Colocations:
         rule_usage: Mapping[TopologyGroup, RuleUsage],
         affinity_groups: list[TopologyGroup],
     ) -> bool:
-        """Adds one pod to the smallest parcel that has its company and room for it."""
+        """Adds one pod to the smallest set that meets its affinity and has room for it. Returns whether it could."""
         candidates = [
-            p
-            for p in self._by_group.get(affinity_groups[0], ())
-            if p.count and all(_uses(p, g) for g in affinity_groups)
+            entry
+            for entry in self._by_group.get(affinity_groups[0], ())
+            if entry.count and all(_uses(entry, group) for group in affinity_groups)
         ]
         for joined in sorted(candidates, key=lambda colocated: sum(count for _, count in colocated.members)):
             merged = _merge((joined.rule_usage, rule_usage))

@@ -79,7 +79,7 @@ class RuleCompiler:
         shape: PodShape,
         replicas: int,
         volume_clauses: int,
-        inverse_anti_affinity: Sequence[AffinityTerm],
+        repelling_terms: Sequence[AffinityTerm],
         repelling_daemons: Sequence[int],
     ) -> Rules:
         rules = self._filtered(shape)
@@ -93,13 +93,12 @@ class RuleCompiler:
         for term in shape.anti_affinity:
             members = Members((term.selector,))
             if term.key == keys.HOSTNAME:
-                self._add_cap(rules, shape, members, int(members.include(shape, self.snapshot.namespaces)))
+                # The only matching pod that the node may have is this one.
+                self._add_cap(rules, shape, members, 1 if members.include(shape, self.snapshot.namespaces) else 0)
             else:
                 rules.anti_affinity.append(self._index.group(members, Scope(term.key)))
                 self._restrict(rules, self._daemon_count(members) == 0)
-        rules.anti_affinity += [
-            self._index.group(Members(with_term=term), Scope(term.key)) for term in inverse_anti_affinity
-        ]
+        rules.anti_affinity += [self._index.group(Members(with_term=term), Scope(term.key)) for term in repelling_terms]
         for number in repelling_daemons:
             self._restrict(rules, ~self.offerings.daemons[number][1])
         if shape.affinity:
@@ -107,30 +106,30 @@ class RuleCompiler:
         return rules
 
     def _add_affinity(self, rules: Rules, shape: PodShape) -> None:
-        """One pod must match all the required terms. Every other term stands alone."""
+        """A single pod must match all the required terms together. Every other term is met on its own."""
         required = [term for term in shape.affinity if not term.weight]
-        daemons = np.ones(len(self.offerings.price), bool)
+        met_by_daemon = np.ones(len(self.offerings.price), bool)
         for terms in filter(None, (required, *([term] for term in shape.affinity if term.weight))):
             members = Members(tuple(term.selector for term in terms))
             groups = [self._index.group(members, Scope(key)) for key in dict.fromkeys(term.key for term in terms)]
             rules.affinity += groups
             has_match = self._daemon_count(members) > 0
-            daemons &= has_match
-            # A matching DaemonSet pod on any new node would be there first.
+            met_by_daemon &= has_match
+            # A pod that matches its own affinity may be the first, unless a matching DaemonSet pod would precede it.
             if members.include(shape, self.snapshot.namespaces) and not has_match.any():
                 rules.may_be_first.append(groups)
-        if daemons.any():
-            rules.affinity_met_by_daemon = self.offerings.offering_set(rules.offerings.bits & daemons)
+        if met_by_daemon.any():
+            rules.affinity_met_by_daemon = self.offerings.offering_set(rules.offerings.bits & met_by_daemon)
 
     def _add_spreads(self, rules: Rules, shape: PodShape, own_clauses: int) -> None:
         # Volumes say where the pod can go, but not which nodes count for its spread.
         allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
         for spread in shape.spreads:
             members = Members((spread.selector,), spread=True)
-            if spread.key == keys.HOSTNAME:  # another host can always be launched, so the minimum is 0
+            if spread.key == keys.HOSTNAME:  # another node can always be launched, so the minimum is 0
                 self._add_cap(rules, shape, members, spread.max_skew)
                 continue
-            # A preference must not change which nodes count for a rule.
+            # A node counts only if it has all of the pod's spread keys. A preference adds no key to a required spread.
             needs = {s.key for s in shape.spreads if s.key != keys.HOSTNAME and (spread.soft or not s.soft)}
             scope = Scope(
                 spread.key,
@@ -146,7 +145,10 @@ class RuleCompiler:
     def _launchable_domains(
         self, partition: Partition, allowed: OfferingSet, volumes: tuple[Clause, ...]
     ) -> frozenset[int]:
-        """A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there."""
+        """The domains in which the pod's pools could launch a node.
+
+        A domain that its volumes cannot reach is left out, or the pod would wait for ever for a node there.
+        """
         if (key := (partition, allowed, volumes)) not in self._launchable:
             offerings = self.offerings
             pools = {
@@ -158,13 +160,14 @@ class RuleCompiler:
         return self._launchable[key]
 
     def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
+        """Allows at most `cap` of these pods on the pod's node, DaemonSet pods included."""
         counts_itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
         self._restrict(rules, daemons + counts_itself <= cap)
         most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
         rules.node_caps.append(NodeCap(self._index.group(members, _BY_HOSTNAME), cap, counts_itself, most))
 
     def _daemon_count(self, members: Members) -> Ints:
-        """The members among each offering's DaemonSets; a lone zero in the usual case that there are none."""
+        """How many DaemonSet pods of each offering are members. If no DaemonSet is, the result is a scalar zero."""
         found = (runs for daemon, runs in self.offerings.daemons if members.include(daemon, self.snapshot.namespaces))
         return np.asarray(sum(found, np.int64(0)))
 

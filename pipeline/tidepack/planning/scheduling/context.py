@@ -1,4 +1,4 @@
-"""The set-up that all plans on one snapshot share: host arrays, topology domains and compiled rules."""
+"""What all plans on one snapshot share: the node table, the offerings' terms, topology groups and compiled rules."""
 
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from tidepack.state.snapshot import Snapshot
 
 
 class SchedulingContext:
-    """It only caches: no plan changes what another plan sees."""
+    """It holds only caches, so no plan changes what another plan sees."""
 
     def __init__(self, snapshot: Snapshot, offerings: Offerings, policy: Policy) -> None:
         self.snapshot, self.offerings, self.policy = snapshot, offerings, policy
@@ -38,4 +38,5 @@ class SchedulingContext:
         return {taint for taints in taint_sets for taint in taints if taint.effect == PREFER_NO_SCHEDULE}
 
     def meets_soft_taint(self, shape: PodShape) -> bool:
+        """Whether any node or pool has a PreferNoSchedule taint that the pod does not tolerate."""
         return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None

@@ -1,4 +1,4 @@
-"""A snapshot's hosts as arrays, in the order in which their room is used."""
+"""A snapshot's nodes as arrays, in the order in which their room is used."""
 
 from collections.abc import Iterable, Sequence
 from typing import Protocol
@@ -22,6 +22,8 @@ class Nodes(Protocol):
 
 
 class NodeTable:
+    """A node is known by its row number. `index` gives the row for a name."""
+
     def __init__(self, state_nodes: Iterable[StateNode]) -> None:
         # Fullest first, which leaves the emptiest ones free to be removed.
         self.state_nodes = sorted(state_nodes, key=lambda node: (-node.fullness, node.name))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, MEMORY
@@ -10,8 +11,8 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Members
 from tidepack.planning.scheduling.preferences import Preference, hardened, preferences
 from tidepack.planning.scheduling.rules import Rules
-from tidepack.planning.scheduling.volumes import with_volume_rules
-from tidepack.state.storage import VolumeError, claim_keys
+from tidepack.planning.scheduling.volumes import pvc_users, with_volume_rules
+from tidepack.state.storage import VolumeError
 
 
 @dataclass(frozen=True)
@@ -20,34 +21,38 @@ class PlanRequest:
 
     pods: Iterable[Pod]
     levels: Mapping[str, int] = field(default_factory=dict)  # preferences dropped so far, by UID
-    avoid: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # hosts that a pod was planned on in vain
-    without: frozenset[str] = frozenset()  # hosts to plan as if they were gone
-    replacing: bool = False  # their share of the limits is free too
+    avoid: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by UID, nodes that a pod must not get again
+    without: frozenset[str] = frozenset()  # nodes to plan as if they were gone
+    replacing: bool = False  # whether those nodes also stop counting against limits
     launch: bool = True  # False uses existing room only
-    closed: frozenset[str] = frozenset()  # hosts that stay but take no pod
-    thorough: bool = True
+    closed: frozenset[str] = frozenset()  # nodes that stay but take no pod
+    thorough: bool = True  # False skips the lower bound, and the searches that save the last few percent
     expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
 
 
 @dataclass(eq=False)
 class PodClass:
-    shape: PodShape  # with its volumes and kept preferences as rules
+    """Pods that are interchangeable in this plan."""
+
+    shape: PodShape  # with its volumes and remaining preferences turned into rules
     pods: list[Pod]
     rules: Rules
-    dropped: tuple[str, ...]
-    can_relax: bool
+    dropped: tuple[str, ...]  # the preferences that it gave up
+    can_relax: bool  # whether it has a preference left to drop
     avoid: tuple[str, ...]
 
 
-def collapse(context: SchedulingContext, request: PlanRequest) -> tuple[list[PodClass], dict[str, str]]:
-    """The classes, and reasons by UID for the pods that no node can help."""
+class Collapsed(NamedTuple):
+    classes: list[PodClass]  # in placement order
+    hopeless: dict[str, str]  # by UID, the reason for each pod that no node can help
+
+
+def collapse(context: SchedulingContext, request: PlanRequest) -> Collapsed:
+    """Groups the request's pods into classes."""
     classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
     hopeless = {}
-    pods = sorted(request.pods, key=lambda pod: (len(pod.name), pod.name, pod.uid))
-    users: dict[str, list[str]] = {}
-    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.shape.priority):
-        for claim in claim_keys(pod.shape, pod.volume_claims):
-            users.setdefault(claim, []).append(pod.uid)
+    pods = sorted(request.pods, key=lambda pod: (len(pod.name), pod.name, pod.uid))  # web-2 before web-10
+    users = pvc_users(pods)
     levels, avoid = request.levels, request.avoid
     for pod in pods:
         try:
@@ -67,7 +72,7 @@ def collapse(context: SchedulingContext, request: PlanRequest) -> tuple[list[Pod
         _pod_class(context, shape, own, level, avoided, replicas)
         for (_, _, level, avoided), (shape, own) in classes.items()
     ]
-    return sorted(pod_classes, key=_placement_order), hopeless
+    return Collapsed(sorted(pod_classes, key=_placement_order), hopeless)
 
 
 def _pod_class(
@@ -87,12 +92,13 @@ def _pod_class(
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wanted else shape
     dropped = () if ignored else tuple(preference.text for preference in wanted[:level])
-    rules = context.compiler.rules(shape, total, len(shape.node_affinity) - len(pods[0].shape.node_affinity))
+    volume_clauses = len(shape.node_affinity) - len(pods[0].shape.node_affinity)
+    rules = context.compiler.rules(shape, total, volume_clauses)
     return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
 
 
 def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:
-    """Each owner's pods: those that run or are planned, and these."""
+    """Counts each owner's pods: those that run or are planned, and the pending ones among these."""
     totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
     for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
         for pod_index in context.snapshot.pod_indexes:
@@ -102,7 +108,7 @@ def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]
 
 
 def _placement_order(pod_class: PodClass) -> tuple[object, ...]:
-    """Priority first. Pods that follow others wait for them, and those with fewer choices choose earlier."""
+    """Higher priority goes first. Then pods without pod affinity, pods with node affinity, and larger pods do."""
     shape, requests = pod_class.shape, pod_class.shape.requests
     size = -requests.get(CPU, 0), -requests.get(MEMORY, 0)
     return (

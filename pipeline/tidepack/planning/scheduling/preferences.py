@@ -1,4 +1,4 @@
-"""Preferences start as rules, and are dropped one a step."""
+"""A pod's preferences start as rules, and are dropped one at a time until the pod fits."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,10 @@ class Preference(NamedTuple):
 
 
 def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
-    """In the order in which they are dropped. `soft_taints` says whether a PreferNoSchedule taint is in its way."""
+    """Lists them in the order in which they are dropped.
+
+    `soft_taints` says whether some PreferNoSchedule taint is not tolerated by the pod.
+    """
     found = []
     for field, name, terms in (
         ("affinity", "pod affinity", shape.affinity),
@@ -35,7 +38,7 @@ def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
 
 
 def hardened(shape: PodShape, kept: list[Preference]) -> PodShape:
-    """The shape with the kept preferences as rules, and the others gone."""
+    """The shape with the kept preferences turned into rules, and the others removed."""
 
     def rules(field: str) -> list[object]:
         return [preference.rule for preference in kept if preference.field == field]

@@ -13,13 +13,14 @@ from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STOR
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
-from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
 from tidepack.planning.capacity.targets import unusable
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import FILTERS
 from tidepack.planning.scheduling.filters.base import Miss
 from tidepack.planning.scheduling.groups import TopologyGroup
+from tidepack.planning.scheduling.placement import Obstacle
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 _MAX_POOLS = 6  # an Event holds 1 kB
@@ -37,8 +38,9 @@ def reason(
     selector: OfferingSelector,
     limits: Sequence[Limit],
     pod_class: PodClass,
-    obstacles: Sequence[tuple[OfferingSet, TopologyGroup]],
+    obstacles: Sequence[Obstacle],
 ) -> str:
+    """The text that a refused pod gets: one sentence for each pool, the nearest miss first."""
     shape, pools, least = pod_class.shape, context.snapshot.pools, context.policy.min_priority
     if shape.priority < least:
         return f"Its priority of {shape.priority} is below minPriority ({least}), so it gets no new node."
@@ -130,10 +132,11 @@ def _launch_verdict(
     )
 
 
-def _size_miss(offerings: Offerings, bits: Bits, shape: PodShape) -> str:
+def _size_miss(offerings: Offerings, candidates: Bits, shape: PodShape) -> str:
+    """Names the type that comes nearest to holding the pod, and the resource that it lacks most."""
     resources = list(shape.requests)
     covered = np.clip(offerings.rooms(resources) / np.array(list(shape.requests.values()), float), 0, 1)
-    nearest = int(np.where(bits, covered.min(axis=1) + 1e-3 * covered.sum(axis=1), -1).argmax())
+    nearest = int(np.where(candidates, covered.min(axis=1) + 1e-3 * covered.sum(axis=1), -1).argmax())
     resource, name = resources[int(covered[nearest].argmin())], offerings.type_of(nearest).name
     if covered[nearest].min() == 1:
         return f"its DaemonSets alone do not fit on {name}"

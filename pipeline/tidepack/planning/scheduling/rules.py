@@ -22,7 +22,7 @@ class SpreadRule(NamedTuple):
 
 
 class NodeCap(NamedTuple):
-    """The most members that a node may have with this pod on it."""
+    """The most members of a group that a node may have, once this pod is on it."""
 
     group: TopologyGroup
     cap: int
@@ -32,17 +32,15 @@ class NodeCap(NamedTuple):
 
 @dataclass(eq=False)
 class Rules:
-    """Shared by shapes that differ only in size."""
+    """Shapes that differ only in size share one object. `offerings` and `existing_nodes` passed the filters."""
 
     offerings: OfferingSet
     existing_nodes: Bits
     spreads: list[SpreadRule] = field(default_factory=list)
     node_caps: list[NodeCap] = field(default_factory=list)
-    anti_affinity: list[TopologyGroup] = field(default_factory=list)  # no member may share its domain
-    affinity: list[TopologyGroup] = field(default_factory=list)  # some member must
-    may_be_first: list[list[TopologyGroup]] = field(
-        default_factory=list
-    )  # parts of `drawn_to` that it can be the first of
+    anti_affinity: list[TopologyGroup] = field(default_factory=list)  # no member may be in the pod's domain
+    affinity: list[TopologyGroup] = field(default_factory=list)  # some member must be in the pod's domain
+    may_be_first: list[list[TopologyGroup]] = field(default_factory=list)  # parts of `affinity` that it may start
     affinity_met_by_daemon: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
 
     def groups(self) -> list[TopologyGroup]:
@@ -55,7 +53,10 @@ class Rules:
 
 
 class TagIndex(Generic[T]):
-    """Finds the rules that may select a pod without trying them all."""
+    """Finds the rules that may select a pod without trying them all.
+
+    `anchors` gives an entry's index keys, of which every pod that it selects has one, or None if it may select any pod.
+    """
 
     def __init__(self, entries: Iterable[T], anchors: Callable[[T], list[IndexKey] | None]) -> None:
         self._anchored: dict[IndexKey, list[T]] = {}

@@ -11,16 +11,16 @@ from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, S
 from tidepack.planning.scheduling.pod_classes import PodClass
 from tidepack.planning.scheduling.rules import SpreadRule, TagIndex
 
-ON_NEW_NODES = -2  # where a host group counts pods that have no host yet
+ON_NEW_NODES = -2  # the domain in which a hostname group counts the pods that get new nodes
 
 
 class Relations(NamedTuple):
-    """How one class is bound up with the other pods of its plan."""
+    """How the topology rules of one plan connect a class with other pods."""
 
-    counted_in: list[TopologyGroup]
-    anti_affinity: list[TopologyGroup]
-    partitions: tuple[Partition, ...]  # all that matter to it, hosts aside
-    rule_usage: Mapping[TopologyGroup, RuleUsage]
+    counted_in: list[TopologyGroup]  # the groups that its pods are members of
+    anti_affinity: list[TopologyGroup]  # the groups that it must stay away from, by its own terms or by theirs
+    partitions: tuple[Partition, ...]  # all that concern it, except those by hostname
+    rule_usage: Mapping[TopologyGroup, RuleUsage]  # its part in the per-node rules, for the packer
 
 
 _UNRELATED = Relations([], [], (), {})
@@ -34,17 +34,16 @@ class Topology:
         removed: Sequence[int],
         expected_domains: Mapping[Partition, set[int]],
     ) -> None:
-        """`gone` are hosts to leave out, and `more` are domains that other pods' new nodes will open."""
+        """`removed` nodes are left out of all counts. Other pods' new nodes will open the `expected_domains`."""
         self._context, self._removed, self._expected_domains = context, removed, expected_domains
         self._counts: dict[TopologyGroup, dict[int, int]] = {}
         self._domains: dict[tuple[Partition, frozenset[int]], list[int]] = {}
-        groups = dict.fromkeys(
-            g for rules in dict.fromkeys(pod_class.rules for pod_class in pod_classes) for g in rules.groups()
-        )
+        all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
+        groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
         self._groups = TagIndex((g for g in groups if not g.members.with_term), lambda group: group.members.anchors())
         terms = dict.fromkeys(term for pod_class in pod_classes for term in pod_class.shape.anti_affinity)
         self._terms: TagIndex[AffinityTerm] = TagIndex(terms, lambda term: anchors(term.selector.labels))
-        self._followed = {group for pod_class in pod_classes for group in pod_class.rules.affinity}
+        self._affinity_targets = {group for pod_class in pod_classes for group in pod_class.rules.affinity}
         self._no_rules = not groups
 
     def relations(self, pod_class: PodClass) -> Relations:
@@ -62,9 +61,8 @@ class Topology:
         counted_in = list(dict.fromkeys(member_of + groups_with(shape.anti_affinity)))
         rule_usage = {group: RuleUsage(1) for group in member_of if group.partition.by_hostname}
         for group, cap, counts_itself, daemons in rules.node_caps:
-            rule_usage[group] = RuleUsage(
-                int(counts_itself), min(cap - daemons, rule_usage.get(group, RuleUsage(0, NO_CAP)).cap)
-            )
+            earlier_cap = rule_usage[group].cap if group in rule_usage else NO_CAP
+            rule_usage[group] = RuleUsage(int(counts_itself), min(cap - daemons, earlier_cap))
         partitions = (group.partition for group in rules.groups() + anti_affinity + counted_in)
         return Relations(
             counted_in, anti_affinity, tuple(p for p in dict.fromkeys(partitions) if not p.by_hostname), rule_usage
@@ -80,21 +78,20 @@ class Topology:
         return counts
 
     def domains(self, rule: SpreadRule) -> list[int]:
-        """Those over which the minimum is taken."""
+        """The domains over which the spread's minimum is taken."""
         partition = rule.group.partition
         if (partition, rule.launchable) not in self._domains:
             nodes_in_domain = list(partition.nodes_in)
             for node_index in self._removed:
                 if self._context.table.staying[node_index] and partition.of_node[node_index] != NO_DOMAIN:
                     nodes_in_domain[partition.of_node[node_index]] -= 1
-            found = {domain for domain, count in enumerate(nodes_in_domain) if count} | self._expected_domains.get(
-                partition, set()
-            )
+            found = {domain for domain, count in enumerate(nodes_in_domain) if count}
+            found |= self._expected_domains.get(partition, set())
             self._domains[partition, rule.launchable] = sorted(found | rule.launchable)
         return self._domains[partition, rule.launchable]
 
     def affinity_groups(self, pod_class: PodClass) -> list[TopologyGroup]:
-        """The groups that it must join. It may start one that has no pod yet, as kube-scheduler lets the first do."""
+        """The groups that the pod must join. As with kube-scheduler, it may be the first of an empty one."""
         rules = pod_class.rules
         if not rules.may_be_first:
             return rules.affinity
@@ -106,7 +103,7 @@ class Topology:
         return needed
 
     def ceilings(self, pod_class: PodClass) -> list[int]:
-        """For each spread, the most pods that a domain may have before it takes this one."""
+        """For each spread, the most pods that a domain may already have and still take this one."""
         ceilings = []
         for rule in pod_class.rules.spreads:
             counts, domains = self.counts(rule.group), self.domains(rule)
@@ -117,7 +114,7 @@ class Topology:
     def obstacle(
         self, pod_class: PodClass, relations: Relations, domain: Mapping[Partition, int], ceilings: list[int]
     ) -> TopologyGroup | None:
-        """The spread or anti-affinity that bars these domains, hosts aside."""
+        """The group whose rule keeps the pod out of these domains, if any. Rules by hostname are not checked."""
         for rule, ceiling in zip(pod_class.rules.spreads, ceilings, strict=True):
             here = domain[rule.group.partition]
             if here == NO_DOMAIN or self.counts(rule.group).get(here, 0) > ceiling:
@@ -128,13 +125,13 @@ class Topology:
         return next((g for g in pod_class.rules.affinity if domain.get(g.partition) == NO_DOMAIN), None)
 
     def meets_affinity(self, groups: Iterable[TopologyGroup], domain: Mapping[Partition, int]) -> bool:
-        wide = (group for group in groups if not group.partition.by_hostname)
-        return all(self.counts(group).get(domain[group.partition]) for group in wide)
+        wider_than_a_node = (group for group in groups if not group.partition.by_hostname)
+        return all(self.counts(group).get(domain[group.partition]) for group in wider_than_a_node)
 
     def node_allows(
         self, pod_class: PodClass, relations: Relations, node_index: int, affinity_groups: Iterable[TopologyGroup]
     ) -> int:
-        """How many more of the class the per-host rules let on."""
+        """How many more pods of the class the rules by hostname allow on this existing node."""
         for group in relations.anti_affinity:
             if group.partition.by_hostname and self.counts(group).get(node_index):
                 return 0
@@ -144,16 +141,20 @@ class Topology:
         most = NO_CAP
         for group, cap, counts_itself, _ in pod_class.rules.node_caps:
             slack = cap - self.counts(group).get(node_index, 0)
-            most = min(most, slack) if counts_itself or slack < 0 else most
+            if counts_itself or slack < 0:
+                most = min(most, slack)
         return max(most, 0)
 
     def crowding(self, pod_class: PodClass, relations: Relations, domain: Mapping[Partition, int]) -> int:
-        """Lower is better: pods that others spread against or follow should be in many domains."""
+        """How many pods these domains have in the groups that the class counts in. Lower is better.
+
+        Pods that others spread against, or have affinity to, should be in many domains.
+        """
         return sum(
             self.counts(group).get(domain[group.partition], 0)
             for group in relations.counted_in
             if not group.partition.by_hostname
-            and (group.members.spread or (group in self._followed and group not in pod_class.rules.affinity))
+            and (group.members.spread or (group in self._affinity_targets and group not in pod_class.rules.affinity))
         )
 
     def record(self, relations: Relations, domain: Mapping[Partition, int], node_index: int, pods: int) -> None:

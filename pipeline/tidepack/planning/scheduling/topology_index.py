@@ -12,10 +12,10 @@ from tidepack.state.snapshot import Snapshot
 
 
 class Locations(NamedTuple):
-    """Hosts and offerings, sorted by their domain in each of several partitions."""
+    """A location is one domain in each of several partitions, such as a zone and a capacity type."""
 
-    domains: list[dict[Partition, int]]
-    of_node: Ints
+    domains: list[dict[Partition, int]]  # by location
+    of_node: Ints  # each existing node's location
     of_offering: Ints
 
 
@@ -52,8 +52,8 @@ class TopologyIndex:
         if (partitions, offering_set) not in self._offerings_by_location:
             location = self.locations(partitions).of_offering
             found = {
-                c: self.offerings.offering_set(offering_set.bits & (location == c))
-                for c in np.unique(location[offering_set.bits]).tolist()
+                number: self.offerings.offering_set(offering_set.bits & (location == number))
+                for number in np.unique(location[offering_set.bits]).tolist()
             }
             self._offerings_by_location[partitions, offering_set] = found
         return self._offerings_by_location[partitions, offering_set]

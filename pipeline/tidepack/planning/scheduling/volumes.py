@@ -1,6 +1,6 @@
 """Turns a pod's volumes into rules that the planner already knows: node affinity and attach slots."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -11,25 +11,38 @@ from tidepack.model.resources import EBS_VOLUMES, VOLUMES, summed
 from tidepack.model.storage import PersistentVolume, StorageClass
 from tidepack.state.storage import Storage, VolumeError, claim_keys
 
-_ALONE = -1  # as a term's weight: a rule, but no part of the pod's own required terms
+_SEPARATE_TERM = -1  # the weight of a term that is required, but met apart from the pod's own required terms
+
+
+def pvc_users(pods: Iterable[Pod]) -> dict[str, list[str]]:
+    """For each PVC, the UIDs of the pods that use it, highest priority first."""
+    users: dict[str, list[str]] = {}
+    for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.shape.priority):
+        for key in claim_keys(pod.shape, pod.volume_claims):
+            users.setdefault(key, []).append(pod.uid)
+    return users
 
 
 def with_volume_rules(storage: Storage, pod: Pod, batch_users: Mapping[str, list[str]]) -> PodShape:
-    """`batch_users` lists the pods of this batch that use each claim."""
+    """The pod's shape with its volumes' topology and attach slots added. Raises VolumeError if no node would help.
+
+    `batch_users` is `pvc_users` of the pods that are planned together.
+    """
     shape, keys = pod.shape, claim_keys(pod.shape, pod.volume_claims)
     topology: list[Clause] = []
     labels, affinity = dict(shape.labels), list(shape.affinity)
     for key in keys:
         topology += storage.source(key).topology
         users = batch_users.get(key, [pod.uid])
-        if storage.claims[key].single_pod and ((key in storage.mounted and not pod.node) or users[0] != pod.uid):
+        taken = (key in storage.mounted and not pod.node) or users[0] != pod.uid
+        if storage.claims[key].single_pod and taken:
             raise VolumeError(f"its volume claim {key} is ReadWriteOncePod, and another pod has it")
         if len(users) > 1 and _awaits_zone(storage, key):
             # The volume will be made in the first pod's zone, so all of its pods must go there.
             sharing = {f"{GROUP}/volume/{key}": ""}
             labels |= sharing
             sharers = PodSelector(equal_to(sharing), frozenset((shape.namespace,)))
-            affinity.append(AffinityTerm(ZONE, sharers, _ALONE))
+            affinity.append(AffinityTerm(ZONE, sharers, _SEPARATE_TERM))
     return shape.changed(
         requests=summed((shape.requests, storage.attachments(keys))),
         node_affinity=(*shape.node_affinity, *dict.fromkeys(topology)),
@@ -39,11 +52,11 @@ def with_volume_rules(storage: Storage, pod: Pod, batch_users: Mapping[str, list
 
 
 def after_mounting(storage: Storage, zones: Mapping[str, str]) -> Storage:
-    """With these claims mounted, each in its zone."""
+    """The storage as it will be once each of these PVCs is mounted in the given zone."""
     if not zones:
         return storage
     claims, volumes = dict(storage.claims), dict(storage.volumes)
-    for key in (key for key in zones if _awaits_zone(storage, key)):
+    for key in (pvc for pvc in zones if _awaits_zone(storage, pvc)):
         source = storage.source(key)
         claims[key] = replace(claims[key], volume=key)  # no real volume has a slash in its name
         volumes[key] = PersistentVolume(source.driver, (*source.topology, (equal_to({ZONE: zones[key]}),)))
@@ -51,5 +64,6 @@ def after_mounting(storage: Storage, zones: Mapping[str, str]) -> Storage:
 
 
 def _awaits_zone(storage: Storage, key: str) -> bool:
+    """Whether the PVC's volume is zonal and is still to be created."""
     source = storage.source(key)
     return isinstance(source, StorageClass) and (bool(source.topology) or VOLUMES + source.driver == EBS_VOLUMES)
