@@ -34,7 +34,8 @@ class Limit(NamedTuple):
         """How many more nodes of each offering this limit allows. It is infinite for those that it does not count."""
         nodes = np.full(len(self.cost), np.inf)
         np.divide(self.left, self.cost, out=nodes, where=self.cost > 0)
-        return np.floor(nodes)
+        np.floor(nodes, out=nodes)
+        return nodes
 
     def __str__(self) -> str:
         limit, used = (format_amount(self.resource, amount) for amount in (self.limit, self.used))
