@@ -23,15 +23,15 @@ class Storage:
 
     def source(self, key: str) -> PersistentVolume | StorageClass:
         """The PVC's volume if it is bound, and otherwise the storage class that will create one."""
-        claim = self.claims.get(key)
-        if claim is None or claim.deleting:
-            raise VolumeError(f"its volume claim {key} {'is being deleted' if claim else 'does not exist'}")
-        if claim.volume:
-            if claim.volume not in self.volumes:
-                raise VolumeError(f"the volume {claim.volume} of its claim {key} does not exist")
-            return self.volumes[claim.volume]
+        pvc = self.claims.get(key)
+        if pvc is None or pvc.deleting:
+            raise VolumeError(f"its volume claim {key} {'is being deleted' if pvc else 'does not exist'}")
+        if pvc.volume:
+            if pvc.volume not in self.volumes:
+                raise VolumeError(f"the volume {pvc.volume} of its claim {key} does not exist")
+            return self.volumes[pvc.volume]
         default = min((name for name, found in self.classes.items() if found.default), default="")
-        name = default if claim.storage_class is None else claim.storage_class
+        name = default if pvc.storage_class is None else pvc.storage_class
         if name not in self.classes:
             raise VolumeError(f"its volume claim {key} is unbound, and there is no storage class {name or '(default)'}")
         if not self.classes[name].waits_for_consumer:

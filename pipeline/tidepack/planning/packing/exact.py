@@ -32,16 +32,16 @@ def solve_exactly(problem: Problem) -> list[Bin] | None:
     for item, stride in enumerate(strides):
         rest = np.maximum(np.arange(shape[item])[:, None] - states[patterns, item], 0) * stride
         after += rest.astype(np.int32)[states[:, item]]
-    best, choice = np.full(len(states), np.inf), np.zeros(len(states), np.int64)
+    best, best_pattern = np.full(len(states), np.inf), np.zeros(len(states), np.int64)
     best[0] = 0
     pods = states.sum(axis=1)
     for level in range(1, int(pods[-1]) + 1):
         rows = np.flatnonzero(pods == level)
         totals = best[after[rows]] + price[patterns]
-        choice[rows], best[rows] = totals.argmin(axis=1), totals.min(axis=1)
+        best_pattern[rows], best[rows] = totals.argmin(axis=1), totals.min(axis=1)
     bins, state = [], len(states) - 1
     while state:
-        taken = state - after[state, choice[state]]
+        taken = state - after[state, best_pattern[state]]
         bins.append(Bin(int(kind[taken]), states[taken]))
         state -= taken
     return bins

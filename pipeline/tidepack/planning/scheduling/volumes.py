@@ -55,12 +55,12 @@ def after_mounting(storage: Storage, zones: Mapping[str, str]) -> Storage:
     """The storage as it will be once each of these PVCs is mounted in the given zone."""
     if not zones:
         return storage
-    claims, volumes = dict(storage.claims), dict(storage.volumes)
+    pvcs, volumes = dict(storage.claims), dict(storage.volumes)
     for key in (pvc for pvc in zones if _awaits_zone(storage, pvc)):
         source = storage.source(key)
-        claims[key] = replace(claims[key], volume=key)  # no real volume has a slash in its name
+        pvcs[key] = replace(pvcs[key], volume=key)  # no real volume has a slash in its name
         volumes[key] = PersistentVolume(source.driver, (*source.topology, (equal_to({ZONE: zones[key]}),)))
-    return Storage(claims, volumes, storage.classes, {*storage.mounted, *zones})
+    return Storage(pvcs, volumes, storage.classes, {*storage.mounted, *zones})
 
 
 def _awaits_zone(storage: Storage, key: str) -> bool:
