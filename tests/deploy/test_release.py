@@ -177,7 +177,7 @@ def test_install_scale_upgrade_and_uninstall(release):
     held = {"annotations": {"tidepack.dev/hold": "2026-01-01T00:00:00Z"}}
     taints = [{"key": key, "effect": "NoSchedule"} for key in ("tidepack.dev/disrupted", "theirs")]
     api.patch(f"/api/v1/nodes/{name}", {"metadata": held, "spec": {"unschedulable": True, "taints": taints}})
-    assert "Released 1 node and 1 claim" in system.cli("release").stdout
+    assert "Released 1 node and 1 NodeClaim" in system.cli("release").stdout
     node = api.get(f"/api/v1/nodes/{name}")
     assert not node["spec"].get("unschedulable") and not node["metadata"].get("finalizers")
     assert [taint["key"] for taint in node["spec"]["taints"] if "kubernetes.io" not in taint["key"]] == ["theirs"]
@@ -190,7 +190,7 @@ def _check_what_an_operator_sees(release, pod):
     assert status["hourlyCost"] == pytest.approx(release.system.judge.cost())
     assert status["pools"][0]["limits"] == {"cpu": "100"}
     assert {name.partition("-")[0] for name in status["workers"]} <= {"control", "pack", "launch", "disrupt"}
-    assert "Claims:  Ready" in release.run_in("control", "tidepack", "status").stdout
+    assert "NodeClaims: Ready" in release.run_in("control", "tidepack", "status").stdout
 
     story = release.ask("explain", "pod", f"default/{pod}")
     assert story["stage"] == "bound" and story["pools"] == [{"pool": "general", "verdict": "chosen"}]

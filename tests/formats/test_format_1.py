@@ -11,7 +11,7 @@ from tidepack.adapters.aws import tags
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_claim
+from tidepack.manifests.crds.nodeclaims import node_claim_object, node_claim_status, read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.ports.store import Change
@@ -53,8 +53,8 @@ def test_a_confirmation_keeps_its_keys(store, redis_server):
 
 def test_a_node_claim_opens_whole():
     stored = yaml.safe_load((HERE / "nodeclaim-1.yaml").read_text())
-    launched, planned = read_claim(stored), read_claim(stored | {"status": {}})
-    assert json.loads(json.dumps(claim_object(planned) | {"status": claim_status(launched)})) == stored
+    launched, planned = read_node_claim(stored), read_node_claim(stored | {"status": {}})
+    assert json.loads(json.dumps(node_claim_object(planned) | {"status": node_claim_status(launched)})) == stored
 
 
 def test_the_hashes_on_stored_claims_still_match_so_that_an_upgrade_drifts_no_node():

@@ -7,7 +7,7 @@ from tidepack.manifests.common import Metadata, Object, Source, decode
 from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
 from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
 from tidepack.manifests.core.storage import read_storage_class, read_volume, read_volume_claim
-from tidepack.manifests.crds.nodeclaims import read_claim
+from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.model.records import Kind, PauseState
@@ -51,7 +51,7 @@ def read_pause_state(source: Source) -> PauseState:
 RESOURCES = {
     Kind.POOL: Resource("NodePool", OURS, "nodepools", read_pool),
     Kind.NODE_CLASS: Resource("EC2NodeClass", OURS, "ec2nodeclasses", read_node_class),
-    Kind.NODE_CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_claim),
+    Kind.NODE_CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_node_claim),
     Kind.NODE: Resource("Node", "v1", "nodes", read_node),
     Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
     Kind.DAEMON_SET: Resource("DaemonSet", "apps/v1", "daemonsets", read_daemon_set, namespaced=True),

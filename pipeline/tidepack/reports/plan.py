@@ -10,8 +10,7 @@ from tidepack.model.kubelet import reserved_cpus
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, INTERNAL, MEMORY, PODS, Quantity, format_resources, summed
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.reports.base import FORMAT, Report, to_json
-from tidepack.reports.base import Json as Json
+from tidepack.reports.base import FORMAT, Json, Report, to_json
 
 _MAX_WORKLOADS_NAMED = 10
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
+from tidepack.planning.disruption.repair import not_ready_period
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.breakers import resets
-from tidepack.stages.nodeclaim.termination import TerminationRules, not_ready_period
+from tidepack.stages.nodeclaim.termination import TerminationRules
 from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
 from tidepack.stages.status.gauges import gauges

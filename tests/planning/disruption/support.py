@@ -94,9 +94,9 @@ def decide(state, *, now=NOW, number=0, planner=None, paused=None, **thresholds)
     thresholds = _DEFAULTS._replace(**thresholds)
     scan = DisruptionScan(state, planner or Planner(Policy()), thresholds, paused or PauseState(), now, number)
     decision = scan.choose()
-    for name, status in scan.verdicts().items():
+    for name, status in scan.statuses().items():
         state.set(Kind.DISRUPTION_STATUS, name, status)
-    return decision, {name: status.kept for name, status in scan.verdicts().items() if status.kept}
+    return decision, {name: status.kept for name, status in scan.statuses().items() if status.kept}
 
 
 def move(state, **options):

@@ -17,7 +17,7 @@ class Format(StrEnum):
     JSON = "json"
 
 
-class Brake(StrEnum):
+class PauseTarget(StrEnum):
     ALL = "all"
     LAUNCHES = "launches"
     DISRUPTION = "disruption"
@@ -204,7 +204,9 @@ def events(
 
 @app.command()
 def pause(
-    what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
+    what: Annotated[PauseTarget, Argument()] = PauseTarget.ALL,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
 ) -> None:
     """Stop launches, voluntary disruption or both."""
     from tidepack_workers.cli.pause import set_pause_state
@@ -215,7 +217,9 @@ def pause(
 
 @app.command()
 def resume(
-    what: Annotated[Brake, Argument()] = Brake.ALL, kubeconfig: Kubeconfig = None, namespace: Namespace = None
+    what: Annotated[PauseTarget, Argument()] = PauseTarget.ALL,
+    kubeconfig: Kubeconfig = None,
+    namespace: Namespace = None,
 ) -> None:
     """Undo a pause."""
     from tidepack_workers.cli.pause import set_pause_state

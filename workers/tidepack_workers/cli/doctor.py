@@ -17,7 +17,7 @@ from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
-from tidepack.ports import OutageError
+from tidepack.ports.errors import OutageError
 from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import print_json, say

@@ -15,7 +15,7 @@ from tidepack.adapters.sim.server import Simulator
 from tidepack.model.base import counted, printable
 from tidepack.model.records import AssignmentPhase
 from tidepack.ports.errors import OutageError
-from tidepack.reports.plan import Json
+from tidepack.reports.base import Json
 from tidepack.stages.view import ClusterView
 from tidepack_workers.cli.output import money, print_json, say
 from tidepack_workers.demo.faults import Fault, schedule

@@ -17,7 +17,7 @@ from tidepack.manifests.common import Document, Object, Wire, decode, format_tim
 from tidepack.manifests.core.nodes import read_node
 from tidepack.manifests.core.pods import read_disruption_budget, read_pod
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS, read_workload
-from tidepack.manifests.crds.nodeclaims import claim_object, claim_status, read_claim
+from tidepack.manifests.crds.nodeclaims import node_claim_object, node_claim_status, read_node_claim
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
@@ -93,28 +93,30 @@ class KubeCluster:
 
     def claim(self, name: str) -> NodeClaim | None:
         found = self._client.find(_CLAIMS.path(name=name))
-        return read_claim(found) if found else None
+        return read_node_claim(found) if found else None
 
     def claims(self) -> list[NodeClaim]:
         claims = []
         for item in self._client.items(_CLAIMS.path()):
             with suppress(InputError):  # the watcher reports it
-                claims.append(read_claim(item))
+                claims.append(read_node_claim(item))
         return claims
 
     def create_claim(self, claim: NodeClaim) -> NodeClaim:
         try:
-            return read_claim(self._client.call("POST", _CLAIMS.path(), claim_object(claim)))
+            return read_node_claim(self._client.call("POST", _CLAIMS.path(), node_claim_object(claim)))
         except ConflictError:
-            return read_claim(self._client.call("GET", _CLAIMS.path(name=claim.name)))
+            return read_node_claim(self._client.call("GET", _CLAIMS.path(name=claim.name)))
 
     def update_claim(self, claim: NodeClaim) -> NodeClaim:
         # The object has no status yet at the first update, and `add` replaces one that is there.
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": claim.version},
-            {"op": "add", "path": "/status", "value": claim_status(claim)},
+            {"op": "add", "path": "/status", "value": node_claim_status(claim)},
         ]
-        return read_claim(self._patch(_CLAIMS.path(name=claim.name) + "/status", patch, "application/json-patch+json"))
+        return read_node_claim(
+            self._patch(_CLAIMS.path(name=claim.name) + "/status", patch, "application/json-patch+json")
+        )
 
     def delete_claim(self, name: str) -> None:
         with suppress(NotFoundError):

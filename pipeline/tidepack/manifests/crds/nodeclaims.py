@@ -94,7 +94,7 @@ class _NodeClaimObject(Object, kw_only=True):
     status: NodeClaimStatus = NodeClaimStatus()
 
 
-def read_claim(source: Source) -> NodeClaim:
+def read_node_claim(source: Source) -> NodeClaim:
     parsed = decode(source, _NodeClaimObject)
     meta, spec, status = parsed.metadata, parsed.spec, parsed.status
     if spec.format > FORMAT:
@@ -150,7 +150,7 @@ def read_claim(source: Source) -> NodeClaim:
     )
 
 
-def claim_object(claim: NodeClaim) -> Document:
+def node_claim_object(claim: NodeClaim) -> Document:
     """The manifest that creates the NodeClaim."""
 
     def period(seconds: float | None) -> str:
@@ -188,7 +188,7 @@ def claim_object(claim: NodeClaim) -> Document:
     return {"apiVersion": api_version, "kind": "NodeClaim", "metadata": metadata, "spec": msgspec.to_builtins(spec)}
 
 
-def claim_status(claim: NodeClaim) -> Document:
+def node_claim_status(claim: NodeClaim) -> Document:
     times = {"Launched": claim.launched, "Registered": claim.registered, "Initialized": claim.initialized}
     times["Drained"] = claim.drained
     status = NodeClaimStatus(

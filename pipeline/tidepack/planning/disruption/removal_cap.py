@@ -16,7 +16,9 @@ class RemovalCap:
     def __init__(self, state: ClusterState, share: float, window: float, now: float) -> None:
         self.stored: dict[str, Removal] | None = state.records[Kind.REMOVALS].get(ONLY)
         self.recent = {name: past for name, past in (self.stored or {}).items() if now < past.time + window}
-        self._removal = Removal(now, sum(1 for claim in state.claims.values() if claim.initialized))
+        surge = {name for command in state.commands.values() for name in command.replacements}
+        staying = (claim for claim in state.claims.values() if claim.initialized and not claim.leaving)
+        self._removal = Removal(now, sum(claim.name not in surge for claim in staying))
         # The cluster's size at the start of the window, so that neither removals nor their replacements change it.
         size = min(self.recent.values(), key=lambda removal: removal.time, default=self._removal).cluster_size
         self._limit = max(math.ceil(share * size), _SMALLEST_CAP)
@@ -32,6 +34,6 @@ class RemovalCap:
         # ever, so it may go once no other removal is in the window.
         return self.remaining(names) >= 0 or self.recent.keys() <= set(names)
 
-    def counting(self, names: Collection[str]) -> dict[str, Removal]:
+    def record_with(self, names: Collection[str]) -> dict[str, Removal]:
         """The record to store once these nodes are removed too."""
         return self.recent | dict.fromkeys(names, self._removal)

@@ -12,7 +12,6 @@ from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.savings import SavingRules
-from tidepack.planning.disruption.thresholds import Thresholds as Thresholds
 from tidepack.planning.disruption.trials import Trials
 from tidepack.planning.scheduling.context import SchedulingContext
 

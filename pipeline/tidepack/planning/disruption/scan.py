@@ -12,13 +12,13 @@ from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.budgets import LiveBudgets
 from tidepack.planning.disruption.candidates import Candidate, find_candidates, pods_on
 from tidepack.planning.disruption.drift import drift_cause
-from tidepack.planning.disruption.method import Decision as Decision
-from tidepack.planning.disruption.method import ScanContext
+from tidepack.planning.disruption.method import Decision, ScanContext
 from tidepack.planning.disruption.registry import run_methods
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.state.breakers import classes_without_zone
 from tidepack.state.cluster import ClusterState
 
 
@@ -30,7 +30,9 @@ class DisruptionScan:
     paused: PauseState
     now: float
     number: int  # rises with each scan
-    rival: Callable[[PodShape], str] | None = None  # names the Karpenter pool that would launch a node for such a pod
+    karpenter_pool_for: Callable[[PodShape], str] | None = (
+        None  # names the Karpenter pool that would launch a node for such a pod
+    )
 
     def __post_init__(self) -> None:
         self._kept: dict[str, str] = {}  # why each node stays
@@ -41,7 +43,7 @@ class DisruptionScan:
                 last: DisruptionStatus | None = self.state.records[Kind.DISRUPTION_STATUS].get(name)
                 self._statuses[name] = last if last and last.pods == pods else DisruptionStatus(pods, self.now)
 
-    def verdicts(self) -> dict[str, DisruptionStatus]:
+    def statuses(self) -> dict[str, DisruptionStatus]:
         """The new status of every NodeClaim. Call `choose` first."""
         return {name: replace(status, kept=self._kept.get(name, "")) for name, status in self._statuses.items()}
 
@@ -76,8 +78,9 @@ class DisruptionScan:
 
     def _scan_context(self, candidates: Sequence[Candidate], pending: list[Pod]) -> ScanContext:
         state, now = self.state, self.now
-        # Replacing a drifted node is worth another try in a zone where nodes did not start. A saving is not.
-        probing = bool(state.breakers) and any(drift_cause(state, c.state_node.claim, now) for c in candidates)
+        # Where nodes did not start in any zone, replacing a drifted node is worth another try. A saving is not.
+        stuck = classes_without_zone(state.breakers.values(), state.resolved)
+        probing = any(c.pool.node_class in stuck and drift_cause(state, c.state_node.claim, now) for c in candidates)
         pods = pending + [pod for candidate in candidates for pod in candidate.pods]
         failed_drifted = {
             name
@@ -113,12 +116,12 @@ class DisruptionScan:
         """Why no method may disrupt the node, even under terminationGracePeriod, or "" if nothing forbids it."""
         backoff = self.state.node_backoffs.get(candidate.name)
         if backoff and self.now < backoff.until:
-            return f"its last move was called off: {backoff.reason}"
-        if not (self.rival or self.state.awaited_workloads):
+            return backoff.reason
+        if not (self.karpenter_pool_for or self.state.awaited_workloads):
             return ""
         for pod in candidate.pods:
             if (awaited := self.state.awaited_workloads.get(pod.shape.workload)) and awaited.problem:
                 return awaited.problem
-            if self.rival and (pool := self.rival(pod.shape)):
+            if self.karpenter_pool_for and (pool := self.karpenter_pool_for(pod.shape)):
                 return f"Karpenter's pool {pool} would buy a node for the replacement of pod {pod.key}"
         return ""

@@ -5,8 +5,9 @@ from functools import partial
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind, PodAssignment
 from tidepack.planning.capacity.probes import probes
-from tidepack.planning.disruption.repacking import Thresholds
-from tidepack.planning.disruption.scan import Decision, DisruptionScan
+from tidepack.planning.disruption.method import Decision
+from tidepack.planning.disruption.scan import DisruptionScan
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.ports.store import Change
 from tidepack.stages import pause
 from tidepack.stages.context import Context, log
@@ -27,10 +28,12 @@ def scan(context: Context) -> str:
         with context.view.current() as state:
             now = context.clock.time()
             rivals = rival_pools(state, settings, now)
-            rival = partial(rival_for, rivals) if rivals and not settings.dry_run else None
-            cycle = DisruptionScan(state, context.planner, thresholds, pause.paused(state), now, number, rival)
+            karpenter_pool_for = partial(rival_for, rivals) if rivals and not settings.dry_run else None
+            cycle = DisruptionScan(
+                state, context.planner, thresholds, pause.paused(state), now, number, karpenter_pool_for
+            )
             decision = cycle.choose()
-            old, new = state.records[Kind.DISRUPTION_STATUS], cycle.verdicts()
+            old, new = state.records[Kind.DISRUPTION_STATUS], cycle.statuses()
             changed = (name for name in old | new if old.get(name) != new.get(name))
             context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:

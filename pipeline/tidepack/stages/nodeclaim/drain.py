@@ -12,6 +12,7 @@ from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import AssignmentPhase, PodAssignment
+from tidepack.planning.disruption.repair import is_long_not_ready
 from tidepack.ports.cloud import Instance, Instances, InstanceState
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 from tidepack.stages import pause
@@ -23,7 +24,6 @@ from tidepack.stages.nodeclaim.termination import (
     UNHEALTHY,
     TerminationRules,
     count_against_cap,
-    is_long_not_ready,
     is_long_unlisted,
     remove,
 )
@@ -152,7 +152,7 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     evictions = Evictions(context)
     pods = evictions.remaining(pods, since)
     with context.view.current() as state:
-        failed = node is not None and is_long_not_ready(state, context.settings, claim, node, now)
+        failed = node is not None and is_long_not_ready(state, context.settings.repair_after_seconds, claim, node, now)
     impatient = now > max(since, claim.deleted) + _PATIENCE_SECONDS
     holding = [pod for pod in pods if _holds_node(evictions, pod, since, now, failed=failed, impatient=impatient)]
     deleted = evictions.delete_overdue(pods, claim.drain_deadline)

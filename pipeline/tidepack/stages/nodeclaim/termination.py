@@ -1,6 +1,5 @@
 """Decides that a node must go. Every removal starts in `remove`, and `drain` carries it out."""
 
-from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.removal_cap import RemovalCap
+from tidepack.planning.disruption.repair import RepairGuard, is_long_not_ready
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
 from tidepack.stages import pause
@@ -26,7 +26,6 @@ from tidepack.state.cluster import ClusterState
 INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
 NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"
 _YOUNG_SECONDS = 300  # a node that fails so soon after its start counts as a failed launch
-_MOST_UNHEALTHY = 0.2  # more points to a fault that new nodes would share
 
 
 class Termination(NamedTuple):
@@ -84,46 +83,21 @@ class TerminationRules:
         if claim.phase is Phase.REGISTERED and now > claim.registered + settings.initialization_timeout_seconds:
             why = initialization_blocker(claim, node)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
-        if claim.initialized and is_long_not_ready(self._state, settings, claim, node, now):
-            objection = self._pause() or self._widespread(claim.pool)
+        if claim.initialized and is_long_not_ready(self._state, settings.repair_after_seconds, claim, node, now):
+            objection = self._pause() or self._repair_guard.blocker(claim.pool)
             return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=objection)
         return None
 
     def _pause(self) -> str:
         return "disruption is paused" if pause.paused(self._state).disruption else ""
 
-    def _widespread(self, pool: str) -> str:
-        nodes, unhealthy = self._health
-        for scope, down, total in (
-            ("pool", unhealthy[pool], nodes[pool]),
-            ("cluster", unhealthy.total(), nodes.total()),
-        ):
-            if down > max(_MOST_UNHEALTHY * total, 1):
-                return f"{down} of the {scope}'s {total} nodes are NotReady, so new nodes may fail too"
-        return ""
-
     @cached_property
-    def _health(self) -> tuple[Counter[str], Counter[str]]:
-        """By pool: the initialized nodes, and those of them that are NotReady."""
-        state = self._state
-        nodes = [(c.pool, n) for c in state.claims.values() if c.initialized and (n := state.node_at(c.provider_id))]
-        return Counter(pool for pool, _ in nodes), Counter(pool for pool, node in nodes if not node.ready)
+    def _repair_guard(self) -> RepairGuard:
+        return RepairGuard(self._state)
 
     @cached_property
     def _cap(self) -> RemovalCap:
         return removal_cap(self._state, self._settings, self._now)
-
-
-def not_ready_period(node: Node) -> str:
-    """Tells one spell of NotReady from the next. The kubelet's clock wrote it, so it is never read as a time."""
-    return str(node.ready_changed)
-
-
-def is_long_not_ready(
-    state: ClusterState, settings: PipelineSettings, claim: NodeClaim, node: Node, now: float
-) -> bool:
-    seen = None if node.ready else state.timer(TimedCondition.NOT_READY, claim.name)
-    return bool(seen and seen.detail == not_ready_period(node) and now > seen.since + settings.repair_after_seconds)
 
 
 def is_long_unlisted(state: ClusterState, settings: PipelineSettings, claim: NodeClaim, now: float) -> bool:
@@ -149,7 +123,7 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
         cap = removal_cap(state, context.settings, context.clock.time())
         if not cap.allows(loaded):
             return cap.reason
-        if not context.apply([Change(Kind.REMOVALS, ONLY, cap.stored, cap.counting(loaded))])[0]:
+        if not context.apply([Change(Kind.REMOVALS, ONLY, cap.stored, cap.record_with(loaded))])[0]:
             raise ConflictError("another node was counted against the cap on removals first")
     return ""
 
