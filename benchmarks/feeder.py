@@ -7,9 +7,10 @@ from benchmarks import workloads
 from benchmarks.running import parse
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
+from tidepack.model.assignments import AssignmentPhase, Batch, PodAssignment
 from tidepack.model.base import encode
 from tidepack.model.nodeclasses import Image, ResolvedNodeClass, Subnet
-from tidepack.model.records import ONLY, RESTORED, AssignmentPhase, Batch, Kind, PodAssignment
+from tidepack.model.records import ONLY, RESTORED, Kind
 from tidepack.ports.store import Change
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.workloads import HOST, ZONE, deployment, pod, pod_rule
 from tests.stages.rig import Crash, S, Tampered, crash
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.nodeclaims import Phase
-from tidepack.model.records import AssignmentPhase
 from tidepack.ports.cloud import LaunchFailure, LaunchResult
 from tidepack.stages.tasks import Task
 from tidepack.stages.view import NotReadyError

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from benchmarks import workloads
 from benchmarks.running import parse
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.nodes import Node
-from tidepack.model.records import AssignmentPhase, Kind, PodAssignment
+from tidepack.model.records import Kind
 from tidepack.state.cluster import ClusterState
 
 NODES = ("a", "b", "c")

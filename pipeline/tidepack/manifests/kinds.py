@@ -10,7 +10,8 @@ from tidepack.manifests.core.storage import read_storage_class, read_volume, rea
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.model.records import Kind, PauseState
+from tidepack.model.disruption import PauseState
+from tidepack.model.records import Kind
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
 PAUSE_CONFIG_MAP = "tidepack-brakes"  # existing clusters have it under this name

@@ -2,8 +2,10 @@
 
 from enum import StrEnum
 
+from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, PauseState
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -11,76 +13,6 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
-
-
-class AssignmentPhase(StrEnum):
-    WINDOW = "window"
-    BATCH = "batch"
-    PLACED = "placed"
-    BOUND = "bound"  # and confirmed; the ticket holds the pod's room until the mirror shows it there
-    REFUSED = "refused"
-
-
-class PodAssignment(Value, frozen=True, rename={"configuration": "setup", "phase": "stage", "reservation": "slot"}):
-    """Where a pod stands in the pipeline. One a pod, changed by compare-and-set, so no pod is claimed twice."""
-
-    phase: AssignmentPhase
-    holder: str  # the window's pool, the batch, or the claim or node; for a refusal, the circumstances
-    since: float
-    seen: float = 0
-    batch: str = ""
-    closed: float = 0
-    level: int = 0  # preferences dropped
-    dropped: tuple[str, ...] = ()
-    launches: int = 0  # nodes bought for it that it did not land on
-    configuration: str = ""  # the pools and classes under which those were counted
-    avoid: tuple[str, ...] = ()
-    reason: str = ""
-    retry: float = 0
-    # Set while the pod still runs on a node that is leaving: the room is a slot for its successor.
-    reservation: PodShape | None = None
-    volume_claims: tuple[str, ...] = ()
-
-
-class Batch(Value, frozen=True):
-    id: str
-    pool: str
-    closed: float
-    why: str
-    pods: int
-    relaxing: bool = False
-    starts: int = 0  # by workers that neither finished it nor handed it back
-    conflicts: int = 0
-
-
-class CommandStep(StrEnum):
-    CHECKING = "checking"
-    WAITING = "waiting"
-    DRAINING = "draining"
-    SETTLING = "settling"
-
-
-class DisruptionCommand(Value, frozen=True):
-    """A voluntary disruption under way."""
-
-    id: str
-    reason: str
-    summary: str
-    sources: tuple[str, ...]
-    replacements: tuple[str, ...]
-    destinations: tuple[str, ...]
-    pods: tuple[str, ...]
-    step: CommandStep
-    deadline: float
-    saving: float = 0
-
-
-class DisruptionStatus(Value, frozen=True):
-    """What the last consolidation scan made of a node."""
-
-    pods: str  # a digest, which shows when they change
-    changed: float
-    kept: str = ""
 
 
 class Event(Value, frozen=True):
@@ -93,28 +25,6 @@ class Event(Value, frozen=True):
     namespace: str = ""
     uid: str = ""
     warning: bool = False
-
-
-class PauseState(Value, frozen=True):
-    launches: bool = False
-    disruption: bool = False
-
-
-class Confirmation(Value, frozen=True, omit_defaults=False, rename="camel"):
-    """A bind that the API server has accepted. This is public: see docs/compatibility.md."""
-
-    id: str
-    pod: str
-    node: str
-    planned_node: str | None
-    bound_by: str
-    time: float
-    latency_seconds: float
-    batch: str = ""
-    claim: str = ""
-    relaxed: tuple[str, ...] = ()
-    stage_seconds: dict[str, float] = {}
-    format: int = 1
 
 
 class Kind(StrEnum):

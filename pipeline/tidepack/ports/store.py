@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from tidepack.model.records import Confirmation, Kind
+from tidepack.model.assignments import Confirmation
+from tidepack.model.records import Kind
 
 
 class Change(NamedTuple):

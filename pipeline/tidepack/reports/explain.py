@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from msgspec import field
 
 from tidepack.model import labels as keys
+from tidepack.model.assignments import AssignmentPhase, Confirmation, PodAssignment
 from tidepack.model.base import InputError, counted
+from tidepack.model.disruption import DisruptionStatus
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Confirmation, DisruptionStatus, Kind, PodAssignment
+from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import affordable, limits
 from tidepack.planning.capacity.selector import OfferingSelector

@@ -4,7 +4,8 @@ from collections import Counter
 
 from msgspec import field
 
-from tidepack.model.records import AssignmentPhase, Kind
+from tidepack.model.assignments import AssignmentPhase
+from tidepack.model.records import Kind
 from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable

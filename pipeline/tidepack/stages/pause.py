@@ -3,9 +3,10 @@
 from functools import lru_cache
 
 from tidepack.model import labels as keys
+from tidepack.model.disruption import PauseState
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape, namespace_labels
-from tidepack.model.records import Kind, PauseState
+from tidepack.model.records import Kind
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
 from tidepack.model.taints import untolerated
 from tidepack.stages.settings import PipelineSettings, parse_selector

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 from msgspec.structs import force_setattr
 
 from tidepack.model import labels as keys
+from tidepack.model.assignments import AssignmentPhase, Batch, PodAssignment
 from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
+from tidepack.model.disruption import DisruptionCommand
 from tidepack.model.kubelet import pinning_limits
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
-from tidepack.model.records import ONLY, AssignmentPhase, Batch, DisruptionCommand, Kind, PodAssignment
+from tidepack.model.records import ONLY, Kind
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, TimedCondition, Timer

@@ -6,9 +6,11 @@ from benchmarks.running import parse
 from benchmarks.workloads import node_class
 from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
+from tidepack.model.disruption import PauseState
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.policy import Policy
-from tidepack.model.records import ONLY, AssignmentPhase, Kind, PauseState, PodAssignment
+from tidepack.model.records import ONLY, Kind
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner

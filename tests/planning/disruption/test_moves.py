@@ -9,7 +9,7 @@ from tests.planning.disruption.support import cluster, decide, move, node, pod, 
 from tests.planning.disruption.world import World
 from tests.planning.support import SAMPLE, L, M, S
 from tidepack.manifests.files.catalog import make_catalog, with_prices
-from tidepack.model.records import PauseState
+from tidepack.model.disruption import PauseState
 
 
 def priced(**prices):

@@ -5,8 +5,9 @@ from msgspec.structs import replace
 
 from tests.planning.disruption.support import NOW, cluster, decide, move, node, pdb, pod, pool
 from tests.planning.support import L, S
+from tidepack.model.disruption import PauseState
 from tidepack.model.policy import Policy
-from tidepack.model.records import Kind, PauseState
+from tidepack.model.records import Kind
 from tidepack.planning.disruption import proposal
 from tidepack.planning.planner import Planner
 

@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.workloads import ZONE, deployment, pod, pod_rule, pool, requirement, spread
 from tests.stages.rig import M, S, Tampered
-from tidepack.model.records import AssignmentPhase, Kind
+from tidepack.model.assignments import AssignmentPhase
+from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
 from tidepack.stages.metrics import Metric

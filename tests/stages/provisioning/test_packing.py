@@ -6,7 +6,7 @@ from benchmarks import workloads
 from benchmarks.workloads import PREFERRED, ZONE, deployment, pod, pool, requirement
 from tests.planning.packing.test_solver_failure import break_solver
 from tests.stages.rig import Crash, M, S, Tampered, crash
-from tidepack.model.records import AssignmentPhase
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning import pack
 from tidepack.stages.provisioning.batch import CRASHED

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.workloads import deployment, pod, pool, spread
 from tests.stages.rig import UNSCHEDULABLE
-from tidepack.model.records import AssignmentPhase
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.stages.tasks import Task
 
 UNPACKED = {"without": [Task.PACK]}

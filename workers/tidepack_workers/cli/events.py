@@ -8,8 +8,8 @@ import msgspec
 
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.common import format_time
+from tidepack.model.assignments import Confirmation
 from tidepack.model.base import printable
-from tidepack.model.records import Confirmation
 from tidepack.ports.errors import OutageError
 from tidepack_workers import wiring
 from tidepack_workers.settings import load_settings

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.adapters.sim.server import Simulator
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted, printable
-from tidepack.model.records import AssignmentPhase
 from tidepack.ports.errors import OutageError
 from tidepack.reports.base import Json
 from tidepack.stages.view import ClusterView

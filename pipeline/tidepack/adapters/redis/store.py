@@ -10,8 +10,9 @@ import msgspec
 
 from tidepack.adapters.redis.codec import Codec
 from tidepack.adapters.redis.connection import Keyspace
+from tidepack.model.assignments import Confirmation
 from tidepack.model.base import digest
-from tidepack.model.records import MIRRORED, Confirmation, Kind
+from tidepack.model.records import MIRRORED, Kind
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change, ChangeFeed, CommitGuards, CommitResult
 

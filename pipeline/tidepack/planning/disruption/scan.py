@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import digest
+from tidepack.model.disruption import DisruptionStatus, PauseState
 from tidepack.model.pods import Pod, PodShape
-from tidepack.model.records import AssignmentPhase, DisruptionStatus, Kind, PauseState
+from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.budgets import LiveBudgets
 from tidepack.planning.disruption.candidates import Candidate, find_candidates, pods_on

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from tidepack.model.disruption import DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.records import DisruptionCommand, Event, Kind
+from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports.store import Change
 from tidepack.stages.disruption.rollback import LONGEST_COSTLY_BACKOFF

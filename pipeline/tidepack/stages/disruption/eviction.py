@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tidepack.model.base import counted
+from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import CommandStep, DisruptionCommand
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.validation import (

@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted
+from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodepools import UNDERUTILIZED
-from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind
+from tidepack.model.records import Kind
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages import pause

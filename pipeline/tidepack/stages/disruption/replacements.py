@@ -9,9 +9,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 from msgspec.structs import replace
 
+from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import CommandStep, Event, Kind
+from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import AwaitedWorkload
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change

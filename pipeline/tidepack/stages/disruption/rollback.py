@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tidepack.model.records import CommandStep, DisruptionCommand, Kind
+from tidepack.model.disruption import CommandStep, DisruptionCommand
+from tidepack.model.records import Kind
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
+from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodepools import DRIFTED
-from tidepack.model.records import AssignmentPhase, CommandStep, DisruptionCommand, Kind, PodAssignment
+from tidepack.model.records import Kind
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.method import Decision
 from tidepack.planning.disruption.scan import DisruptionScan

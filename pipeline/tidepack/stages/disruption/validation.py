@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import CommandStep, DisruptionCommand
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption.replacements import max_unavailable

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.base import counted
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, PodAssignment
 from tidepack.planning.disruption.repair import is_long_not_ready
 from tidepack.ports.cloud import Instance, Instances, InstanceState
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError

@@ -12,10 +12,12 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted
 from tidepack.model.catalog import ANY, UnavailableOffering
+from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim, Phase
-from tidepack.model.records import AssignmentPhase, CommandStep, Event, Kind
+from tidepack.model.records import Event, Kind
 from tidepack.planning.capacity.offerings import boot
 from tidepack.ports.cloud import Fleet, Instance, Launcher, LaunchFailure, LaunchResult
 from tidepack.ports.errors import BusyError, RefusedError

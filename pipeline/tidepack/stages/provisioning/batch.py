@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.base import counted
 from tidepack.model.pods import PodShape
-from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignment
+from tidepack.model.records import RESTORED, Kind
 from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.scheduling.preferences import preferences

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, Batch, Confirmation, PodAssignment
 from tidepack.model.base import digest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Batch, Confirmation, Kind, PodAssignment
+from tidepack.model.records import Kind
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric

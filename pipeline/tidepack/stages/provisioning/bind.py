@@ -5,11 +5,12 @@ from itertools import compress
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.base import counted
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Kind, PodAssignment
+from tidepack.model.records import Kind
 from tidepack.model.resources import CPU, MEMORY, add, available
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest

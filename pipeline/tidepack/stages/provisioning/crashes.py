@@ -1,6 +1,7 @@
 """Finds the pods that crash the planner, so that the rest of their batch goes on."""
 
-from tidepack.model.records import AssignmentPhase, Batch, Kind
+from tidepack.model.assignments import AssignmentPhase, Batch
+from tidepack.model.records import Kind
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batch import BACKOFF, CRASHED

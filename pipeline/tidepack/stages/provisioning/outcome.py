@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, Batch, PodAssignment
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Batch, Event, Kind, PodAssignment
+from tidepack.model.records import Event, Kind
 from tidepack.planning.plan import Plan
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, Batch
 from tidepack.model.base import counted
 from tidepack.model.catalog import ANY
 from tidepack.model.pods import Pod
-from tidepack.model.records import AssignmentPhase, Batch, Kind
+from tidepack.model.records import Kind
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.plan import Plan, over_bound

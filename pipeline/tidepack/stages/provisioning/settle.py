@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.pods import Pod
-from tidepack.model.records import RESTORED, AssignmentPhase, Kind, PodAssignment
+from tidepack.model.records import RESTORED, Kind
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batches import SCHEDULER, US, awaits_verdict, confirmation, publish, replan

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.catalog import ANY
 from tidepack.model.nodepools import NodePool
-from tidepack.model.records import AssignmentPhase, Kind
+from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
 from tidepack.stages import pause
