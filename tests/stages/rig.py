@@ -148,7 +148,7 @@ class Rig:
                 self._set(kind, key, None)
         changed = bool(self.mirror.unsent)
         self.mirror.flush(600)
-        for task, *ids in self._hints.take(batch=True):
+        for task, *ids in self._hints.take():
             self.queue.send(task, *ids)
         return changed
 

@@ -11,7 +11,6 @@ from tidepack.model.disruption import DisruptionStatus
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import affordable, limits
 from tidepack.planning.capacity.selector import OfferingSelector
@@ -21,7 +20,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import verdict
 from tidepack.reports.base import FORMAT, Report
 from tidepack.stages.nodeclaim.register import initialization_blocker
-from tidepack.stages.pause import in_scope
+from tidepack.stages.scope import in_scope
 from tidepack.stages.settings import PipelineSettings
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
@@ -98,7 +97,7 @@ def explain_pod(
             batch, relaxed, seconds = bind.batch, list(bind.relaxed), bind.stage_seconds
     else:
         assignment = state.assignments.get(pod.uid)
-        claim = state.claims.get(assignment.holder) if assignment else None
+        claim = state.claims.get(assignment.node) if assignment else None
         stage, summary = "unseen", _why_pending(state, settings, pod, assignment, claim)
         if assignment:
             stage, batch, relaxed = assignment.phase.value, assignment.batch, list(assignment.dropped)
@@ -134,14 +133,14 @@ def _why_pending(
         return "is outside namespaceSelector or podSelector"
     match assignment.phase:
         case AssignmentPhase.WINDOW:
-            return f"waits in the window of {assignment.holder}"
+            return f"waits in the window of {assignment.pool}"
         case AssignmentPhase.BATCH:
             return f"is in batch {assignment.batch}, which waits for a pack worker"
         case AssignmentPhase.REFUSED:
             return f"has no node. {assignment.reason}"
     if claim and not claim.initialized:
         return f"is planned on {claim.name}, which {_startup_progress(claim, state.node_at(claim.provider_id))}"
-    return f"has room kept on {claim.node if claim else assignment.holder}, and is about to be bound"
+    return f"has room kept on {claim.node if claim else assignment.node}, and is about to be bound"
 
 
 def _startup_progress(claim: NodeClaim, node: Node | None) -> str:
@@ -240,7 +239,7 @@ def _why_kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
         return blocked.detail.removesuffix(".")
     if claim.phase is not Phase.READY:
         return f"it {_startup_progress(claim, node)}"
-    status: DisruptionStatus | None = state.records[Kind.DISRUPTION_STATUS].get(claim.name)
+    status: DisruptionStatus | None = state.disruption_statuses.get(claim.name)
     if status is None:
         return "no scan has looked at it yet"
     return status.kept or "it could go, but better moves come first"

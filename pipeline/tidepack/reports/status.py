@@ -5,12 +5,10 @@ from collections import Counter
 from msgspec import field
 
 from tidepack.model.assignments import AssignmentPhase
-from tidepack.model.records import Kind
 from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
 from tidepack.reports.base import FORMAT, Report
-from tidepack.stages import pause
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.refresh import pool_usage
@@ -83,7 +81,7 @@ class StatusReport(Report, kw_only=True):
 
 
 def status_report(settings: PipelineSettings, state: ClusterState, now: float, *, mirror_current: bool) -> StatusReport:
-    paused = pause.paused(state)
+    paused = state.pause
     blocked = state.timers(TimedCondition.BLOCKED)
     return StatusReport(
         format=FORMAT,
@@ -143,4 +141,4 @@ def _invalid_objects(state: ClusterState) -> dict[str, str]:
     undecodable = {
         f"{kind}/{key}": f"its record cannot be decoded: {why}" for (kind, key), why in state.unreadable.items()
     }
-    return dict(state.records[Kind.PROBLEM]) | undecodable
+    return dict(state.problems) | undecodable

@@ -75,9 +75,6 @@ class Hints:
             if claim.phase is Phase.LAUNCHED and claim.provider_id in self._present:
                 self._due[Task.BIND, name] = None
 
-    def take(self, *, batch: bool) -> list[Hint]:
-        """Without `batch`, a hint for the batcher stays for later."""
-        taken = [hint for hint in self._due if batch or hint[0] is not Task.BATCH]
-        for hint in taken:
-            del self._due[hint]
+    def take(self) -> list[Hint]:
+        taken, self._due = list(self._due), {}
         return taken

@@ -74,7 +74,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
     for batch in state.batches.values():
         if batch.closed < old:
             yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id)
-    yield from (_Work(Task.ANNOUNCE, key) for key in state.records[Kind.EVENTS])
+    yield from (_Work(Task.ANNOUNCE, key) for key in state.events)
     yield from (_Work(Task.MOVE, name) for name in state.commands)
     for claim in state.claims.values():
         if claim.unlaunched:

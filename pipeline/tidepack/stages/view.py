@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tidepack.model.records import RESTORED, Kind
+from tidepack.model.records import RESTORED
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Store, Unreadable
 from tidepack.state.cluster import ClusterState
@@ -40,6 +40,6 @@ class ClusterView:
                     unreadable.pop((kind, key), None)
                 self._state.set(kind, key, value)
             self.epoch, self.position, self._whole = feed.epoch, feed.position, True
-            if not restoring and RESTORED not in self._state.records[Kind.NOTE]:
+            if not restoring and RESTORED not in self._state.notes:
                 raise NotReadyError("the pods' tickets are being restored")
             yield self._state

@@ -16,7 +16,6 @@ from tidepack.stages.hints import Hints
 from tidepack.stages.tasks import Task
 
 log = structlog.get_logger()
-_BATCHER_REST = 0.25  # between two hints for the batcher, as each look goes through all pending pods
 _HEARTBEAT = 1
 _TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on it
 _OPTIONAL_SECONDS = 5  # how long another project's kind may hold the mirror up
@@ -39,7 +38,7 @@ class Publisher:
         self._mirror, self._tasks, self._on_heartbeat = mirror, tasks, on_heartbeat
         self._behind, self._hints = set(RESOURCES), Hints()
         self._trusted = False
-        self._beat_at = self._batch_at = 0.0
+        self._beat_at = 0.0
         self._started = now
 
     def absorb(self, update: Update) -> None:
@@ -86,9 +85,8 @@ class Publisher:
             why = f"the watch of {min(self._behind)} is behind" if in_touch else "the API server does not answer"
             log.warning("workers must wait for the mirror", why=why)
         self._trusted = trusted
-        for task, *ids in self._hints.take(batch=now > self._batch_at) if trusted else ():
+        for task, *ids in self._hints.take() if trusted else ():
             self._send(task, *ids)
-            self._batch_at = now + _BATCHER_REST if task is Task.BATCH else self._batch_at
 
     @property
     def has_hints(self) -> bool:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 
-from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import Removal
 from tidepack.state.cluster import ClusterState
 
@@ -14,7 +13,7 @@ class RemovalCap:
     """Counts the removed nodes of all pools that ran workload pods. Removing an empty node causes no outage."""
 
     def __init__(self, state: ClusterState, share: float, window: float, now: float) -> None:
-        self.stored: dict[str, Removal] | None = state.records[Kind.REMOVALS].get(ONLY)
+        self.stored: dict[str, Removal] | None = state.removals
         self.recent = {name: past for name, past in (self.stored or {}).items() if now < past.time + window}
         surge = {name for command in state.commands.values() for name in command.replacements}
         staying = (claim for claim in state.claims.values() if claim.initialized and not claim.leaving)

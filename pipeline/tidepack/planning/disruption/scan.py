@@ -9,7 +9,6 @@ from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import digest
 from tidepack.model.disruption import DisruptionStatus, PauseState
 from tidepack.model.pods import Pod, PodShape
-from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.budgets import LiveBudgets
 from tidepack.planning.disruption.candidates import Candidate, find_candidates, pods_on
@@ -42,7 +41,7 @@ class DisruptionScan:
         for name, state_node in self.state.state_nodes.items():
             if state_node.claim:
                 pods = digest(sorted(pod.uid for pod in pods_on(self.state, state_node) if pod.movable))
-                last: DisruptionStatus | None = self.state.records[Kind.DISRUPTION_STATUS].get(name)
+                last: DisruptionStatus | None = self.state.disruption_statuses.get(name)
                 self._statuses[name] = last if last and last.pods == pods else DisruptionStatus(pods, self.now)
 
     def statuses(self) -> dict[str, DisruptionStatus]:

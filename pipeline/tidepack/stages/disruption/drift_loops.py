@@ -8,9 +8,9 @@ from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports.store import Change
 from tidepack.stages.disruption.rollback import LONGEST_COSTLY_BACKOFF
-from tidepack.stages.provisioning.batches import configuration
 from tidepack.stages.status.announce import queue_events
 from tidepack.state.cluster import ClusterState
+from tidepack.state.fingerprints import configuration
 
 _PROMPT_SECONDS = 600  # a node that is replaced so soon after it may be counts as one more round of a loop
 

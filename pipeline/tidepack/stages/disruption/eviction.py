@@ -47,7 +47,7 @@ def _step(context: ClusterContext, move: DisruptionCommand) -> tuple[str, Disrup
     with context.view.current() as state:
         if lost := lost_room(state, move, (pod.uid for pod in pods if pod.movable and pod.uid in move.pods)):
             raise CalledOffError(lost)
-        planned_on = {pod.uid: state.assignments[pod.uid].holder for pod in pods if pod.uid in state.assignments}
+        planned_on = {pod.uid: state.assignments[pod.uid].node for pod in pods if pod.uid in state.assignments}
         late = next((found.problem for found in replacements.awaited_by(state, move.sources) if found.problem), "")
     # Pods planned on open nodes go first: the scheduler gives that room to whichever replacement it sees first.
     early = {uid for uid, state_node in planned_on.items() if state_node not in move.replacements}

@@ -9,7 +9,6 @@ from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import Kind
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
-from tidepack.stages import pause
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.eviction import empty_sources
@@ -36,7 +35,7 @@ def execute(context: ClusterContext, name: str) -> str:
     with context.lease(Task.MOVE, name) as held:
         with context.view.current() as state:
             found = state.commands.get(name)
-            stopped = pause.paused(state).disruption or context.settings.dry_run
+            stopped = state.pause.disruption or context.settings.dry_run
         if found is None or not held:
             return ""
         try:

@@ -16,8 +16,8 @@ from tidepack.stages.disruption.validation import (
 from tidepack.stages.dry_run import DryRunError
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.marks import unmark
-from tidepack.stages.provisioning.batches import configuration
 from tidepack.state.cluster import ClusterState
+from tidepack.state.fingerprints import configuration
 
 # Seconds that a node is left alone after its move was called off. It doubles, and further if the move had a cost.
 _FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
@@ -36,7 +36,7 @@ def roll_back(context: ClusterContext, found: DisruptionCommand, why: CalledOffE
             uid for uid in found.pods if uid in state.assignments and uid in state.pods and state.pods[uid].movable
         ]
         changes = [Change(Kind.ASSIGNMENT, uid, state.assignments[uid], None) for uid in staying]
-        planned = state.records[Kind.PLANNED]
+        planned = state.planned_claims
         changes += [Change(Kind.PLANNED, name, planned[name], None) for name in found.replacements if name in planned]
         changes += _backoffs(state, found, why, context.clock.time())
     context.apply([*changes, Change(Kind.DISRUPTION_COMMAND, found.id, found, None)])
@@ -47,7 +47,7 @@ def roll_back(context: ClusterContext, found: DisruptionCommand, why: CalledOffE
 
 def _backoffs(state: ClusterState, found: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
     """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
-    launched = any(name in state.records[Kind.NODE_CLAIM] for name in found.replacements)
+    launched = any(name in state.stored_claims for name in found.replacements)
     costly = launched or (found.step is CommandStep.DRAINING and bool(found.pods))
     first = _FIRST_BACKOFF if costly or why.culprits else _FIRST_RACE_BACKOFF
     for name in found.sources if why.culprits is None else why.culprits:

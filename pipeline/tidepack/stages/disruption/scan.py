@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.records import Kind
@@ -11,12 +10,12 @@ from tidepack.planning.disruption.method import Decision
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.ports.store import Change
-from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.disruption.drift_loops import loop_backoffs
 from tidepack.stages.provisioning.commit import guards, make_claims, placements
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.tasks import Task
+from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 
 
@@ -31,11 +30,9 @@ def scan(context: Context) -> str:
             now = context.clock.time()
             rivals = rival_pools(state, settings, now)
             karpenter_pool_for = partial(rival_for, rivals) if rivals and not settings.dry_run else None
-            cycle = DisruptionScan(
-                state, context.planner, thresholds, pause.paused(state), now, number, karpenter_pool_for
-            )
+            cycle = DisruptionScan(state, context.planner, thresholds, state.pause, now, number, karpenter_pool_for)
             decision = cycle.choose()
-            old, new = state.records[Kind.DISRUPTION_STATUS], cycle.statuses()
+            old, new = state.disruption_statuses, cycle.statuses()
             changed = (name for name in old | new if old.get(name) != new.get(name))
             context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
@@ -75,16 +72,7 @@ def _start(context: Context, state: ClusterState, name: str, decision: Decision,
         *(Change(Kind.PLANNED, c.name, None, c) for c in claims),
     ]
     for state_node, pod in placements(planned):
-        dropped = planned.relaxed.get(pod.uid, ())
-        reservation = PodAssignment(
-            AssignmentPhase.PLACED,
-            state_node,
-            now,
-            seen=now,
-            dropped=dropped,
-            reservation=pod.shape,
-            volume_claims=pod.volume_claims,
-        )
+        reservation = transitions.reserve(pod, now, state_node, planned.relaxed.get(pod.uid, ()))
         changes.append(Change(Kind.ASSIGNMENT, pod.uid, None, reservation))
     if reason == DRIFTED:
         changes += loop_backoffs(state, move, claims, context.settings.min_node_age_seconds, now)

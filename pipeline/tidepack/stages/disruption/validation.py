@@ -96,7 +96,7 @@ def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]
     """Whether each of these pods still has its slot, on a node with the room for it."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         reservation = state.assignments.get(uid)
-        state_node = state.state_nodes.get(reservation.holder) if reservation and reservation.reservation else None
+        state_node = state.state_nodes.get(reservation.node) if reservation and reservation.reservation else None
         if not reservation or not reservation.reservation or not state_node or not state_node.usable:
             return "a node that was to take its pods is gone"
         over = (

@@ -11,8 +11,8 @@ from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
-from tidepack.stages.provisioning.batches import configuration
 from tidepack.state.cluster import ClusterState
+from tidepack.state.fingerprints import configuration
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF = 5, 3600  # seconds
 _FIRST_BACKOFF = 1 / 15  # of registrationTimeoutSeconds, which is a minute by default

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from tidepack.model.assignments import AssignmentPhase, PodAssignment
+from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
@@ -15,7 +15,7 @@ from tidepack.model.pods import Pod
 from tidepack.planning.disruption.repair import is_long_not_ready
 from tidepack.ports.cloud import Instance, Instances, InstanceState
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
-from tidepack.stages import pause
+from tidepack.stages import scope
 from tidepack.stages.context import CloudContext, ClusterContext, Context
 from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
@@ -30,6 +30,7 @@ from tidepack.stages.nodeclaim.termination import (
 from tidepack.stages.provisioning.batches import send_to_pack
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
+from tidepack.state import assignments as transitions
 
 _STEP, _SLOW_STEP, _BLOCKED_STEP = 1, 3, 10  # seconds between looks
 _DETACH_SECONDS = 120  # terminating detaches the volumes too, only more slowly
@@ -190,7 +191,7 @@ def _awaits_replacement(context: Context, pod: Pod) -> bool:
     """With no other node to go to yet, a pod that tolerates the taint would only come back."""
     with context.view.current() as state:
         assignment = state.assignments.get(pod.uid)
-        target = state.claims.get(assignment.holder) if assignment else None
+        target = state.claims.get(assignment.node) if assignment else None
     return bool(
         assignment
         and assignment.reservation
@@ -227,15 +228,6 @@ def _plan_replacements(context: Context, pods: list[Pod]) -> None:
     """The replacement node launches now, not when each pod has been evicted and found unschedulable."""
     now = context.clock.time()
     with context.view.current() as state:
-        moving = [p for p in pods if p.movable and p.shape.owner and pause.in_scope(state, context.settings, p.shape)]
-        reservations = {
-            pod.uid: (
-                None,
-                PodAssignment(
-                    AssignmentPhase.BATCH, "", now, seen=now, reservation=pod.shape, volume_claims=pod.volume_claims
-                ),
-            )
-            for pod in moving
-            if pod.uid not in state.assignments
-        }
+        moving = [p for p in pods if p.movable and p.shape.owner and scope.in_scope(state, context.settings, p.shape)]
+        reservations = {p.uid: (None, transitions.reserve(p, now)) for p in moving if p.uid not in state.assignments}
     send_to_pack(context, reservations, "drain")

@@ -22,10 +22,10 @@ from tidepack.planning.capacity.offerings import boot
 from tidepack.ports.cloud import Fleet, Instance, Launcher, LaunchFailure, LaunchResult
 from tidepack.ports.errors import BusyError, RefusedError
 from tidepack.ports.store import Change
-from tidepack.stages import pause
 from tidepack.stages.context import CloudContext, ClusterContext, Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.tasks import Task
+from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
@@ -53,7 +53,7 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
         planned: dict[str, NodeClaim] = {claim.name: claim for claim in known if not claim.version}
         sample, fleet = known[0], _fleet(state, known[0])
         closed = min(
-            (t.closed for t in state.assignments_by[AssignmentPhase.PLACED].get(sample.name, {}).values()), default=0
+            (t.batched for t in state.assignments_by[AssignmentPhase.PLACED].get(sample.name, {}).values()), default=0
         )
         move = state.commands.get(sample.move)
         if move and move.step is CommandStep.CHECKING:
@@ -127,7 +127,7 @@ def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
     with context.view.current() as state:
         if first.attempt.epoch != context.view.epoch:
             return "it was planned before the mirror was rebuilt"
-        if pause.paused(state).launches:
+        if state.pause.launches:
             return "launches are paused"
         if first.move and first.move not in state.commands:
             return "its move was called off"
@@ -167,6 +167,7 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
     machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
     labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
+    offering = kind and kind.offering(claim.zone, claim.capacity_type)
     return claim.advanced(
         Phase.LAUNCHED,
         instance_id=instance.id,
@@ -177,7 +178,7 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
         security_groups=instance.security_groups,
         launched=context.clock.time(),
         labels=labels | (kind.labels() if kind else {keys.INSTANCE_TYPE: instance.instance_type}),
-        price=(kind and kind.price(claim.zone, claim.capacity_type)) or claim.price,
+        price=offering.price if offering else claim.price,
         capacity=machine.capacity if machine else claim.capacity,
         allocatable=machine.allocatable if machine else claim.allocatable,
     )
@@ -236,19 +237,16 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
 
 def _give_up(context: ClusterContext, claims: Sequence[NodeClaim], cause: str) -> str:
     """The batcher then finds the pods' claim gone, and sends them back to packing."""
+    now = context.clock.time()
     with context.view.current() as state:
-        planned = state.records[Kind.PLANNED]
+        planned = state.planned_claims
         changes = [
             Change(Kind.PLANNED, claim.name, planned[claim.name], None) for claim in claims if claim.name in planned
         ]
-        # No node came of it, so it does not count against the pods that it was bought for. `retry` says that they
-        # owe no back-off, and keeps a repeat of this step from forgiving them twice.
         for claim in claims:
-            held = state.assignments_by[AssignmentPhase.PLACED].get(claim.name, {})
-            for uid in claim.pods:
-                if (assignment := held.get(uid)) and not assignment.retry:
-                    forgiven = replace(assignment, launches=max(assignment.launches - 1, 0), retry=context.clock.time())
-                    changes.append(Change(Kind.ASSIGNMENT, uid, assignment, forgiven))
+            placed = state.assignments_by[AssignmentPhase.PLACED].get(claim.name, {})
+            for uid in filter(placed.__contains__, claim.pods):
+                changes.append(Change(Kind.ASSIGNMENT, uid, placed[uid], transitions.forgive_launch(placed[uid], now)))
     context.apply(changes)
     for claim in reversed(claims):
         if (stored := context.cluster.claim(claim.name)) and stored.unlaunched:

@@ -8,7 +8,6 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.ports.cloud import Instance, Instances, InstanceState
-from tidepack.stages import pause
 from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.termination import remove
@@ -26,7 +25,7 @@ def reap_orphans(context: CloudContext[Instances], instances: Sequence[Instance]
         nodes = {node.provider_id: node for node in state.nodes.values() if node.provider_id not in claimed}
         alive = [instance for instance in unclaimed if instance.state is not InstanceState.GONE]
         context.apply(track(state, TimedCondition.ORPHAN, {instance.id: "" for instance in alive}, now))
-        seen, paused = state.timers(TimedCondition.ORPHAN), pause.paused(state).disruption
+        seen, paused = state.timers(TimedCondition.ORPHAN), state.pause.disruption
     removed = _finish_nodes(context, nodes, {instance.provider_id: instance for instance in unclaimed}, open_attempts)
     in_use = foreign = 0
     for instance in alive:

@@ -27,7 +27,7 @@ def reap(context: CloudContext[Instances]) -> str:
         claims = context.cluster.claims()
         down = _note_lost_instances(context, instances, [claim for claim in claims if claim.instance_id])
         with context.view.current() as state:
-            unreadable = any(key.startswith(f"{Kind.NODE_CLAIM}/") for key in state.records[Kind.PROBLEM])
+            unreadable = any(key.startswith(f"{Kind.NODE_CLAIM}/") for key in state.problems)
         orphans = 0 if unreadable else reap_orphans(context, list(instances.values()), claims)
         _name_instances(context, instances, claims)
         if context.once_per(_TIDY_SECONDS, "tidy"):

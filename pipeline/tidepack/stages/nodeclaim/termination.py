@@ -14,7 +14,6 @@ from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.planning.disruption.repair import RepairGuard, is_long_not_ready
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
-from tidepack.stages import pause
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.breakers import record_failure
@@ -89,7 +88,7 @@ class TerminationRules:
         return None
 
     def _pause(self) -> str:
-        return "disruption is paused" if pause.paused(self._state).disruption else ""
+        return "disruption is paused" if self._state.pause.disruption else ""
 
     @cached_property
     def _repair_guard(self) -> RepairGuard:

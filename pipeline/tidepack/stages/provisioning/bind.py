@@ -19,9 +19,11 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
 from tidepack.stages.nodeclaim.register import initialization_blocker, observe_capacity, registration
-from tidepack.stages.provisioning.batches import US, confirmation, publish, replan
+from tidepack.stages.provisioning.batches import replan
+from tidepack.stages.provisioning.confirmations import BY_TIDEPACK, confirmation, publish
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
+from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 from tidepack.state.storage import claim_keys
 
@@ -155,13 +157,13 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
                 break
             for pod in compress(wave, context.cluster.bind(wave, node.name)):
                 assignment = assignments[pod.uid]
-                confirmed = confirmation(pod, assignment, node.name, claim, US, context.clock.time())
+                confirmed = confirmation(pod, assignment, node.name, claim, BY_TIDEPACK, context.clock.time())
                 changes.append(
                     Change(
                         Kind.ASSIGNMENT,
                         pod.uid,
                         assignment,
-                        replace(assignment, phase=AssignmentPhase.BOUND),
+                        transitions.bind(assignment),
                         confirmed,
                     )
                 )
@@ -174,11 +176,8 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
             f"{counted(len(rejected), 'pod')} no longer fit, such as {rejected[0].key}, and will be planned again."
         )
         context.record_event(claim, "PodsReplanned", message, warning=True)
-        replan(
-            context,
-            {p.uid: (t, replace(t, avoid=(claim.name,))) for p in rejected for t in [assignments[p.uid]]},
-            "misfit",
-        )
+        misfits = {pod.uid: assignments[pod.uid] for pod in rejected}
+        replan(context, {uid: (old, transitions.avoid(old, [claim.name])) for uid, old in misfits.items()}, "misfit")
     return len(changes), finished
 
 
@@ -254,7 +253,7 @@ def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
     assignment = state.assignments.get(uid)
     if assignment is None or assignment.phase is not AssignmentPhase.PLACED:
         return assignment is not None and assignment.phase is AssignmentPhase.BATCH
-    state_node = state.state_nodes.get(assignment.holder)
+    state_node = state.state_nodes.get(assignment.node)
     return (
         state_node is None
         or state_node.node is None

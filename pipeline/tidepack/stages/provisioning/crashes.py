@@ -4,34 +4,35 @@ from tidepack.model.assignments import AssignmentPhase, Batch
 from tidepack.model.records import Kind
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
-from tidepack.stages.provisioning.batch import BACKOFF, CRASHED
+from tidepack.stages.provisioning.batch import QUARANTINE
 from tidepack.stages.provisioning.batches import dispatch
-from tidepack.stages.provisioning.outcome import Outcome
+from tidepack.stages.provisioning.outcome import BatchOutcome
 from tidepack.stages.status.announce import queue_events
 
 FATAL_STARTS = 2  # one death may be chance
 _SPLIT = 16
+_CRASHED = "Planning this pod crashed its worker several times; it will be tried again."
 # Seconds that a crashing pod is set aside. The first time is short, since two outages look just like two crashes.
 _SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
 
 
 def split(context: Context, batch: Batch) -> str:
-    """A batch that kills its worker is cut by shape until the culprit stands alone; then that is refused."""
+    """Splits a batch that kills its worker by pod shape. Once one shape stands alone, its pods are set aside."""
     with context.view.current() as state:
         assignments = dict(state.assignments_by[AssignmentPhase.BATCH].get(batch.id, {}))
         shapes: dict[str, list[str]] = {}
-        outcome = Outcome(context, state, batch, assignments)
-        pods = outcome.waiting()
+        outcome = BatchOutcome(context, state, batch, assignments)
+        pods = outcome.take_waiting_pods()
         for pod in pods:
             shapes.setdefault(pod.shape.id, []).append(pod.uid)
         if len(shapes) == 1:
             for pod in pods:
-                wait = _POISON_SECONDS if assignments[pod.uid].reason == CRASHED else _SUSPECT_SECONDS
-                outcome.refuse(pod, CRASHED, wait, BACKOFF + outcome.configuration)
+                wait = _POISON_SECONDS if batch.pool == QUARANTINE else _SUSPECT_SECONDS
+                outcome.back_off(pod, _CRASHED, wait, quarantine=True)
         else:
             for number in range(min(_SPLIT, len(shapes))):
                 own = {uid: assignments[uid] for uids in list(shapes.values())[number::_SPLIT] for uid in uids}
-                outcome.hand_on(own, "split", starts=FATAL_STARTS - 1)
+                outcome.rebatch(own, "split", starts=FATAL_STARTS - 1)
     pieces = outcome.follow_ups
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *queue_events(batch.id, outcome.events)]
     if not context.commit(changes).committed:

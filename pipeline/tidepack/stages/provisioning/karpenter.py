@@ -6,12 +6,12 @@ from tidepack.model import labels as keys
 from tidepack.model.base import digest
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
-from tidepack.model.records import ONLY, Kind
+from tidepack.model.records import ONLY
 from tidepack.model.requirements import matches
 from tidepack.model.safeguards import TimedCondition
 from tidepack.ports.errors import OutageError
 from tidepack.stages.context import ClusterContext
-from tidepack.stages.pause import could_serve
+from tidepack.stages.scope import could_serve
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.timers import track
 from tidepack.state.cluster import ClusterState
@@ -24,7 +24,7 @@ def rival_pools(state: ClusterState, settings: PipelineSettings, now: float) -> 
     """The pools from which a running Karpenter can launch Linux nodes."""
     if settings.allow_karpenter_overlap:
         return []
-    pools = [pool for _, pool in sorted(state.records[Kind.KARPENTER_POOL].items()) if _can_launch(pool)]
+    pools = [pool for _, pool in sorted(state.karpenter_pools.items()) if _can_launch(pool)]
     return pools if pools and _is_running(state, settings, now) else []
 
 
@@ -49,7 +49,7 @@ def _is_running(state: ClusterState, settings: PipelineSettings, now: float) -> 
 def observe_lease(context: ClusterContext) -> None:
     """Notes when the Lease last changed. The time in it is from another machine's clock, so only changes count."""
     with context.view.current() as state:
-        present = bool(state.records[Kind.KARPENTER_POOL])
+        present = bool(state.karpenter_pools)
     seen = {}
     with suppress(OutageError):
         if present:

@@ -17,18 +17,17 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change, CommitResult
-from tidepack.stages import pause
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
-from tidepack.stages.provisioning.batch import BACKOFF
 from tidepack.stages.provisioning.batches import dispatch
 from tidepack.stages.provisioning.commit import guards, make_claims, placements
 from tidepack.stages.provisioning.crashes import FATAL_STARTS, split
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
-from tidepack.stages.provisioning.outcome import Outcome
-from tidepack.stages.provisioning.settle import wake_held
+from tidepack.stages.provisioning.outcome import BatchOutcome
+from tidepack.stages.provisioning.reconcile import wake_held
 from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
+from tidepack.state import assignments as transitions
 from tidepack.state.breakers import is_open
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
@@ -70,36 +69,34 @@ def _try(context: Context, batch: Batch) -> str:
 
 
 def _plan_and_commit(context: Context, batch: Batch) -> str:
-    """Returns the story, or nothing after a conflict."""
+    """Returns a summary, or an empty string after a conflict."""
     granted = context.store.granted()
     with context.view.current() as state:
         assignments = state.assignments_by[AssignmentPhase.BATCH].get(batch.id, {})
-        dry = "dryRun is set" if context.settings.dry_run else ""
-        outcome = Outcome(context, state, batch, assignments, silent=bool(dry))
-        pods, started = _pods_to_plan(outcome, dry=bool(dry)), context.clock.time()
+        dry = context.settings.dry_run
+        outcome = BatchOutcome(context, state, batch, assignments, silent=dry)
+        pods, started = _pods_to_plan(outcome, dry=dry), context.clock.time()
         levels = {uid: assignment.level for uid, assignment in assignments.items() if assignment.level}
         avoid = {uid: assignment.avoid for uid, assignment in assignments.items() if assignment.avoid}
         scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
-        plan = plan_pods(
-            scheduling, PlanRequest(pods, levels, avoid, launch=not pause.paused(state).launches), relax=bool(dry)
-        )
+        plan = plan_pods(scheduling, PlanRequest(pods, levels, avoid, launch=not state.pause.launches), relax=dry)
         outcome.now = context.clock.time()
-        _hold_back_probes(outcome, plan, dry=bool(dry))
+        _hold_back_probes(outcome, plan, dry=dry)
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
         summary = _summary(batch, plan, dry)
         if dry:
             types = {node.name: f"a new {node.types[0]} in {node.target.zone}" for node in plan.nodes}
             for state_node, pod in placements(plan):
-                outcome.refuse(pod, f"Dry run, as {dry}. It would go on {types.get(state_node, state_node)}.")
+                outcome.refuse(pod, f"Dry run, as dryRun is set. It would go on {types.get(state_node, state_node)}.")
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         _refuse_or_relax(outcome, plan)
         result = _commit(outcome.copy(), scheduling, plan, granted)
         # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes.
         if result.outcome == "room" and _separable(scheduling, plan):
-            losers = {pod.uid: assignments[pod.uid] for seated in plan.existing.values() for pod in seated}
-            outcome.hand_on(losers, "conflict")
+            displaced = {pod.uid: assignments[pod.uid] for placed in plan.existing.values() for pod in placed}
+            outcome.rebatch(displaced, "conflict")
             plan.existing = {}
-            summary = f"{_summary(batch, plan, dry)}, {len(losers):,} to pack again"
+            summary = f"{_summary(batch, plan, dry)}, {len(displaced):,} to pack again"
             result = _commit(outcome, scheduling, plan, granted)
     if not result.committed:
         return ""
@@ -111,25 +108,28 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     return summary
 
 
-def _hold_back_probes(outcome: Outcome, plan: Plan, *, dry: bool) -> None:
+def _hold_back_probes(outcome: BatchOutcome, plan: Plan, *, dry: bool) -> None:
     """Where a breaker has tripped, one node is tried. The next batch sees it, and plans the other pods elsewhere."""
     if not dry and (surplus := probes(outcome.state.breakers.values(), plan)[1]):
         plan.nodes = [node for node in plan.nodes if not any(node is other for other in surplus)]
-        outcome.hand_on({pod.uid: outcome.assignments[pod.uid] for node in surplus for pod in node.pods}, "breaker")
+        outcome.rebatch({pod.uid: outcome.assignments[pod.uid] for node in surplus for pod in node.pods}, "breaker")
 
 
 def _separable(scheduling: SchedulingContext, plan: Plan) -> bool:
-    """Not if pods on its new nodes may follow the others, or would use up a limit that those have the right to."""
+    """Whether the plan's new nodes are valid without its pods on existing nodes.
+
+    They are not if their pods have affinity to others, or would use up a limit before pods of higher priority.
+    """
     bought = [pod for node in plan.nodes for pod in node.pods]
     if not bought or any(pod.shape.affinity for pod in bought):
         return False
     lowest = min(pod.shape.priority for pod in bought)
-    outranked = any(pod.shape.priority > lowest for seated in plan.existing.values() for pod in seated)
+    outranked = any(pod.shape.priority > lowest for placed in plan.existing.values() for pod in placed)
     return not (outranked and list(limits(scheduling)))
 
 
-def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
-    relaxing, stopped = {}, pause.paused(outcome.state).launches
+def _refuse_or_relax(outcome: BatchOutcome, plan: Plan) -> None:
+    relaxing, stopped = {}, outcome.state.pause.launches
     probing, breakers = {}, outcome.state.breakers.values()
     may_probe = outcome.batch.why != _PROBE and any(
         breaker.zone != ANY and not is_open(breaker, outcome.state.claims.values(), outcome.now) for breaker in breakers
@@ -138,18 +138,20 @@ def _refuse_or_relax(outcome: Outcome, plan: Plan) -> None:
         if stopped:
             outcome.refuse(pod, "Launches are paused, and no node has room for it; `tidepack resume` ends the pause.")
         elif can_relax:
-            relaxing[pod.uid] = replace(outcome.assignments[pod.uid], level=outcome.assignments[pod.uid].level + 1)
+            relaxing[pod.uid] = transitions.drop_preference(outcome.assignments[pod.uid])
         elif may_probe:
             probing[pod.uid] = outcome.assignments[pod.uid]
         else:
             outcome.refuse(pod, reason)
     if probing:
-        outcome.hand_on(probing, _PROBE)
+        outcome.rebatch(probing, _PROBE)
     if relaxing:
-        outcome.hand_on(relaxing, "relax")
+        outcome.rebatch(relaxing, "relax")
 
 
-def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted: Mapping[str, int]) -> CommitResult:
+def _commit(
+    outcome: BatchOutcome, scheduling: SchedulingContext, plan: Plan, granted: Mapping[str, int]
+) -> CommitResult:
     """If the plan is committed, this also sends the tasks that follow."""
     context, batch = outcome.context, outcome.batch
     claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)
@@ -173,29 +175,27 @@ def _commit(outcome: Outcome, scheduling: SchedulingContext, plan: Plan, granted
     return result
 
 
-def _pods_to_plan(outcome: Outcome, *, dry: bool) -> list[Pod]:
-    """Those that may be served. The others are refused here."""
+def _pods_to_plan(outcome: BatchOutcome, *, dry: bool) -> list[Pod]:
+    """Returns the pods that may be planned, and refuses the others."""
     state, settings, pods = outcome.state, outcome.context.settings, []
     rivals: dict[str, str] = {}
     pools = [] if dry else rival_pools(state, settings, outcome.now)
-    for pod in outcome.waiting():
+    for pod in outcome.take_waiting_pods():
         if pod.shape.id not in rivals:
             rivals[pod.shape.id] = rival_for(pools, pod.shape)
-        wasted = outcome.launches(pod.uid)
+        wasted = transitions.wasted_launches(outcome.assignments[pod.uid], outcome.configuration)
         if rival := rivals[pod.shape.id]:
             outcome.refuse(pod, f"Karpenter's pool {rival} can serve it, and two autoscalers would both buy it a node.")
-        elif wasted >= settings.max_launches_per_pod and not outcome.assignments[pod.uid].retry:
+        elif wasted >= settings.max_launches_per_pod and not outcome.assignments[pod.uid].owes_no_backoff:
             wait = min(60 * 2 ** min(wasted - settings.max_launches_per_pod, 6), 3600)
             reason = f"It landed on none of the {wasted} nodes launched for it, so the next waits {wait // 60} min."
-            outcome.refuse(
-                pod, f"{reason} A change to a pool or node class ends the wait.", wait, BACKOFF + outcome.configuration
-            )
+            outcome.back_off(pod, f"{reason} A change to a pool or node class ends the wait.", wait)
         else:
             pods.append(pod)
     return pods
 
 
-def _summary(batch: Batch, plan: Plan, dry: str) -> str:
+def _summary(batch: Batch, plan: Plan, dry: bool) -> str:
     parts = [counted(len(plan.nodes), "node")]
     if plan.nodes:
         parts += [f"${plan.cost:,.2f}/h", over_bound(plan.cost, plan.lower_bound)]
@@ -207,4 +207,4 @@ def _summary(batch: Batch, plan: Plan, dry: str) -> str:
         "refused": len(plan.refused) - relaxing,
     }
     parts += [f"{count:,} {what}" for what, count in others.items() if count]
-    return f"batch {batch.id}: {counted(batch.pods, 'pod')} → {', '.join(parts)}{f' (dry run: {dry})' if dry else ''}"
+    return f"batch {batch.id}: {counted(batch.pods, 'pod')} → {', '.join(parts)}{' (dry run: dryRun is set)' if dry else ''}"

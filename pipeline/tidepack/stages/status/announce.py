@@ -19,7 +19,7 @@ def queue_events(origin: str, events: Sequence[Event]) -> list[Change]:
 def announce(context: ClusterContext, key: str) -> str:
     with context.lease(Task.ANNOUNCE, key) as held:
         with context.view.current() as state:
-            events: tuple[Event, ...] | None = state.records[Kind.EVENTS].get(key)
+            events: tuple[Event, ...] | None = state.events.get(key)
         if not held or events is None:
             return ""
         for event in events:

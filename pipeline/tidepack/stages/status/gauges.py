@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.catalog import ANY
 from tidepack.model.nodepools import NodePool
-from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import unusable
-from tidepack.stages import pause
+from tidepack.stages import scope
 from tidepack.stages.metrics import Metric, MetricValues
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.settings import PipelineSettings
@@ -21,7 +20,7 @@ _OVERDUE_SECONDS = 60  # for a step that takes a second or less
 
 
 def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> MetricValues:
-    found, paused = MetricValues(), pause.paused(state)
+    found, paused = MetricValues(), state.pause
     for name, used in pool_usage(state).items():
         found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
         for resource, limit in state.pools[name].limits.items():
@@ -31,7 +30,7 @@ def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> Metri
     for stage in AssignmentPhase:
         found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.assignments_by[stage].values())))
     not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
-    found.count(Metric.INVALID_OBJECTS, by=len(state.records[Kind.PROBLEM]) + len(state.unreadable) + not_ready)
+    found.count(Metric.INVALID_OBJECTS, by=len(state.problems) + len(state.unreadable) + not_ready)
     found.count(
         Metric.SHUNNED_OFFERINGS,
         by=sum(unavailable.until > now for unavailable in state.unavailable_offerings.values()),
@@ -70,10 +69,10 @@ def launch_stoppers(state: ClusterState, settings: PipelineSettings, now: float)
     snapshot, rivals = state.snapshot(now, probing=False), rival_pools(state, settings, now)
     stopped = {pool.name for pool in snapshot.pools if _is_stopped(snapshot, pool)}
     for shape in shapes.values():
-        pools = {pool.name for pool in snapshot.pools if pause.could_serve(pool, shape)}
+        pools = {pool.name for pool in snapshot.pools if scope.could_serve(pool, shape)}
         if pools and rival_for(rivals, shape):
             yield "karpenter"
-        elif pools and pause.paused(state).launches:
+        elif pools and state.pause.launches:
             yield "paused"
         elif not state.catalog.id:
             yield "catalog"

@@ -90,7 +90,7 @@ def _write_statuses(context: ClusterContext) -> None:
     """Only what has changed: the last status written is kept as a note."""
     statuses: dict[str, tuple[str, Document]] = {}
     with context.view.current() as state:
-        snapshot, notes = state.snapshot(), dict(state.records[Kind.NOTE])
+        snapshot, notes = state.snapshot(), dict(state.notes)
         for name, used in pool_usage(state).items():
             statuses[f"{Kind.POOL}/{name}"] = (
                 unusable(state.pools[name], snapshot),
@@ -98,7 +98,7 @@ def _write_statuses(context: ClusterContext) -> None:
             )
         for name, resolved in state.resolved.items():
             statuses[f"{Kind.NODE_CLASS}/{name}"] = resolved.problem, _class_status(resolved)
-        for key, problem in state.records[Kind.PROBLEM].items():
+        for key, problem in state.problems.items():
             if key.partition("/")[0] in (Kind.POOL, Kind.NODE_CLASS):
                 statuses[key] = problem, {}
         identities = {f"{Kind.POOL}/{n}": p.uid for n, p in state.pools.items()}

@@ -1,12 +1,10 @@
-"""What keeps tidepack from acting: a pause, or the scope that it was given."""
+"""Which pods tidepack serves, and which pools could serve a pod."""
 
 from functools import lru_cache
 
 from tidepack.model import labels as keys
-from tidepack.model.disruption import PauseState
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape, namespace_labels
-from tidepack.model.records import Kind
 from tidepack.model.requirements import Requirement, Term, equal_to, matches, term
 from tidepack.model.taints import untolerated
 from tidepack.stages.settings import PipelineSettings, parse_selector
@@ -15,18 +13,11 @@ from tidepack.state.cluster import ClusterState
 _selector = lru_cache(parse_selector)
 
 
-def paused(state: ClusterState) -> PauseState:
-    if any(kind is Kind.PAUSE for kind, _ in state.unreadable):
-        return PauseState(disruption=True)
-    brakes: PauseState = next(iter(state.records[Kind.PAUSE].values()), PauseState())
-    return brakes
-
-
 def in_scope(state: ClusterState, settings: PipelineSettings, shape: PodShape) -> bool:
     if not matches(_selector(settings.pod_selector), shape.labels):
         return False
     wanted = _selector(settings.namespace_selector)
-    return not wanted or matches(wanted, namespace_labels(shape.namespace, state.records[Kind.NAMESPACE]))
+    return not wanted or matches(wanted, namespace_labels(shape.namespace, state.namespaces))
 
 
 def could_serve(pool: NodePool, shape: PodShape) -> bool:

@@ -1,0 +1,26 @@
+"""Digests that show when something has changed for a pod or a node that is waiting."""
+
+from tidepack.model.base import digest
+from tidepack.state.breakers import is_open
+from tidepack.state.cluster import ClusterState
+
+
+def configuration(state: ClusterState) -> str:
+    """Changes when a pool or a node class does."""
+    return digest((state.pools_in_order(), {name: found.spec_hash for name, found in state.node_classes.items()}))
+
+
+def retry_fingerprint(state: ClusterState, now: float) -> str:
+    """Changes when a refused pod might now get a node."""
+    return digest(
+        (
+            configuration(state),
+            state.catalog.id,
+            {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
+            sorted(key for key, unavailable in state.unavailable_offerings.items() if unavailable.until > now),
+            sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),
+            (state.daemon_sets, state.pause, state.karpenter_pools, state.storage_classes),
+            (len(state.nodes), len(state.volumes), len(state.pvcs), len(state.claims)),
+            len(state.pods) - sum(map(len, state.pending.values())),
+        )
+    )

@@ -1,0 +1,141 @@
+"""Works out a StateNode from a Node, its NodeClaim, its pods and the room that is reserved on it."""
+
+from collections.abc import Iterable, Mapping
+
+from tidepack.model import labels as keys
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
+from tidepack.model.catalog import InstanceType
+from tidepack.model.kubelet import pinning_limits
+from tidepack.model.nodeclaims import NodeClaim, Phase
+from tidepack.model.nodes import Node
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.requirements import satisfies
+from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
+from tidepack.model.taints import CORDON, DISRUPTED, TRANSIENT, UNREGISTERED, Taint, untolerated
+from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.records import Records
+from tidepack.state.storage import Storage, claim_keys
+
+Reserved = Iterable[tuple[str, PodAssignment]]
+
+
+class NodeBuilder:
+    def __init__(self, records: Records, storage: Storage, pod_index: PodIndex, *, live: bool) -> None:
+        self._records, self._storage, self._pod_index, self._live = records, storage, pod_index, live
+        self.types: dict[str, InstanceType] = {}
+
+    def build(
+        self, name: str, node: Node | None, claim: NodeClaim | None, pods: Iterable[Pod], reserved: Reserved
+    ) -> StateNode:
+        """This also enters the node's pods in the pod index."""
+        machine = node or claim
+        assert machine is not None
+        booting = claim is not None and not claim.initialized and claim.phase is not Phase.TERMINATING
+        labels = {keys.HOSTNAME: name, **(claim.labels if claim and booting else {}), **machine.labels}
+        labels[keys.NODE_NAME] = node.name if node else name
+        if booting:
+            labels |= {keys.REGISTERED: "true", keys.INITIALIZED: "true"}
+        taints = _planning_taints(node, claim, booting)
+        pool = claim.pool if claim else "" if self._live else labels.get(keys.POOL, "")
+        leaving = bool(node and node.deleting) or bool(claim and claim.leaving) or DISRUPTED in taints
+        leaving = leaving or any(name in command.sources for command in self._records.commands.values())
+        kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
+        offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
+        used, daemons = self._count_pods(name, pods, reserved, labels, taints)
+        return StateNode(
+            name=name,
+            labels=labels,
+            taints=taints,
+            capacity=(claim.capacity if claim else {}) | {r: n for r, n in machine.capacity.items() if n},
+            allocatable=self._allocatable(node, claim, booting, pool or labels.get(keys.POOL, ""), kind),
+            used=used,
+            daemons=daemons,
+            pool=pool,
+            price=offering.price if offering else claim.price if claim else 0,
+            usable=not leaving and (booting or bool(node and node.ready)),
+            leaving=leaving,
+            unsettled=claim.unsettled if claim else (),
+            node=node,
+            claim=claim,
+        )
+
+    def _allocatable(
+        self, node: Node | None, claim: NodeClaim | None, booting: bool, pool: str, kind: InstanceType | None
+    ) -> Resources:
+        if node is None:
+            return claim.allocatable if claim else {}
+        allocatable = dict(node.allocatable)
+        if claim:
+            # Plan as if device plugins had reported already, or the node would be bought twice.
+            expected = claim.allocatable.items()
+            allocatable |= {r: n for r, n in expected if booting and is_extended(r) and not allocatable.get(r)}
+            allocatable |= {r: n for r, n in expected if r == EBS_VOLUMES}
+        class_name = (
+            claim.node_class if claim else self._records.pools[pool].node_class if pool in self._records.pools else ""
+        )
+        node_class = self._records.node_classes.get(class_name)
+        if claim and (node_class is None or node_class.launch_hash != claim.class_hash):
+            allocatable |= {r: n for r, n in claim.allocatable.items() if r.startswith(keys.GROUP)}
+        elif node_class and CPU in node.capacity and CPU in allocatable:
+            threads = kind.threads_per_core if kind else 2
+            allocatable |= pinning_limits(node_class.spec.kubelet, threads, node.capacity, allocatable)
+        return allocatable | self._records.volume_limits.get(node.name, {})
+
+    def _count_pods(
+        self, name: str, pods: Iterable[Pod], reserved: Reserved, labels: Mapping[str, str], taints: tuple[Taint, ...]
+    ) -> tuple[Resources, Resources]:
+        """Returns all that is used on the node, and the part of it that DaemonSets use."""
+        shapes: dict[str, PodShape] = {}
+        counts: dict[str, int] = {}
+        volumes: list[str] = []
+
+        def count(shape: PodShape, pvcs: tuple[str, ...]) -> None:
+            shapes[shape.id] = shape
+            counts[shape.id] = counts.get(shape.id, 0) + 1
+            if pvcs:
+                volumes.extend(claim_keys(shape, pvcs))
+
+        for pod in pods:
+            count(pod.shape, pod.volume_claims)
+            # For topology rules, a pod that will be evicted counts where its replacement has room, and not here.
+            assignment = self._records.assignments.get(pod.uid)
+            if not (assignment and assignment.reservation and assignment.phase is not AssignmentPhase.REFUSED):
+                self._pod_index.add(name, pod.shape, terminating=bool(pod.deleted))
+        for uid, assignment in reserved:
+            if assignment.reservation:
+                shape, pvcs = assignment.reservation, assignment.volume_claims
+            else:
+                shape, pvcs = self._records.pods[uid].shape, self._records.pods[uid].volume_claims
+            count(shape, pvcs)
+            self._pod_index.add(name, shape)
+        used, daemons, present = self._storage.attachments(volumes) if volumes else {}, Resources(), set()
+        for shape, number in zip(shapes.values(), counts.values(), strict=True):
+            if shape.is_daemon:
+                present.add((shape.namespace, shape.owner))
+                add(daemons, shape.requests, number)
+            else:
+                add(used, shape.requests, number)
+        for daemon in self._records.daemon_sets.values():
+            if (daemon.namespace, daemon.owner) not in present and runs_on(daemon, labels, taints):
+                add(daemons, daemon.requests)
+                self._pod_index.add(name, daemon)
+        add(used, daemons)
+        return used, daemons
+
+
+def runs_on(daemon: PodShape, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
+    return not untolerated(taints, daemon.tolerations) and satisfies(daemon.node_affinity, labels)
+
+
+def _planning_taints(node: Node | None, claim: NodeClaim | None, booting: bool) -> tuple[Taint, ...]:
+    """Without those that a booting node will lose, and without our own hold."""
+    if node is None:
+        return claim.taints if claim else ()
+    transient = {CORDON.key, UNREGISTERED.key} if claim else {CORDON.key}
+    if claim and booting:
+        transient |= TRANSIENT | {taint.key for taint in claim.startup_taints}
+    taints = [Taint(taint.key, taint.effect, taint.value) for taint in node.taints if taint.key not in transient]
+    taints += claim.taints if claim and booting else ()
+    if node.cordoned and not node.held:
+        taints.append(CORDON)
+    return tuple(dict.fromkeys(taints))

@@ -1,0 +1,85 @@
+"""The stored records, with one typed field for each kind."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tidepack.model.assignments import Batch, PodAssignment
+from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, PauseState
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodepools import NodePool
+from tidepack.model.nodes import Node
+from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.records import ONLY, Event, Kind
+from tidepack.model.resources import Resources
+from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
+from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+
+_NO_CATALOG = Catalog((), "")
+
+
+class Records:
+    def __init__(self) -> None:
+        self._by_kind: dict[Kind, dict[str, Any]] = {kind: {} for kind in Kind}
+        by_kind = self._by_kind
+        # The mirror, which the watcher writes.
+        self.pods: Mapping[str, Pod] = by_kind[Kind.POD]  # by UID
+        self.nodes: Mapping[str, Node] = by_kind[Kind.NODE]
+        self.stored_claims: Mapping[str, NodeClaim] = by_kind[Kind.NODE_CLAIM]
+        self.pools: Mapping[str, NodePool] = by_kind[Kind.POOL]
+        self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
+        self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]
+        self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
+        self.pvcs: Mapping[str, PersistentVolumeClaim] = by_kind[Kind.VOLUME_CLAIM]
+        self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]
+        self.storage_classes: Mapping[str, StorageClass] = by_kind[Kind.STORAGE_CLASS]
+        self.volume_limits: Mapping[str, Resources] = by_kind[Kind.VOLUME_LIMITS]  # by node
+        self.budgets: Mapping[str, PodDisruptionBudget] = by_kind[Kind.DISRUPTION_BUDGET]
+        self.karpenter_pools: Mapping[str, NodePool] = by_kind[Kind.KARPENTER_POOL]
+        self.problems: Mapping[str, str] = by_kind[Kind.PROBLEM]  # why each `kind/name` could not be read
+        # The working records, which the stages write.
+        self.planned_claims: Mapping[str, NodeClaim] = by_kind[Kind.PLANNED]  # those not yet in the mirror
+        self.assignments: Mapping[str, PodAssignment] = by_kind[Kind.ASSIGNMENT]  # by pod UID
+        self.batches: Mapping[str, Batch] = by_kind[Kind.BATCH]
+        self.commands: Mapping[str, DisruptionCommand] = by_kind[Kind.DISRUPTION_COMMAND]
+        self.disruption_statuses: Mapping[str, DisruptionStatus] = by_kind[Kind.DISRUPTION_STATUS]
+        self.unavailable_offerings: Mapping[str, UnavailableOffering] = by_kind[Kind.UNAVAILABLE_OFFERING]
+        self.resolved: Mapping[str, ResolvedNodeClass] = by_kind[Kind.RESOLVED]
+        self.events: Mapping[str, tuple[Event, ...]] = by_kind[Kind.EVENTS]  # those still to be posted
+        self.notes: Mapping[str, str] = by_kind[Kind.NOTE]
+        self.awaited_workloads: Mapping[str, AwaitedWorkload] = by_kind[Kind.AWAITED_WORKLOAD]
+        self.node_backoffs: Mapping[str, NodeBackoff] = by_kind[Kind.NODE_BACKOFF]
+        self.all_breakers: Mapping[str, Breaker] = by_kind[Kind.BREAKER]
+        self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
+        self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
+
+    @property
+    def catalog(self) -> Catalog:
+        catalog: Catalog = self._by_kind[Kind.CATALOG].get(ONLY, _NO_CATALOG)
+        return catalog
+
+    @property
+    def breakers(self) -> Mapping[str, Breaker]:
+        """Those that restrict launches now."""
+        return {key: breaker for key, breaker in self.all_breakers.items() if not breaker.recovered}
+
+    @property
+    def pause(self) -> PauseState:
+        """A pause that cannot be decoded is taken to stop disruption."""
+        if any(kind is Kind.PAUSE for kind, _ in self.unreadable):
+            return PauseState(disruption=True)
+        pause: PauseState = next(iter(self._by_kind[Kind.PAUSE].values()), PauseState())
+        return pause
+
+    @property
+    def removals(self) -> dict[str, Removal] | None:
+        removals: dict[str, Removal] | None = self._by_kind[Kind.REMOVALS].get(ONLY)
+        return removals
+
+    def timer(self, condition: TimedCondition, name: str) -> Timer | None:
+        return self._timers.get(f"{condition}/{name}")
+
+    def timers(self, condition: TimedCondition) -> dict[str, Timer]:
+        prefix = f"{condition}/"
+        return {key.removeprefix(prefix): found for key, found in self._timers.items() if key.startswith(prefix)}
