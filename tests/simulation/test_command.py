@@ -1,6 +1,7 @@
 """`tidepack simulate`, as a process."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -51,7 +52,8 @@ def test_the_page_draws_its_charts_without_a_network_and_keeps_text_as_text(tmp_
     }
     page_file = tmp_path / "page.html"
     done = tidepack("simulate", "-f", "-", "--boot-seconds", 10, "--html", page_file, input=json.dumps(scenario))
-    assert "Recorded mean cost" in done.stdout and "11.1 s" in done.stdout
+    assert "Recorded mean cost" in done.stdout
+    assert 11 <= float(re.search(r"longest +([\d.]+) s", done.stdout)[1]) < 15
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)

@@ -46,6 +46,8 @@ def read(tmp_path):
         ({"run": deployment("api", 1)}, "run.kind: expected one of Pod, Job"),
         ({"run": pod("task", "lots")}, "run: Pod default/task: spec.containers[0].resources.requests.cpu"),
         ({"run": merged(pod("task"), SLOW)}, "start-seconds"),
+        ({"apply": merged(daemon_set("agent"), {"spec": {"template": ["x"]}})}, "spec.template: expected a map"),
+        ({"apply": pool(node_class="")}, "nodeClassRef.name is empty"),
         ({"apply": pdb("web", maxUnavailable="half")}, "spec.maxUnavailable: expected a number or a percentage"),
     ],
 )
@@ -84,6 +86,12 @@ def test_too_many_events_are_refused_before_any_is_read(read, monkeypatch):
 def test_yaml_and_json_are_the_same_scenario(read):
     document = BASE | {"events": [{"at": 7.5, "scale": "deployment/web", "replicas": 3}]}
     assert read(document) == read(document, dump=yaml.safe_dump)
+
+
+def test_an_empty_entry_of_a_list_is_skipped(read):
+    damaged = stateful_set("db", 1)
+    damaged["spec"]["volumeClaimTemplates"].append(None)
+    assert read(BASE | {"objects": [damaged]}) == read(BASE | {"objects": [stateful_set("db", 1)]})
 
 
 def test_further_manifests_replace_the_pools_and_void_the_stated_bounds(read):

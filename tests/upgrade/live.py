@@ -45,7 +45,7 @@ def live_reports(build, folder, aws, expected=None):
         facts |= ask("events", "events", "--no-follow", "-o", "json", parse=_lines)
         facts |= ask("doctor", "doctor", "-o", "json")
         facts |= ask("catalog", "catalog", parse=lambda text: list(csv.DictReader(text.splitlines())))
-        for plural in ("nodepools", "ec2nodeclasses", "nodeclaims"):
+        for plural in ("nodepools", "nodeclaims"):  # A node class's status has keys that hold random image ids.
             found = system.api.list(f"/apis/tidepack.dev/v1/{plural}")
             facts |= shape([item.get("status") for item in found], f"the status of {plural}")
 

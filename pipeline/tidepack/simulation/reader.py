@@ -52,12 +52,18 @@ class LoadedScenario(NamedTuple):
 def read_scenario(path: str, manifest_paths: Sequence[str] = ()) -> LoadedScenario:
     name = "standard input" if path == "-" else path
     with at(name):
-        scenario = _decode(parse(read_text(path, MAX_FILE_BYTES)))
-    return prepare(scenario, name, list(read_objects(manifest_paths)))
+        scenario = _decode(_without_nulls(parse(read_text(path, MAX_FILE_BYTES))))
+    return prepare(scenario, name, [(file, _without_nulls(found)) for file, found in read_objects(manifest_paths)])
+
+
+def _without_nulls(value: Any) -> Any:
+    """The parser drops null fields, and this drops empty entries of lists, such as a stray dash in YAML."""
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return {name: _without_nulls(item) for name, item in value.items()} if isinstance(value, dict) else value
 
 
 def _decode(documents: list[Any]) -> Scenario:
-    documents = [document for document in documents if document is not None]
     if len(documents) != 1 or not isinstance(document := documents[0], dict) or "kind" in document:
         raise InputError("expected a scenario, which is one map with `seconds`, `objects` and `events`; name it first")
     if not isinstance(events := document.get("events", []), list):
@@ -183,6 +189,10 @@ def _check_manifest(manifest: Document) -> None:
             if (value := _field(manifest, path)) is not None and not _COUNT.fullmatch(str(value)):
                 raise InputError(f"{path}: expected a number or a percentage, found {str(value)[:40]!r}")
         pod = manifest if manifest["kind"] == "Pod" else _field(manifest, "spec.template") or {}
+        if not isinstance(pod, dict):
+            raise InputError("spec.template: expected a map")
+        if _field(pod, "spec.nodeClassRef.name") == "":
+            raise InputError("spec.template.spec.nodeClassRef.name is empty")
         for key, value in decode(pod, Object).metadata.annotations.items():
             if key in (START_SECONDS, STOP_SECONDS):
                 with at(key):

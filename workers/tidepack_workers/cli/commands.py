@@ -130,6 +130,20 @@ def demo(
 
 
 @app.command()
+def record(
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="Where the scenario goes.")],
+    length: Annotated[str, Option("--for", metavar="DURATION", help="How long to record; Ctrl-C ends it.")] = "24h",
+    kubeconfig: Kubeconfig = None,
+    catalog: CatalogFile = None,
+) -> None:
+    """Watch a cluster and write a scenario of it for `tidepack simulate`. Read-only."""
+    from tidepack_workers.cli.record import run
+
+    _override(kubeconfig=kubeconfig)
+    run(output, length, catalog)
+
+
+@app.command()
 def convert(files: Files = None, more: MoreFiles = None) -> None:
     """Turn Karpenter's manifests into tidepack's.
 

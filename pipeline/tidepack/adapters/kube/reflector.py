@@ -3,6 +3,7 @@
 import queue
 import random
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -39,6 +40,15 @@ class Update(NamedTuple):
     problem: str | None = None  # why the kind cannot be read; empty once it can
 
 
+class Change(NamedTuple):
+    """An Update without its kind."""
+
+    objects: list[Reduced]
+    listed: set[str] | None = None
+    current: bool | None = None
+    problem: str | None = None
+
+
 class _Event(msgspec.Struct):
     type: str
     object: msgspec.Raw
@@ -49,16 +59,25 @@ class _Status(msgspec.Struct):
     message: str = ""
 
 
-class Reflector(threading.Thread):
-    def __init__(self, client: Client, kind: Kind, namespace: str, updates: "queue.Queue[Update]") -> None:
-        super().__init__(name=f"watch-{kind}", daemon=True)
-        self._client, self._kind, self._updates = client, kind, updates
-        self._resource = RESOURCES[kind]
-        self._path = self._resource.path(namespace if kind is Kind.PAUSE else "")
-        self._selector = f"metadata.name={PAUSE_CONFIG_MAP}" if kind is Kind.PAUSE else ""
+class ListWatch(threading.Thread, ABC):
+    """Lists a collection and then watches it. It resumes a dropped watch, and lists again if that is too late."""
+
+    def __init__(self, client: Client, resource: Resource, namespace: str = "", selector: str = "") -> None:
+        super().__init__(name=f"watch-{resource.plural}", daemon=True)
+        self._client, self._resource = client, resource
+        self._path, self._selector = resource.path(namespace), selector
         self._version = ""
         self._stopped = threading.Event()
         self._response: urllib3.BaseHTTPResponse | None = None
+
+    @abstractmethod
+    def _report(self, change: Change) -> None:
+        """It is called on this thread."""
+
+    def _on_failure(self, error: Exception) -> float | None:
+        """Returns the seconds until the next try, or None for the usual backoff."""
+        self._report(Change([], current=False))
+        return None
 
     def stop(self) -> None:
         self._stopped.set()
@@ -76,34 +95,21 @@ class Reflector(threading.Thread):
                 failures = 0
             except ExpiredError:
                 self._version = ""
-                self._emit(Update(self._kind, [], current=False))
+                self._report(Change([], current=False))
             except (OutageError, urllib3.exceptions.HTTPError, OSError, msgspec.DecodeError) as error:
-                if self._kind is OPTIONAL and not self._stopped.is_set():
-                    self._version = ""
-                    absent = isinstance(error, NotFoundError)
-                    problem = "" if absent else f"Karpenter's pools cannot be listed, so the last known count: {error}"
-                    self._emit(Update(self._kind, [], set() if absent else None, current=True, problem=problem))
-                    self._stopped.wait(_ABSENT_SECONDS)
-                elif not self._stopped.is_set():
-                    self._emit(Update(self._kind, [], current=False))
-                    log.warning("watch failed", kind=self._kind, error=str(error))
-                    failures += 1
-                    self._stopped.wait(random.uniform(0.5, 1) * min(0.2 * 2**failures, 3))
-
-    def _emit(self, update: Update) -> None:
-        while not self._stopped.is_set():
-            with suppress(queue.Full):
-                return self._updates.put(update, timeout=0.5)
-        return None
+                if not self._stopped.is_set():
+                    failures = min(failures + 1, 10)
+                    backoff = random.uniform(0.5, 1) * min(0.2 * 2**failures, 3)
+                    self._stopped.wait(self._on_failure(error) or backoff)
 
     def _list(self) -> None:
         listed: set[str] = set()
         for page in self._client.pages(self._path, fieldSelector=self._selector):
             objects = [reduce(self._resource, item, decode(item, Object).metadata) for item in page.items or ()]
             listed.update(reduced.key for reduced in objects)
-            self._emit(Update(self._kind, objects))
+            self._report(Change(objects))
         self._version = page.metadata.resource_version
-        self._emit(Update(self._kind, [], listed, problem=""))
+        self._report(Change([], listed, problem=""))
 
     def _watch(self) -> None:
         query = {"resourceVersion": self._version, "fieldSelector": self._selector, "allowWatchBookmarks": "true"}
@@ -121,7 +127,7 @@ class Reflector(threading.Thread):
         try:
             if response.status >= 300:
                 checked(response, f"watch {self._path}")
-            self._emit(Update(self._kind, [], current=True))
+            self._report(Change([], current=True))
             for lines in _lines(response):
                 if self._stopped.is_set():
                     return
@@ -147,7 +153,7 @@ class Reflector(threading.Thread):
                 elif event.type != "BOOKMARK":
                     objects.append(reduce(self._resource, event.object, meta))
         finally:
-            self._emit(Update(self._kind, objects))
+            self._report(Change(objects))
 
 
 def reduce(resource: Resource, source: Source, meta: Metadata) -> Reduced:
@@ -158,6 +164,31 @@ def reduce(resource: Resource, source: Source, meta: Metadata) -> Reduced:
         return Reduced(key, None, str(error) if isinstance(error, InputError) else f"cannot be read: {error!r}")
     # A node's version changes with every heartbeat of its kubelet; the mirror has no use for it.
     return Reduced(key, msgspec.structs.replace(value, version="") if isinstance(value, Node) else value)
+
+
+class Reflector(ListWatch):
+    """Feeds the mirror."""
+
+    def __init__(self, client: Client, kind: Kind, namespace: str, updates: "queue.Queue[Update]") -> None:
+        scope = (namespace, f"metadata.name={PAUSE_CONFIG_MAP}") if kind is Kind.PAUSE else ()
+        super().__init__(client, RESOURCES[kind], *scope)
+        self._kind, self._updates = kind, updates
+
+    def _report(self, change: Change) -> None:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                return self._updates.put(Update(self._kind, *change), timeout=0.5)
+        return None
+
+    def _on_failure(self, error: Exception) -> float | None:
+        if self._kind is not OPTIONAL:
+            log.warning("watch failed", kind=self._kind, error=str(error))
+            return super()._on_failure(error)
+        self._version = ""
+        absent = isinstance(error, NotFoundError)
+        problem = "" if absent else f"Karpenter's pools cannot be listed, so the last known count: {error}"
+        self._report(Change([], set() if absent else None, current=True, problem=problem))
+        return _ABSENT_SECONDS
 
 
 def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:

@@ -1,0 +1,1 @@
+"""Turns what the watches of a real cluster report into a scenario. It has no clock and does no I/O."""
