@@ -1,5 +1,6 @@
 """Array types, and the array routines that several steps share."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,22 @@ def frontier(room: Floats, price: Floats) -> Ints:
 class RowGroups(NamedTuple):
     first: Ints  # each group's first row
     of_row: Ints  # each row's group
+
+
+def contenders(room: Floats, price: Floats) -> Ints:
+    """The rows that can be on the frontier once room is capped, whatever the cap. One catalog is asked often."""
+    return _contenders(np.column_stack((room, price)).tobytes(), room.shape[1] + 1)
+
+
+@lru_cache(maxsize=64)
+def _contenders(table: bytes, columns: int) -> Ints:
+    rows = np.frombuffer(table).reshape(-1, columns)
+    distinct: Ints = np.sort(group_rows(rows)[0])
+    room, price = rows[distinct, :-1], rows[distinct, -1]
+    best = frontier(room, price)
+    # A larger row at the same price does not rule a row out, since a cap can make the two equal.
+    beaten = (covers(room[best], room) & (price[best] < price[:, None])).any(axis=1)
+    return distinct.compress(~beaten)
 
 
 def group_rows(table: Floats | Ints | Bits) -> RowGroups:

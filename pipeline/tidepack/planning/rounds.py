@@ -63,7 +63,7 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
         return RoundResult(plan, waiting=_waiting(placement, unplaced))
     in_force = list(limits(context, request.without if request.replacing else ()))
     terms = terms_within(context, in_force)
-    selector = OfferingSelector(context.offerings, terms.launchable, context.policy.min_spot_types)
+    selector = context.offering_selector(terms.launchable)
     buyer = _Buyer(context, terms, selector, request, in_force)
     attempt = buyer.attempt(wanted, buyer.packing_cost(), thorough=request.thorough)
     if in_force and (must_relax := _must_relax_first(attempt.placement)):

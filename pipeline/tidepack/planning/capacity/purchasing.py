@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model.resources import PODS, Resources
-from tidepack.planning.arrays import Floats, Ints, frontier, group_rows
+from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.selector import Purchase
 from tidepack.planning.packing.packer import lower_bound, pack
@@ -113,12 +113,14 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> _Tra
     }
     allowed = np.array([offering_set.bits for offering_set in offering_sets])
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
-    room = np.clip(offerings.rooms(resources), 0, count @ size)
+    uncapped = offerings.rooms(resources)
+    room = np.clip(uncapped, 0, count @ size)
     offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
     # An offering is dropped if one that costs no more has as much room and admits the same items. That is quickest
     # among offerings that admit exactly the same items, so it is done there first.
     first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
     parts = (offered[mask_group == number] for number in range(len(first)))
+    parts = (part[contenders(uncapped[part], price[part])] for part in parts)
     kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
     kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
     # A resource that cannot run out on any kind is left out, but the packer needs at least one.

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
-from tidepack.planning.arrays import Floats, frontier
+from tidepack.planning.arrays import Floats, contenders, frontier
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
@@ -130,7 +130,8 @@ class RepackSearch:
             offerings = self.context.offerings
             usable = offerings.in_pool(candidate.pool.name) & self.context.available
             room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
-            efficient = frontier(room, price)
+            likely = contenders(room, price)
+            efficient = likely[frontier(room[likely], price[likely])]
             self._efficient_offerings[key] = room[efficient], price[efficient]
         room, price = self._efficient_offerings[key]
         share = (np.array([requests.get(resource, 0) for resource in resources]) / room).max(axis=1, initial=0)

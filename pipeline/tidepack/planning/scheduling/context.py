@@ -7,6 +7,7 @@ from tidepack.model.policy import Policy
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.scheduling.compiler import RuleCompiler
 from tidepack.planning.scheduling.node_table import NodeTable
@@ -22,6 +23,13 @@ class SchedulingContext:
         self.table = NodeTable(snapshot.state_nodes)
         self.topology_index = TopologyIndex(snapshot, offerings, self.table)
         self.compiler = RuleCompiler(snapshot, offerings, self.table, self.topology_index, policy)
+        self._selectors: dict[bytes, OfferingSelector] = {}
+
+    def offering_selector(self, launchable: Bits) -> OfferingSelector:
+        """Plans that may launch the same offerings share one, and so share its caches."""
+        if (key := launchable.tobytes()) not in self._selectors:
+            self._selectors[key] = OfferingSelector(self.offerings, launchable, self.policy.min_spot_types)
+        return self._selectors[key]
 
     @cached_property
     def terms(self) -> OfferingTerms:
