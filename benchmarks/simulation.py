@@ -53,10 +53,10 @@ def day(pods, hours=24, seed=0):
 
 
 def measure(pods, hours):
-    started, catalog, tuning = time.process_time(), catalogs.broad(), PipelineSettings()
+    started, catalog, settings = time.process_time(), catalogs.broad(), PipelineSettings()
     scenario = prepare(day(pods, hours), "day").scenario
-    bounds = lower_bounds(scenario, catalog, tuning, lambda share: None)
-    simulation = Simulation(scenario, catalog, tuning)
+    bounds = lower_bounds(scenario, catalog, settings, lambda share: None)
+    simulation = Simulation(scenario, catalog, settings)
     for hour in range(1, int(hours)):
         simulation.clock.run(3600)
         print(f"hour {hour}: {time.process_time() - started:.0f} CPU s", file=sys.stderr, flush=True)

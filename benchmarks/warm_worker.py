@@ -55,8 +55,15 @@ def main():
         feeder = Feeder(Keyspace(server.client, "tidepack", 50_000), catalogs.broad())
         nodes, pods = running_cluster()
         feeder.publish([*((Kind.NODE, node.name, node) for node in nodes), *((Kind.POD, pod.uid, pod) for pod in pods)])
-        tuning, nowhere = PipelineSettings(), SimpleNamespace(send=lambda *task, delay=0: None)
-        context = Context(tuning, feeder.store, nowhere, None, None, time, ClusterView(feeder.store), Planner(tuning))
+        settings, nowhere = PipelineSettings(), SimpleNamespace(send=lambda *task, delay=0: None)
+        context = Context(
+            settings=settings,
+            store=feeder.store,
+            queue=nowhere,
+            clock=time,
+            view=ClusterView(feeder.store),
+            planner=Planner(settings),
+        )
         gc.collect()
         tune_collector()
         seconds = []

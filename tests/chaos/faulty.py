@@ -19,7 +19,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.stages.tasks import Task
-from tidepack_workers import cli, tasks
+from tidepack_workers import cli
 from tidepack_workers.broker import CeleryQueue
 
 WIRES = Path.home() / "wires"
@@ -96,9 +96,9 @@ def main():
     wrap(CeleryQueue, "send", mangled_send)
     wrap(Client, "send", refusing_send)
     wrap(Planner, "prepare", poisoned_prepare)
-    leading, sweep = Election.leading.fget, tasks.STAGES[Task.SWEEP][0]
+    leading, sweep = Election.leading.fget, Task.SWEEP.stage
     Election.leading = property(lambda election: armed("two-leaders") or leading(election))
-    tasks.STAGES[Task.SWEEP] = (lambda context: "" if armed("no-sweep") else sweep(context)), ""
+    Task.SWEEP.stage = lambda context: "" if armed("no-sweep") else sweep(context)
     cli.main()
 
 

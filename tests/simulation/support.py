@@ -13,12 +13,12 @@ from tidepack.stages.settings import PipelineSettings
 CATALOG = make_catalog([kind for kind in read_catalog(None).types if kind.name in ("m5.large", "m5.xlarge")])
 
 
-def simulation(objects, events=(), seconds=300, *, timings=None, catalog=CATALOG, tuning=None, **options):
+def simulation(objects, events=(), seconds=300, *, timings=None, catalog=CATALOG, settings=None, **options):
     """It has the pool `general`, unless the objects have a pool."""
     pools = [] if any(made["kind"] == "NodePool" for made in objects) else [workloads.pool()]
     objects = (*pools, workloads.node_class(), *objects)
     scenario = Scenario(seconds, objects=objects, events=tuple(events), timings=Timings(**timings or {}))
-    return Simulation(prepare(scenario, "test").scenario, catalog, tuning or PipelineSettings(), **options)
+    return Simulation(prepare(scenario, "test").scenario, catalog, settings or PipelineSettings(), **options)
 
 
 def played(*args, **options):

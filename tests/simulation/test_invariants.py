@@ -16,7 +16,6 @@ from tidepack.simulation.scenario import Event
 from tidepack.stages.nodeclaim import reap
 from tidepack.stages.nodeclaim.eviction import Evictions
 from tidepack.stages.provisioning import bind
-from tidepack.stages.runner import STAGES
 from tidepack.stages.tasks import Task
 
 
@@ -111,11 +110,11 @@ def new_token_for_each_call(monkeypatch):
 
 
 def never_sweep(monkeypatch):
-    monkeypatch.setitem(STAGES, Task.SWEEP, (lambda context: context.queue.send(Task.BATCH), ""))
+    monkeypatch.setattr(Task.SWEEP, "stage", lambda context: context.queue.send(Task.BATCH))
 
 
 def break_a_stage(monkeypatch):
-    monkeypatch.setitem(STAGES, Task.DISRUPT, (lambda context: 1 / 0, ""))
+    monkeypatch.setattr(Task.DISRUPT, "stage", lambda context: 1 / 0)
 
 
 CASES = [

@@ -20,10 +20,10 @@ from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.stages.context import Context
+from tidepack.stages.context import CloudContext
 from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import MetricValues
-from tidepack.stages.runner import STAGES
+from tidepack.stages.runner import run_stage
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
@@ -106,9 +106,9 @@ class SteppedCluster(SimulatedCluster):
 
 
 class Rig:
-    def __init__(self, redis, client, cluster, clock, **tuning):
+    def __init__(self, redis, client, cluster, clock, **settings):
         self.redis, self.cluster, self.machines = redis, cluster, cluster.machines
-        self.clock, self.settings, self.metrics = clock, PipelineSettings(**tuning), MetricValues()
+        self.clock, self.settings, self.metrics = clock, PipelineSettings(**settings), MetricValues()
         self.queue, self._client, self._marks = Queue(self.clock), client, {}
         self.context = self.worker()
         self.store = self.context.store
@@ -117,8 +117,17 @@ class Rig:
     def worker(self):
         """What another process would have: leases, a view and a planner of its own."""
         store = Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
-        ports = store, self.queue, KubeCluster(self._client), SimulatedCloud(self._client), self.clock
-        return Context(self.settings, *ports, ClusterView(store), Planner(self.settings), self.metrics)
+        return CloudContext(
+            settings=self.settings,
+            store=store,
+            queue=self.queue,
+            clock=self.clock,
+            view=ClusterView(store),
+            planner=Planner(self.settings),
+            metrics=self.metrics,
+            cluster=KubeCluster(self._client),
+            cloud=SimulatedCloud(self._client),
+        )
 
     # The watcher's part
 
@@ -187,7 +196,7 @@ class Rig:
 
     def call(self, task, *ids, **ports):
         """One delivery, with any of the worker's ports swapped."""
-        return STAGES[task][0](replace(self.context, **ports), *ids)
+        return run_stage(replace(self.context, **ports), task, *ids)
 
     def run(self, seconds=0, *, without=(), deliveries=1):
         """Delivers all that falls due in that time. The tasks in `without` stay in the queue."""
@@ -266,11 +275,11 @@ def crash():
     raise Crash
 
 
-def start(stack, redis, *documents, **tuning):
+def start(stack, redis, *documents, **settings):
     """A rig that has its catalog and node class. With no documents it has one pool, `general`."""
     cluster = SteppedCluster(Machines(CATALOG, boot_seconds=0))
     simulator = stack.enter_context(Simulator(cluster))
-    rig = Rig(redis, Client(simulator=simulator.url), cluster, Clock(), **tuning)
+    rig = Rig(redis, Client(simulator=simulator.url), cluster, Clock(), **settings)
     rig.simulator = simulator
     rig.load(workloads.node_class(), *(documents or [workloads.pool()]))
     rig.call(Task.BATCH)

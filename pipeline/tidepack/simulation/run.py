@@ -28,16 +28,16 @@ class Simulation:
         self,
         scenario: Scenario,
         catalog: Catalog,
-        tuning: PipelineSettings,
+        settings: PipelineSettings,
         seed: int = 0,
         fault_rates: FaultRates = NO_FAULTS,
         fault_seed: int = 0,
     ) -> None:
         self.scenario, self.clock = scenario, VirtualClock()
         self.cluster = cluster = SimulatedCluster(self.clock, catalog, scenario.timings, seed)
-        self.history, self.judge = History(cluster.api), Judge(cluster, tuning.limits)
+        self.history, self.judge = History(cluster.api), Judge(cluster, settings.limits)
         self.faults = Faults(cluster, fault_rates, fault_seed)
-        self.autoscaler = Autoscaler(cluster, tuning, self.faults, seed)
+        self.autoscaler = Autoscaler(cluster, settings, self.faults, seed)
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)
         self._run_seconds: dict[str, float] = {}  # by the UID of a pod or a Job
         cluster.api.pods.observers.append(self._on_pod)

@@ -44,8 +44,8 @@ class DirectClient(Client):
 class Driver(Rig):
     """While nothing changes, time moves in ever longer strides, and tasks come late as they do on a busy worker."""
 
-    def __init__(self, redis, client, cluster, clock, **tuning):
-        super().__init__(redis, client, cluster, clock, **tuning)
+    def __init__(self, redis, client, cluster, clock, **settings):
+        super().__init__(redis, client, cluster, clock, **settings)
         self._periods = {
             Task.SWEEP: self.settings.sweep_seconds,
             Task.DISRUPT: self.settings.disruption_seconds,

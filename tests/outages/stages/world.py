@@ -59,12 +59,12 @@ class Termination(NamedTuple):
 class World:
     """Nodes are named by their Node's name, whether or not it has registered. Apps are Deployments."""
 
-    def __init__(self, redis, *pools, **tuning):
+    def __init__(self, redis, *pools, **settings):
         self._clock = Clock()
         self._machines = Machines(_CATALOG, boot_seconds=20, now=self._clock.time)
         self._cluster = LiveCluster(self._machines)
         self._client = DirectClient(self._cluster)
-        self._rig = Driver(redis, self._client, self._cluster, self._clock, **tuning)
+        self._rig = Driver(redis, self._client, self._cluster, self._clock, **settings)
         self._ec2 = FaultyCloud(self._rig.context.cloud, self._terminating)
         self._rig.context = with_ports(self._rig.context, cloud=self._ec2)
         self._client.hooks.append(self._note_request)

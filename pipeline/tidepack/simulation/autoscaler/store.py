@@ -11,7 +11,7 @@ from greenlet import getcurrent
 from tidepack.model.base import encode
 from tidepack.model.records import TYPES, Kind
 from tidepack.ports.errors import OutageError
-from tidepack.ports.store import Change, ChangeFeed, CommitGuards
+from tidepack.ports.store import Change, ChangeFeed, CommitGuards, CommitResult
 from tidepack.simulation.clock import VirtualClock
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
@@ -57,23 +57,23 @@ class MemoryStore:
         records = [(kind, key, value) for kind, values in self.records.items() for key, value in values.items()]
         return ChangeFeed(self.epoch, self._position, True, records)
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> CommitResult:
         self._check(epoch)
         since, reads, writes, grants = guards or CommitGuards()
         if (reads or grants) and self._holder("exclusive") not in (None, getcurrent()):
-            return "exclusive"
+            return CommitResult("exclusive")
         if changed := next((change for change in changes if not self._as_expected(change)), None):
-            return f"{changed.kind}:{changed.key}"
+            return CommitResult(f"{changed.kind}:{changed.key}")
         if touched := next((name for name in reads if self._touched.get(name, 0) > since), ""):
-            return touched
+            return CommitResult(touched)
         if over := next((g for g in grants if self._granted[g.key] + g.amount > g.ceiling), None):
-            return f"limit:{over.key}"
+            return CommitResult(f"limit:{over.key}")
         for change in changes:
             self.put(change.kind, change.key, _as_stored(change.kind, change.new))
         self._touched |= dict.fromkeys(writes, self._position)
         for grant in grants:
             self._granted[grant.key] += grant.amount
-        return ""
+        return CommitResult()
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
         self._check(epoch)

@@ -11,6 +11,7 @@ from tidepack.ports.queue import Queue
 from tidepack.simulation.apiserver.server import ApiServer
 from tidepack.simulation.apiserver.storage import uid_of
 from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore
+from tidepack.stages.tasks import Task
 
 _TICK = 0.02
 _RELIST_SECONDS = 2  # from the loss of the store until the mirror is whole again
@@ -18,7 +19,7 @@ WATCHED = [kind for kind in RESOURCES if kind is not Kind.KARPENTER_POOL]
 
 
 class SimulatedWatcher:
-    def __init__(self, api: ApiServer, store: MemoryStore, queue: Queue) -> None:
+    def __init__(self, api: ApiServer, store: MemoryStore, queue: Queue[Task]) -> None:
         self._api, self._clock, self._store, self._queue = api, api.clock, store, queue
         self._publisher: Publisher | None = None
         # The last event of each object that is still on its way, and whether the object is gone.

@@ -10,7 +10,8 @@ from random import Random
 
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
-from tidepack.ports.store import Change, CommitGuards, Store
+from tidepack.ports.cloud import Cloud
+from tidepack.ports.store import Change, CommitGuards, CommitResult, Store
 from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
 from tidepack.simulation.autoscaler.faults import Faults
 from tidepack.simulation.autoscaler.store import MemoryStore
@@ -18,7 +19,7 @@ from tidepack.simulation.autoscaler.watcher import SimulatedWatcher
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.cluster import SimulatedCluster
-from tidepack.stages.context import Context
+from tidepack.stages.context import CloudContext
 from tidepack.stages.metrics import MetricValues
 from tidepack.stages.runner import run_task
 from tidepack.stages.settings import PipelineSettings
@@ -48,10 +49,10 @@ class _CrashingStore(MemoryStore):
         super().__init__(clock)
         self._faults = faults
 
-    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> str:
-        conflict = super().commit(epoch, changes, guards)
+    def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> CommitResult:
+        result = super().commit(epoch, changes, guards)
         self._faults.after_effect()
-        return conflict
+        return result
 
     def apply(self, epoch: str, changes: Sequence[Change]) -> list[bool]:
         made = super().apply(epoch, changes)
@@ -62,7 +63,7 @@ class _CrashingStore(MemoryStore):
 class Autoscaler:
     """One tidepack installation on a simulated cluster. It is its own queue."""
 
-    def __init__(self, cluster: SimulatedCluster, tuning: PipelineSettings, faults: Faults, seed: int = 0) -> None:
+    def __init__(self, cluster: SimulatedCluster, settings: PipelineSettings, faults: Faults, seed: int = 0) -> None:
         self._clock = clock = cluster.clock
         self._faults, self._random = faults, Random(f"tasks {seed}")
         self.tasks_run = Counter[Task]()
@@ -70,9 +71,18 @@ class Autoscaler:
         self.store = store = _CrashingStore(clock, faults)
         self.watcher = SimulatedWatcher(cluster.api, store, self)
         client = InProcessClient(clock, faults.handle)
-        ports = store, self, InProcessCluster(client), SimulatedCloud(client, tuning.reserved_enis), clock
-        self.context = Context(tuning, *ports, _LockedView(store, clock), Planner(tuning), random=Random(f"ids {seed}"))
-        for task, seconds in periods(tuning, interruptions=True).items():
+        self.context = CloudContext[Cloud](
+            settings=settings,
+            store=store,
+            queue=self,
+            clock=clock,
+            view=_LockedView(store, clock),
+            planner=Planner(settings),
+            random=Random(f"ids {seed}"),
+            cluster=InProcessCluster(client),
+            cloud=SimulatedCloud(client, settings.reserved_enis),
+        )
+        for task, seconds in periods(settings, interruptions=True).items():
             # Beat has been running for a while when the scenario starts, so the seed sets each task's phase.
             clock.after(self._random.uniform(0, seconds), self._beat, task, seconds)
         faults.on_crash = self._replace_worker

@@ -33,7 +33,7 @@ def scan(context: Context) -> str:
             cycle = DisruptionScan(state, context.planner, thresholds, state.pause, now, number, karpenter_pool_for)
             decision = cycle.choose()
             old, new = state.disruption_statuses, cycle.statuses()
-            changed = (name for name in old | new if old.get(name) != new.get(name))
+            changed = (name for name in {**old, **new} if old.get(name) != new.get(name))
             context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
                 return ""

@@ -207,4 +207,5 @@ def _summary(batch: Batch, plan: Plan, dry: bool) -> str:
         "refused": len(plan.refused) - relaxing,
     }
     parts += [f"{count:,} {what}" for what, count in others.items() if count]
-    return f"batch {batch.id}: {counted(batch.pods, 'pod')} → {', '.join(parts)}{' (dry run: dryRun is set)' if dry else ''}"
+    summary = f"batch {batch.id}: {counted(batch.pods, 'pod')} → {', '.join(parts)}"
+    return f"{summary} (dry run: dryRun is set)" if dry else summary
