@@ -55,9 +55,11 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
 
     def beat_if_well(**_: object) -> None:
         """This runs in the loop that takes tasks, so it stops when that does."""
-        if all(
-            time.time() - (request.time_start or time.time()) < TIME_LIMIT for request in list(state.active_requests)
-        ):
+        try:
+            active = list(state.active_requests)
+        except RuntimeError:  # a task began or ended just now, so the worker is not stuck
+            active = []
+        if all(time.time() - (request.time_start or time.time()) < TIME_LIMIT for request in active):
             touch(settings)
 
     (signals.worker_process_init if forking else signals.worker_ready).connect(warm_up, weak=False)

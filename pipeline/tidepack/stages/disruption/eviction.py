@@ -30,12 +30,7 @@ class _Source(NamedTuple):
 
 
 def empty_sources(context: ClusterContext, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
-    replacements.review_workloads(context)
-    with replacements.lease(context) as held:
-        return _step(context, move) if held else ("", move)
-
-
-def _step(context: ClusterContext, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+    replacements.review_workloads(context, move.sources)
     now, evictions, sources = context.clock.time(), Evictions(context), []
     marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, move)]
     for claim, node, since in marked:

@@ -114,7 +114,7 @@ def _wait(context: ClusterContext, found: DisruptionCommand) -> tuple[str, Disru
 
 def _settle(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     """A move is done when the evicted pods' replacements are Ready. Until then its destinations stay exempt."""
-    replacements.review_workloads(context)
+    replacements.review_workloads(context, found.sources)
     with context.view.current() as state:
         awaited = replacements.awaited_by(state, found.sources)
         reservations = [uid for uid in found.pods if uid in state.assignments]

@@ -1,17 +1,18 @@
 """Paces a move's evictions, and follows each workload until its replacement pods are Ready.
 
-Change these records only under `lease`, since moves that run side by side can share a workload.
+A workload's record changes only under that workload's lease, since moves that run side by side can share one.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.pods import Pod
+from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import AwaitedWorkload
 from tidepack.ports.errors import ConflictError
@@ -26,8 +27,8 @@ _LATE_SECONDS = 30
 _UNKNOWN_OWNER_PATIENCE = 6  # times moveTimeoutSeconds
 
 
-def lease(context: Context) -> AbstractContextManager[bool]:
-    return context.store.lease("replacements", context.settings.task_deadline_seconds)
+def _lease(context: Context, workload: str) -> AbstractContextManager[bool]:
+    return context.store.lease(f"workload:{workload}", context.settings.task_deadline_seconds)
 
 
 class MovePacer:
@@ -40,11 +41,11 @@ class MovePacer:
         self._awaited: dict[str, AwaitedWorkload] = {}
         self._ready: dict[str, int] = {}
 
-    def begin(self, claim: NodeClaim, pods: Iterable[Pod]) -> None:
+    def begin(self, claim: NodeClaim, workloads: Mapping[str, PodShape]) -> None:
         """Records how many pods are Ready before any is evicted, so that a crash cannot lose the count."""
         changes = []
         with self._context.view.current() as state:
-            for key, shape in {pod.shape.workload: pod.shape for pod in pods if _serves(pod)}.items():
+            for key, shape in workloads.items():
                 stored = state.awaited_workloads.get(key)
                 found = stored or AwaitedWorkload(shape.namespace, shape.owner, 0)
                 ready = self._ready[key] = _ready_pods(state, found)
@@ -59,7 +60,8 @@ class MovePacer:
         if self._context.clock.time() > self._stop:
             return False
         if _serves(pod):
-            found = self._awaited[pod.shape.workload]
+            if (found := self._awaited.get(pod.shape.workload)) is None:  # another move has its lease
+                return False
             missing = found.ready - self._ready[found.key]
             at_limit = missing >= max_unavailable(found.ready)
             if (found.problem and missing > 0) or (at_limit and not self._evictions.guards.is_covered(pod)):
@@ -87,11 +89,11 @@ class MovePacer:
 @contextmanager
 def paced(context: ClusterContext, evictions: Evictions, claim: NodeClaim, pods: Iterable[Pod]) -> Iterator[MovePacer]:
     pacer = MovePacer(context, evictions)
-    pacer.begin(claim, pods)
-    try:
+    workloads = {pod.shape.workload: pod.shape for pod in pods if _serves(pod)}
+    with ExitStack() as leases:
+        pacer.begin(claim, {key: s for key, s in workloads.items() if leases.enter_context(_lease(context, key))})
+        leases.callback(pacer.save)
         yield pacer
-    finally:
-        pacer.save()
 
 
 def max_unavailable(replicas: int) -> int:
@@ -111,28 +113,49 @@ def awaited_by(state: ClusterState, sources: Iterable[str]) -> list[AwaitedWorkl
     return [found for found in state.awaited_workloads.values() if names & found.nodes.keys()]
 
 
-def review_workloads(context: ClusterContext) -> None:
-    """Forgets the workloads that have recovered, and reports those that are late."""
+def review_workloads(context: ClusterContext, sources: Iterable[str] | None = None) -> None:
+    """Forgets the workloads that have recovered, and reports those that are late. `sources` narrows it to one move."""
     with context.view.current() as state:
-        if not state.awaited_workloads:
-            return
-    with lease(context) as held:
-        with context.view.current() as state:
-            draining = {name for m in state.commands.values() if m.step is CommandStep.DRAINING for name in m.sources}
-            staying = {name for name, claim in state.claims.items() if not claim.leaving}
-            pools = {name: pool.uid for name, pool in state.pools.items()}
-            counted = [
-                (found, _ready_pods(state, found), sum(p.movable for p in state.pods_of.get(key, {}).values()))
-                for key, found in state.awaited_workloads.items()
-            ]
-        for found, ready, existing in counted if held else ():
-            untouched = not found.last_eviction and found.nodes.keys() <= staying
-            new = None if ready >= found.ready or untouched else _follow(context, found, ready, existing)
-            if new is None and draining & found.nodes.keys():
-                new = replace(found, ready=min(found.ready, ready) if found.last_eviction else found.ready, problem="")
-            made = new != found and context.apply([Change(Kind.AWAITED_WORKLOAD, found.key, found, new)])[0]
-            if made and new and new.problem and not found.problem:
-                _report(context, new, pools)
+        chosen = list(state.awaited_workloads.values()) if sources is None else awaited_by(state, sources)
+        commands = state.commands.values()
+        draining = {name for command in commands if command.step is CommandStep.DRAINING for name in command.sources}
+        pools = {name: pool.uid for name, pool in state.pools.items()}
+        reviews = [
+            _Review(
+                found,
+                _ready_pods(state, found),
+                sum(pod.movable for pod in state.pods_of.get(found.key, {}).values()),
+                draining=not draining.isdisjoint(found.nodes),
+                nodes_left=any(name not in state.claims or state.claims[name].leaving for name in found.nodes),
+            )
+            for found in chosen
+        ]
+    for review in reviews:
+        if (new := _reviewed(context, review)) == (old := review.workload):
+            continue
+        with _lease(context, old.key) as held:
+            made = held and context.apply([Change(Kind.AWAITED_WORKLOAD, old.key, old, new)])[0]
+        if made and new and new.problem and not old.problem:
+            _report(context, new, pools)
+
+
+class _Review(NamedTuple):
+    workload: AwaitedWorkload
+    ready: int
+    existing: int
+    draining: bool  # a move may still evict its pods
+    nodes_left: bool
+
+
+def _reviewed(context: ClusterContext, review: _Review) -> AwaitedWorkload | None:
+    found = review.workload
+    if review.nodes_left and not found.last_eviction:  # its worker died between an eviction and the record of it
+        found = replace(found, last_eviction=context.clock.time())
+    short = review.ready < found.ready and (found.last_eviction or review.draining)
+    new = _follow(context, found, review.ready, review.existing) if short else None
+    if new is None and review.draining:
+        return replace(found, ready=min(found.ready, review.ready), problem="")
+    return new
 
 
 def _follow(context: ClusterContext, found: AwaitedWorkload, ready: int, existing: int) -> AwaitedWorkload | None:
@@ -149,7 +172,7 @@ def _follow(context: ClusterContext, found: AwaitedWorkload, ready: int, existin
         found = replace(found, nodes={})
     if ready >= found.ready:
         return None
-    if waited < min(_LATE_SECONDS, timeout):
+    if waited < min(_LATE_SECONDS, timeout) or not found.last_eviction:
         return found
     cause = "have not been created" if existing < found.ready else "are not Ready"
     problem = f"{found.owner} in {found.namespace} has {ready} of {found.ready} pods Ready since a move evicted some"
