@@ -17,7 +17,7 @@ from tests.planning.packing import reference
 from tests.planning.packing.exhaustive import optimum_of_equals
 from tidepack.model.policy import Policy
 from tidepack.planning.planner import Planner
-from tidepack.planning.rounds import NODE_RELUCTANCE
+from tidepack.planning.rounds import NODE_TIE_BREAK
 
 CPUS, MEMORIES, COUNTS = range(100, 10_001, 100), range(64, 8193, 64), range(1, 91)
 POINTS = len(CPUS) * len(MEMORIES) * len(COUNTS)
@@ -54,12 +54,10 @@ def sweep(points, catalog):
         placed, dear = sorted(pod.name for node in plan.nodes for pod in node.pods), reference.cost(plain)
         checks = {"other pods placed": placed == sorted(pod.name for node in plain for pod in node.pods)}
         if plain:
-            objective = plan.cost + NODE_RELUCTANCE * len(plan.nodes)
+            objective = plan.cost + NODE_TIE_BREAK * len(plan.nodes)
             checks |= {
                 "dearer than the reference": plan.cost <= dear + 1e-9,
-                "a shortcut lost the optimum": math.isclose(
-                    objective, optimum_of_equals(offers, pods, NODE_RELUCTANCE)
-                ),
+                "a shortcut lost the optimum": math.isclose(objective, optimum_of_equals(offers, pods, NODE_TIE_BREAK)),
                 "the bound is above the optimum": plan.lower_bound <= optimum_of_equals(offers, pods) + 1e-9,
             }
         saving = 1 - plan.cost / dear if plain else 0

@@ -27,7 +27,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.volumes import after_mounting
 from tidepack.state.nodes import PodIndex
 from tidepack.state.snapshot import Snapshot
-from tidepack.state.storage import claim_keys
+from tidepack.state.storage import pvc_keys
 
 _MAX_OFFERING_SETS = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
 _INITIALIZED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}
@@ -65,7 +65,7 @@ def _pool_variants(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, tuple[V
     for pod in pods:
         shapes[pod.shape.id] = pod.shape
         if pod.volume_claims:
-            extra_keys |= snapshot.storage.topology_keys(claim_keys(pod.shape, pod.volume_claims))
+            extra_keys |= snapshot.storage.topology_keys(pvc_keys(pod.shape, pod.volume_claims))
     return {pool.name: variants(pool, shapes.values(), extra_keys) for pool in snapshot.pools}
 
 
@@ -212,7 +212,7 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
             pod_index.add(name, pod.shape)
             if pod.volume_claims:
                 zone = nodes[name].labels.get(keys.ZONE, "")
-                volume_zones |= dict.fromkeys(claim_keys(pod.shape, pod.volume_claims), zone)
+                volume_zones |= dict.fromkeys(pvc_keys(pod.shape, pod.volume_claims), zone)
     return replace(
         snapshot,
         state_nodes=list(nodes.values()),

@@ -22,7 +22,7 @@ from tidepack.planning.scheduling.placement import Placement
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass, collapse
 from tidepack.planning.scheduling.reasons import reason
 
-NODE_RELUCTANCE = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
+NODE_TIE_BREAK = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
 _SCARCITY_WEIGHT = 20  # how many times more than money a limited resource counts, once its limit binds
 
 
@@ -148,7 +148,7 @@ class _Buyer:
 
     def packing_cost(self, scarce: Sequence[Limit] = ()) -> Floats:
         """What the packer minimises. Under a limit that binds, placing more pods comes before saving money."""
-        cost = self.terms.cost + NODE_RELUCTANCE
+        cost = self.terms.cost + NODE_TIE_BREAK
         for limit in scarce:
             counted = limit.cost > 0
             price_per_unit = self.terms.price[counted].mean() / limit.cost[counted].mean()

@@ -12,7 +12,7 @@ from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.safeguards import TimedCondition
-from tidepack.planning.capacity.limits import affordable, limits
+from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
@@ -158,7 +158,7 @@ def _pool_fits(
     scheduling = planner.prepare(state.snapshot(now), [pod])
     in_force = list(limits(scheduling))
     offering_selector = OfferingSelector(
-        scheduling.offerings, affordable(scheduling, in_force), scheduling.policy.min_spot_types
+        scheduling.offerings, launchable(scheduling, in_force), scheduling.policy.min_spot_types
     )
     fits = []
     for pod_class in collapse(scheduling, PlanRequest([pod], {pod.uid: level}))[0]:

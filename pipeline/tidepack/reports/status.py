@@ -7,7 +7,7 @@ from msgspec import field
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
-from tidepack.planning.capacity.targets import unusable
+from tidepack.planning.capacity.targets import pool_problem
 from tidepack.reports.base import FORMAT, Report
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
@@ -123,7 +123,7 @@ def _pools(state: ClusterState) -> list[PoolStatus]:
             hourly_cost=usage[pool.name][PRICE] / 1e6,  # limits count millionths of a dollar
             used=format_resources(usage[pool.name]),
             limits=format_resources(pool.limits),
-            problem=unusable(pool, snapshot) or None,
+            problem=pool_problem(pool, snapshot) or None,
         )
         for pool in state.pools_in_order()
     ]

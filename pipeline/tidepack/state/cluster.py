@@ -21,7 +21,7 @@ from tidepack.state.node_builder import NodeBuilder
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.records import Records
 from tidepack.state.snapshot import Snapshot
-from tidepack.state.storage import Storage, claim_keys
+from tidepack.state.storage import Storage, pvc_keys
 
 T = TypeVar("T")
 # A change in one of these fields makes every StateNode stale.
@@ -120,7 +120,7 @@ class ClusterState(Records):
                 file_under(self.pods_on, where, uid, value)
                 if not same_placement:
                     self._stale.add(where)
-                for key in claim_keys(pod.shape, pod.volume_claims):
+                for key in pvc_keys(pod.shape, pod.volume_claims):
                     file_under(self._mounted, key, uid, True if value else None)
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)

@@ -14,7 +14,7 @@ from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extend
 from tidepack.model.taints import CORDON, DISRUPTED, TRANSIENT, UNREGISTERED, Taint, untolerated
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.records import Records
-from tidepack.state.storage import Storage, claim_keys
+from tidepack.state.storage import Storage, pvc_keys
 
 Reserved = Iterable[tuple[str, PodAssignment]]
 
@@ -93,7 +93,7 @@ class NodeBuilder:
             shapes[shape.id] = shape
             counts[shape.id] = counts.get(shape.id, 0) + 1
             if pvcs:
-                volumes.extend(claim_keys(shape, pvcs))
+                volumes.extend(pvc_keys(shape, pvcs))
 
         for pod in pods:
             count(pod.shape, pod.volume_claims)

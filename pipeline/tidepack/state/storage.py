@@ -62,6 +62,6 @@ class Storage:
         return all(key in self.claims and self.claims[key].volume for key in keys)
 
 
-def claim_keys(shape: PodShape, names: Iterable[str]) -> list[str]:
+def pvc_keys(shape: PodShape, names: Iterable[str]) -> list[str]:
     """The namespace/name keys of a pod's PVCs."""
     return [f"{shape.namespace}/{name}" for name in names]

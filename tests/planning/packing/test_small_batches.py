@@ -13,7 +13,7 @@ from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.policy import Policy
 from tidepack.planning.packing import packer
 from tidepack.planning.planner import Planner
-from tidepack.planning.rounds import NODE_RELUCTANCE
+from tidepack.planning.rounds import NODE_TIE_BREAK
 
 TYPES = catalogs.broad(spot=True).types
 ARCH, CAPACITY = "kubernetes.io/arch", "karpenter.sh/capacity-type"
@@ -53,14 +53,14 @@ def planned(seed, node_price=0):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_plan_and_the_bound_are_the_optimum(seed):
     plan, offers, pods = planned(seed)
-    assert plan.cost + NODE_RELUCTANCE * len(plan.nodes) == pytest.approx(optimum(offers, pods, NODE_RELUCTANCE))
+    assert plan.cost + NODE_TIE_BREAK * len(plan.nodes) == pytest.approx(optimum(offers, pods, NODE_TIE_BREAK))
     assert plan.lower_bound == pytest.approx(optimum(offers, pods))
 
 
 @pytest.mark.parametrize("seed", SEEDS[:10])
 def test_a_price_for_each_node_counts_in_the_plan_but_not_in_the_bound(seed):
     plan, offers, pods = planned(seed, node_price=0.2)
-    each = 0.2 + NODE_RELUCTANCE
+    each = 0.2 + NODE_TIE_BREAK
     assert plan.cost + each * len(plan.nodes) == pytest.approx(optimum(offers, pods, each))
     assert plan.lower_bound == pytest.approx(optimum(offers, pods))
 

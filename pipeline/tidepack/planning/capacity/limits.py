@@ -72,6 +72,6 @@ def terms_within(context: SchedulingContext, in_force: Collection[Limit]) -> Off
     return context.terms.limited_to(limit.supply for limit in in_force)
 
 
-def affordable(context: SchedulingContext, in_force: Collection[Limit]) -> Bits:
+def launchable(context: SchedulingContext, in_force: Collection[Limit]) -> Bits:
     """The offerings of which at least one more node can be launched."""
     return terms_within(context, in_force).launchable

@@ -50,7 +50,7 @@ class CompiledCatalog:
         return self._prices[zone, capacity_type]
 
 
-def boot(
+def predict_machine(
     instance_type: InstanceType, node_class: NodeClass, resolved: ResolvedNodeClass | None, reserved_enis: int
 ) -> Machine | None:
     """Predicts the capacity and allocatable of a node of this type. Returns None if the class has no image for it."""
@@ -114,7 +114,7 @@ class Offerings:
         self.offering_sets: dict[bytes, OfferingSet] = {}
 
     def _add_machine(self, instance_type: InstanceType, target: LaunchTarget, reserved_enis: int) -> int:
-        found = boot(instance_type, target.node_class, target.resolved, reserved_enis)
+        found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis)
         if found is None:
             return _NO_IMAGE
         self._machines.append(found)

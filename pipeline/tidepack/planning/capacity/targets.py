@@ -27,7 +27,7 @@ class LaunchTarget(NamedTuple):
     labels: Mapping[str, str]
 
 
-def unusable(pool: NodePool, snapshot: Snapshot) -> str:
+def pool_problem(pool: NodePool, snapshot: Snapshot) -> str:
     """Says why the pool can launch nothing at all. The text is empty if it can."""
     node_class = snapshot.node_classes.get(pool.node_class)
     if node_class is None:
@@ -44,7 +44,7 @@ def unusable(pool: NodePool, snapshot: Snapshot) -> str:
 
 def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
     """Yields the zones and capacity types that the pool allows. Without subnets, it uses the catalog's zones."""
-    if unusable(pool, snapshot):
+    if pool_problem(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
     zones = (

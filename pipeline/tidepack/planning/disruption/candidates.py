@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.requirements import anchors
-from tidepack.planning.scheduling.rules import TagIndex
+from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 
@@ -27,7 +27,7 @@ class PodGuards:
     """The rules that forbid a voluntary eviction: do-not-disrupt, a missing controller, and PDBs."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
-        self._budgets = TagIndex(budgets, lambda budget: anchors(budget.selector))
+        self._budgets = SelectorIndex(budgets, lambda budget: anchors(budget.selector))
         self._covering: dict[str, list[PodDisruptionBudget]] = {}
         self._now = now
 

@@ -33,8 +33,8 @@ def list_node_sets(problem: Problem, worth: Floats, budget: float, most_nodes: i
     node_sets, spent, owed, last = np.full((1, most_nodes), NO_NODE), np.zeros(1), np.zeros(1), np.array([len(kinds)])
     found = []
     for place, places_left in enumerate(range(most_nodes, 0, -1)):
-        affordable = (spent[:, None] + price < budget) & (price * places_left + tolerance >= owed[:, None])
-        node_set, last = np.nonzero(affordable & (np.arange(len(kinds)) <= last[:, None]))
+        launchable = (spent[:, None] + price < budget) & (price * places_left + tolerance >= owed[:, None])
+        node_set, last = np.nonzero(launchable & (np.arange(len(kinds)) <= last[:, None]))
         node_sets, spent, lack = (
             node_sets[node_set],
             spent[node_set] + price[last],

@@ -16,7 +16,7 @@ from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.scheduling.filters import existing_nodes_for, filter_key, passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope
 from tidepack.planning.scheduling.node_table import NodeTable
-from tidepack.planning.scheduling.rules import NodeCap, Rules, SpreadRule, TagIndex
+from tidepack.planning.scheduling.rules import NodeCap, Rules, SelectorIndex, SpreadRule
 from tidepack.planning.scheduling.topology_index import TopologyIndex
 from tidepack.state.snapshot import Snapshot
 
@@ -35,9 +35,9 @@ class RuleCompiler:
         self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
 
     @cached_property
-    def _inverse_anti_affinity(self) -> TagIndex[AffinityTerm]:
+    def _inverse_anti_affinity(self) -> SelectorIndex[AffinityTerm]:
         terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
-        return TagIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
+        return SelectorIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
 
     def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
         """Compiles a shape whose remaining preferences have already been turned into rules.

@@ -15,7 +15,7 @@ from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
-from tidepack.planning.capacity.targets import unusable
+from tidepack.planning.capacity.targets import pool_problem
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import FILTERS
 from tidepack.planning.scheduling.filters.base import Miss
@@ -70,7 +70,7 @@ def verdict(
     """Narrows the pool's offerings step by step, and reports the step that leaves none."""
     offerings, shape = context.offerings, pod_class.shape
     candidates = offerings.in_pool(pool.name)
-    if problem := unusable(pool, context.snapshot):
+    if problem := pool_problem(pool, context.snapshot):
         return Verdict(Miss.NODE_CLASS, problem)
     # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
     if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):

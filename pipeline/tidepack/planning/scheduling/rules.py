@@ -52,7 +52,7 @@ class Rules:
         )
 
 
-class TagIndex(Generic[T]):
+class SelectorIndex(Generic[T]):
     """Finds the rules that may select a pod without trying them all.
 
     `anchors` gives an entry's index keys, of which every pod that it selects has one, or None if it may select any pod.

@@ -9,7 +9,7 @@ from tidepack.planning.packing.problem import NO_CAP, RuleUsage
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope, TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
-from tidepack.planning.scheduling.rules import SpreadRule, TagIndex
+from tidepack.planning.scheduling.rules import SelectorIndex, SpreadRule
 
 ON_NEW_NODES = -2  # the domain in which a hostname group counts the pods that get new nodes
 
@@ -40,9 +40,11 @@ class Topology:
         self._domains: dict[tuple[Partition, frozenset[int]], list[int]] = {}
         all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
         groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
-        self._groups = TagIndex((g for g in groups if not g.members.with_term), lambda group: group.members.anchors())
+        self._groups = SelectorIndex(
+            (g for g in groups if not g.members.with_term), lambda group: group.members.anchors()
+        )
         terms = dict.fromkeys(term for pod_class in pod_classes for term in pod_class.shape.anti_affinity)
-        self._terms: TagIndex[AffinityTerm] = TagIndex(terms, lambda term: anchors(term.selector.labels))
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex(terms, lambda term: anchors(term.selector.labels))
         self._affinity_targets = {group for pod_class in pod_classes for group in pod_class.rules.affinity}
         self._no_rules = not groups
 

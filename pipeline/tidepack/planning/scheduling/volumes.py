@@ -9,7 +9,7 @@ from tidepack.model.pods import AffinityTerm, Pod, PodSelector, PodShape
 from tidepack.model.requirements import Clause, equal_to
 from tidepack.model.resources import EBS_VOLUMES, VOLUMES, summed
 from tidepack.model.storage import PersistentVolume, StorageClass
-from tidepack.state.storage import Storage, VolumeError, claim_keys
+from tidepack.state.storage import Storage, VolumeError, pvc_keys
 
 _SEPARATE_TERM = -1  # the weight of a term that is required, but met apart from the pod's own required terms
 
@@ -18,7 +18,7 @@ def pvc_users(pods: Iterable[Pod]) -> dict[str, list[str]]:
     """For each PVC, the UIDs of the pods that use it, highest priority first."""
     users: dict[str, list[str]] = {}
     for pod in sorted((pod for pod in pods if pod.volume_claims), key=lambda pod: -pod.shape.priority):
-        for key in claim_keys(pod.shape, pod.volume_claims):
+        for key in pvc_keys(pod.shape, pod.volume_claims):
             users.setdefault(key, []).append(pod.uid)
     return users
 
@@ -28,7 +28,7 @@ def with_volume_rules(storage: Storage, pod: Pod, batch_users: Mapping[str, list
 
     `batch_users` is `pvc_users` of the pods that are planned together.
     """
-    shape, keys = pod.shape, claim_keys(pod.shape, pod.volume_claims)
+    shape, keys = pod.shape, pvc_keys(pod.shape, pod.volume_claims)
     topology: list[Clause] = []
     labels, affinity = dict(shape.labels), list(shape.affinity)
     for key in keys:

@@ -16,11 +16,11 @@ _PROMPT_SECONDS = 600  # a node that is replaced so soon after it may be counts 
 
 
 def loop_backoffs(
-    state: ClusterState, move: DisruptionCommand, new: Sequence[NodeClaim], min_age: float, now: float
+    state: ClusterState, command: DisruptionCommand, new: Sequence[NodeClaim], min_age: float, now: float
 ) -> list[Change]:
     """Has the replacements of a drift move left alone for twice as long as its nodes were."""
     rounds = 0
-    for claim in (state.claims[name] for name in move.sources):
+    for claim in (state.claims[name] for name in command.sources):
         last = state.node_backoffs.get(claim.name)
         if claim.move and now < max(claim.initialized + min_age, last.until if last else 0) + _PROMPT_SECONDS:
             rounds = max(rounds, last.failures + 1 if last else 1)
@@ -30,11 +30,11 @@ def loop_backoffs(
     reason = "it replaced a node that had drifted as soon as it was up"
     backoff = NodeBackoff(rounds, now + wait, reason, configuration(state))
     message = (
-        f"Move {move.id} replaces a node that a move had just launched ({move.summary}). Its replacement is kept for "
+        f"Move {command.id} replaces a node that a move had just launched ({command.summary}). Its replacement is kept for "
         f"{wait:.0f} s, or until a pool or node class changes."
     )
     event = Event(Kind.POOL, new[0].pool, "DriftLoop", message, uid=new[0].pool_uid, warning=True)
     return [
         *(Change(Kind.NODE_BACKOFF, claim.name, None, backoff) for claim in new),
-        *queue_events(f"move-{move.id}", [event]),
+        *queue_events(f"move-{command.id}", [event]),
     ]

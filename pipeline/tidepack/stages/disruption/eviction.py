@@ -29,41 +29,41 @@ class _Source(NamedTuple):
     due: list[Pod]
 
 
-def empty_sources(context: ClusterContext, move: DisruptionCommand) -> tuple[str, DisruptionCommand]:
-    replacements.review_workloads(context, move.sources)
+def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+    replacements.review_workloads(context, command.sources)
     now, evictions, sources = context.clock.time(), Evictions(context), []
-    marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, move)]
+    marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, command)]
     for claim, node, since in marked:
         if is_in_notice(context, since):
-            return "", move
-        pods = evictions.remaining(verify(context, move, claim, node, since), since)
+            return "", command
+        pods = evictions.remaining(verify(context, command, claim, node, since), since)
         sources.append(_Source(claim, pods, evictions.due(pods, since)))
     pods = [pod for source in sources for pod in source.pods]
     with context.view.current() as state:
-        if lost := lost_room(state, move, (pod.uid for pod in pods if pod.movable and pod.uid in move.pods)):
+        if lost := lost_room(state, command, (pod.uid for pod in pods if pod.movable and pod.uid in command.pods)):
             raise CalledOffError(lost)
         planned_on = {pod.uid: state.assignments[pod.uid].node for pod in pods if pod.uid in state.assignments}
-        late = next((found.problem for found in replacements.awaited_by(state, move.sources) if found.problem), "")
+        late = next((found.problem for found in replacements.awaited_by(state, command.sources) if found.problem), "")
     # Pods planned on open nodes go first: the scheduler gives that room to whichever replacement it sees first.
-    early = {uid for uid, state_node in planned_on.items() if state_node not in move.replacements}
+    early = {uid for uid, state_node in planned_on.items() if state_node not in command.replacements}
     progress = _evict(context, evictions, sources, early)
     if not (progress.evicted or progress.paced):
         _evict(context, evictions, sources, {pod.uid for pod in pods} - early)
     # What still resists on a forced node is left to the drain and its deadline.
     resisting = progress.blocker and not (progress.evicted or progress.paced or late)
-    done = [source for source in sources if not source.pods or (resisting and is_forced(move, source.claim))]
+    done = [source for source in sources if not source.pods or (resisting and is_forced(command, source.claim))]
     for source in done:
-        remove(context, source.claim, move.reason, f"move {move.id}, {move.summary}")
-    renewed = replace(move, deadline=now + context.settings.move_timeout_seconds)
+        remove(context, source.claim, command.reason, f"move {command.id}, {command.summary}")
+    renewed = replace(command, deadline=now + context.settings.move_timeout_seconds)
     if len(done) == len(sources):
         return "its nodes are empty", replace(renewed, step=CommandStep.SETTLING)
     if progress.evicted or any(pod.deleted for pod in pods):  # a long grace period is not a stall
         return f"evicted {counted(progress.evicted, 'pod')}" if progress.evicted else "", renewed
-    if now > move.deadline:
+    if now > command.deadline:
         raise CalledOffError(late or progress.blocker or "no pod could be evicted for too long")
     if blocker := late or progress.blocker:
-        report_waiting(context, move, blocker)
-    return "", move
+        report_waiting(context, command, blocker)
+    return "", command
 
 
 def _evict(context: ClusterContext, evictions: Evictions, sources: list[_Source], uids: set[str]) -> Progress:

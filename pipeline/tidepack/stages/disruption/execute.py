@@ -34,49 +34,51 @@ _CHECK_SECONDS = 30  # pods may be planned on its replacements, which do not lau
 def execute(context: ClusterContext, name: str) -> str:
     with context.lease(Task.MOVE, name) as held:
         with context.view.current() as state:
-            found = state.commands.get(name)
+            command = state.commands.get(name)
             stopped = state.pause.disruption or context.settings.dry_run
-        if found is None or not held:
+        if command is None or not held:
             return ""
         try:
             try:
-                if stopped and found.step is not CommandStep.SETTLING:
+                if stopped and command.step is not CommandStep.SETTLING:
                     raise CalledOffError("disruption was stopped", culprits=())
-                summary, following = _advance(context, found)
+                summary, following = _advance(context, command)
             except CalledOffError as why:
-                return roll_back(context, found, why)
+                return roll_back(context, command, why)
         except ConflictError:
-            summary, following = "", found
-        if following != found:
-            context.apply([Change(Kind.DISRUPTION_COMMAND, name, found, following)])
+            summary, following = "", command
+        if following != command:
+            context.apply([Change(Kind.DISRUPTION_COMMAND, name, command, following)])
     if following:
-        context.send_later(Task.MOVE, name, delay=_STEP if following.step is found.step else 0.05)
-    if following and found.step is CommandStep.CHECKING and following.step is CommandStep.WAITING:
+        context.send_later(Task.MOVE, name, delay=_STEP if following.step is command.step else 0.05)
+    if following and command.step is CommandStep.CHECKING and following.step is CommandStep.WAITING:
         with context.view.current() as state:
-            tokens = [state.claims[claim].attempt.token for claim in found.replacements if claim in state.claims]
+            tokens = [state.claims[claim].attempt.token for claim in command.replacements if claim in state.claims]
         for token in dict.fromkeys(tokens):
             context.queue.send(Task.LAUNCH, token)
     return summary and f"move {name}: {summary}"
 
 
-def _advance(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
+def _advance(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     try:
-        return _STEPS[found.step](context, found)
+        return _STEPS[command.step](context, command)
     except (RefusedError, BusyError) as error:
         timeout = context.settings.move_timeout_seconds
         deadline = (
-            found.deadline - max(timeout - _CHECK_SECONDS, 0) if found.step is CommandStep.CHECKING else found.deadline
+            command.deadline - max(timeout - _CHECK_SECONDS, 0)
+            if command.step is CommandStep.CHECKING
+            else command.deadline
         )
-        if found.step is not CommandStep.SETTLING and (
+        if command.step is not CommandStep.SETTLING and (
             isinstance(error, RefusedError) or context.clock.time() > deadline
         ):
-            raise CalledOffError(str(error), found.sources) from None
+            raise CalledOffError(str(error), command.sources) from None
         raise
 
 
-def _check(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
-    sources = remaining_sources(context, found)
-    if len(sources) < len(found.sources):
+def _check(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+    sources = remaining_sources(context, command)
+    if len(sources) < len(command.sources):
         raise CalledOffError("one of its nodes is being removed already")
     check_owners(context, sources)
     for index, (claim, node) in enumerate(sources):
@@ -85,51 +87,51 @@ def _check(context: ClusterContext, found: DisruptionCommand) -> tuple[str, Disr
         except RefusedError as error:
             raise CalledOffError(f"{node.name} cannot be tainted: {error}", [claim.name]) from None
     context.clock.sleep(_BIND_GAP)
-    if blocker := pdb_objection(context, found, sources):
+    if blocker := pdb_objection(context, command, sources):
         raise CalledOffError(blocker)
     for claim, _ in sources:
-        context.record_event(claim, "Disrupting", f"Move {found.id} ({found.reason}): {found.summary}.")
-    return f"tainted {counted(len(sources), 'node')}", replace(found, step=CommandStep.WAITING)
+        context.record_event(claim, "Disrupting", f"Move {command.id} ({command.reason}): {command.summary}.")
+    return f"tainted {counted(len(sources), 'node')}", replace(command, step=CommandStep.WAITING)
 
 
-def _wait(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand]:
+def _wait(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     with context.view.current() as state:
-        claims = [state.claims.get(name) for name in found.replacements]
-        lost = lost_room(state, found, found.pods)
+        claims = [state.claims.get(name) for name in command.replacements]
+        lost = lost_room(state, command, command.pods)
     if lost or not all(claim and not claim.leaving for claim in claims):
         raise CalledOffError(lost or "a replacement could not be started")
     if not all(claim and claim.initialized for claim in claims):  # their own deadlines end this wait
-        return "", found
+        return "", command
     now, patience = context.clock.time(), context.settings.move_timeout_seconds
     # A PDB is at zero during every rollout. That is worth waiting out, now that the replacements are paid for.
-    blocker = pdb_objection(context, found, remaining_sources(context, found)) if claims else ""
-    if blocker := blocker or count_against_cap(context, found.sources):
-        if now > max((claim.initialized + patience for claim in claims if claim), default=found.deadline):
+    blocker = pdb_objection(context, command, remaining_sources(context, command)) if claims else ""
+    if blocker := blocker or count_against_cap(context, command.sources):
+        if now > max((claim.initialized + patience for claim in claims if claim), default=command.deadline):
             raise CalledOffError(blocker)
-        report_waiting(context, found, blocker)
-        return "", found
+        report_waiting(context, command, blocker)
+        return "", command
     summary = "its replacements are ready" if claims else ""
-    return summary, replace(found, step=CommandStep.DRAINING, deadline=now + patience)
+    return summary, replace(command, step=CommandStep.DRAINING, deadline=now + patience)
 
 
-def _settle(context: ClusterContext, found: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
+def _settle(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     """A move is done when the evicted pods' replacements are Ready. Until then its destinations stay exempt."""
-    replacements.review_workloads(context, found.sources)
+    replacements.review_workloads(context, command.sources)
     with context.view.current() as state:
-        awaited = replacements.awaited_by(state, found.sources)
-        reservations = [uid for uid in found.pods if uid in state.assignments]
+        awaited = replacements.awaited_by(state, command.sources)
+        reservations = [uid for uid in command.pods if uid in state.assignments]
         replacement_pods = any(
             t.phase is AssignmentPhase.PLACED and not t.batch
-            for name in found.destinations
+            for name in command.destinations
             for _, t in state.reserved_on(name)
         )
         # Until then they take up the budget, and the next move would be a smaller and poorer one.
-        lingering = found.reason == UNDERUTILIZED and any(name in state.claims for name in found.sources)
-    if (awaited or reservations or replacement_pods or lingering) and context.clock.time() < found.deadline:
-        return "", found
+        lingering = command.reason == UNDERUTILIZED and any(name in state.claims for name in command.sources)
+    if (awaited or reservations or replacement_pods or lingering) and context.clock.time() < command.deadline:
+        return "", command
     # The workloads' own records go on holding the budget.
-    context.metrics.count(Metric.MOVES, found.reason, "stalled" if awaited else "done")
-    return f"stalled: {awaited[0].problem}" if awaited else f"done, saving ${found.saving:,.2f}/h", None
+    context.metrics.count(Metric.MOVES, command.reason, "stalled" if awaited else "done")
+    return f"stalled: {awaited[0].problem}" if awaited else f"done, saving ${command.saving:,.2f}/h", None
 
 
 _STEPS = {

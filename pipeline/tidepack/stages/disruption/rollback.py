@@ -24,33 +24,33 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF, LONGEST_COSTLY_BACKOFF = 60, 600, 4 * 3600
 _FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which may well not happen again
 
 
-def roll_back(context: ClusterContext, found: DisruptionCommand, why: CalledOffError) -> str:
+def roll_back(context: ClusterContext, command: DisruptionCommand, why: CalledOffError) -> str:
     """Replacement nodes that were launched stay; the next scans use them or remove them."""
-    for claim, node in remaining_sources(context, found):
+    for claim, node in remaining_sources(context, command):
         with suppress(OutageError, DryRunError):  # the sweep finds marks that no move accounts for
             unmark(context, node)
-        context.record_event(claim, "DisruptionCalledOff", f"Move {found.id} was called off: {why}.")
+        context.record_event(claim, "DisruptionCalledOff", f"Move {command.id} was called off: {why}.")
     with context.view.current() as state:
         # The slots of pods that have been evicted already still serve their replacements.
         staying = [
-            uid for uid in found.pods if uid in state.assignments and uid in state.pods and state.pods[uid].movable
+            uid for uid in command.pods if uid in state.assignments and uid in state.pods and state.pods[uid].movable
         ]
         changes = [Change(Kind.ASSIGNMENT, uid, state.assignments[uid], None) for uid in staying]
         planned = state.planned_claims
-        changes += [Change(Kind.PLANNED, name, planned[name], None) for name in found.replacements if name in planned]
-        changes += _backoffs(state, found, why, context.clock.time())
-    context.apply([*changes, Change(Kind.DISRUPTION_COMMAND, found.id, found, None)])
-    context.metrics.count(Metric.MOVES, found.reason, "called-off")
-    log.info("move called off", move=found.id, why=str(why))
-    return f"move {found.id} was called off: {why}"
+        changes += [Change(Kind.PLANNED, name, planned[name], None) for name in command.replacements if name in planned]
+        changes += _backoffs(state, command, why, context.clock.time())
+    context.apply([*changes, Change(Kind.DISRUPTION_COMMAND, command.id, command, None)])
+    context.metrics.count(Metric.MOVES, command.reason, "called-off")
+    log.info("move called off", move=command.id, why=str(why))
+    return f"move {command.id} was called off: {why}"
 
 
-def _backoffs(state: ClusterState, found: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
+def _backoffs(state: ClusterState, command: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
     """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
-    launched = any(name in state.stored_claims for name in found.replacements)
-    costly = launched or (found.step is CommandStep.DRAINING and bool(found.pods))
+    launched = any(name in state.stored_claims for name in command.replacements)
+    costly = launched or (command.step is CommandStep.DRAINING and bool(command.pods))
     first = _FIRST_BACKOFF if costly or why.culprits else _FIRST_RACE_BACKOFF
-    for name in found.sources if why.culprits is None else why.culprits:
+    for name in command.sources if why.culprits is None else why.culprits:
         last = state.node_backoffs.get(name)
         failures = last.failures + 1 if last else 1
         wait = min(first * 2 ** min(failures - 1, 12), LONGEST_COSTLY_BACKOFF if costly else _LONGEST_BACKOFF)

@@ -23,38 +23,38 @@ class CalledOffError(Exception):
         self.culprits = culprits
 
 
-def remaining_sources(context: ClusterContext, found: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
+def remaining_sources(context: ClusterContext, command: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
     """Those that are still there and not being removed."""
-    claims = (context.cluster.claim(name) for name in found.sources)
+    claims = (context.cluster.claim(name) for name in command.sources)
     return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
 
 
-def is_forced(found: DisruptionCommand, claim: NodeClaim) -> bool:
+def is_forced(command: DisruptionCommand, claim: NodeClaim) -> bool:
     """With terminationGracePeriod, pods can delay the replacement of an outdated node but not prevent it."""
-    return found.reason == DRIFTED and claim.termination_grace is not None
+    return command.reason == DRIFTED and claim.termination_grace is not None
 
 
 def verify(
-    context: ClusterContext, found: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
+    context: ClusterContext, command: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
 ) -> list[Pod]:
     """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
     pods = context.cluster.pods_on(node.name)
     if node.protected:
         raise CalledOffError(f"{node.name} has do-not-disrupt")
-    if not is_forced(found, claim) and (blocker := PodGuards((), context.clock.time()).blocker(pods)):
+    if not is_forced(command, claim) and (blocker := PodGuards((), context.clock.time()).blocker(pods)):
         raise CalledOffError(blocker)
     for pod in pods:
         # No taint keeps such a pod's replacement from landing here again. It is then evicted in its turn.
-        if pod.movable and pod.uid not in found.pods and not (tolerates_removal(pod) and has_returned(pod, since)):
+        if pod.movable and pod.uid not in command.pods and not (tolerates_removal(pod) and has_returned(pod, since)):
             raise CalledOffError(f"pod {pod.key} has landed on {node.name}")
     return pods
 
 
-def pdb_objection(context: ClusterContext, found: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
+def pdb_objection(context: ClusterContext, command: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
     """Returns the objection of a PDB, if there is one."""
     guards = PodGuards(context.cluster.budgets(), context.clock.time())
-    verified = [(claim, verify(context, found, claim, node)) for claim, node in sources]
-    return guards.blocker(pod for claim, pods in verified if not is_forced(found, claim) for pod in pods)
+    verified = [(claim, verify(context, command, claim, node)) for claim, node in sources]
+    return guards.blocker(pod for claim, pods in verified if not is_forced(command, claim) for pod in pods)
 
 
 def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]]) -> None:
@@ -92,7 +92,7 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
         raise CalledOffError(why, [claim.name])
 
 
-def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]) -> str:
+def lost_room(state: ClusterState, command: DisruptionCommand, uids: Iterable[str]) -> str:
     """Whether each of these pods still has its slot, on a node with the room for it."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         reservation = state.assignments.get(uid)
@@ -105,14 +105,14 @@ def lost_room(state: ClusterState, found: DisruptionCommand, uids: Iterable[str]
             if r in state_node.allocatable and state_node.used.get(r, 0) > state_node.allocatable[r]
         )
         # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
-        if found.step is CommandStep.WAITING and (resource := next(over, None)):
+        if command.step is CommandStep.WAITING and (resource := next(over, None)):
             return f"{state_node.name} no longer has the {resource} for its pods"
     return ""
 
 
-def report_waiting(context: ClusterContext, found: DisruptionCommand, blocker: str) -> None:
+def report_waiting(context: ClusterContext, command: DisruptionCommand, blocker: str) -> None:
     with context.view.current() as state:
-        claims = [claim for name in found.sources if (claim := state.claims.get(name)) and not claim.leaving]
+        claims = [claim for name in command.sources if (claim := state.claims.get(name)) and not claim.leaving]
     for claim in claims:
-        message = f"Move {found.id} waits, because {blocker}. It is called off after moveTimeoutSeconds."
+        message = f"Move {command.id} waits, because {blocker}. It is called off after moveTimeoutSeconds."
         report_blocked(context, claim, "DrainBlocked", message)

@@ -18,7 +18,7 @@ from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.records import Event, Kind
-from tidepack.planning.capacity.offerings import boot
+from tidepack.planning.capacity.offerings import predict_machine
 from tidepack.ports.cloud import Fleet, Instance, Launcher, LaunchFailure, LaunchResult
 from tidepack.ports.errors import BusyError, RefusedError
 from tidepack.ports.store import Change
@@ -165,7 +165,7 @@ def _settle(context: ClusterContext, claims: list[NodeClaim], answer: LaunchResu
 def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> NodeClaim:
     with context.view.current() as state:
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
-    machine = kind and fleet and boot(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
+    machine = kind and fleet and predict_machine(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
     labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
     offering = kind and kind.offering(claim.zone, claim.capacity_type)
     return claim.advanced(

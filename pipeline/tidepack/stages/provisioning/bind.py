@@ -25,7 +25,7 @@ from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
-from tidepack.state.storage import claim_keys
+from tidepack.state.storage import pvc_keys
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
 _FAILURE_SECONDS = 60
@@ -199,7 +199,7 @@ def _check(
 
 def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
     """Only the scheduler can have a volume made, and another scheduler's pods are its own."""
-    return not pod.shape.other_scheduler and state.storage.all_bound(claim_keys(pod.shape, pod.volume_claims))
+    return not pod.shape.other_scheduler and state.storage.all_bound(pvc_keys(pod.shape, pod.volume_claims))
 
 
 def _overdue(context: Context, claim: NodeClaim) -> bool:

@@ -6,7 +6,7 @@ from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.catalog import ANY
 from tidepack.model.nodepools import NodePool
 from tidepack.model.safeguards import TimedCondition
-from tidepack.planning.capacity.targets import unusable
+from tidepack.planning.capacity.targets import pool_problem
 from tidepack.stages import scope
 from tidepack.stages.metrics import Metric, MetricValues
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
@@ -81,7 +81,7 @@ def launch_stoppers(state: ClusterState, settings: PipelineSettings, now: float)
 
 
 def _is_stopped(snapshot: Snapshot, pool: NodePool) -> bool:
-    if unusable(pool, snapshot):
+    if pool_problem(pool, snapshot):
         return True
     whole = (
         unavailable

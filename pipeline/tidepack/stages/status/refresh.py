@@ -9,7 +9,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
 from tidepack.planning.capacity.limits import charge
-from tidepack.planning.capacity.targets import unusable
+from tidepack.planning.capacity.targets import pool_problem
 from tidepack.ports.cloud import CatalogSource
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
@@ -93,7 +93,7 @@ def _write_statuses(context: ClusterContext) -> None:
         snapshot, notes = state.snapshot(), dict(state.notes)
         for name, used in pool_usage(state).items():
             statuses[f"{Kind.POOL}/{name}"] = (
-                unusable(state.pools[name], snapshot),
+                pool_problem(state.pools[name], snapshot),
                 {"resources": format_resources(used)},
             )
         for name, resolved in state.resolved.items():
