@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 # The embedded Redis has to be compiled on some systems, so it is left out where there is another.
 EMBEDDED_REDIS := $(if $(shell command -v redis-server),,[demo])
 
-.PHONY: demo sandbox test test-kubelet image test-image lint format bench bench-e2e sweep chaos crds tools
+.PHONY: demo sandbox test test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
@@ -39,6 +39,9 @@ bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.planner
 	$(BIN)/python -m benchmarks.warm_worker
 	$(BIN)/python -m benchmarks.consolidation
+
+bench-simulation: .venv/dev-installed
+	$(BIN)/python -m benchmarks.simulation $(ARGS)
 
 bench-e2e: .venv/dev-installed tools
 	$(BIN)/python -m benchmarks.e2e $(ARGS)

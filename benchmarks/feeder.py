@@ -34,12 +34,12 @@ class Feeder:
         """Publishes the pods, already in a closed batch, and returns its id."""
         self.publish((Kind.POD, pod.uid, pod) for pod in pods)
         name, now = str(self.store.next_number("batch")), time.time()
-        assignment = PodAssignment(AssignmentPhase.BATCH, name, now, seen=now, batch=name, closed=now)
+        assignment = PodAssignment(AssignmentPhase.BATCH, name, now, seen=now, batch=name, batched=now)
         changes = [Change(Kind.BATCH, name, None, Batch(name, "general", now, "idle", len(pods)))]
-        conflict = self.store.commit(
+        result = self.store.commit(
             self._mirror.epoch, changes + [Change(Kind.ASSIGNMENT, p.uid, None, assignment) for p in pods]
         )
-        assert not conflict, conflict
+        assert result.committed, result
         return name
 
 

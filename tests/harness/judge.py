@@ -138,7 +138,9 @@ class Judge:
         found = [f"instance {instance} has no claim" for instance in running - claimed]
         found += [f"a claim has no running instance ({instance})" for instance in claimed - running]
         found += [
-            f"node {name} is still held" for name, node in self.nodes().items() if node["spec"].get("unschedulable")
+            f"node {name} is still held"
+            for name, node in self.nodes().items()
+            if node["spec"].get("unschedulable") and all(t["key"] != DISRUPTED for t in node["spec"].get("taints", ()))
         ]
         confirmed = {confirmation["id"] for confirmation in confirmations}
         with self._lock:

@@ -16,8 +16,11 @@ HEAVY = (
     "tests/deploy/test_compose.py",
     "tests/deploy/test_release.py",
     "tests/e2e/",
+    "tests/outages/test_",
     "tests/planning/test_differential.py",
+    "tests/recording/test_command.py",
     "tests/sandbox/test_sandbox.py",
+    "tests/simulation/test_differential.py",
     "tests/upgrade/",
 )
 _DIRECTORY = pytest.StashKey[str]()

@@ -10,7 +10,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
-from tidepack.ports.store import Change, CommitGuards, LimitGrant
+from tidepack.ports.store import Change, CommitGuards, CommitResult, LimitGrant
 from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore
 from tidepack.simulation.clock import VirtualClock
 
@@ -47,4 +47,4 @@ def test_both_stores_give_the_same_answers(redis_server):
     keys, memory = Keyspace(redis_server.client, "tidepack", 50_000), MemoryStore(VirtualClock())
     real = answers(RedisStore(keys), Mirror(keys))
     assert answers(memory, MemoryMirror(memory)) == real
-    assert all(outcome in real for outcome in ("", "note:a", "p", "limit:cpu"))
+    assert all(CommitResult(conflict) in real for conflict in ("", "note:a", "p", "limit:cpu"))

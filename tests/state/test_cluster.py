@@ -47,5 +47,5 @@ def test_following_changes_gives_the_hosts_of_a_fresh_state(seed):
         pod = draw.choice(pods)
         kind, value = change(draw, state.pods.get(pod.uid, pod), [other.shape for other in pods])
         state.set(kind, pod.uid, value)
-        fresh = ClusterState((kind, *record) for kind, records in state.records.items() for record in records.items())
+        fresh = ClusterState((kind, *record) for kind, records in state._by_kind.items() for record in records.items())
         assert seen(state) == seen(fresh)

@@ -9,7 +9,7 @@ from tests.stages.rig import Crash, M, S, Tampered, crash
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning import pack
-from tidepack.stages.provisioning.batch import CRASHED
+from tidepack.stages.provisioning.crashes import CRASHED
 from tidepack.stages.tasks import Task
 
 
@@ -131,7 +131,7 @@ def test_a_poison_pod_is_set_aside_and_its_retries_harm_no_other(rig, poisoned):
     assert rig.batches() == [("(quarantine)", 2, "idle"), ("general", 1, "idle")]
     rig.run(2)
     assert "late" in rig.bound()
-    assert rig.assignments()["poison-0"].retry - rig.assignments()["poison-0"].since == 300
+    assert rig.assignments()["poison-0"].retry_at - rig.assignments()["poison-0"].since == 300
 
 
 def test_pods_whose_workers_died_by_chance_are_soon_tried_again(rig):

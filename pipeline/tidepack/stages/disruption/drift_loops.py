@@ -30,8 +30,8 @@ def loop_backoffs(
     reason = "it replaced a node that had drifted as soon as it was up"
     backoff = NodeBackoff(rounds, now + wait, reason, configuration(state))
     message = (
-        f"Move {command.id} replaces a node that a move had just launched ({command.summary}). Its replacement is kept for "
-        f"{wait:.0f} s, or until a pool or node class changes."
+        f"Move {command.id} replaces a node that a move had just launched ({command.summary}). Its replacement is "
+        f"kept for {wait:.0f} s, or until a pool or node class changes."
     )
     event = Event(Kind.POOL, new[0].pool, "DriftLoop", message, uid=new[0].pool_uid, warning=True)
     return [

@@ -11,7 +11,7 @@ from tidepack.stages.status.announce import queue_events
 
 FATAL_STARTS = 2  # one death may be chance
 _SPLIT = 16
-_CRASHED = "Planning this pod crashed its worker several times; it will be tried again."
+CRASHED = "Planning this pod crashed its worker several times; it will be tried again."
 # Seconds that a crashing pod is set aside. The first time is short, since two outages look just like two crashes.
 _SUSPECT_SECONDS, _POISON_SECONDS = 10, 300
 
@@ -28,7 +28,7 @@ def split(context: Context, batch: Batch) -> str:
         if len(shapes) == 1:
             for pod in pods:
                 wait = _POISON_SECONDS if batch.pool == QUARANTINE else _SUSPECT_SECONDS
-                outcome.back_off(pod, _CRASHED, wait, quarantine=True)
+                outcome.back_off(pod, CRASHED, wait, quarantine=True)
         else:
             for number in range(min(_SPLIT, len(shapes))):
                 own = {uid: assignments[uid] for uids in list(shapes.values())[number::_SPLIT] for uid in uids}
