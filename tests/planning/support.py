@@ -11,7 +11,8 @@ from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
-from tidepack.reports.plan import plan_report
+from tidepack.reports.base import to_json
+from tidepack.reports.plan import describe_plan
 from tidepack.state.cluster import ClusterState
 
 A, B, C = ZONES
@@ -37,7 +38,7 @@ def planned(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
     )
     pods = [pod for same in state.pending.values() for pod in same.values()]
     context = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
-    return plan_report(plan(context, PlanRequest(pods), relax=True))
+    return to_json(describe_plan(plan(context, PlanRequest(pods), relax=True)))
 
 
 def bought(report, field="instanceType"):

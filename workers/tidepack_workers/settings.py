@@ -25,7 +25,7 @@ class Settings(BaseSettings, PipelineSettings):
     region: str = Field("", description="The AWS region, if the environment does not name it.")
     interruption_queue: str = Field("", description="The SQS queue of interruption events; empty turns them off.")
     price_file: str = Field("", description="A CSV of prices that override AWS's.")
-    namespace: str = Field("tidepack", description="Where the watchers' Lease and the brakes are kept.")
+    namespace: str = Field("tidepack", description="Where the watchers' Lease and the pause ConfigMap are kept.")
     kubeconfig: str = Field("", description="A kubeconfig file. Empty means the pod's own account, or $KUBECONFIG.")
     simulator_url: str = Field("", description="Use the simulated cluster and cloud at this address instead.")
 

@@ -1,4 +1,4 @@
-"""Node claims: the durable record of one machine, from the decision to buy it until it is gone."""
+"""Node NodeClaims: the durable record of one machine, from the decision to buy it until it is gone."""
 
 from enum import StrEnum
 from typing import Any
@@ -20,7 +20,7 @@ class Phase(StrEnum):
 
 
 NEXT: dict[Phase, set[Phase]] = {
-    # Only the first claim of an attempt is marked Launching; the others go straight on.
+    # Only the first NodeClaim of an attempt is marked Launching; the others go straight on.
     Phase.PLANNED: {Phase.LAUNCHING, Phase.LAUNCHED, Phase.TERMINATING},
     Phase.LAUNCHING: {Phase.LAUNCHED, Phase.TERMINATING},
     Phase.LAUNCHED: {Phase.REGISTERED, Phase.TERMINATING},
@@ -31,7 +31,7 @@ NEXT: dict[Phase, set[Phase]] = {
 
 
 class LaunchAttempt(Value, frozen=True):
-    """One fleet call. A claim has exactly one: after a definite failure its pods get a new claim."""
+    """One fleet call. A NodeClaim has exactly one: after a definite failure its pods get a new NodeClaim."""
 
     token: str
     claims: tuple[str, ...]
@@ -88,7 +88,7 @@ class NodeClaim(Value, frozen=True):
 
     def advanced(self, phase: Phase, **fields: Any) -> "NodeClaim":
         if phase not in NEXT[self.phase]:
-            raise ValueError(f"claim {self.name} cannot go from {self.phase} to {phase}")
+            raise ValueError(f"NodeClaim {self.name} cannot go from {self.phase} to {phase}")
         return replace(self, phase=phase, **fields)
 
     @property

@@ -46,7 +46,7 @@ class Kind(StrEnum):
     PAUSE = "brakes"
     PROBLEM = "problem"  # an object that could not be read, under "kind/key"
 
-    PLANNED = "planned"  # a claim that the mirror does not have yet
+    PLANNED = "planned"  # a NodeClaim that the mirror does not have yet
     ASSIGNMENT = "ticket"
     BATCH = "batch"
     DISRUPTION_COMMAND = "move"
@@ -99,5 +99,5 @@ TYPES: dict[Kind, type] = {
     Kind.NODE_BACKOFF: NodeBackoff,
     Kind.BREAKER: Breaker,
 }
-RESTORED = "restored"  # the note which says that this epoch has its tickets back
+RESTORED = "restored"  # the note which says that this epoch has its pods' assignments back
 ONLY = "only"  # the key in a kind that has one record

@@ -11,7 +11,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 
 
 class Fleet(NamedTuple):
-    """What to launch: as many equal nodes as there are claims."""
+    """What to launch: as many equal nodes as there are NodeClaims."""
 
     claim: NodeClaim
     node_class: NodeClass

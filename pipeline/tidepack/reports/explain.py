@@ -17,7 +17,7 @@ from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
-from tidepack.planning.scheduling.reasons import verdict
+from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.scope import in_scope
@@ -171,7 +171,7 @@ def _pool_fits(
             elif offering_selector.purchase(own, pod_class.shape.requests):
                 text = "has a type that holds it"
             else:
-                text = verdict(scheduling, offering_selector, in_force, pod_class, pool, None)[1]
+                text = pool_refusal(scheduling, offering_selector, in_force, pod_class, pool, None)[1]
             fits.append(PoolFit(pool.name, text))
     return fits
 

@@ -10,7 +10,7 @@ from tidepack.model.kubelet import reserved_cpus
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, INTERNAL, MEMORY, PODS, Quantity, format_resources, summed
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.reports.base import FORMAT, Json, Report, to_json
+from tidepack.reports.base import FORMAT, Report
 
 _MAX_WORKLOADS_NAMED = 10
 
@@ -80,11 +80,6 @@ def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
         lower_bound=round(min(plan.lower_bound, cost), 6),
         warnings=_warnings(plan),
     )
-
-
-def plan_report(plan: Plan) -> Json:
-    """The plan in the JSON form that `tidepack plan` prints."""
-    return to_json(describe_plan(plan))
 
 
 def pod_keys(pods: Iterable[Pod]) -> list[str]:

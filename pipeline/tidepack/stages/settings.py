@@ -42,7 +42,7 @@ class PipelineSettings(Policy):
     namespace_selector: str = Field("", description="Serve only pods in namespaces with these labels.")
     pod_selector: str = Field("", description="Serve only pods with these labels.")
 
-    launch_timeout_seconds: float = Field(300, gt=0, description="A claim with no instance by then is given up.")
+    launch_timeout_seconds: float = Field(300, gt=0, description="A NodeClaim with no instance by then is given up.")
     registration_timeout_seconds: float = Field(
         900, gt=0, description="An instance with no Node by then is replaced. Metal types can take ten minutes."
     )
@@ -54,11 +54,11 @@ class PipelineSettings(Policy):
     shun_seconds: float = Field(180, gt=0, description="How long an offering without capacity is left alone.")
     max_launches_per_pod: int = Field(3, ge=1, description="A pod backs off after so many nodes that it never ran on.")
     orphan_grace_seconds: float = Field(
-        120, ge=0, description="An instance of ours is removed when it has had no claim for so long."
+        120, ge=0, description="An instance of ours is removed when it has had no NodeClaim for so long."
     )
     visibility_seconds: float = Field(300, ge=0, description="How long EC2 may take to list a new instance.")
     task_deadline_seconds: float = Field(
-        10, gt=0, description="A worker's lease on a batch or claim. After it, the sweep hands the work to another."
+        10, gt=0, description="A worker's lease on a batch or NodeClaim. After it, the sweep hands the work to another."
     )
 
     min_node_age_seconds: float = Field(300, ge=0, description="Younger nodes are consolidated only when empty.")
@@ -81,7 +81,7 @@ class PipelineSettings(Policy):
 
     sweep_seconds: float = Field(2, gt=0, description="Time between sweeps for overdue work.")
     disruption_seconds: float = Field(10, gt=0, description="Time between consolidation scans.")
-    reap_seconds: float = Field(30, gt=0, description="Time between comparisons of instances with claims.")
+    reap_seconds: float = Field(30, gt=0, description="Time between comparisons of instances with NodeClaims.")
     refresh_seconds: float = Field(60, gt=0, description="Time between look-ups of subnets, groups and images.")
     catalog_seconds: float = Field(43200, gt=0, description="Time between look-ups of instance types and prices.")
 

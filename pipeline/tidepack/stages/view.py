@@ -41,5 +41,5 @@ class ClusterView:
                 self._state.set(kind, key, value)
             self.epoch, self.position, self._whole = feed.epoch, feed.position, True
             if not restoring and RESTORED not in self._state.notes:
-                raise NotReadyError("the pods' tickets are being restored")
+                raise NotReadyError("the pods' assignments are being restored")
             yield self._state

@@ -68,7 +68,7 @@ class ClusterState(Records):
         self._claims_at: dict[str, dict[str, NodeClaim]] = {}
         self._state_nodes: dict[str, StateNode] = {}
         self._pod_index = PodIndex()
-        self._stale: set[str] = set()  # names of nodes and claims
+        self._stale: set[str] = set()  # names of nodes and NodeClaims
         self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self._mounted)
         self._builder = NodeBuilder(self, self.storage, self._pod_index, live=live)
         for kind, key, value in records:

@@ -99,6 +99,13 @@ def test_no_core_is_reserved_without_the_static_policy():
     assert only(L, pod("web"))["nodes"][0]["reservedCpus"] == []
 
 
+@pytest.mark.parametrize(("low", "high"), [(80, 80), (90, 70), (None, 0), (100, None)])
+def test_image_collection_thresholds_that_would_stop_the_kubelet_are_refused(low, high):
+    given = {"imageGCLowThresholdPercent": low, "imageGCHighThresholdPercent": high}
+    with pytest.raises(InputError, match="must be below imageGCHighThresholdPercent"):
+        static(L, **{name: value for name, value in given.items() if value is not None})
+
+
 def test_the_static_policy_needs_a_reservation():
     with pytest.raises(InputError, match="static needs reserved CPU"):
         static(L, kubeReserved={"cpu": "0"})

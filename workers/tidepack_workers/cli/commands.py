@@ -186,7 +186,7 @@ def doctor(kubeconfig: Kubeconfig = None, output: Output = Format.TABLE) -> None
 
 @app.command()
 def status(output: Output = Format.TABLE) -> None:
-    """Show pools, windows, queues, workers, claims and cost."""
+    """Show pools, windows, queues, workers, NodeClaims and cost."""
     from tidepack_workers.cli.status import run
 
     run(output is Format.JSON)
@@ -198,7 +198,7 @@ def explain(
     namespace: Annotated[str, Option("--namespace", "-n", help="The pod's namespace.")] = "default",
     output: Output = Format.TABLE,
 ) -> None:
-    """Tell the story of one pod or node."""
+    """Explain what happened to one pod or node, and why."""
     from tidepack_workers.cli.explain import run
 
     run(subject, namespace, output is Format.JSON)

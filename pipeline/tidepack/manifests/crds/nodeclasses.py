@@ -112,6 +112,13 @@ def _check_kubelet(kubelet: Kubelet) -> None:
             raise InputError("it needs the same signals as evictionSoft")
         for period in kubelet.eviction_soft_grace_period.values():
             duration(period)
+    lowest = 0 if kubelet.image_gc_low is None else kubelet.image_gc_low
+    highest = 100 if kubelet.image_gc_high is None else kubelet.image_gc_high
+    if lowest >= highest:
+        raise InputError(
+            "spec.kubelet.imageGCLowThresholdPercent: it must be below imageGCHighThresholdPercent, "
+            "and both from 0 to 100, or the kubelet will not start"
+        )
     kube = parse_resources(kubelet.kube_reserved, "spec.kubelet.kubeReserved")
     system = parse_resources(kubelet.system_reserved, "spec.kubelet.systemReserved")
     with at("spec.kubelet.reservedSystemCPUs"):

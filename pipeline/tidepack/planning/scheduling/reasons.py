@@ -26,7 +26,7 @@ from tidepack.planning.scheduling.pod_classes import PodClass
 _MAX_POOLS = 6  # an Event holds 1 kB
 
 
-class Verdict(NamedTuple):
+class PoolRefusal(NamedTuple):
     """Why one pool cannot take a pod."""
 
     miss: Miss
@@ -51,48 +51,48 @@ def reason(
         inside = context.offerings.in_pool(pool.name)
         return next((group for offering_set, group in obstacles if (offering_set.bits & inside).any()), None)
 
-    verdicts = {pool.name: verdict(context, selector, limits, pod_class, pool, obstacle(pool)) for pool in pools}
-    nearest_first = sorted(verdicts, key=lambda name: -verdicts[name].miss)
-    sentences = [f"Pool {name}: {verdicts[name].reason}." for name in nearest_first[:_MAX_POOLS]]
+    refusals = {pool.name: pool_refusal(context, selector, limits, pod_class, pool, obstacle(pool)) for pool in pools}
+    nearest_first = sorted(refusals, key=lambda name: -refusals[name].miss)
+    sentences = [f"Pool {name}: {refusals[name].reason}." for name in nearest_first[:_MAX_POOLS]]
     if len(pools) > _MAX_POOLS:
         sentences.append(f"{len(pools) - _MAX_POOLS} more pools suit it less.")
     return " ".join(sentences)
 
 
-def verdict(
+def pool_refusal(
     context: SchedulingContext,
     selector: OfferingSelector,
     limits: Sequence[Limit],
     pod_class: PodClass,
     pool: NodePool,
     obstacle: TopologyGroup | None,
-) -> Verdict:
+) -> PoolRefusal:
     """Narrows the pool's offerings step by step, and reports the step that leaves none."""
     offerings, shape = context.offerings, pod_class.shape
     candidates = offerings.in_pool(pool.name)
     if problem := pool_problem(pool, context.snapshot):
-        return Verdict(Miss.NODE_CLASS, problem)
+        return PoolRefusal(Miss.NODE_CLASS, problem)
     # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
     if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):
-        return Verdict(
+        return PoolRefusal(
             Miss.NO_OFFERING, "its requirements match no instance type that has a price, a zone and an image"
         )
     for rule in FILTERS:
         if not (passed := candidates & rule.passing(shape, offerings)).any():
-            return Verdict(rule.miss, rule.reason(shape, pool, offerings, candidates))
+            return PoolRefusal(rule.miss, rule.reason(shape, pool, offerings, candidates))
         candidates = passed
     for name, terms in (("spread", shape.spreads), ("affinity", shape.affinity)):
         for term in terms:
             if not (candidates := candidates & offerings.labels.meeting(Requirement(term.key, excludes=True))).any():
-                return Verdict(Miss.LABELS, f"its nodes lack the label {term.key}, which the pod's {name} needs")
+                return PoolRefusal(Miss.LABELS, f"its nodes lack the label {term.key}, which the pod's {name} needs")
     if not (candidates := candidates & offerings.kubelet_starts).any():
-        return Verdict(
+        return PoolRefusal(
             Miss.NODE_CLASS, "its node class's kubelet settings leave no room on any type that the pod allows"
         )
     if not (fitting := candidates & offerings.viable & offerings.holding(shape.requests)).any():
-        return Verdict(Miss.SIZE, _size_miss(offerings, candidates, shape))
+        return PoolRefusal(Miss.SIZE, _size_miss(offerings, candidates, shape))
     if not (candidates := fitting & pod_class.rules.offerings.bits).any():
-        return Verdict(
+        return PoolRefusal(
             Miss.DAEMON_SET, "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
         )
     return _launch_verdict(context, selector, limits, pod_class, pool, obstacle, candidates)
@@ -106,28 +106,28 @@ def _launch_verdict(
     pool: NodePool,
     obstacle: TopologyGroup | None,
     suitable: Bits,
-) -> Verdict:
+) -> PoolRefusal:
     """Says why no node was launched although the pod could run on the `suitable` offerings."""
     offerings = context.offerings
     if not (candidates := suitable & context.available).any():
         unavailable = context.snapshot.unavailable_offerings
         cause = next(entry.cause for entry in unavailable if (offerings.covered_by(entry) & suitable).any())
-        return Verdict(
+        return PoolRefusal(
             Miss.UNAVAILABLE, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
         )
     for limit in limits:
         if not (candidates := candidates & (limit.supply >= 1)).any():
-            return Verdict(Miss.LIMIT, f"{limit}, and no type that fits is within what is left")
+            return PoolRefusal(Miss.LIMIT, f"{limit}, and no type that fits is within what is left")
     if selector.purchase(offerings.offering_set(candidates), pod_class.shape.requests) is None:
         found = {key: distinct(offerings, key, candidates) for key in pool.min_values}
         key = min(found, key=lambda key: found[key] - pool.min_values[key])
         asked = f"minValues asks for {pool.min_values[key]} values of {key} in one launch"
-        return Verdict(Miss.MIN_VALUES, f"{asked}, and the types that fit have {found[key]} in all")
+        return PoolRefusal(Miss.MIN_VALUES, f"{asked}, and the types that fit have {found[key]} in all")
     if obstacle:
-        return Verdict(Miss.TOPOLOGY, _topology_miss(pod_class, obstacle))
+        return PoolRefusal(Miss.TOPOLOGY, _topology_miss(pod_class, obstacle))
     if binding := next((limit for limit in limits if limit.cost[candidates].any()), None):
-        return Verdict(Miss.LIMIT, f"{binding}, too little for the types it must keep open")
-    return Verdict(
+        return PoolRefusal(Miss.LIMIT, f"{binding}, too little for the types it must keep open")
+    return PoolRefusal(
         Miss.MIN_VALUES, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
     )
 

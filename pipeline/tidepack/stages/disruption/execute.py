@@ -1,4 +1,4 @@
-"""Carries a move out. Its sources' claims are deleted only once they are empty, so until then it can be undone."""
+"""Carries a move out. Its sources' NodeClaims are deleted only once they are empty, so until then it can be undone."""
 
 from msgspec.structs import replace
 

@@ -31,7 +31,7 @@ def roll_back(context: ClusterContext, command: DisruptionCommand, why: CalledOf
             unmark(context, node)
         context.record_event(claim, "DisruptionCalledOff", f"Move {command.id} was called off: {why}.")
     with context.view.current() as state:
-        # The slots of pods that have been evicted already still serve their replacements.
+        # The reservations of pods that have been evicted already still serve their replacements.
         staying = [
             uid for uid in command.pods if uid in state.assignments and uid in state.pods and state.pods[uid].movable
         ]

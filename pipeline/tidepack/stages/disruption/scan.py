@@ -1,4 +1,4 @@
-"""One consolidation cycle: find what may go, within the budgets, and start a move."""
+"""One disruption scan: finds the nodes that may go within the budgets, and starts a command."""
 
 from functools import partial
 
@@ -30,9 +30,9 @@ def scan(context: Context) -> str:
             now = context.clock.time()
             rivals = rival_pools(state, settings, now)
             karpenter_pool_for = partial(rival_for, rivals) if rivals and not settings.dry_run else None
-            cycle = DisruptionScan(state, context.planner, thresholds, state.pause, now, number, karpenter_pool_for)
-            decision = cycle.choose()
-            old, new = state.disruption_statuses, cycle.statuses()
+            current = DisruptionScan(state, context.planner, thresholds, state.pause, now, number, karpenter_pool_for)
+            decision = current.choose()
+            old, new = state.disruption_statuses, current.statuses()
             changed = (name for name in {**old, **new} if old.get(name) != new.get(name))
             context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
             if decision is None:
@@ -46,7 +46,7 @@ def scan(context: Context) -> str:
 
 
 def _start(context: Context, state: ClusterState, name: str, decision: Decision, granted: dict[str, int]) -> str:
-    """The move, its replacements and its slots are committed together, with the budgets that it takes."""
+    """The command, its replacements and its reservations are committed together, with the budgets that it takes."""
     reason, summary, scheduling, proposal = decision
     now, planned = context.clock.time(), proposal.plan
     claims = make_claims(context, planned, f"Move {name} ({summary})", move=name)

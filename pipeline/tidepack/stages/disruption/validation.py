@@ -93,7 +93,7 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
 
 
 def lost_room(state: ClusterState, command: DisruptionCommand, uids: Iterable[str]) -> str:
-    """Whether each of these pods still has its slot, on a node with the room for it."""
+    """Whether each of these pods still has its reservation, on a node with the room for it."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         reservation = state.assignments.get(uid)
         state_node = state.state_nodes.get(reservation.node) if reservation and reservation.reservation else None

@@ -1,9 +1,9 @@
-"""Records an attempt on its claims, and only then spends money.
+"""Records an attempt on its NodeClaims, and only then spends money.
 
-1. Every claim is written, with the token and the request.
-2. The first claim is marked Launching. Before that mark no fleet call was made, so the attempt can be dropped;
+1. Every NodeClaim is written, with the token and the request.
+2. The first NodeClaim is marked Launching. Before that mark no fleet call was made, so the attempt can be dropped;
    after it, only the same call can tell what was launched.
-3. The answer is written to the claims, the first one last.
+3. The answer is written to the NodeClaims, the first one last.
 """
 
 from collections import Counter
@@ -30,7 +30,9 @@ from tidepack.state.cluster import ClusterState
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
 _FAULT_REST = 5  # seconds after a passing fault that came twice within _POOL_REST; with none, replanning would spin
-_SHUNS_A_ZONE = 30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
+_FAILURES_THAT_CLOSE_A_ZONE = (
+    30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
+)
 
 
 def launch(context: CloudContext[Launcher], token: str) -> str:
@@ -84,7 +86,7 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
     except BusyError:
         if context.clock.time() < sample.created + context.settings.launch_timeout_seconds:
             raise
-        # If an instance came of it after all, no claim will name it, and the reaper takes it.
+        # If an instance came of it after all, no NodeClaim will name it, and the reaper takes it.
         return _give_up(context, waiting, "the cloud gave no answer in time")
     return _settle(context, claims, answer)
 
@@ -122,8 +124,8 @@ def _record(
 def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
     intact = [claim for claim in claims if claim.phase is Phase.PLANNED and not claim.leaving]
     if not intact or len(intact) < len((first := intact[0]).attempt.claims):
-        return "a claim of its fleet was removed"
-    # Asked after the claims are written: either a rebuild has seen them, or we see the rebuild.
+        return "a NodeClaim of its fleet was removed"
+    # Asked after the NodeClaims are written: either a rebuild has seen them, or we see the rebuild.
     with context.view.current() as state:
         if first.attempt.epoch != context.view.epoch:
             return "it was planned before the mirror was rebuilt"
@@ -137,14 +139,14 @@ def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
 
 
 def _settle(context: ClusterContext, claims: list[NodeClaim], answer: LaunchResult) -> str:
-    # By position, so that every replay pairs the same instance with the same claim.
+    # By position, so that every replay pairs the same instance with the same NodeClaim.
     instances = dict(zip(claims[0].attempt.claims, sorted(answer.instances, key=lambda i: i.id), strict=False))
     _note_failures(context, claims[0], answer.failures)
     unfilled = [claim for claim in claims if claim.unlaunched and claim.name not in instances]
     cause = answer.failures[0].code if answer.failures else "the fleet came back short"
     if not instances and not any(failure.unavailable or failure.report for failure in answer.failures):
         _rest_if_repeated(context, claims[0].pool, cause)
-    # A filled first claim is written last; an unfilled one means that there is nothing to lose.
+    # A filled first NodeClaim is written last; an unfilled one means that there is nothing to lose.
     summaries = [_give_up(context, unfilled, cause)] if unfilled else []
     for claim in reversed(claims):
         if claim.unlaunched and claim.name in instances:
@@ -222,7 +224,7 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
         ]
         for zone, count in Counter(found.zone for found in active).items():
             whole = replace(unavailable_offerings[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
-            if count >= _SHUNS_A_ZONE and (zone, keys.SPOT) == (
+            if count >= _FAILURES_THAT_CLOSE_A_ZONE and (zone, keys.SPOT) == (
                 unavailable_offerings[0].zone,
                 unavailable_offerings[0].capacity_type,
             ):
@@ -236,7 +238,7 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
 
 
 def _give_up(context: ClusterContext, claims: Sequence[NodeClaim], cause: str) -> str:
-    """The batcher then finds the pods' claim gone, and sends them back to packing."""
+    """The batcher then finds the pods' NodeClaim gone, and sends them back to packing."""
     now = context.clock.time()
     with context.view.current() as state:
         planned = state.planned_claims
@@ -254,4 +256,4 @@ def _give_up(context: ClusterContext, claims: Sequence[NodeClaim], cause: str) -
         context.metrics.count(Metric.REMOVALS, "NotLaunched")
     context.queue.send(Task.BATCH)
     log.info("claims given up", claims=[claim.name for claim in claims], batch=claims[0].batch, cause=cause)
-    return f"{counted(len(claims), 'claim')} given up: {cause}"
+    return f"{counted(len(claims), 'NodeClaim')} given up: {cause}"

@@ -1,4 +1,4 @@
-"""Compares the cloud's instances with the claims, so that neither outlives the other."""
+"""Compares the cloud's instances with the NodeClaims, so that neither outlives the other."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def reap(context: CloudContext[Instances]) -> str:
         if not held:
             return ""
         review_workloads(context)  # those whose move has ended
-        # In this order: an instance's claim is written first, so a later list of claims cannot lack it.
+        # In this order: an instance's NodeClaim is written first, so a later list of NodeClaims cannot lack it.
         instances = {instance.id: instance for instance in context.cloud.instances()}
         claims = context.cluster.claims()
         down = _note_lost_instances(context, instances, [claim for claim in claims if claim.instance_id])
@@ -32,7 +32,7 @@ def reap(context: CloudContext[Instances]) -> str:
         _name_instances(context, instances, claims)
         if context.once_per(_TIDY_SECONDS, "tidy"):
             context.cloud.tidy()
-    return f"{down} claims have a stopped instance; {orphans} instances had no claim" if down or orphans else ""
+    return f"{down} NodeClaims have a stopped instance; {orphans} instances had no NodeClaim" if down or orphans else ""
 
 
 def _note_lost_instances(context: ClusterContext, instances: dict[str, Instance], claims: Sequence[NodeClaim]) -> int:

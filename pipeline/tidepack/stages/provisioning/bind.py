@@ -1,4 +1,4 @@
-"""Sees a launched claim through: registers its node, binds its pods behind the hold, and lifts the hold."""
+"""Sees a launched NodeClaim through: registers its node, binds its pods behind the hold, and lifts the hold."""
 
 from itertools import compress
 
@@ -140,7 +140,7 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
         assignments = _due(state, claim)
         accepted, rejected = _check(context, state, claim.name, assignments)
         accepted = [pod for pod in accepted if _ours_to_bind(state, pod)]
-        # Replicas that are between two claims will fill the short domain in a moment.
+        # Replicas that are between two NodeClaims will fill the short domain in a moment.
         shapes = {pod.shape.id for pod in rejected if pod.shape.spreads}
         in_flux = any(
             (assignment := state.assignments.get(uid))

@@ -1,4 +1,4 @@
-"""Turns a plan into claims, and says what must be unchanged for the plan to hold."""
+"""Turns a plan into NodeClaims, and says what must be unchanged for the plan to hold."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -17,7 +17,7 @@ from tidepack.stages.context import Context
 
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
 DEAREST_ALTERNATIVE = 1.3
-_FLEET_SIZE = 25  # each claim is written before the call, so a larger fleet would delay it
+_FLEET_SIZE = 25  # each NodeClaim is written before the call, so a larger fleet would delay it
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
