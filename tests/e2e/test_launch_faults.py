@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.workloads import PREFERRED, ZONE, requirement
-from tests.e2e.scenes import PATIENCE, POOL_TAG, Scene, boot_of, fleet_hooks, pool_of
+from tests.e2e.launch_lane import PATIENCE, POOL_TAG, Scene, boot_of, fleet_hooks, pool_of
 from tests.harness.judge import CLAIMS, NODES
 from tests.harness.kubelet import Boot
 from tests.harness.process import wait_for

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.workloads import HOST, ZONE, ZONES, requirement
-from tests.e2e.lanes import PROTECTED, Lane, is_tainted, node_of
+from tests.e2e.removal_lane import PROTECTED, Lane, is_tainted, node_of
 from tests.harness.judge import NODES, is_ready
 from tests.harness.kubelet import Boot
 from tests.harness.system import System

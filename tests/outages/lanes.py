@@ -3,7 +3,7 @@
 import json
 import time
 
-from tests.e2e.lanes import Lane, node_of
+from tests.e2e.removal_lane import Lane, node_of
 from tests.harness.judge import DISRUPTED, is_ready
 from tests.harness.process import wait_for
 

@@ -1,7 +1,7 @@
 """Scenarios in which tidepack could buy nodes that nothing needs."""
 
 from benchmarks.workloads import ZONE
-from tests.e2e.lanes import node_of
+from tests.e2e.removal_lane import node_of
 from tests.outages.lanes import scenario
 
 

@@ -1,7 +1,7 @@
 """Scenarios in which one refusal could stop tidepack for good."""
 
 from benchmarks import workloads
-from tests.e2e.lanes import is_tainted, node_of
+from tests.e2e.removal_lane import is_tainted, node_of
 from tests.harness.judge import DISRUPTED, NODES, is_ready
 from tests.outages import admission
 from tests.outages.lanes import LEAVING_SIGNS, scenario, signs_of

@@ -4,7 +4,7 @@ import uuid
 from contextlib import contextmanager
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.e2e.lanes import PROTECTED, node_of
+from tests.e2e.removal_lane import PROTECTED, node_of
 from tests.harness.judge import CLAIMS, NODES
 from tests.outages import admission
 from tests.outages.lanes import LEAVING_SIGNS, scenario, signs_of

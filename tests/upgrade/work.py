@@ -3,7 +3,7 @@
 import threading
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.e2e.lanes import Lane
+from tests.e2e.removal_lane import Lane
 from tests.harness.judge import PODS, is_ready
 from tests.harness.kubelet import Boot
 
