@@ -1,19 +1,19 @@
-"""A removal scenario's own part of a shared System."""
+"""A lane for scenarios that remove nodes."""
 
 from benchmarks import workloads
 from benchmarks.workloads import requirement
+from tests.e2e.lane import Lane
 from tests.harness.judge import CLAIMS, DISRUPTED, NODES, PODS, is_ready
-from tests.harness.process import wait_for
 from tests.planning.support import CAPACITY, POOL, TYPE
 
 PROTECTED = "karpenter.sh/do-not-disrupt"
 
 
-class Lane:
+class RemovalLane(Lane):
     """A pool that only its own pods tolerate. It does not consolidate unless a scenario says so."""
 
     def __init__(self, system, name):
-        self.system, self.api, self.name = system, system.api, name
+        super().__init__(system, name)
         self.path = f"/apis/tidepack.dev/v1/nodepools/{name}"
         self.rules = {"nodeSelector": {POOL: name}, "tolerations": [{"key": "lane", "value": name}]}
         self.deleted, self.tainted = {}, set()  # pods by UID, as and when their deletion began; names of nodes
@@ -64,21 +64,14 @@ class Lane:
     def nodes(self):
         return self.api.list(NODES, labelSelector=f"{POOL}={self.name}")
 
-    def claims(self):
-        return self.api.list(CLAIMS, labelSelector=f"{POOL}={self.name}")
-
     def instance(self, claim):
         return next(found for found in self.system.aws.instances() if found.id == claim["status"]["instanceID"])
 
     def told(self, reason, claim):
-        events = self.api.list("/api/v1/events", fieldSelector=f"involvedObject.name={claim['metadata']['name']}")
-        return " ".join(event["message"] for event in events if event["reason"] == reason)
+        return " ".join(self.event_messages(claim, reason))
 
     def delete(self, claim):
         self.api.delete(f"{CLAIMS}/{claim['metadata']['name']}")
-
-    def until(self, condition, what):
-        return wait_for(condition, 90, f"{what} in pool {self.name}", 0.4)
 
     def await_gone(self, claim):
         self.until(lambda: not self.api.find(f"{CLAIMS}/{claim['metadata']['name']}"), "the claim's end")

@@ -11,7 +11,8 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.workloads import PREFERRED, ZONE, requirement
-from tests.e2e.launch_lane import PATIENCE, POOL_TAG, Scene, boot_of, fleet_hooks, pool_of
+from tests.e2e.lane import PATIENCE, POOL_TAG
+from tests.e2e.launch_lane import LaunchLane, boot_of, fleet_hooks, pool_of
 from tests.harness.judge import CLAIMS, NODES
 from tests.harness.kubelet import Boot
 from tests.harness.process import wait_for
@@ -47,159 +48,159 @@ def side_by_side(scenario):
 
 
 @side_by_side
-def a_limit_holds_while_nodes_never_register(scene):
-    live, pool = [], scene.pool([M], limits={"cpu": 10})
-    fleet_hooks[scene.name] = lambda _: live.append(len(scene.instances("running")))
-    scene.set_up(pool, boot=Boot(never_registers=True))
+def a_limit_holds_while_nodes_never_register(lane):
+    live, pool = [], lane.pool([M], limits={"cpu": 10})
+    fleet_hooks[lane.name] = lambda _: live.append(len(lane.instances("running")))
+    lane.set_up(pool, boot=Boot(never_registers=True))
     pods = []
     for number in range(5):
-        pods.append(scene.add_pod(f"-{number}", alone=True))
-        scene.told(pods[-1], "Planned", "NoNode")
-    scene.until(lambda: len(scene.instances()) >= 4, "the first two to be replaced")
+        pods.append(lane.add_pod(f"-{number}", alone=True))
+        lane.await_event_on(pods[-1], "Planned", "NoNode")
+    lane.until(lambda: len(lane.instances()) >= 4, "the first two to be replaced")
     for found in (*pods, pool):
-        scene.remove(found)
-    scene.until(lambda: not scene.claims() and not scene.instances("running"), "the pool's end")
+        lane.remove(found)
+    lane.until(lambda: not lane.claims() and not lane.instances("running"), "the pool's end")
     assert max(live) == 2
 
 
 @side_by_side
-def a_gpu_that_appears_late_is_waited_for(scene):
-    pool, taint = scene.pool(["g4dn.xlarge"]), {"key": "example.com/driver", "effect": "NoSchedule"}
+def a_gpu_that_appears_late_is_waited_for(lane):
+    pool, taint = lane.pool(["g4dn.xlarge"]), {"key": "example.com/driver", "effect": "NoSchedule"}
     pool["spec"]["template"]["spec"]["startupTaints"] = [taint]
-    scene.set_up(pool, boot=Boot(startup_taints=(taint["key"],), startup_taints_after=3, gpus_after=8))
-    confirmed = scene.running(scene.add_pod(more={"nvidia.com/gpu": "1"}))
-    [instance] = scene.instances()
+    lane.set_up(pool, boot=Boot(startup_taints=(taint["key"],), startup_taints_after=3, gpus_after=8))
+    confirmed = lane.running(lane.add_pod(more={"nvidia.com/gpu": "1"}))
+    [instance] = lane.instances()
     assert confirmed["boundBy"] == "tidepack"
     assert confirmed["time"] > instance.launch_time + 8
 
 
-def spot_runs_out(scene, instance_type, spot_nodes):
-    spot = scene.pool([instance_type], ".spot", "spot", weight=100)
-    scene.set_up(spot, scene.pool([instance_type], ".fallback", weight=10))
-    for pod in [scene.add_pod(f"-{number}", alone=True) for number in range(6)]:
-        scene.running(pod)
-    assert Counter(i.capacity_type for i in scene.instances()) == {"spot": spot_nodes, "on-demand": 6 - spot_nodes}
+def spot_runs_out(lane, instance_type, spot_nodes):
+    spot = lane.pool([instance_type], ".spot", "spot", weight=100)
+    lane.set_up(spot, lane.pool([instance_type], ".fallback", weight=10))
+    for pod in [lane.add_pod(f"-{number}", alone=True) for number in range(6)]:
+        lane.running(pod)
+    assert Counter(i.capacity_type for i in lane.instances()) == {"spot": spot_nodes, "on-demand": 6 - spot_nodes}
     # A call buys a node or shuns a zone, and those in flight at that moment may fail too.
-    assert len(scene.fleet_calls()) <= 15
+    assert len(lane.fleet_calls()) <= 15
 
 
 @side_by_side
-def spot_runs_out_of_capacity_and_then_of_quota(scene):
+def spot_runs_out_of_capacity_and_then_of_quota(lane):
     """One after the other, since a quota is the whole account's."""
-    scene.aws.set_capacity(1, type="c5.large", capacity_type="spot")
-    spot_runs_out(scene, "c5.large", spot_nodes=3)
-    scene.aws.set_quota(3 * 2 + 2 * 2, "spot")
-    spot_runs_out(Scene(scene.system, "quota"), "c6i.large", spot_nodes=2)
+    lane.aws.set_capacity(1, type="c5.large", capacity_type="spot")
+    spot_runs_out(lane, "c5.large", spot_nodes=3)
+    lane.aws.set_quota(3 * 2 + 2 * 2, "spot")
+    spot_runs_out(LaunchLane(lane.system, "quota"), "c6i.large", spot_nodes=2)
 
 
 @side_by_side
-def a_new_instance_reuses_a_dead_nodes_name(scene):
-    scene.set_up(boot=Boot(name="twice"))
-    scene.running(first := scene.add_pod("-first"))
-    [old] = scene.claims()
+def a_new_instance_reuses_a_dead_nodes_name(lane):
+    lane.set_up(boot=Boot(name="twice"))
+    lane.running(first := lane.add_pod("-first"))
+    [old] = lane.claims()
     # Another's finalizer keeps the dead claim, which names the node, until the new instance has taken that name.
     path = f"{CLAIMS}/{old['metadata']['name']}"
-    scene.api.patch(path, {"metadata": {"finalizers": [*old["metadata"]["finalizers"], "example.com/slow"]}})
-    scene.end_instance(scene.instances()[0])
-    scene.remove(first)
-    scene.until(lambda: scene.api.get(path)["metadata"]["finalizers"] == ["example.com/slow"], "the old claim's end")
+    lane.api.patch(path, {"metadata": {"finalizers": [*old["metadata"]["finalizers"], "example.com/slow"]}})
+    lane.end_instance(lane.instances()[0])
+    lane.remove(first)
+    lane.until(lambda: lane.api.get(path)["metadata"]["finalizers"] == ["example.com/slow"], "the old claim's end")
 
-    assert scene.running(scene.add_pod("-second"))["node"] == "twice"
-    scene.await_a_whole_reaping()
-    scene.api.patch(path, {"metadata": {"finalizers": []}})
-    dead, alive = scene.instances()
-    node = scene.api.get(f"{NODES}/twice")
+    assert lane.running(lane.add_pod("-second"))["node"] == "twice"
+    lane.await_a_whole_reaping()
+    lane.api.patch(path, {"metadata": {"finalizers": []}})
+    dead, alive = lane.instances()
+    node = lane.api.get(f"{NODES}/twice")
     assert (dead.state, alive.state) == ("terminated", "running")
     assert (node["spec"]["providerID"], node["metadata"].get("deletionTimestamp")) == (alive.provider_id, None)
-    assert [claim["status"]["providerID"] for claim in scene.claims()] == [alive.provider_id]
+    assert [claim["status"]["providerID"] for claim in lane.claims()] == [alive.provider_id]
 
 
 @side_by_side
-def an_orphan_is_terminated_after_its_grace_and_a_foreign_instance_never(scene):
-    aws = scene.aws
+def an_orphan_is_terminated_after_its_grace_and_a_foreign_instance_never(lane):
+    aws = lane.aws
     karpenters = {"kubernetes.io/cluster/test": "owned", "eks:eks-cluster-name": "test", POOL: "default"}
     foreign = [aws.create_instance(tags, age=3600) for tags in ({}, karpenters, {"tidepack.dev/cluster": "another"})]
-    identity = scene.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    identity = lane.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
     ours = {"tidepack.dev/cluster": "test", "tidepack.dev/cluster-uid": identity, "tidepack.dev/attempt": "forgotten"}
     orphan = aws.create_instance(ours)
-    [call] = scene.until(
+    [call] = lane.until(
         lambda: [c for c in aws.calls_to("TerminateInstances") if orphan.id in c.params["InstanceIds"]], "the reaper"
     )
     # EC2 gives launch times in whole seconds.
     assert call.time >= int(orphan.launch_time) + SETTINGS["orphanGraceSeconds"]
-    scene.await_a_whole_reaping()
+    lane.await_a_whole_reaping()
     states = {instance.id: instance.state for instance in aws.instances()}
     assert [states[instance.id] for instance in (orphan, *foreign)] == ["terminated", *["running"] * 3]
 
 
 @side_by_side
-def an_instance_that_has_gone_takes_its_claim_and_node(scene):
-    scene.set_up()
-    node = scene.running(pod := scene.add_pod())["node"]
-    scene.end_instance(*scene.instances())
-    scene.until(lambda: not scene.claims(), "the claim to go")
-    assert scene.api.find(f"{NODES}/{node}") is None
-    scene.remove(pod)
+def an_instance_that_has_gone_takes_its_claim_and_node(lane):
+    lane.set_up()
+    node = lane.running(pod := lane.add_pod())["node"]
+    lane.end_instance(*lane.instances())
+    lane.until(lambda: not lane.claims(), "the claim to go")
+    assert lane.api.find(f"{NODES}/{node}") is None
+    lane.remove(pod)
 
 
 @side_by_side
-def an_instance_that_is_not_listed_yet_is_not_dead(scene):
-    fleet_hooks[scene.name] = lambda new: scene.aws.update_instance(new[0].id, visible_at=time.time() + 3600)
-    scene.set_up(boot=Boot(never_ready=True))  # a Ready node would vouch for it
-    pod = scene.add_pod()
-    scene.until(lambda: any(claim.get("status", {}).get("nodeName") for claim in scene.claims()), "its node")
-    scene.await_a_whole_reaping()
-    [claim], [instance] = scene.claims(), scene.instances()
-    scene.system.kubelets.set_ready(instance.id, True)
-    assert scene.running(pod)["claim"] == claim["metadata"]["name"]
-    assert [instance.state for instance in scene.instances()] == ["running"]
+def an_instance_that_is_not_listed_yet_is_not_dead(lane):
+    fleet_hooks[lane.name] = lambda new: lane.aws.update_instance(new[0].id, visible_at=time.time() + 3600)
+    lane.set_up(boot=Boot(never_ready=True))  # a Ready node would vouch for it
+    pod = lane.add_pod()
+    lane.until(lambda: any(claim.get("status", {}).get("nodeName") for claim in lane.claims()), "its node")
+    lane.await_a_whole_reaping()
+    [claim], [instance] = lane.claims(), lane.instances()
+    lane.system.kubelets.set_ready(instance.id, True)
+    assert lane.running(pod)["claim"] == claim["metadata"]["name"]
+    assert [instance.state for instance in lane.instances()] == ["running"]
 
 
 @side_by_side
-def a_class_that_is_not_ready_launches_nothing_and_says_why(scene):
-    scene.set_up(subnetSelectorTerms=[{"tags": {"karpenter.sh/discovery": "misspelt"}}])
-    why = scene.why_not_ready("ec2nodeclasses", scene.name)
+def a_class_that_is_not_ready_launches_nothing_and_says_why(lane):
+    lane.set_up(subnetSelectorTerms=[{"tags": {"karpenter.sh/discovery": "misspelt"}}])
+    why = lane.why_not_ready("ec2nodeclasses", lane.name)
     assert "subnet" in why
-    pod = scene.add_pod()
-    assert scene.told(pod, "NoNode")
-    assert why in scene.why_not_ready("nodepools", scene.name)
-    assert (scene.claims(), scene.fleet_calls()) == ([], [])
-    scene.set_up()
-    scene.running(pod)
+    pod = lane.add_pod()
+    assert lane.await_event_on(pod, "NoNode")
+    assert why in lane.why_not_ready("nodepools", lane.name)
+    assert (lane.claims(), lane.fleet_calls()) == ([], [])
+    lane.set_up()
+    lane.running(pod)
 
 
 @side_by_side
-def an_invalid_pool_does_not_stop_the_others(scene):
-    invalid = scene.pool(suffix=".invalid", weight=100)
-    invalid["spec"]["template"]["spec"]["requirements"].append(requirement("scene", "another"))
-    scene.set_up(invalid, scene.pool())
-    scene.running(scene.add_pod())
-    assert [instance.tags[POOL_TAG] for instance in scene.instances()] == [scene.name]
-    assert "contradicts the template's label" in scene.why_not_ready("nodepools", invalid["metadata"]["name"])
+def an_invalid_pool_does_not_stop_the_others(lane):
+    invalid = lane.pool(suffix=".invalid", weight=100)
+    invalid["spec"]["template"]["spec"]["requirements"].append(requirement("lane", "another"))
+    lane.set_up(invalid, lane.pool())
+    lane.running(lane.add_pod())
+    assert [instance.tags[POOL_TAG] for instance in lane.instances()] == [lane.name]
+    assert "contradicts the template's label" in lane.why_not_ready("nodepools", invalid["metadata"]["name"])
 
 
 @side_by_side
-def a_refused_pod_is_told_why_and_tried_again_when_a_pool_appears(scene):
-    pod = scene.add_pod()
-    assert "scene" in scene.told(pod, "NoNode")
-    scene.set_up()
-    assert scene.running(pod)["boundBy"] == "tidepack"
+def a_refused_pod_is_told_why_and_tried_again_when_a_pool_appears(lane):
+    pod = lane.add_pod()
+    assert "lane" in lane.await_event_on(pod, "NoNode")
+    lane.set_up()
+    assert lane.running(pod)["boundBy"] == "tidepack"
 
 
 @side_by_side
-def a_relaxed_pod_is_told_what_was_dropped(scene):
-    scene.set_up()
+def a_relaxed_pod_is_told_what_was_dropped(lane):
+    lane.set_up()
     wish = {"weight": 1, "preference": {"matchExpressions": [requirement(ZONE, "moon-1a")]}}
-    pod = scene.add_pod(affinity={"nodeAffinity": {PREFERRED: [wish]}})
-    [dropped] = scene.running(pod)["relaxed"]
+    pod = lane.add_pod(affinity={"nodeAffinity": {PREFERRED: [wish]}})
+    [dropped] = lane.running(pod)["relaxed"]
     assert dropped.startswith("preferred node affinity") and "moon-1a" in dropped
-    assert scene.told(pod, "Relaxed").endswith(f"without: {dropped}.")
+    assert lane.await_event_on(pod, "Relaxed").endswith(f"without: {dropped}.")
 
 
 @pytest.fixture(scope="module")
 def outcomes(system):
     with ThreadPoolExecutor(len(SIDE_BY_SIDE)) as threads:
-        return {run: threads.submit(run, Scene(system, f"scene-{n}")) for n, run in enumerate(SIDE_BY_SIDE)}
+        return {run: threads.submit(run, LaunchLane(system, f"lane-{n}")) for n, run in enumerate(SIDE_BY_SIDE)}
 
 
 @pytest.mark.parametrize("scenario", SIDE_BY_SIDE)
@@ -212,17 +213,17 @@ def test_they_did_no_harm_and_left_no_loose_end(system, outcomes):
 
 
 def test_the_worker_dies_after_ec2_accepts_and_the_same_claim_adopts_the_instance(system):
-    scene, unsaved = Scene(system, "adopted"), []
+    lane, unsaved = LaunchLane(system, "adopted"), []
 
     def die(_):
         system.kill("launch")
-        unsaved.extend(scene.claims())
+        unsaved.extend(lane.claims())
         system.start("launch")
 
-    fleet_hooks[scene.name] = die
-    scene.set_up()
-    confirmed = scene.running(scene.add_pod())
-    [before], [after], [instance] = unsaved, scene.claims(), scene.instances()
+    fleet_hooks[lane.name] = die
+    lane.set_up()
+    confirmed = lane.running(lane.add_pod())
+    [before], [after], [instance] = unsaved, lane.claims(), lane.instances()
     assert (before["status"]["phase"], before["status"].get("instanceID")) == ("Launching", None)
     assert (after["metadata"]["uid"], after["status"]["instanceID"]) == (before["metadata"]["uid"], instance.id)
     assert confirmed["claim"] == before["metadata"]["name"]
@@ -230,33 +231,33 @@ def test_the_worker_dies_after_ec2_accepts_and_the_same_claim_adopts_the_instanc
 
 
 def test_a_node_with_too_little_memory_is_bought_once_even_after_an_empty_redis(system):
-    scene = Scene(system, "short")
-    scene.set_up(boot=lambda instance: Boot(memory_shortfall_mib=500 * (instance.type == S)))
-    scene.running(scene.add_pod("-first", "100m", "6700Mi", alone=True))
-    assert [instance.type for instance in scene.instances()] == [S, M]
+    lane = LaunchLane(system, "short")
+    lane.set_up(boot=lambda instance: Boot(memory_shortfall_mib=500 * (instance.type == S)))
+    lane.running(lane.add_pod("-first", "100m", "6700Mi", alone=True))
+    assert [instance.type for instance in lane.instances()] == [S, M]
 
     system.redis.restart()
     system.restart("launch", "pack")
-    scene.running(scene.add_pod("-second", "100m", "6700Mi", alone=True))
-    assert [instance.type for instance in scene.instances()] == [S, M, M]
+    lane.running(lane.add_pod("-second", "100m", "6700Mi", alone=True))
+    assert [instance.type for instance in lane.instances()] == [S, M, M]
     assert system.verdict() == []
 
 
 def test_with_binding_left_to_the_scheduler_no_node_is_held(system):
-    scene, cordons = Scene(system, "unheld"), []
+    lane, cordons = LaunchLane(system, "unheld"), []
     system.configure(binding="scheduler")
     system.restart("launch")
     watch = system.api.watch(
-        NODES, lambda _, node: cordons.append(node["spec"].get("unschedulable")), labelSelector=f"{POOL}={scene.name}"
+        NODES, lambda _, node: cordons.append(node["spec"].get("unschedulable")), labelSelector=f"{POOL}={lane.name}"
     )
     try:
-        scene.set_up(boot=Boot(ready_after=1))
-        confirmed = [scene.running(pod) for pod in [scene.add_pod(f"-{number}") for number in range(3)]]
+        lane.set_up(boot=Boot(ready_after=1))
+        confirmed = [lane.running(pod) for pod in [lane.add_pod(f"-{number}") for number in range(3)]]
     finally:
         watch.stop()
         system.configure(binding="direct")
     assert [(c["boundBy"], c["node"]) for c in confirmed] == [("scheduler", c["plannedNode"]) for c in confirmed]
-    assert (len(scene.instances()), set(cordons)) == (1, {None})
+    assert (len(lane.instances()), set(cordons)) == (1, {None})
     assert system.verdict() == []
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.workloads import HOST, ZONE, ZONES, requirement
-from tests.e2e.removal_lane import PROTECTED, Lane, is_tainted, node_of
+from tests.e2e.removal_lane import PROTECTED, RemovalLane, is_tainted, node_of
 from tests.harness.judge import NODES, is_ready
 from tests.harness.kubelet import Boot
 from tests.harness.system import System
@@ -267,7 +267,7 @@ def system(tmp_path_factory, shared_aws):
 def outcomes(system, request):
     chosen = {item.name for item in request.session.items}
     names = [name for name in SCENARIOS if f"test_scenario[{name}]" in chosen]
-    lanes = {name: Lane(system, f"lane{list(SCENARIOS).index(name)}") for name in names}
+    lanes = {name: RemovalLane(system, f"lane{list(SCENARIOS).index(name)}") for name in names}
     with ThreadPoolExecutor(len(lanes)) as threads:
         futures = {name: threads.submit(SCENARIOS[name], lane) for name, lane in lanes.items()}
     for lane in lanes.values():
@@ -277,7 +277,7 @@ def outcomes(system, request):
 
 @pytest.fixture
 def lane(system, request):
-    lane = Lane(system, request.node.name.split("_")[2])  # a word that no other test has there
+    lane = RemovalLane(system, request.node.name.split("_")[2])  # a word that no other test has there
     yield lane
     lane.close()
 

@@ -3,7 +3,7 @@
 import json
 import time
 
-from tests.e2e.removal_lane import Lane, node_of
+from tests.e2e.removal_lane import RemovalLane, node_of
 from tests.harness.judge import DISRUPTED, is_ready
 from tests.harness.process import wait_for
 
@@ -34,7 +34,7 @@ def signs_of(node):
     return signs | ({NO_LOAD_BALANCERS} & node["metadata"]["labels"].keys())
 
 
-class OutageLane(Lane):
+class OutageLane(RemovalLane):
     """It also follows, through its watches, how many pods serve and when each thing happened."""
 
     def __init__(self, system, name):
@@ -88,10 +88,6 @@ class OutageLane(Lane):
 
     def drift(self):
         self.change(template={"metadata": {"labels": {"release": "2"}}})
-
-    def instances(self):
-        """All that were ever launched for its pool."""
-        return [found for found in self.system.aws.instances() if found.tags.get("tidepack.dev/nodepool") == self.name]
 
     def await_event(self, reason, *words):
         """An Event whose message and object's name, taken together, hold all these words."""

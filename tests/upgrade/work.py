@@ -3,7 +3,7 @@
 import threading
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.e2e.removal_lane import Lane
+from tests.e2e.removal_lane import RemovalLane
 from tests.harness.judge import PODS, is_ready
 from tests.harness.kubelet import Boot
 
@@ -17,7 +17,7 @@ class Work:
     fewest_allowed = 2  # ready pods
 
     def __init__(self, system, name):
-        self.system, self.name, self.lane = system, name, Lane(system, name)
+        self.system, self.name, self.lane = system, name, RemovalLane(system, name)
         self.app, self.sources = f"{name}-web", []
         self._booting, self._launched = threading.Event(), 0
         self._booting.set()
