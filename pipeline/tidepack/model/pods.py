@@ -147,6 +147,7 @@ class Workload(Value, frozen=True):
     replicas: int  # how many pods it wants now
     failing: bool = False  # the API server refuses the pods that it tries to create
     node_name: str = ""  # set if its template puts every pod on one node
+    missing: bool = False  # it was deleted, or is a kind of another API group that has a built-in kind's name
 
 
 class PodDisruptionBudget(Value, frozen=True):

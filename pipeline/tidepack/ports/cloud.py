@@ -57,7 +57,7 @@ class LaunchResult(Value, frozen=True):
     failures: tuple[LaunchFailure, ...] = ()
 
 
-SPOT_INTERRUPTION = "SpotInterruption"
+SPOT_INTERRUPTION, INSTANCE_STOPPING = "SpotInterruption", "InstanceStopping"
 
 
 class Notice(Value, frozen=True):

@@ -122,3 +122,12 @@ def test_a_policy_that_refuses_every_nodeclaim_sets_the_paging_gauge(world):
     world.deploy("web", 1, wait=False)
     world.run_until(lambda: world.metric("launches_stopped"), 10 * MINUTE)
     assert world.launched() == []
+
+
+def test_a_new_instance_whose_stop_is_announced_counts_as_a_failed_launch(world):
+    world.deploy("web", 1, wait=False)
+    world.run_until(world.alive, MINUTE)
+    world.run(2)
+    world.send_notice("stopping", world.alive())
+    world.run(20)
+    assert world.events("LaunchBackoff", kind="NodePool")

@@ -134,3 +134,43 @@ def test_a_drain_that_a_pdb_blocks_names_it_and_waits(world):
     assert any("web" in message for message in world.events("DrainBlocked"))
     assert (world.fewest_serving["web"], node in world.alive()) == (1, True)
     assert len(world.launched()) <= 2
+
+
+@pytest.mark.parametrize("code", [404, 409])
+def test_an_eviction_that_admission_denies_as_missing_or_conflicting_is_reported(world, code):
+    world.deploy("web", 1)
+    world.refuse(lambda method, path, body: path.endswith("/eviction"), code)
+    world.delete_node(world.alive()[0])
+    world.run(3 * MINUTE)
+    assert any("no-touching" in message for message in world.events("DrainBlocked"))
+
+
+def test_a_refused_launch_mark_is_reported_on_the_pool(world):
+    world.refuse(lambda method, path, body: "/nodeclaims/" in path and "Launching" in str(body))
+    world.deploy("web", 1, wait=False)
+    world.run(MINUTE)
+    assert any("no-touching" in message for message in world.events("LaunchFailed", kind="NodePool"))
+
+
+def test_one_orphan_that_cannot_be_adopted_does_not_keep_the_others(world):
+    world.deploy("web", 3)
+    nodes = world.alive()
+    world.scale("web", 0)
+    world.run(MINUTE)
+    refused = f"orphan-{world.instance_id(nodes[0])}"
+    world.refuse(lambda method, path, body: method == "POST" and body.get("metadata", {}).get("name") == refused)
+    for node in nodes:
+        world.delete_claim(node, strip_finalizer=True)
+    world.run(10 * MINUTE)
+    assert world.alive() == nodes[:1]
+    assert any("no-touching" in message for message in world.events("DrainBlocked", kind="Node"))
+
+
+def test_pods_leave_an_instance_that_has_lost_our_tag_and_never_registers(world):
+    world.never_register()
+    world.deploy("web", 1, wait=False)
+    world.run_until(world.alive, MINUTE)
+    world.run(5)
+    world.untag(world.alive()[0])
+    world.never_register(zones=())
+    world.run_until(lambda: world.serving("web") == 1, 25 * MINUTE)

@@ -113,3 +113,38 @@ def test_a_node_that_a_template_names_is_kept_with_the_reason(world):
     world.run(5 * MINUTE)
     assert (world.removals, world.alive(), len(world.launched())) == ([], [node], 1)
     assert "nodeName" in world.kept_because(node)
+
+
+def test_an_owner_of_another_api_group_with_a_built_in_kinds_name_is_paced_like_any_other(start):
+    world = start(pool(budget="100%"))
+    world.deploy("web", 4, "300m")
+    world.refuse(lambda method, path, body: method == "GET" and "/replicasets/" in path, 404)
+    world.break_new_pods("web", "never created")
+    world.drift()
+    world.run(8 * MINUTE)
+    assert world.fewest_serving["web"] == 3
+
+
+@FAULTS
+def test_a_pdb_that_waits_for_our_own_eviction_does_not_start_the_termination_grace_period(start, fault):
+    world = start(pool(budget="100%", terminationGracePeriod="5m"))
+    world.deploy("web", 4, "300m", min_available=3)
+    world.break_new_pods("web", fault)
+    world.drift()
+    world.run(9 * MINUTE)
+    assert (world.fewest_serving["web"], world.killed()) == (3, [])
+
+
+@FAULTS
+def test_a_workload_keeps_a_serving_pod_on_a_node_that_is_still_in_the_load_balancers(start, fault):
+    def reachable():
+        labels = (world.node(node)["metadata"]["labels"] for node in old if node in world.nodes_of("web"))
+        return any("node.kubernetes.io/exclude-from-external-load-balancers" not in own for own in labels)
+
+    world = start(pool(budget="100%"))
+    world.deploy("web", 3)
+    old = world.alive()
+    world.break_new_pods("web", fault)
+    world.drift()
+    world.run_until(lambda: not reachable() or world.events("ReplacementsNotReady"), 5 * MINUTE)
+    assert reachable()

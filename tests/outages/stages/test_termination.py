@@ -170,3 +170,13 @@ def test_an_instance_of_ours_with_no_claim_and_no_node_is_terminated(world):
     world.scale("web", 0)
     world.delete_claim(world.alive()[0], strip_finalizer=True)
     world.run_until(lambda: not world.alive(), 20 * MINUTE)
+
+
+def test_a_drain_that_waits_for_a_pdb_is_not_cut_short_when_every_kubelet_falls_silent(world):
+    world.deploy("web", 5, min_available=5)
+    nodes = world.alive()
+    world.delete_node(nodes[0])
+    world.run(2 * MINUTE)
+    world.set_ready(nodes, False)
+    world.run(20 * MINUTE)
+    assert nodes[0] in world.alive()

@@ -285,7 +285,7 @@ class World:
         return sum(value for key, value in values.items() if key.partition("|")[0] == name)
 
     def kept_because(self, node):
-        return explain_node(self._rig.state, node)["keptBecause"]
+        return explain_node(self._rig.state, node).kept_because
 
     # The records behind that
 

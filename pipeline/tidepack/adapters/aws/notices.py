@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice
+from tidepack.ports.cloud import INSTANCE_STOPPING, SPOT_INTERRUPTION, Notice
 
 _DOWN = ("stopping", "stopped", "shutting-down", "terminated")
 
@@ -42,7 +42,7 @@ def read_notice(receipt: str, body: str) -> Notice:
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
             return Notice(receipt, instance, "RebalanceRecommendation")
         case "aws.ec2", "EC2 Instance State-change Notification" if detail.state in _DOWN:
-            return Notice(receipt, instance, "InstanceStopping", drain=True)
+            return Notice(receipt, instance, INSTANCE_STOPPING, drain=True)
         case "aws.health", "AWS Health Event" if (detail.service, detail.event_type_category) == (
             "EC2",
             "scheduledChange",

@@ -73,7 +73,7 @@ class KubeCluster:
         if kind not in WORKLOAD_KINDS:
             return None
         found = self._client.find(api_path(*WORKLOAD_KINDS[kind], namespace, quote(name, safe="")))
-        return read_workload(found) if found else Workload(0)
+        return read_workload(found) if found else Workload(0, missing=True)
 
     def lease_renewals(self, name: str) -> list[str]:
         items = self._client.items(api_path("coordination.k8s.io/v1", "leases"), fieldSelector=f"metadata.name={name}")
@@ -190,19 +190,27 @@ class KubeCluster:
     def evict(self, pod: Pod) -> str:
         metadata, options = {"name": pod.name, "namespace": pod.shape.namespace}, {"preconditions": {"uid": pod.uid}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
-        return self._refusal("POST", _PODS.path(pod.shape.namespace, pod.name) + "/eviction", body)
+        return self._refusal(pod, "POST", "/eviction", body)
 
     def delete_pod(self, pod: Pod, grace: int) -> str:
         options = {"gracePeriodSeconds": grace, "preconditions": {"uid": pod.uid}}
-        return self._refusal("DELETE", _PODS.path(pod.shape.namespace, pod.name), options)
+        return self._refusal(pod, "DELETE", "", options)
 
-    def _refusal(self, method: str, path: str, body: Document) -> str:
+    def _refusal(self, pod: Pod, method: str, subresource: str, body: Document) -> str:
+        path = _PODS.path(pod.shape.namespace, pod.name)
         try:
-            response = self._client.send(method, path, body)
+            response = self._client.send(method, path + subresource, body)
+            # 404 and 409 usually mean that the pod has gone, but admission can deny with any status.
+            if response.status < 300 or (response.status in (404, 409) and not self._is_running(path, pod.uid)):
+                return ""
         except BusyError as error:  # a webhook that hangs looks like this
             return str(error)
-        # 404 and 409 mean that the pod has gone, or that another has its name.
-        return "" if response.status < 300 or response.status in (404, 409) else error_message(response)
+        return error_message(response)
+
+    def _is_running(self, path: str, uid: str) -> bool:
+        found = self._client.find(path)
+        pod = read_pod(found) if found else None
+        return pod is not None and pod.uid == uid and not pod.deleted
 
     def patch_status(self, kind: Kind, name: str, status: Document) -> None:
         with suppress(ConflictError):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tidepack.model.base import counted
 from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
@@ -19,8 +20,10 @@ from tidepack.stages.disruption.validation import (
     verify,
 )
 from tidepack.stages.nodeclaim.eviction import Evictions, Progress
-from tidepack.stages.nodeclaim.marks import is_in_notice, mark_leaving
+from tidepack.stages.nodeclaim.marks import is_in_notice, is_marked_leaving, mark_leaving
 from tidepack.stages.nodeclaim.termination import remove
+
+_PDB_LAG_SECONDS = 30
 
 
 class _Source(NamedTuple):
@@ -32,8 +35,8 @@ class _Source(NamedTuple):
 def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     replacements.review_workloads(context, command.sources)
     now, evictions, sources = context.clock.time(), Evictions(context), []
-    marked = [(claim, node, mark_leaving(context, node)) for claim, node in remaining_sources(context, command)]
-    for claim, node, since in marked:
+    remaining = remaining_sources(context, command)
+    for claim, node, since in _mark_in_turn(context, remaining):
         if is_in_notice(context, since):
             return "", command
         pods = evictions.remaining(verify(context, command, claim, node, since), since)
@@ -43,19 +46,23 @@ def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[
         if lost := lost_room(state, command, (pod.uid for pod in pods if pod.movable and pod.uid in command.pods)):
             raise CalledOffError(lost)
         planned_on = {pod.uid: state.assignments[pod.uid].node for pod in pods if pod.uid in state.assignments}
-        late = next((found.problem for found in replacements.awaited_by(state, command.sources) if found.problem), "")
+        awaited = replacements.awaited_by(state, command.sources)
+        late = next((found.problem for found in awaited if found.problem), "")
+        recovering = any(replacements.is_recovering(state, found) for found in awaited)
     # Pods planned on open nodes go first: the scheduler gives that room to whichever replacement it sees first.
     early = {uid for uid, state_node in planned_on.items() if state_node not in command.replacements}
     progress = _evict(context, evictions, sources, early)
     if not (progress.evicted or progress.paced):
         _evict(context, evictions, sources, {pod.uid for pod in pods} - early)
-    # What still resists on a forced node is left to the drain and its deadline.
-    resisting = progress.blocker and not (progress.evicted or progress.paced or late)
+    # What still resists on a forced node is left to the drain and its deadline. A PDB that only waits for the
+    # replacements of our own evictions does not resist, and its status lags a little behind them.
+    recent = any(now < found.last_eviction + _PDB_LAG_SECONDS for found in awaited)
+    resisting = progress.blocker and not (progress.evicted or progress.paced or late or recovering or recent)
     done = [source for source in sources if not source.pods or (resisting and is_forced(command, source.claim))]
     for source in done:
         remove(context, source.claim, command.reason, f"move {command.id}, {command.summary}")
     renewed = replace(command, deadline=now + context.settings.move_timeout_seconds)
-    if len(done) == len(sources):
+    if len(done) == len(remaining):
         return "its nodes are empty", replace(renewed, step=CommandStep.SETTLING)
     if progress.evicted or any(pod.deleted for pod in pods):  # a long grace period is not a stall
         return f"evicted {counted(progress.evicted, 'pod')}" if progress.evicted else "", renewed
@@ -64,6 +71,16 @@ def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[
     if blocker := late or progress.blocker:
         report_waiting(context, command, blocker)
     return "", command
+
+
+def _mark_in_turn(context: ClusterContext, sources: list[tuple[NodeClaim, Node]]) -> list[tuple[NodeClaim, Node, int]]:
+    """Marks the nodes as leaving, except those that must stay in the load balancers for now."""
+    marked = {node.name for _, node in sources if is_marked_leaving(node)}
+    with context.view.current() as state:
+        for _, node in sources:
+            if node.name not in marked and not replacements.holds_last_endpoints(state, node.name, marked):
+                marked.add(node.name)
+    return [(claim, node, mark_leaving(context, node)) for claim, node in sources if node.name in marked]
 
 
 def _evict(context: ClusterContext, evictions: Evictions, sources: list[_Source], uids: set[str]) -> Progress:

@@ -4,7 +4,7 @@ A workload's record changes only under that workload's lease, since moves that r
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -113,6 +113,24 @@ def awaited_by(state: ClusterState, sources: Iterable[str]) -> list[AwaitedWorkl
     return [found for found in state.awaited_workloads.values() if names & found.nodes.keys()]
 
 
+def is_recovering(state: ClusterState, found: AwaitedWorkload) -> bool:
+    """Whether it still lacks Ready pods since a move evicted some."""
+    return bool(found.last_eviction) and _ready_pods(state, found) < found.ready
+
+
+def holds_last_endpoints(state: ClusterState, node: str, marked: Collection[str]) -> bool:
+    """Whether the node has a workload's last Ready pods outside the `marked` nodes, while its others are moving.
+
+    The marks take a node out of load balancers, and with externalTrafficPolicy Local that takes its pods out too.
+    """
+    for key in {pod.shape.workload for pod in state.pods_on.get(node, {}).values() if _serves(pod)}:
+        others = {pod.node for pod in state.pods_of[key].values() if _serves(pod)} - {node}
+        awaited = state.awaited_workloads.get(key)
+        if others.issubset(marked) and (others or (awaited and is_recovering(state, awaited))):
+            return True
+    return False
+
+
 def review_workloads(context: ClusterContext, sources: Iterable[str] | None = None) -> None:
     """Forgets the workloads that have recovered, and reports those that are late. `sources` narrows it to one move."""
     with context.view.current() as state:
@@ -163,7 +181,8 @@ def _follow(context: ClusterContext, found: AwaitedWorkload, ready: int, existin
     waited, timeout = context.clock.time() - found.last_eviction, context.settings.move_timeout_seconds
     if waited < _OWNER_SECONDS or not context.once_per(_OWNER_SECONDS, f"workload:{found.key}"):
         return found
-    if workload := context.cluster.workload(found.namespace, found.owner):
+    workload = context.cluster.workload(found.namespace, found.owner)
+    if workload and not (workload.missing and existing):
         found = replace(found, ready=min(found.ready, max(workload.replicas, existing)))
     elif waited > timeout:
         # An operator's pod may never be replaced, and we cannot ask. The budget is freed, and later its other pods.

@@ -21,6 +21,7 @@ from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerate
 from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
 from tidepack.stages.nodeclaim.termination import (
     INSTANCE_GONE,
+    NODE_DELETED,
     UNHEALTHY,
     TerminationRules,
     count_against_cap,
@@ -81,7 +82,14 @@ def _decide(context: CloudContext[Instances], claim: NodeClaim, node: Node | Non
     if found.reason == INSTANCE_GONE and not found.objection:
         instance = context.cloud.lookup(claim.instance_id)
         if instance and instance.state is InstanceState.RUNNING:  # the listing was wrong, or has only lost our tags
-            found = found._replace(objection="EC2 says that it runs when asked for it by id")
+            with context.view.current() as state:
+                rules = TerminationRules(state, context.settings, context.clock.time())
+                other = rules.termination(claim, node, running=True)
+            found = other or found._replace(objection="EC2 says that it runs when asked for it by id")
+    elif found.reason == NODE_DELETED and not (node and node.ready):
+        instance = context.cloud.lookup(claim.instance_id)
+        if instance and instance.state is not InstanceState.RUNNING:  # so the cloud controller deleted the Node
+            found = found._replace(reason=INSTANCE_GONE, detail=f"its instance {claim.instance_id} has stopped")
     if objection := found.objection or (count_against_cap(context, [claim.name]) if found.capped else ""):
         message = f"It is kept although {found.detail}, because {objection}. `kubectl delete node` removes it."
         reason = "RepairBlocked" if found.reason in (UNHEALTHY, INSTANCE_GONE) else "RemovalCapped"
@@ -154,6 +162,8 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     pods = evictions.remaining(pods, since)
     with context.view.current() as state:
         failed = node is not None and is_long_not_ready(state, context.settings.repair_after_seconds, claim, node, now)
+        # When many nodes are NotReady, their pods may well be running behind a broken link to the API server.
+        failed = failed and not TerminationRules(state, context.settings, now).repair_objection(claim)
     impatient = now > max(since, claim.deleted) + _PATIENCE_SECONDS
     holding = [pod for pod in pods if _holds_node(evictions, pod, since, now, failed=failed, impatient=impatient)]
     deleted = evictions.delete_overdue(pods, claim.drain_deadline)

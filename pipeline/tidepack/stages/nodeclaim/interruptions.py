@@ -4,8 +4,8 @@ from tidepack.model import labels as keys
 from tidepack.model.catalog import UnavailableOffering
 from tidepack.model.safeguards import TimedCondition, Timer
 from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice, Notices
-from tidepack.ports.errors import ConflictError
-from tidepack.stages.context import CloudContext, ClusterContext
+from tidepack.ports.errors import ConflictError, RefusedError
+from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.nodeclaim.launch import mark_unavailable
 from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.tasks import Task
@@ -22,8 +22,9 @@ def interruptions(context: CloudContext[Notices]) -> str:
         for notice in notices:
             try:
                 summaries += _handle(context, notice)
-            except ConflictError:
-                continue  # it will be delivered again
+            except (ConflictError, RefusedError) as error:
+                log.warning("a notice is left to be delivered again", instances=notice.instances, error=str(error))
+                continue
             context.cloud.acknowledge(notice)
     return "; ".join(summaries)
 

@@ -30,9 +30,8 @@ from tidepack.state.cluster import ClusterState
 
 _POOL_REST = 30  # seconds after a refusal that only the operator can mend
 _FAULT_REST = 5  # seconds after a passing fault that came twice within _POOL_REST; with none, replanning would spin
-_FAILURES_THAT_CLOSE_A_ZONE = (
-    30  # so many failed spot offerings in one zone mean that the rest are not worth a call each
-)
+# So many failed spot offerings in one zone mean that the rest are not worth a call each.
+_FAILURES_THAT_CLOSE_A_ZONE = 30
 
 
 def launch(context: CloudContext[Launcher], token: str) -> str:
@@ -69,8 +68,7 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
         )
         if patient or any(claim.phase is not Phase.PLANNED for claim in known):
             raise
-        _note_failures(context, sample, [LaunchFailure("Refused", str(error), report=True)])
-        return _give_up(context, known, str(error))
+        return _fail(context, known, "Refused", str(error))
     unwritten = [claim for name, claim in planned.items() if name not in {stored.name for stored in claims}]
     waiting = [claim for claim in claims if claim.unlaunched] + unwritten
     if not waiting:
@@ -78,7 +76,10 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
     if not claims or claims[0].phase is not Phase.LAUNCHING:
         if objection := _objection(context, claims) if fleet else "its pool or node class has changed":
             return _give_up(context, waiting, objection)
-        claims[0] = context.cluster.update_claim(claims[0].advanced(Phase.LAUNCHING))
+        try:
+            claims[0] = context.cluster.update_claim(claims[0].advanced(Phase.LAUNCHING))
+        except RefusedError as error:
+            return _fail(context, waiting, "Refused", str(error))
         if closed:
             context.metrics.observe(Metric.FLEET_SECONDS, context.clock.time() - closed)
     try:
@@ -87,7 +88,7 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
         if context.clock.time() < sample.created + context.settings.launch_timeout_seconds:
             raise
         # If an instance came of it after all, no NodeClaim will name it, and the reaper takes it.
-        return _give_up(context, waiting, "the cloud gave no answer in time")
+        return _fail(context, waiting, "Timeout", "the cloud gave no answer in time")
     return _settle(context, claims, answer)
 
 
@@ -235,6 +236,12 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
                 for key, found in new.items()
             ]
         )
+
+
+def _fail(context: ClusterContext, claims: Sequence[NodeClaim], code: str, cause: str) -> str:
+    """Gives the NodeClaims up, tells the operator, and lets their pool rest."""
+    _note_failures(context, claims[0], [LaunchFailure(code, cause, report=True)])
+    return _give_up(context, claims, cause)
 
 
 def _give_up(context: ClusterContext, claims: Sequence[NodeClaim], cause: str) -> str:

@@ -44,6 +44,10 @@ def mark_leaving(context: ClusterContext, node: Node) -> int:
     return since
 
 
+def is_marked_leaving(node: Node) -> bool:
+    return any(taint.key == TO_BE_DELETED for taint in node.taints)
+
+
 def is_in_notice(context: Context, since: float) -> bool:
     """Whether other controllers still have time to react to the marks."""
     notice = context.settings.drain_notice_seconds

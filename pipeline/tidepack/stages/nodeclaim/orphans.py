@@ -1,6 +1,7 @@
 """Instances and Nodes that no NodeClaim names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from tidepack.model import labels as keys
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
@@ -8,9 +9,10 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import Event, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.ports.cloud import Instance, Instances, InstanceState
+from tidepack.ports.errors import RefusedError
 from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
-from tidepack.stages.nodeclaim.termination import remove
+from tidepack.stages.nodeclaim.termination import NODE_DELETED, remove
 from tidepack.stages.timers import track
 
 _WARNING_SECONDS = 3600
@@ -43,8 +45,9 @@ def reap_orphans(context: CloudContext[Instances], instances: Sequence[Instance]
                 message = "It has no NodeClaim. It is kept while pods run on it; `kubectl delete node` drains it."
                 context.cluster.post(Event(Kind.NODE, node.name, "Orphaned", message, uid=node.name, warning=True))
         elif not paused:
-            _adopt_and_remove(context, instance, node, "Orphaned", f"its instance {instance.id} had no NodeClaim")
-            removed += 1
+            with _refusal_reported(context, node):
+                _adopt_and_remove(context, instance, node, "Orphaned", f"its instance {instance.id} had no NodeClaim")
+                removed += 1
     context.store.set_gauges("reap", {Metric.ORPHANS_IN_USE.key(): in_use, Metric.FOREIGN_INSTANCES.key(): foreign})
     return removed
 
@@ -65,13 +68,26 @@ def _finish_nodes(
         node, instance = context.cluster.node(mirrored.name), context.cloud.lookup(provider_id.rpartition("/")[2])
         if node is None or node.uid != mirrored.uid or (instance and instance.token in open_attempts):
             continue
-        if instance and instance.state is not InstanceState.GONE:
-            if node.deleting:
-                _adopt_and_remove(context, instance, node, "NodeDeleted", "its Node was deleted")
-                drained += 1
-        elif not node.ready or (instance and node.deleting):
-            context.cluster.delete_node(node)
+        with _refusal_reported(context, node):
+            if instance and instance.state is not InstanceState.GONE:
+                if node.deleting:
+                    _adopt_and_remove(context, instance, node, NODE_DELETED, "its Node was deleted")
+                    drained += 1
+            elif not node.ready or (instance and node.deleting):
+                context.cluster.delete_node(node)
     return drained
+
+
+@contextmanager
+def _refusal_reported(context: ClusterContext, node: Node | None) -> Iterator[None]:
+    """A refusal concerns one orphan, so the others are still handled. The next pass tries it again."""
+    try:
+        yield
+    except RefusedError as error:
+        message = f"An instance or Node that has no NodeClaim cannot be removed: {error}"
+        log.warning(message)
+        if node:
+            context.cluster.post(Event(Kind.NODE, node.name, "DrainBlocked", message, uid=node.name, warning=True))
 
 
 def _adopt_and_remove(context: ClusterContext, instance: Instance, node: Node | None, reason: str, detail: str) -> None:

@@ -12,6 +12,7 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.planning.disruption.repair import RepairGuard, is_long_not_ready
+from tidepack.ports.cloud import INSTANCE_STOPPING
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context
@@ -22,8 +23,9 @@ from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
-INSTANCE_GONE, UNHEALTHY = "InstanceGone", "Unhealthy"
+INSTANCE_GONE, UNHEALTHY, NODE_DELETED = "InstanceGone", "Unhealthy", "NodeDeleted"
 NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"
+_FAILURES = NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE, INSTANCE_STOPPING, UNHEALTHY
 _YOUNG_SECONDS = 300  # a node that fails so soon after its start counts as a failed launch
 
 
@@ -40,9 +42,10 @@ class TerminationRules:
     def __init__(self, state: ClusterState, settings: PipelineSettings, now: float) -> None:
         self._state, self._settings, self._now = state, settings, now
 
-    def termination(self, claim: NodeClaim, node: Node | None) -> Termination | None:
-        """For a launched NodeClaim."""
-        found = self._requested(claim, node) or self._lost(claim, node) or self._failed(claim, node)
+    def termination(self, claim: NodeClaim, node: Node | None, *, running: bool = False) -> Termination | None:
+        """For a launched NodeClaim. `running` says that EC2 has just shown its instance to run, whatever it listed."""
+        lost = None if running else self._lost(claim, node)
+        found = self._requested(claim, node) or lost or self._announced(claim) or self._failed(claim, node)
         if found and found.capped and not found.objection and runs_workloads(self._state, claim):
             return found if self._cap.allows([claim.name]) else found._replace(objection=self._cap.reason)
         return found
@@ -55,7 +58,7 @@ class TerminationRules:
         if claim.leaving:
             return Termination("Deleted", "its NodeClaim was deleted", capped=False)
         if node.deleting if node else claim.node:
-            return Termination("NodeDeleted", "its Node was deleted", capped=False)
+            return Termination(NODE_DELETED, "its Node was deleted", capped=False)
         return None
 
     def _lost(self, claim: NodeClaim, node: Node | None) -> Termination | None:
@@ -65,6 +68,9 @@ class TerminationRules:
             if is_long_unlisted(self._state, self._settings, claim, self._now):
                 detail = f"EC2 no longer lists its instance {claim.instance_id}"
                 return Termination(INSTANCE_GONE, detail, objection=self._pause() if claim.initialized else "")
+        return None
+
+    def _announced(self, claim: NodeClaim) -> Termination | None:
         if notice := self._state.timer(TimedCondition.NOTICE, claim.name):
             return Termination(notice.detail, f"the cloud sent a notice for {claim.instance_id}")
         return None
@@ -83,9 +89,11 @@ class TerminationRules:
             why = initialization_blocker(claim, node)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
         if claim.initialized and is_long_not_ready(self._state, settings.repair_after_seconds, claim, node, now):
-            objection = self._pause() or self._repair_guard.blocker(claim.pool)
-            return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=objection)
+            return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=self.repair_objection(claim))
         return None
+
+    def repair_objection(self, claim: NodeClaim) -> str:
+        return self._pause() or self._repair_guard.blocker(claim.pool)
 
     def _pause(self) -> str:
         return "disruption is paused" if self._state.pause.disruption else ""
@@ -130,8 +138,8 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
 def remove(context: ClusterContext, claim: NodeClaim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
     if not claim.removal:
-        lasted = 0 < claim.initialized < context.clock.time() - context.settings.repair_after_seconds - _YOUNG_SECONDS
-        if reason in (NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE, UNHEALTHY) and not lasted:
+        failed = context.clock.time() - (context.settings.repair_after_seconds if reason == UNHEALTHY else 0)
+        if reason in _FAILURES and not 0 < claim.initialized < failed - _YOUNG_SECONDS:
             record_failure(context, claim, detail)  # first, so that its pods are not planned on the same again
         deadline = 0 if claim.termination_grace is None else context.clock.time() + claim.termination_grace
         context.cluster.update_claim(replace(claim, removal=f"{reason}: {detail}", drain_deadline=deadline))
