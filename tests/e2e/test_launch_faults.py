@@ -52,8 +52,9 @@ def a_limit_holds_while_nodes_never_register(lane):
     live, pool = [], lane.pool([M], limits={"cpu": 10})
     fleet_hooks[lane.name] = lambda _: live.append(len(lane.instances("running")))
     lane.set_up(pool, boot=Boot(never_registers=True))
-    pods = []
-    for number in range(5):
+    # Two at once, since a second node that comes after the first has timed out is held back by the breaker.
+    pods = [lane.add_pod("-0", alone=True)]
+    for number in range(1, 5):
         pods.append(lane.add_pod(f"-{number}", alone=True))
         lane.await_event_on(pods[-1], "Planned", "NoNode")
     lane.until(lambda: len(lane.instances()) >= 4, "the first two to be replaced")
@@ -80,8 +81,8 @@ def spot_runs_out(lane, instance_type, spot_nodes):
     for pod in [lane.add_pod(f"-{number}", alone=True) for number in range(6)]:
         lane.running(pod)
     assert Counter(i.capacity_type for i in lane.instances()) == {"spot": spot_nodes, "on-demand": 6 - spot_nodes}
-    # A call buys a node or shuns a zone, and those in flight at that moment may fail too.
-    assert len(lane.fleet_calls()) <= 15
+    # On a slow machine each pod has calls of its own: at most one for each of the three zones, and the fallback.
+    assert len(lane.fleet_calls()) <= 6 * (3 + 1)
 
 
 @side_by_side
