@@ -18,6 +18,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Kind
 from tidepack.state.breakers import closed_offerings
 from tidepack.state.node_builder import NodeBuilder
+from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.records import Records
 from tidepack.state.snapshot import Snapshot
@@ -67,6 +68,7 @@ class ClusterState(Records):
         self._nodes_at: dict[str, dict[str, Node]] = {}  # by provider id
         self._claims_at: dict[str, dict[str, NodeClaim]] = {}
         self._state_nodes: dict[str, StateNode] = {}
+        self._node_pods: dict[str, NodePods] = {}  # by node
         self._pod_index = PodIndex()
         self._stale: set[str] = set()  # names of nodes and NodeClaims
         self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self._mounted)
@@ -118,6 +120,7 @@ class ClusterState(Records):
                 file_under(self.pods_of, pod.shape.workload, uid, value)
             if where := pod.node or pod.nominated:
                 file_under(self.pods_on, where, uid, value)
+                self._node_pods.pop(where, None)
                 if not same_placement:
                     self._stale.add(where)
                 for key in pvc_keys(pod.shape, pod.volume_claims):
@@ -147,6 +150,13 @@ class ClusterState(Records):
                 file_under(index, machine.provider_id, name, value)
                 self._stale.update(self._nodes_at.get(machine.provider_id, ()))
                 self._stale.update(self._claims_at.get(machine.provider_id, ()))
+
+    def node_pods(self, state_node: StateNode) -> NodePods:
+        if state_node.node is None or (name := state_node.node.name) not in self.pods_on:
+            return NodePods(())
+        if name not in self._node_pods:
+            self._node_pods[name] = NodePods(self.pods_on[name].values())
+        return self._node_pods[name]
 
     def node_at(self, provider_id: str) -> Node | None:
         return next(iter(self._nodes_at.get(provider_id, {}).values()), None)

@@ -1,6 +1,6 @@
 """The nodes that exist or are being launched, and the pods on them, as the planner sees them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -36,12 +36,14 @@ class StateNode:
         return max(self.used.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))
 
 
-def index_keys(shape: PodShape) -> Iterator[IndexKey]:
+def index_keys(shape: PodShape) -> list[IndexKey]:
     """The keys by which rules look a pod up: its labels, its host ports and its owner."""
-    yield from shape.labels.items()
-    yield from ((PORT_KEY, str(port.port)) for port in shape.host_ports)
+    found = list(shape.labels.items())
+    for port in shape.host_ports:
+        found.append((PORT_KEY, str(port.port)))
     if shape.owner:
-        yield OWNER_KEY, shape.owner
+        found.append((OWNER_KEY, shape.owner))
+    return found
 
 
 class PodIndex:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.requirements import anchors
+from tidepack.model.resources import Resources
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
@@ -15,8 +16,9 @@ from tidepack.state.nodes import StateNode
 class Candidate:
     state_node: StateNode
     pool: NodePool
-    pods: list[Pod]  # the pods that would need another node
+    pods: Sequence[Pod]  # the pods that would need another node
     disruption_cost: float  # the number of those pods, weighted by priority and pod-deletion-cost
+    requests: Resources  # what those pods request in total
 
     @property
     def name(self) -> str:
@@ -29,6 +31,7 @@ class PodGuards:
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
         self._budgets = SelectorIndex(budgets, lambda budget: anchors(budget.selector))
         self._covering: dict[str, list[PodDisruptionBudget]] = {}
+        self._evictable: set[str] = set()  # shapes of which only do-not-disrupt can protect a pod
         self._now = now
 
     def blocker(self, pods: Iterable[Pod]) -> str:
@@ -36,7 +39,8 @@ class PodGuards:
         for pod in pods:
             if pod.protected_until > self._now and not pod.deleted:
                 return f"pod {pod.key} has do-not-disrupt"
-            if pod.deleted or pod.shape.is_static:  # a DaemonSet's pod does not move, but its PDB still counts
+            # A DaemonSet's pod does not move, but its PDB still counts.
+            if pod.shape.id in self._evictable or pod.deleted or pod.shape.is_static:
                 continue
             if not pod.shape.owner:
                 return f"pod {pod.key} has no controller to recreate it"
@@ -46,6 +50,8 @@ class PodGuards:
                 return f"pod {pod.key} cannot be evicted: two PDBs match it, {covering[0].name} and {covering[1].name}"
             if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):
                 return f"PDB {covering[0].namespace}/{covering[0].name} allows no disruption of pod {pod.key}"
+            if pod.running and pod.ready:  # no pod of its shape faces stricter rules
+                self._evictable.add(pod.shape.id)
         return ""
 
     def is_covered(self, pod: Pod) -> bool:
@@ -73,20 +79,15 @@ def find_candidates(state: ClusterState) -> tuple[list[Candidate], dict[str, str
             kept[name] = "it is not Ready"
         elif node.protected:
             kept[name] = "it has do-not-disrupt"
-        elif any(state.reserved_on(name)) or any(pod.nominated for pod in pods_on(state, state_node)):
+        elif any(state.reserved_on(name)) or state.node_pods(state_node).any_nominated:
             kept[name] = "pods are planned on it"
         elif any(name in move.destinations for move in state.commands.values()):
             kept[name] = "it is taking in the pods of a move"
         else:
-            pods = [pod for pod in pods_on(state, state_node) if pod.movable]
-            candidates.append(Candidate(state_node, pool, pods, sum(map(_eviction_cost, pods))))
+            pods = state.node_pods(state_node)
+            candidates.append(Candidate(state_node, pool, pods.movable, pods.disruption_cost, pods.requests))
     return candidates, kept
 
 
 def pods_on(state: ClusterState, state_node: StateNode) -> Sequence[Pod]:
-    return list(state.pods_on.get(state_node.node.name, {}).values()) if state_node.node else ()
-
-
-def _eviction_cost(pod: Pod) -> float:
-    """1 for an ordinary pod, and from 0.1 to 10 by its pod-deletion-cost and priority."""
-    return min(max(1 + pod.deletion_cost / 2**27 + pod.shape.priority / 2**25, 0.1), 10)
+    return state.node_pods(state_node).all

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tidepack.model.nodepools import UNDERUTILIZED
-from tidepack.planning.disruption.candidates import Candidate, pods_on
+from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import Decision, Method
 from tidepack.planning.disruption.repacking import RepackSearch
 from tidepack.planning.disruption.savings import PoolTotals, SavingRules
@@ -52,5 +52,5 @@ class Consolidation(Method):
         state, totals = self.scan.state, dict[str, PoolTotals]()
         for node in state.state_nodes.values():
             cost, pods = totals.get(node.pool, PoolTotals())
-            totals[node.pool] = PoolTotals(cost + node.price, pods + sum(pod.movable for pod in pods_on(state, node)))
+            totals[node.pool] = PoolTotals(cost + node.price, pods + len(state.node_pods(node).movable))
         return totals

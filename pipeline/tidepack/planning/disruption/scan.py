@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tidepack.model.assignments import AssignmentPhase
-from tidepack.model.base import digest
 from tidepack.model.disruption import DisruptionStatus, PauseState
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.budgets import LiveBudgets
-from tidepack.planning.disruption.candidates import Candidate, find_candidates, pods_on
+from tidepack.planning.disruption.candidates import Candidate, find_candidates
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.method import Decision, ScanContext
 from tidepack.planning.disruption.registry import run_methods
@@ -40,7 +39,7 @@ class DisruptionScan:
         self._statuses: dict[str, DisruptionStatus] = {}
         for name, state_node in self.state.state_nodes.items():
             if state_node.claim:
-                pods = digest(sorted(pod.uid for pod in pods_on(self.state, state_node) if pod.movable))
+                pods = self.state.node_pods(state_node).fingerprint
                 last: DisruptionStatus | None = self.state.disruption_statuses.get(name)
                 self._statuses[name] = last if last and last.pods == pods else DisruptionStatus(pods, self.now)
 

@@ -69,7 +69,7 @@ class SelectorIndex(Generic[T]):
                 self._anchored.setdefault(key, []).append(entry)
 
     def candidates(self, shape: PodShape) -> list[T]:
-        if not self._anchored:
+        if not self._anchored or not (keys := self._anchored.keys() & index_keys(shape)):
             return self._unanchored
-        found = [entry for key in sorted(self._anchored.keys() & index_keys(shape)) for entry in self._anchored[key]]
+        found = [entry for key in sorted(keys) for entry in self._anchored[key]]
         return list(dict.fromkeys(self._unanchored + found))

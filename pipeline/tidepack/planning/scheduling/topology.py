@@ -53,12 +53,15 @@ class Topology:
             return _UNRELATED
         context, shape, rules = self._context, pod_class.shape, pod_class.rules
         namespaces = context.snapshot.namespaces
+        groups, terms = self._groups.candidates(shape), self._terms.candidates(shape)
+        if not (groups or terms or shape.anti_affinity or rules.groups()):
+            return _UNRELATED
 
-        def groups_with(terms: Iterable[AffinityTerm]) -> list[TopologyGroup]:
-            return [context.topology_index.group(Members(with_term=term), Scope(term.key)) for term in terms]
+        def groups_with(own: Iterable[AffinityTerm]) -> list[TopologyGroup]:
+            return [context.topology_index.group(Members(with_term=term), Scope(term.key)) for term in own]
 
-        member_of = [group for group in self._groups.candidates(shape) if group.members.include(shape, namespaces)]
-        selecting = (term for term in self._terms.candidates(shape) if term.selector.selects(shape, namespaces))
+        member_of = [group for group in groups if group.members.include(shape, namespaces)]
+        selecting = (term for term in terms if term.selector.selects(shape, namespaces))
         anti_affinity = list(dict.fromkeys(rules.anti_affinity + groups_with(selecting)))
         counted_in = list(dict.fromkeys(member_of + groups_with(shape.anti_affinity)))
         rule_usage = {group: RuleUsage(1) for group in member_of if group.partition.by_hostname}
