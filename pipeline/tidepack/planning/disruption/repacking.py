@@ -6,13 +6,15 @@ from itertools import combinations
 
 import numpy as np
 
-from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
+from tidepack.model.resources import CPU, MEMORY, PODS, is_extended
 from tidepack.planning.arrays import Floats, contenders, frontier
+from tidepack.planning.disruption.bounds import TrialBounds
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.savings import SavingRules
 from tidepack.planning.disruption.trials import Trials
+from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 
 # Planning new nodes takes a hundred times longer than looking for room, so a scan does it only for a few nodes.
@@ -33,18 +35,18 @@ class RepackSearch:
     closed: frozenset[str]  # nodes that take no pod
     scan_number: int
     launch: bool  # False allows only deletions
-    trials: Trials  # plans from earlier scans of the same snapshot; the search adds its own
+    trials: Trials  # from earlier scans of the same snapshot; the search adds its own
     kept: dict[str, str] = field(default_factory=dict)  # why each node that no proposal removes must stay
 
     def __post_init__(self) -> None:
         self._efficient_offerings: dict[tuple[str, tuple[str, ...]], tuple[Floats, Floats]] = {}
+        self._bounds = TrialBounds(self.context, self.closed)
 
     def proposals(self, candidates: Sequence[Candidate]) -> list[Proposal]:
         """The best move, then the other acceptable ones. They are alternatives, as each counts on the same room."""
         rules, deletions, undeletable = self.rules, [], set()
         for candidate in candidates:
-            proposal = self._simulate([candidate], launch=False)
-            if not proposal.plan.refused and rules.saves_enough(proposal):
+            if proposal := self._deletion(candidate):
                 deletions.append(proposal)
             else:
                 undeletable.add(candidate)
@@ -63,11 +65,27 @@ class RepackSearch:
         best = max((proposal for proposal in found if rules.score(proposal) >= good_score), key=rules.saving)
         return [self._packed_thoroughly(best), *(proposal for proposal in found if proposal is not best)]
 
+    def _deletion(self, candidate: Candidate) -> Proposal | None:
+        """The move that deletes this node alone, if it is possible and saves enough."""
+        # A deletion saves the same wherever the pods go, so that is checked without a plan.
+        if not self.rules.saves_enough(Proposal((candidate,), Plan())) or not self._may_succeed([candidate]):
+            return None
+        proposal = self._simulate([candidate], launch=False)
+        return None if proposal.plan.refused else proposal
+
+    def _may_succeed(self, sources: Sequence[Candidate], budget: float | None = None) -> bool:
+        """Whether the bounds leave a chance. Without a budget for new nodes, the trial is a deletion."""
+        known, key = self.trials.may_succeed, (tuple(source.name for source in sources), budget, self.closed)
+        if key not in known:
+            bounds = self._bounds
+            known[key] = bounds.may_delete(sources) if budget is None else bounds.may_replace(sources, budget)
+        return known[key]
+
     def _simulate(self, sources: Sequence[Candidate], *, launch: bool) -> Proposal:
-        key = tuple(source.name for source in sources), launch, self.closed
-        if key not in self.trials:
-            self.trials[key] = simulate_removal(self.context, sources, launch=launch, closed=self.closed).plan
-        return Proposal(tuple(sources), self.trials[key])
+        plans, key = self.trials.plans, (tuple(source.name for source in sources), launch, self.closed)
+        if key not in plans:
+            plans[key] = simulate_removal(self.context, sources, launch=launch, closed=self.closed).plan
+        return Proposal(tuple(sources), plans[key])
 
     def _packed_thoroughly(self, proposal: Proposal) -> Proposal:
         """Trials are packed quickly. A later move would collect any saving they miss, and evict the same pods again."""
@@ -93,6 +111,9 @@ class RepackSearch:
 
     def _replacements(self, candidates: Sequence[Candidate], undeletable: set[Candidate]) -> Iterator[Proposal]:
         for sources in self._sets_to_replace(candidates, undeletable):
+            # A single node is always planned, since its status must name a pod that would have no node.
+            if len(sources) > 1 and not self._may_succeed(sources, self.rules.budget(sources)):
+                continue
             proposal = self._simulate(sources, launch=True)
             if not proposal.plan.refused:
                 if acceptable := self.rules.acceptable_replacement(proposal):
@@ -124,7 +145,7 @@ class RepackSearch:
 
     def _ideal_price(self, candidate: Candidate) -> float:
         """What the node's pods would cost if a fraction of any instance of its pool could be bought."""
-        requests = summed(pod.shape.requests for pod in candidate.pods)
+        requests = candidate.requests
         resources = (CPU, MEMORY, PODS, *sorted(filter(is_extended, requests)))
         if (key := (candidate.pool.name, resources)) not in self._efficient_offerings:
             offerings = self.context.offerings

@@ -1,6 +1,6 @@
 """Whether a consolidation saves enough to justify evicting its pods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from tidepack.model.policy import Policy
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal
 from tidepack.planning.disruption.thresholds import Thresholds
+from tidepack.planning.plan import Plan
 
 # A node that a move launched must save as much as this many moves would, since its pods were evicted once already.
 _REPEATED_MOVE_FACTOR = 3
@@ -36,7 +37,7 @@ class SavingRules:
 
     def saves_enough(self, proposal: Proposal) -> bool:
         saving = self.saving(proposal)
-        if saving < max(sum(map(self._min_saving, proposal.sources)), self.thresholds.min_saving_per_hour, 1e-6):
+        if saving < self._least_saving(proposal.sources):
             return False
         for pool in {source.pool.name for source in proposal.sources if source.pool.consolidation_policy == "Balanced"}:
             totals = self.pool_totals.get(pool, PoolTotals())
@@ -44,12 +45,19 @@ class SavingRules:
                 return False
         return True
 
+    def budget(self, sources: Sequence[Candidate]) -> float:
+        """No replacement of these nodes saves enough if it costs more, with `nodeOverheadPrice` for each new node."""
+        return self.saving(Proposal(tuple(sources), Plan())) - self._least_saving(sources)
+
     def acceptable_replacement(self, proposal: Proposal) -> Proposal | None:
         """Returns a copy that saves whichever launch options the cloud picks, or None if the move is not worth it."""
         if not self.saves_enough(proposal):
             return None
         trimmed = self._without_costly_options(proposal)
         return trimmed if self._saves_at_worst(trimmed) and self._has_enough_spot_types(trimmed) else None
+
+    def _least_saving(self, sources: Sequence[Candidate]) -> float:
+        return max(sum(map(self._min_saving, sources)), self.thresholds.min_saving_per_hour, 1e-6)
 
     def _min_saving(self, source: Candidate) -> float:
         claim = source.state_node.claim

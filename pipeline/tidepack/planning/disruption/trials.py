@@ -1,11 +1,17 @@
 """Keeps the trial plans of one consolidation scan for the next, for as long as the cluster stays the same."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 from tidepack.planning.plan import Plan
 
-Trials = dict[Hashable, Plan]
 _MAX_TRIALS = 20_000
+
+
+@dataclass
+class Trials:
+    plans: dict[Hashable, Plan] = field(default_factory=dict)
+    may_succeed: dict[Hashable, bool] = field(default_factory=dict)  # what the bounds said
 
 
 class TrialCache:
@@ -13,13 +19,13 @@ class TrialCache:
 
     def __init__(self) -> None:
         self._inputs: object = None
-        self._trials: Trials = {}
+        self._trials = Trials()
 
     def valid_for(self, inputs: object) -> Trials:
-        """Returns the plans that were made from equal inputs. The caller adds its own to the returned map."""
-        if inputs != self._inputs or len(self._trials) > _MAX_TRIALS:
-            self._inputs, self._trials = inputs, {}
+        """Returns the trials that were made from equal inputs. The caller adds its own to them."""
+        if inputs != self._inputs or max(len(self._trials.plans), len(self._trials.may_succeed)) > _MAX_TRIALS:
+            self._inputs, self._trials = inputs, Trials()
         return self._trials
 
     def clear(self) -> None:
-        self._trials = {}
+        self._trials = Trials()
