@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from tidepack.model import labels as keys
 from tidepack.model.base import digest
 from tidepack.model.pods import Pod, PodShape
@@ -145,10 +143,11 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) 
 
 def _outside_domains(plan: Plan, spread_domains: Iterable[SpreadDomains]) -> set[int]:
     """The plan's offerings that lie in a domain which some spread did not count."""
-    chosen = np.array(list({node.options[0] for node in plan.nodes}), np.int64)
+    chosen = {node.options[0] for node in plan.nodes}
     outside: set[int] = set()
     for partition, counted in spread_domains:
-        outside.update(chosen[~np.isin(partition.of_offering[chosen], [NO_DOMAIN, *counted])].tolist())
+        known = {NO_DOMAIN, *counted}
+        outside.update(offering for offering in chosen if int(partition.of_offering[offering]) not in known)
     return outside
 
 

@@ -11,7 +11,8 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import Resources, add
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.limits import Limit
-from tidepack.planning.capacity.purchasing import Item, NodeLoad, Order
+from tidepack.planning.capacity.packing_cache import NodeLoad
+from tidepack.planning.capacity.purchasing import Item, Order
 from tidepack.planning.capacity.selector import OfferingSelector, required_values
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.plan import NewNode
@@ -79,7 +80,7 @@ def _options(selector: OfferingSelector, cost: Floats, chosen: int, fitting: Bit
     """Lists the chosen offering, then the other fitting ones of its launch target, cheapest first."""
     offerings = selector.offerings
     same_target = offerings.target == offerings.target[chosen]
-    spot_types = min(selector.spot_types, int((same_target & selector.launchable).sum()))
+    spot_types = min(selector.spot_types, int(np.count_nonzero(same_target & selector.launchable)))
     others = np.flatnonzero(fitting & same_target)
     others = others[np.argsort(cost[others], kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
@@ -90,7 +91,7 @@ def _options(selector: OfferingSelector, cost: Floats, chosen: int, fitting: Bit
         first = {code: place for place, code in reversed(list(enumerate(codes[listed].tolist()))) if values[code]}
         needed.update(sorted(first.values())[:required])
         enough &= len(first) >= required
-    kept = [option for place, option in enumerate(listed) if place < MAX_OPTIONS or place in needed]
+    kept = listed[:MAX_OPTIONS] + [listed[place] for place in sorted(needed) if place >= MAX_OPTIONS]
     return _Options(tuple(kept), kept.index(listed[max(needed)]) + 1, enough)
 
 

@@ -15,6 +15,7 @@ from tidepack.model.pods import PodShape
 from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
+from tidepack.planning.capacity.packing_cache import PackingCache
 from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
 from tidepack.state.snapshot import Snapshot
@@ -112,6 +113,7 @@ class Offerings:
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
         self.offering_sets: dict[bytes, OfferingSet] = {}
+        self.packings = PackingCache()
 
     def _add_machine(self, instance_type: InstanceType, target: LaunchTarget, reserved_enis: int) -> int:
         found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis)

@@ -8,6 +8,7 @@ import numpy as np
 from tidepack.model.resources import PODS, Resources
 from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
+from tidepack.planning.capacity.packing_cache import KnownPackings, NodeLoad, Shortlist
 from tidepack.planning.capacity.selector import Purchase
 from tidepack.planning.packing.packer import lower_bound, pack
 from tidepack.planning.packing.problem import NO_CAP, NodeRules, Problem, RuleUsage
@@ -16,6 +17,7 @@ from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 _LEAST_PRICE = 1e-9  # the packer divides by prices, and an offering may be free
+_SHORT_LIST = 128  # offerings
 
 
 class Item(NamedTuple):
@@ -29,14 +31,6 @@ class Item(NamedTuple):
     @property
     def total(self) -> int:
         return sum(colocated.count for colocated in self.colocations)
-
-
-class NodeLoad(NamedTuple):
-    """What is packed on a new node, and how many such nodes there are."""
-
-    offering: int
-    items: tuple[tuple[int, int], ...]  # item and count
-    copies: int
 
 
 class Order(NamedTuple):
@@ -55,16 +49,39 @@ class _Translation(NamedTuple):
 def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], cost: Floats, *, thorough: bool) -> Order:
     """Packs the pods onto new nodes at the least cost. A pod that must be alone gets the cheapest node that it can."""
     items = _items([colocated for colocated in colocations if not colocated.purchase.alone])
-    loads, failed = [], False
-    if items:
-        problem, kinds = _problem(offerings, items, cost)
-        packed, failed = pack(problem, thorough=thorough)
-        loads = [NodeLoad(int(kinds[node.kind]), node.items, node.copies) for node in packed]
+    loads, failed = _pack(offerings, items, cost, thorough) if items else ([], False)
     for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
         cheapest = int(np.where(item.offering_set.bits, cost, np.inf).argmin())
         loads.append(NodeLoad(cheapest, ((len(items), 1),), item.total))
         items.append(item)
     return Order(items, loads, failed)
+
+
+def _pack(offerings: Offerings, items: Sequence[Item], cost: Floats, thorough: bool) -> tuple[list[NodeLoad], bool]:
+    """Returns the nodes, and whether the solver failed. Only trials repeat, so a thorough packing is not kept."""
+    known = KnownPackings() if thorough else offerings.packings.valid_for(cost)
+    if (key := _packing_key(items)) in known.loads:
+        return list(known.loads[key]), False
+    problem, kinds = _problem(offerings, items, cost, known)
+    packed, failed = pack(problem, thorough=thorough)
+    loads = [NodeLoad(int(kinds[node.kind]), node.items, node.copies) for node in packed]
+    if not failed:
+        known.loads[key] = tuple(loads)
+    return loads, failed
+
+
+def _packing_key(items: Sequence[Item]) -> Hashable:
+    """All that `_problem` reads from the items. Rules are numbered, since each snapshot has its own groups."""
+    numbers: dict[Hashable, int] = {}
+    return tuple(
+        (
+            item.offering_set,
+            tuple(item.requests.items()),
+            item.total,
+            tuple((numbers.setdefault(group, len(numbers)), usage) for group, usage in item.rule_usage.items()),
+        )
+        for item in items
+    )
 
 
 def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
@@ -76,7 +93,8 @@ def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
         allowed, caps = pod_class.rules.offerings, pod_class.rules.node_caps
         usage = {rule.group: RuleUsage(1, rule.cap) for rule in caps if rule.counts_itself}
         singles.append(ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), usage, count))
-    return lower_bound(_problem(offerings, _items(singles), np.maximum(offerings.price, _LEAST_PRICE)).problem)
+    price = np.maximum(offerings.price, _LEAST_PRICE)
+    return lower_bound(_problem(offerings, _items(singles), price, KnownPackings()).problem)
 
 
 def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
@@ -102,7 +120,7 @@ def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
     return list(items.values())
 
 
-def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> _Translation:
+def _problem(offerings: Offerings, items: Sequence[Item], price: Floats, known: KnownPackings) -> _Translation:
     """Builds the packer's arrays, leaving out the offerings and resources that cannot change the result."""
     requests = [item.requests for item in items]
     resources = sorted(set[str]().union(*requests))
@@ -111,17 +129,18 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> _Tra
     offering_sets = {
         offering_set: number for number, offering_set in enumerate(dict.fromkeys(item.offering_set for item in items))
     }
-    allowed = np.array([offering_set.bits for offering_set in offering_sets])
+    if (key := (tuple(offering_sets), tuple(resources))) not in known.shortlists:
+        known.shortlists[key] = _shortlist(offerings, *key, price)
+    shortlist = known.shortlists[key]
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
-    uncapped = offerings.rooms(resources)
-    room = np.clip(uncapped, 0, count @ size)
-    offered = np.flatnonzero(allowed.any(axis=0) & (room >= size.min(axis=0)).all(axis=1))
+    allowed, room, price = shortlist.allowed, np.clip(shortlist.room, 0, count @ size), price[shortlist.offerings]
+    offered = (room >= size.min(axis=0)).all(axis=1)
     # An offering is dropped if one that costs no more has as much room and admits the same items. That is quickest
-    # among offerings that admit exactly the same items, so it is done there first.
-    first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
-    parts = (offered[mask_group == number] for number in range(len(first)))
-    parts = (part[contenders(uncapped[part], price[part])] for part in parts)
-    kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
+    # among offerings that admit exactly the same items, so a long list has it done there first.
+    kinds = np.flatnonzero(offered)
+    if len(kinds) > _SHORT_LIST:
+        parts = (kinds[shortlist.group[kinds] == number] for number in np.unique(shortlist.group[kinds]))
+        kinds = np.sort(np.concatenate([part[frontier(room[part], price[part])] for part in parts]))
     kinds = kinds[frontier(np.column_stack((room[kinds], allowed[:, kinds].T)), price[kinds])]
     # A resource that cannot run out on any kind is left out, but the packer needs at least one.
     binding = (room[kinds] < count @ size).any(axis=0)
@@ -136,4 +155,16 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats) -> _Tra
         room[kinds][:, binding],
         price[kinds],
     )
-    return _Translation(problem, kinds)
+    return _Translation(problem, shortlist.offerings[kinds])
+
+
+def _shortlist(
+    offerings: Offerings, offering_sets: Sequence[OfferingSet], resources: Sequence[str], price: Floats
+) -> Shortlist:
+    """Leaves out each offering for which a cheaper one has as much room and is in exactly the same sets."""
+    allowed, room = np.array([offering_set.bits for offering_set in offering_sets]), offerings.rooms(resources)
+    offered = np.flatnonzero(allowed.any(axis=0))
+    first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
+    parts = (offered[mask_group == number] for number in range(len(first)))
+    kept = np.sort(np.concatenate([part[contenders(room[part], price[part])] for part in parts]))
+    return Shortlist(kept, room[kept], allowed[:, kept], mask_group[np.searchsorted(offered, kept)])

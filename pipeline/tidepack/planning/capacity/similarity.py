@@ -1,6 +1,5 @@
 """Similar node groups, and which of them the next node goes to. A group is one pool, type and zone."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from tidepack.model import labels as keys
 from tidepack.model.policy import Policy
 from tidepack.model.resources import INTERNAL, MEMORY
 from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.node_table import NodeGroup
 from tidepack.state.nodes import StateNode
 
 # The cloud adapter adds its own to these through the policy.
@@ -17,12 +17,6 @@ IGNORED_LABELS = frozenset(
         *(keys.REGISTERED, keys.INITIALIZED, "beta.kubernetes.io/fluentd-ds-ready", "kops.k8s.io/instancegroup"),
     )
 )
-
-
-class NodeGroup(NamedTuple):
-    pool: str
-    instance_type: str
-    zone: str
 
 
 class Template(NamedTuple):
@@ -72,19 +66,14 @@ class Balancer:
 
     def __init__(self, context: SchedulingContext, without: frozenset[str]) -> None:
         self._offerings, self._policy = context.offerings, context.policy
-        self._sizes: Counter[NodeGroup] = Counter()
-        self._zones: Counter[str] = Counter()
-        self._examples: dict[NodeGroup, StateNode] = {}
+        self._table, self._without = context.table, without
+        self._sizes, self._zones = context.table.group_sizes.copy(), context.table.zone_sizes.copy()
         self._similar: dict[tuple[int, int], bool] = {}
         self._groups: dict[int, NodeGroup] = {}
-        for state_node in context.table.state_nodes:
-            if state_node.pool and not state_node.leaving and state_node.name not in without:
-                labels = state_node.labels
-                group = NodeGroup(state_node.pool, labels.get(keys.INSTANCE_TYPE, ""), labels.get(keys.ZONE, ""))
-                self._sizes[group] += 1
-                self._zones[group.zone] += 1
-                if state_node.node and state_node.node.ready:
-                    self._examples.setdefault(group, state_node)
+        for name in without:
+            if group := context.table.group_of.get(name):
+                self._sizes[group] -= 1
+                self._zones[group.zone] -= 1
 
     def choose(self, chosen: int, equals: Sequence[int]) -> int:
         """Picks the offering of the smallest group that is similar to the chosen one's, and counts a node there."""
@@ -102,7 +91,7 @@ class Balancer:
 
     def _are_similar(self, a: int, b: int) -> bool:
         if (a, b) not in self._similar:
-            state_nodes = [self._examples.get(self._group(offering)) for offering in (a, b)]
+            state_nodes = [self._example(self._group(offering)) for offering in (a, b)]
             # Real nodes carry labels and resources that an estimate lacks, so like is compared with like.
             templates = [
                 Template(node.labels, node.capacity, node.allocatable, node.daemons) for node in state_nodes if node
@@ -111,6 +100,9 @@ class Balancer:
                 templates = [self._estimate(a), self._estimate(b)]
             self._similar[a, b] = similar(templates[0], templates[1], self._policy)
         return self._similar[a, b]
+
+    def _example(self, group: NodeGroup) -> StateNode | None:
+        return next((node for node in self._table.ready_in.get(group, ()) if node.name not in self._without), None)
 
     def _estimate(self, offering: int) -> Template:
         offerings, machine = self._offerings, self._offerings.machine_of(offering)

@@ -81,6 +81,8 @@ def _shards(problem: Problem) -> Iterator[Ints]:
     A family, which is the items of one per-node rule or one mask, is kept in as few shards as its size needs.
     """
     shards = math.ceil(len(problem.count) / _SHARD_ITEMS)
+    if shards == 1:
+        return iter([np.arange(len(problem.count))])
     group = problem.rules.group[:, :1].sum(axis=1)
     # An item's family is its first rule if it has one, else its mask. Rules are negated so that the two do not collide.
     _, family, members = np.unique(np.where(group, -group, problem.mask), return_inverse=True, return_counts=True)

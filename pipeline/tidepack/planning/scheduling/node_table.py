@@ -1,10 +1,13 @@
 """A snapshot's nodes as arrays, in the order in which their room is used."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tidepack.model import labels as keys
 from tidepack.model.resources import available
 from tidepack.model.taints import Taint, Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats
@@ -19,6 +22,12 @@ class Nodes(Protocol):
 
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
         """The nodes whose taints are all tolerated. PreferNoSchedule taints count only with `soft`."""
+
+
+class NodeGroup(NamedTuple):
+    pool: str
+    instance_type: str
+    zone: str
 
 
 class NodeTable:
@@ -37,6 +46,31 @@ class NodeTable:
         self._unsettled = [(number, node.unsettled) for number, node in enumerate(self.state_nodes) if node.unsettled]
         self._free: dict[str, Floats] = {}
 
+    @cached_property
+    def group_of(self) -> dict[str, NodeGroup]:
+        """The group of each node that a pool owns and that is not leaving."""
+        return {
+            node.name: NodeGroup(node.pool, node.labels.get(keys.INSTANCE_TYPE, ""), node.labels.get(keys.ZONE, ""))
+            for node in self.state_nodes
+            if node.pool and not node.leaving
+        }
+
+    @cached_property
+    def group_sizes(self) -> Counter[NodeGroup]:
+        return Counter(self.group_of.values())
+
+    @cached_property
+    def zone_sizes(self) -> Counter[str]:
+        return Counter(group.zone for group in self.group_of.values())
+
+    @cached_property
+    def ready_in(self) -> dict[NodeGroup, list[StateNode]]:
+        ready: dict[NodeGroup, list[StateNode]] = {}
+        for node in self.state_nodes:
+            if node.node and node.node.ready and node.name in self.group_of:
+                ready.setdefault(self.group_of[node.name], []).append(node)
+        return ready
+
     def free(self, resource: str) -> Floats:
         if resource not in self._free:
             unstated = available({}, resource)
@@ -51,11 +85,11 @@ class NodeTable:
             self._taints
         ]
 
-    def settled(self, keys: frozenset[str]) -> Bits:
+    def settled(self, label_keys: frozenset[str]) -> Bits:
         """The nodes whose values for these labels are known.
 
         Until a NodeClaim is launched, it may come as any of its options, and their labels can differ.
         """
         settled = np.ones(len(self.state_nodes), bool)
-        settled[[number for number, unsettled in self._unsettled if not keys.isdisjoint(unsettled)]] = False
+        settled[[number for number, unsettled in self._unsettled if not label_keys.isdisjoint(unsettled)]] = False
         return settled
