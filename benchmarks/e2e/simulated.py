@@ -4,14 +4,13 @@ import time
 from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks import workloads
 from benchmarks.e2e.figures import print_stages
 from tests.harness.process import wait_for
-from tidepack.adapters.sim.cluster import SimulatedCluster
-from tidepack.adapters.sim.machines import Machines
-from tidepack.adapters.sim.server import Simulator
 from tidepack.manifests.files.catalog import read_catalog
+from tidepack.simulation.serving import QUICK, Simulator
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.stack import running_stack
 from tidepack_workers.settings import Settings
@@ -19,13 +18,16 @@ from tidepack_workers.settings import Settings
 
 @contextmanager
 def _stack(boot_seconds=2, **settings):
-    cluster = SimulatedCluster(Machines(read_catalog(None), boot_seconds))
+    timings = replace(QUICK, boot_seconds=boot_seconds / 2, node_ready_seconds=boot_seconds / 2)
     overrides = {
         "min_node_age_seconds": 3600,
         "task_deadline_seconds": 10,
         "registration_timeout_seconds": 900,
     } | settings
-    with Simulator(cluster) as simulator, running_stack(simulator.url, 2, overrides, flower=False) as stack:
+    with (
+        Simulator(read_catalog(None), timings) as simulator,
+        running_stack(simulator.url, 2, overrides, flower=False) as stack,
+    ):
         wait_for(stack.store.trusted_epoch, 60, "the watcher")
         time.sleep(3)  # the workers have started too
         yield simulator, stack
@@ -55,21 +57,14 @@ def rounds(count=10, pods=1000):
     objects = workloads.services(pods)
     objects[0]["spec"]["disruption"] = {"budgets": [{"nodes": "100%"}]}
 
-    def scale(cluster, replicas):
-        for key, workload in cluster.workloads.items():
-            workload.replicas = replicas.get(key, 0)
-
+    full = {made["metadata"]["name"]: made["spec"]["replicas"] for made in objects if made["kind"] == "Deployment"}
     with _stack(0.3, stream_length=1000, batch_idle_seconds=0.3) as (simulator, stack):
         simulator.ask(lambda cluster: cluster.load(objects))
-        full, client, sizes = (
-            simulator.ask(lambda c: {key: w.replicas for key, w in c.workloads.items()}),
-            stack.store.keys.client,
-            [],
-        )
+        client, sizes = stack.store.keys.client, []
         for _ in range(count):
-            simulator.ask(lambda cluster: scale(cluster, full))
+            simulator.ask(lambda cluster: cluster.scale(lambda workload: full[workload["metadata"]["name"]]))
             _await(simulator, pods)
-            simulator.ask(lambda cluster: scale(cluster, {}))
+            simulator.ask(lambda cluster: cluster.scale(lambda workload: 0))
             _await(simulator, 0)
             time.sleep(1.5)
             lasting = [key for key in client.scan_iter() if client.ttl(key) == -1]

@@ -9,20 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks import workloads
 from benchmarks.workloads import PREFERRED, ZONE, requirement
-from tests.e2e.lane import PATIENCE, POOL_TAG
+from tests.e2e.lane import POOL_TAG
 from tests.e2e.launch_lane import LaunchLane, boot_of, fleet_hooks, pool_of
 from tests.harness.judge import CLAIMS, NODES
 from tests.harness.kubelet import Boot
-from tests.harness.process import wait_for
 from tests.harness.system import System
 from tests.planning.support import POOL
-from tests.stages.rig import CATALOG, UNSCHEDULABLE, M, S, SteppedCluster
-from tidepack.adapters.sim.machines import Machines
-from tidepack.adapters.sim.server import Simulator
-from tidepack_workers.broker import make_app
-from tidepack_workers.demo.stack import running_stack
+from tests.stages.rig import M, S
 
 SETTINGS = {
     "registrationTimeoutSeconds": 12,
@@ -260,31 +254,3 @@ def test_with_binding_left_to_the_scheduler_no_node_is_held(system):
     assert [(c["boundBy"], c["node"]) for c in confirmed] == [("scheduler", c["plannedNode"]) for c in confirmed]
     assert (len(lane.instances()), set(cordons)) == (1, {None})
     assert system.verdict() == []
-
-
-def test_three_pools_of_2000_pods_are_packed_by_different_workers_and_no_pod_is_claimed_twice():
-    names, cluster = ("red", "green", "blue"), SteppedCluster(Machines(CATALOG))
-    cluster.scheduling = False
-    cluster.load([workloads.node_class(), *map(workloads.pool, names)])
-    cluster.load(workloads.deployment(name, 2000, "250m", nodeSelector={POOL: name}) for name in names)
-    for _ in range(6):
-        cluster.step()
-    pods = {pod["metadata"]["uid"]: pod["spec"]["nodeSelector"][POOL] for pod in cluster.objects["pods"].items.values()}
-
-    def claimed(cluster):
-        claims = cluster.objects["nodeclaims"].items.values()
-        launched = [claim for claim in claims if claim.get("status", {}).get("instanceID")]
-        return [(uid, claim["metadata"]["labels"][POOL]) for claim in launched for uid in claim["spec"]["pods"]]
-
-    # Its nodes never boot, so nothing may be replaced or sent twice meanwhile.
-    patient = {"registration_timeout_seconds": 900, "task_deadline_seconds": 60, "disruption_seconds": 900}
-    with Simulator(cluster) as simulator, running_stack(simulator.url, 3, patient, flower=False) as stack:
-        with make_app(stack.settings) as app:
-            wait_for(lambda: len(app.control.ping(timeout=1, limit=4)) == 4, PATIENCE, "the workers")
-        simulator.ask(lambda c: [c.objects["pods"].patch(f"default/{name}-0", UNSCHEDULABLE) for name in names])
-        wait_for(lambda: len(simulator.ask(claimed)) >= 6000, PATIENCE, "a launched claim for each pod", 0.3)
-
-        assert sorted(simulator.ask(claimed)) == sorted(pods.items())
-        assert simulator.ask(lambda c: len(c.machines.boxes) - len(c.objects["nodeclaims"].items)) == 0
-        packed = [log.read_text().count(": 2,000 pods ") for log in stack.folder.glob("pack-*.log")]
-        assert sum(packed) == 3 > max(packed)

@@ -4,7 +4,6 @@ from tidepack.adapters.aws.api import Aws, Take
 from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.redis.connection import Address, Keyspace
-from tidepack.adapters.sim.cloud import SimulatedCloud
 from tidepack.ports.cloud import Cloud
 from tidepack_workers.settings import Settings
 
@@ -29,6 +28,8 @@ def kube_client(settings: Settings) -> Client:
 
 def cloud(settings: Settings, take: Take | None = None) -> Cloud:
     if settings.simulator_url:
+        from tidepack.simulation.cloud.port import SimulatedCloud  # other workers need none of its libraries
+
         return SimulatedCloud(kube_client(settings), settings.reserved_enis)
     return AwsCloud(
         Aws(settings.region, take),

@@ -1,5 +1,6 @@
-"""Virtual time. Nothing here reads the wall clock, so a server can also drive it at the wall clock's pace."""
+"""The simulation's time: virtual for a scenario, and the wall clock's when real processes take part."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,8 +24,13 @@ class VirtualClock:
     def elapsed(self) -> float:
         return self._events.now
 
+    @property
+    def next_event(self) -> float:
+        """The time at which something next falls due."""
+        return self.start + self._events.peek()
+
     def time(self) -> float:
-        return self.start + self._events.now
+        return self.start + self.elapsed
 
     def after(self, seconds: float, action: Callable[..., object], *args: object) -> None:
         """Calls the action later. It must not sleep."""
@@ -94,6 +100,27 @@ class VirtualClock:
         processes, self._processes = self._processes, set()
         for process in processes:
             process.throw()
+
+
+class WallClock(VirtualClock):
+    """On a busy machine events come late, as they do in a real cluster, but the time itself never falls behind."""
+
+    def __init__(self) -> None:
+        super().__init__(time.time())
+
+    @property
+    def elapsed(self) -> float:
+        return time.time() - self.start
+
+    def after(self, seconds: float, action: Callable[..., object], *args: object) -> None:
+        super().after(seconds + self._lag(), action, *args)
+
+    def catch_up(self) -> None:
+        """Carries out what is due now. What that schedules is left for the next call."""
+        self.run(self._lag())
+
+    def _lag(self) -> float:
+        return max(self.elapsed - self._events.now, 0)
 
 
 class RateLimiter:

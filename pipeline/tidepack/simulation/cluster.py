@@ -1,6 +1,6 @@
 """A whole simulated cluster and its cloud, without an autoscaler."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from random import Random
 from typing import Any
 
@@ -73,6 +73,12 @@ class SimulatedCluster:
             return collection.create(new)
         kept = {"status": old["status"]} if "status" in old else {}
         return collection.replace(new | kept | {"metadata": old["metadata"] | new["metadata"]})
+
+    def scale(self, replicas: Callable[[Document], int]) -> None:
+        """Gives every Deployment and StatefulSet the size that the function returns for it."""
+        for workloads in (self.api["deployments"], self.api["statefulsets"]):
+            for key, workload in list(workloads.items.items()):
+                workloads.patch(key, {"spec": {"replicas": replicas(workload)}})
 
     def delete(self, kind: str, key: str) -> None:
         """Does nothing if the object is gone already."""

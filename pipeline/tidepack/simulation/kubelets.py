@@ -8,7 +8,7 @@ import msgspec
 from tidepack.manifests.common import Document, format_time
 from tidepack.model import labels as keys
 from tidepack.model.resources import INTERNAL, Resources, format_resources
-from tidepack.simulation.apiserver.pods import NodeUsage, is_active, is_ready, node_of, with_condition
+from tidepack.simulation.apiserver.pods import NodeUsage, condition, is_active, is_ready, node_of, with_condition
 from tidepack.simulation.apiserver.server import ApiServer
 from tidepack.simulation.apiserver.storage import is_deleting, key_of, merged, uid_of
 from tidepack.simulation.cloud.ec2 import Ec2, Machine
@@ -30,17 +30,18 @@ class Kubelets:
         self.start_seconds: Callable[[Document], float] = _annotated(START_SECONDS, timings.pod_start_seconds)
         self.stop_seconds: Callable[[Document], float] = _annotated(STOP_SECONDS, timings.pod_stop_seconds)
         self._api, self._clock, self._ec2, self._usage = api, api.clock, ec2, NodeUsage(api.pods)
-        self._silent: set[str] = set()
+        self.silent: set[str] = set()  # the nodes that are disconnected
+        self.duds = 0  # so many of the next machines never register
         ec2.observers.append(self._on_machine)
         api.pods.observers.append(self._on_pod)
 
     def disconnect(self, node: str) -> None:
         """Its kubelet stops answering. Its pods neither start nor finish terminating, and the Node turns NotReady."""
-        self._silent.add(node)
+        self.silent.add(node)
         self._clock.after(_NODE_MONITOR_GRACE_SECONDS, self._miss_heartbeats, node)
 
     def reconnect(self, node: str) -> None:
-        self._silent.discard(node)
+        self.silent.discard(node)
         self.set_ready(node, "True")
 
     def set_ready(self, name: str, status: str) -> None:
@@ -50,7 +51,7 @@ class Kubelets:
                 self._later(0, self._stop if is_deleting(pod) else self._start, pod)
 
     def _miss_heartbeats(self, node: str) -> None:
-        if node in self._silent:
+        if node in self.silent and condition(self._api.nodes.items.get(node, {}), "Ready").get("status") != "Unknown":
             self.set_ready(node, "Unknown")
 
     def _later(self, seconds: float, action: Callable[..., None], subject: object) -> None:
@@ -58,7 +59,9 @@ class Kubelets:
             self._clock.after(seconds + _REACTION_SECONDS, action, subject)
 
     def _on_machine(self, machine: Machine) -> None:
-        if machine.running:
+        if machine.running and self.duds:
+            self.duds -= 1
+        elif machine.running:
             self._later(self.boot_seconds(machine), self._register, machine)
         else:
             self.disconnect(machine.node_name)
@@ -103,7 +106,7 @@ class Kubelets:
     def _current(self, pod: Document) -> Document | None:
         """The pod as it is now, if it still exists and its kubelet is alive."""
         found, node = self._api.pods.items.get(key_of(pod)), node_of(pod)
-        alive = node in self._api.nodes.items and node not in self._silent
+        alive = node in self._api.nodes.items and node not in self.silent
         return found if found and alive and uid_of(found) == uid_of(pod) else None
 
     def _reject(self, pod: Document) -> None:

@@ -6,13 +6,12 @@ from msgspec.structs import replace
 from tests.adapters.aws.support import NOTHING, TYPES, ZONE, Launcher, a_claim, a_class
 from tests.harness.ec2 import ZONES
 from tidepack.adapters.kube.client import Client
-from tidepack.adapters.sim.cloud import SimulatedCloud
-from tidepack.adapters.sim.cluster import SimulatedCluster
-from tidepack.adapters.sim.machines import Machines
-from tidepack.adapters.sim.server import Simulator
 from tidepack.model.catalog import UnavailableOffering
 from tidepack.ports.cloud import InstanceState, Notice
 from tidepack.ports.errors import BusyError
+from tidepack.simulation.cloud.port import SimulatedCloud
+from tidepack.simulation.scenario import Timings
+from tidepack.simulation.serving import Simulator
 
 
 class OnAws(Launcher):
@@ -42,23 +41,22 @@ class Simulated(Launcher):
         self._simulator = simulator
 
     def _ask(self, question):
-        return self._simulator.ask(lambda cluster: question(cluster.machines))
+        return self._simulator.ask(lambda cluster: question(cluster.ec2))
 
     def stock(self, name, count):
-        self._ask(lambda machines: machines.stock.update({(name, ZONE): count}))
+        self._ask(lambda ec2: ec2.stock.update({(name, ZONE): count}))
 
     def lose_reply(self):
-        self._simulator.lost_replies = 3
+        self._ask(lambda ec2: setattr(ec2, "lost_replies", 3))
 
     def warn(self, instance_id):
-        notice = Notice("receipt", (instance_id,), "SpotInterruption", drain=True, avoid_offering=True)
-        self._ask(lambda machines: machines.notices.update(receipt=notice))
+        self._ask(lambda ec2: ec2.interrupt(instance_id))
 
     def running(self):
-        return self._ask(lambda machines: sorted(box.instance.id for box in machines.running()))
+        return self._ask(lambda ec2: sorted(ec2.running))
 
     def queued(self):
-        return self._ask(lambda machines: len(machines.notices))
+        return self._ask(lambda ec2: len(ec2.notices))
 
 
 @pytest.fixture(params=["simulated", "aws"])
@@ -66,7 +64,7 @@ def world(request, aws, cloud, catalog):
     if request.param == "aws":
         yield OnAws(cloud, catalog, aws)
     else:
-        with Simulator(SimulatedCluster(Machines(catalog, boot_seconds=3600))) as simulator:
+        with Simulator(catalog, Timings(boot_seconds=3600)) as simulator:
             yield Simulated(simulator, catalog)
 
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tidepack.adapters.sim.server import Simulator
+from tidepack.simulation.serving import Simulator
 from tidepack_workers.demo.processes import Processes
 
 
@@ -19,10 +19,10 @@ def schedule(seed: int, processes: Processes, simulator: Simulator, *, own_redis
     rng = random.Random(seed)
 
     def lose_replies() -> None:
-        simulator.lost_replies = 3
+        simulator.ask(lambda cluster: setattr(cluster.ec2, "lost_replies", 3))
 
     def launch_a_dud() -> None:
-        simulator.ask(lambda cluster: setattr(cluster.machines, "duds", 1))
+        simulator.ask(lambda cluster: setattr(cluster.kubelets, "duds", 1))
 
     cloud = [
         ("three fleet calls time out after being accepted", lose_replies),

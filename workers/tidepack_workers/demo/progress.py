@@ -1,12 +1,16 @@
 """What the demo shows: figures from the simulator's own books, and the pipeline's story from its logs."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tidepack.adapters.sim.cluster import SimulatedCluster
 from tidepack.model.base import counted
+from tidepack.simulation.apiserver.pods import is_ready
+from tidepack.simulation.apiserver.server import ApiServer
+from tidepack.simulation.apiserver.storage import owner_of, uid_of
+from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.stages.tasks import Task
 
 
@@ -30,25 +34,38 @@ class Figures(NamedTuple):
 
 
 def figures(cluster: SimulatedCluster) -> Figures:
-    state, machines, running = cluster.state, cluster.machines, cluster.machines.running()
-    statuses = [claim.get("status", {}) for claim in cluster.objects["nodeclaims"].items.values()]
+    """The pods of DaemonSets are not counted."""
+    api, ec2 = cluster.api, cluster.ec2
+    statuses = [claim.get("status", {}) for claim in api["nodeclaims"].items.values()]
     claimed = {status.get("instanceID") for status in statuses}
-    unborn = sum(max(workload.replicas - len(workload.pods), 0) for workload in cluster.workloads.values())
-    nodes = sum(node.ready and not node.cordoned for node in state.nodes.values())
+    daemons = {key for owner in api["daemonsets"].items.values() for key in api.owned_pods[uid_of(owner)]}
+    pods = len(api.pods.items) - len(daemons)
+    nodes = sum(is_ready(node) and not node["spec"].get("unschedulable") for node in api.nodes.items.values())
     ready = all(status.get("phase") == "Ready" and "removalReason" not in status for status in statuses)
+    launches = Counter(machine.claim for machine in ec2.machines.values())
     return Figures(
-        pods=len(state.pods) + unborn,
-        bound=sum(map(len, state.pods_on.values())),
+        pods=pods + _pods_to_come(api),
+        bound=pods - len(api.pods_on[""].keys() - daemons),
         nodes=nodes,
-        instances=len(running),
-        cost=sum(box.price for box in running),
-        fleet_calls=machines.fleet_calls,
-        capacity_errors=machines.capacity_errors,
-        evictions=cluster.evictions,
-        leaked=sum(box.instance.id not in claimed for box in running),
-        launched_twice=machines.launched_twice,
-        settled=ready and nodes == len(running),
+        instances=len(ec2.running),
+        cost=sum(machine.price for machine in ec2.running.values()),
+        fleet_calls=ec2.fleet_calls,
+        capacity_errors=ec2.capacity_errors,
+        evictions=api.evictions,
+        leaked=len(ec2.running.keys() - claimed),
+        launched_twice=sum(count > 1 for count in launches.values()),
+        settled=ready and nodes == len(ec2.running),
     )
+
+
+def _pods_to_come(api: ApiServer) -> int:
+    missing = 0
+    for plural in ("deployments", "replicasets", "statefulsets", "jobs"):
+        for workload in api[plural].items.values():
+            if not owner_of(workload):  # a Deployment counts for its ReplicaSets
+                missing += workload["spec"].get("parallelism" if plural == "jobs" else "replicas", 1)
+            missing -= len(api.active_pods[uid_of(workload)])
+    return max(missing, 0)
 
 
 class Story:

@@ -10,17 +10,17 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from tidepack.adapters.sim.cluster import SimulatedCluster
-from tidepack.adapters.sim.server import Simulator
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted, printable
 from tidepack.ports.errors import OutageError
 from tidepack.reports.base import Json
+from tidepack.simulation.cluster import SimulatedCluster
+from tidepack.simulation.serving import Simulator
 from tidepack.stages.view import ClusterView
 from tidepack_workers.cli.output import money, print_json, say
 from tidepack_workers.demo.faults import Fault, schedule
 from tidepack_workers.demo.progress import Figures, Story, figures
-from tidepack_workers.demo.simulator import build
+from tidepack_workers.demo.simulator import read_workload
 from tidepack_workers.demo.stack import Stack, running_stack
 
 _PATIENCE = 60  # seconds without any change, after which the demo gives up
@@ -30,12 +30,15 @@ _CALM = 3  # seconds without a move, after which a scale-down is over
 def run(files: list[str], catalog: str | None, workers: int, as_json: bool, keep: bool, chaos: int | None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    cluster, documents = build(files, catalog, chaos or 0)
+    workload = read_workload(files, catalog)
     scales_down = not files and chaos is None
     # Consolidation would blur the figures of a scale-up that is measured alone.
     overrides = {"min_node_age_seconds": 4 if scales_down else 3600}
     try:
-        with Simulator(cluster) as simulator, running_stack(simulator.url, workers, overrides) as stack:
+        with (
+            Simulator(workload.catalog, seed=chaos or 0) as simulator,
+            running_stack(simulator.url, workers, overrides) as stack,
+        ):
             console, settings = Console(stderr=as_json, soft_wrap=True, highlight=False), stack.settings
             login = f"{settings.flower_user}, password {settings.flower_password.get_secret_value()}"
             console.print("Real Redis, watcher and Celery workers; simulated cluster and cloud.")
@@ -44,7 +47,7 @@ def run(files: list[str], catalog: str | None, workers: int, as_json: bool, keep
                 demo = _Demo(simulator, stack, live)
                 if chaos is not None:
                     demo.faults = schedule(chaos, stack.processes, simulator, own_redis=stack.own_redis)
-                summary = demo.scale_up(lambda found: found.load(documents))
+                summary = demo.scale_up(workload.load)
                 if scales_down:
                     summary["scaleDown"] = demo.scale_down()
             (print_json if as_json else _print)(summary)
@@ -94,12 +97,8 @@ class _Demo:
         }
 
     def scale_down(self) -> Json:
-        def halve(cluster: SimulatedCluster) -> None:
-            for workload in cluster.workloads.values():
-                workload.replicas //= 2
-
         self._tell("every workload is halved", "bold")
-        self.simulator.ask(halve)
+        self.simulator.ask(lambda cluster: cluster.scale(lambda workload: workload["spec"]["replicas"] // 2))
         started, busy = time.monotonic(), time.monotonic() + 4  # the youngest node must come of age first
 
         def calm(now: Figures) -> bool:

@@ -10,6 +10,7 @@ from tidepack.manifests.common import Document
 from tidepack.simulation.apiserver.admission import admit_pod
 from tidepack.simulation.apiserver.pods import (
     is_active,
+    is_daemon,
     is_finished,
     is_ready,
     labels_of,
@@ -53,6 +54,7 @@ class ApiServer(Storage):
         self.request_hooks: list[Callable[[Request], None]] = []
         # Each may change or refuse a new pod, as an admission webhook does.
         self.pod_webhooks: list[Callable[[Document], Document]] = []
+        self.evictions = 0  # of pods other than a DaemonSet's
 
     def create_pod(self, pod: Document) -> Document:
         pod = admit_pod(self, pod)
@@ -89,6 +91,7 @@ class ApiServer(Storage):
             exempt = not is_ready(pod) and (always or status["currentHealthy"] >= status["desiredHealthy"] > 0)
             if not exempt and status["disruptionsAllowed"] < 1:
                 raise StatusError(429, "Cannot evict pod as it would violate the pod's disruption budget.")
+        self.evictions += is_active(pod) and not is_daemon(pod)
         self.delete_pod(key, disrupted_by="EvictionByEvictionAPI")
 
     def budgets_of(self, pod: Document) -> list[Document]:

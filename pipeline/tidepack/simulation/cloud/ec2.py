@@ -50,6 +50,7 @@ class Machine:
     claim: str  # the NodeClaim that it was launched for
     price: float
     ended: float | None = None
+    terminated: bool = False  # it may still be shutting down
     reclaimed: bool = False  # the cloud ended it, and not tidepack
 
     @property
@@ -70,16 +71,26 @@ class Ec2:
         self.stock: dict[tuple[str, str], int] = {}  # by type and zone; an offering that is not listed never runs out
         self.observers: list[Callable[[Machine], None]] = []  # told when a machine starts, and when it stops running
         self.request_hooks: list[Callable[[str, Any], None]] = []  # each may refuse a call by raising StatusError
+        self.fleet_calls = self.capacity_errors = 0
+        # So many of the next fleets find their offerings sold out for good, or are launched but get no reply.
+        self.shortages = self.lost_replies = 0
         self._clock, self._shutdown_seconds = clock, shutdown_seconds
         self._listed: dict[str, Machine] = {}
         self._answers: dict[str, LaunchResult] = {}
 
     def launch(self, request: FleetRequest) -> LaunchResult:
+        self.fleet_calls += 1
         if request.token not in self._answers:
             self._answers[request.token] = self._fill(request)
+        if self.lost_replies:
+            self.lost_replies -= 1
+            raise StatusError(504, "the call timed out")
         return self._answers[request.token]
 
     def _fill(self, request: FleetRequest) -> LaunchResult:
+        if self.shortages:
+            self.shortages -= 1
+            self.stock |= {(option.instance_type, request.zone): 0 for option in request.options}
         instances, failures = list[Instance](), []
         for option in request.options:
             offering = option.instance_type, request.zone
@@ -90,6 +101,7 @@ class Ec2:
             if len(instances) < len(request.claims):
                 unavailable = UnavailableOffering(*offering, request.capacity_type)
                 failures.append(LaunchFailure("InsufficientInstanceCapacity", "There is no capacity.", unavailable))
+        self.capacity_errors += bool(failures)
         return LaunchResult(tuple(instances), tuple(failures))
 
     def _start(self, request: FleetRequest, option: LaunchOption, claim: str) -> Instance:
@@ -114,13 +126,21 @@ class Ec2:
             observer(machine)
         return instance
 
-    def terminate(self, instance_id: str, *, reclaimed: bool = False) -> bool:
+    def stop(self, instance_id: str) -> None:
         if machine := self.running.pop(instance_id, None):
-            machine.instance, machine.reclaimed = replace(machine.instance, state=InstanceState.STOPPED), reclaimed
+            machine.instance = replace(machine.instance, state=InstanceState.STOPPED)
             for observer in self.observers:
                 observer(machine)
-            self._clock.after(self._shutdown_seconds, self._end, machine)
-        return instance_id in self._listed
+
+    def terminate(self, instance_id: str, *, reclaimed: bool = False) -> bool:
+        if (machine := self._listed.get(instance_id)) and not machine.terminated:
+            machine.terminated, machine.reclaimed = True, reclaimed
+            self.stop(instance_id)
+            if self._shutdown_seconds:
+                self._clock.after(self._shutdown_seconds, self._end, machine)
+            else:
+                self._end(machine)
+        return machine is not None
 
     def _end(self, machine: Machine) -> None:
         machine.instance, machine.ended = replace(machine.instance, state=InstanceState.GONE), self._clock.time()

@@ -35,6 +35,7 @@ class Scheduler:
     def __init__(self, api: ApiServer, qps: float, random: Random) -> None:
         self.cache = Cache(api)
         self.binds = True  # a test can turn this off, so that every pod is marked unschedulable
+        self.paused = False  # or turn this on, so that no pod gets a verdict
         self._api, self._clock, self._random = api, api.clock, random
         self._limiter = RateLimiter(api.clock, qps, 2 * qps)
         self._waiting: dict[str, _Waiting] = {}
@@ -134,7 +135,7 @@ class Scheduler:
             self._clock.spawn(_CYCLE_SECONDS, self._run)
 
     def _run(self) -> None:
-        while self._queue:
+        while self._queue and not self.paused:
             uid = heapq.heappop(self._queue)[-1]
             if uid in self._waiting:
                 self._schedule(uid, self._waiting[uid])
