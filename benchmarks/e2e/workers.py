@@ -52,7 +52,9 @@ def _measure(workers):
         stories = [entry["event"] for entry in entries if "→" in entry["event"]]
         share = conflicts.total() / (conflicts.total() + len(stories))
         with ClusterView(feeder.store).current() as state:
-            cost = sum(state.types[claim.options[0]].price(claim.zone, ON_DEMAND) for claim in state.claims.values())
+            cost = sum(
+                state.types[claim.options[0]].offering(claim.zone, ON_DEMAND).price for claim in state.claims.values()
+            )
         print(f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s, {seconds / BATCHES * 1000:.0f} ms a batch")
         print(f"    {share:.0%} of commits conflicted, one batch {max(conflicts.values(), default=0)} times at most")
         print(f"    {sum('to pack again' in story for story in stories)} of those kept their new nodes; ${cost:.2f}/h")

@@ -1,4 +1,3 @@
-from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -16,8 +15,7 @@ def shared_redis(tmp_path_factory):
 @pytest.fixture
 def start(shared_redis):
     shared_redis.flushall()
-    with ExitStack() as stack:
-        yield partial(rigs.start, stack, shared_redis)
+    return partial(rigs.start, shared_redis)
 
 
 @pytest.fixture

@@ -1,25 +1,28 @@
 """The stages in one thread, on a real Redis and the simulator. Time, messages and the mirror move only when told."""
 
+import math
 import time
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 from benchmarks import workloads
-from tidepack.adapters.kube.client import Client
-from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
-from tidepack.adapters.sim.cloud import SimulatedCloud
-from tidepack.adapters.sim.cluster import SimulatedCluster
-from tidepack.adapters.sim.machines import Machines
-from tidepack.adapters.sim.server import Simulator
 from tidepack.manifests.common import Object, decode
 from tidepack.manifests.files.catalog import make_catalog, read_catalog
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
+from tidepack.simulation.apiserver.pods import is_daemon, node_of
+from tidepack.simulation.apiserver.storage import merged, owner_of
+from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
+from tidepack.simulation.clock import VirtualClock
+from tidepack.simulation.cloud.port import SimulatedCloud
+from tidepack.simulation.cluster import SimulatedCluster
+from tidepack.simulation.scenario import Timings
 from tidepack.stages.context import CloudContext
 from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import MetricValues
@@ -44,15 +47,22 @@ class Message(NamedTuple):
     ids: tuple
 
 
-class Clock:
+class Clock(VirtualClock):
+    """The cluster's reactions take no time, so that a test can count the seconds. Setting `now` runs the cluster."""
+
     def __init__(self):
-        self.now = float(int(time.time()))
+        super().__init__(int(time.time()))
 
-    def time(self):
-        return self.now
+    @property
+    def now(self):
+        return self.time()
 
-    def sleep(self, seconds):
-        pass
+    @now.setter
+    def now(self, moment):
+        self.run(max(moment - self.now, 0))
+
+    def after(self, seconds, action, *args):
+        super().after(math.floor(seconds), action, *args)
 
 
 class Queue:
@@ -80,8 +90,7 @@ class Store(RedisStore):
         self._clock, self._marks = clock, marks
 
     def first(self, names, seconds):
-        # The batcher's rest is left out, as tests run it several times at one instant.
-        free = [name == "batcher" or self._marks.get(name, 0) <= self._clock.now for name in names]
+        free = [self._marks.get(name, 0) <= self._clock.now for name in names]
         self._marks |= {name: self._clock.now + seconds for name, first in zip(names, free, strict=True) if first}
         return free
 
@@ -95,22 +104,30 @@ class Store(RedisStore):
         return 0
 
 
-class SteppedCluster(SimulatedCluster):
-    scheduling = True
+def make_cluster(catalog=CATALOG, **timings):
+    """It has no rate limits, and a Deployment's pods are numbered: web-0, web-1 and so on."""
+    cluster = SimulatedCluster(Clock(), catalog, Timings(scheduler_qps=1e6, controller_qps=1e6, **timings))
+    made = Counter()
 
-    def tick(self):
-        pass
+    def number(pod):
+        if owner_of(pod).get("kind") != "ReplicaSet":
+            return pod
+        app = owner_of(pod)["name"].rpartition("-")[0]
+        made[app] += 1
+        return merged(pod, {"metadata": {"name": f"{app}-{made[app] - 1}"}})
 
-    def step(self):
-        self._next_pass = 0 if self.scheduling else float("inf")
-        super().tick()
+    cluster.api.pod_webhooks.append(number)
+    return cluster
 
 
 class Rig:
-    def __init__(self, redis, client, cluster, clock, **settings):
-        self.redis, self.cluster, self.machines = redis, cluster, cluster.machines
-        self.clock, self.settings, self.metrics = clock, PipelineSettings(**settings), MetricValues()
-        self.queue, self._client, self._marks = Queue(self.clock), client, {}
+    def __init__(self, redis, cluster, handle=None, **settings):
+        """`handle` can stand between tidepack and the cluster."""
+        self.redis, self.cluster, self.api, self.ec2 = redis, cluster, cluster.api, cluster.ec2
+        self.clock, self.settings, self.metrics = cluster.clock, PipelineSettings(**settings), MetricValues()
+        self.queue, self._marks = Queue(self.clock), {}
+        self._client = InProcessClient(self.clock, handle or cluster.handle)
+        self.paces_batcher = False  # most tests run it several times at one instant
         self.context = self.worker()
         self.store = self.context.store
         self.attach()
@@ -126,7 +143,7 @@ class Rig:
             view=ClusterView(store),
             planner=Planner(self.settings),
             metrics=self.metrics,
-            cluster=KubeCluster(self._client),
+            cluster=InProcessCluster(self._client),
             cloud=SimulatedCloud(self._client),
         )
 
@@ -169,7 +186,7 @@ class Rig:
     # The cluster's part
 
     def objects(self, plural):
-        return list(self.cluster.objects[plural].items.values())
+        return list(self.api[plural].items.values())
 
     def load(self, *documents):
         """Creates them and lets the cluster react. No stage runs."""
@@ -177,26 +194,29 @@ class Rig:
         self.step()
 
     def step(self):
-        self.cluster.step()
+        self.clock.run(0)
         return self.sync()
 
     def patch(self, plural, key, patch):
-        self.cluster.objects[plural].patch(key, patch)
+        self.api[plural].patch(key, patch)
         self.sync()
 
     def events(self, reason):
         return [(e["involvedObject"]["name"], e["message"]) for e in self.objects("events") if e["reason"] == reason]
 
     def bound(self):
-        return {pod["metadata"]["name"]: node for pod in self.objects("pods") if (node := pod["spec"].get("nodeName"))}
+        pods = (pod for pod in self.objects("pods") if not is_daemon(pod))
+        return {pod["metadata"]["name"]: node_of(pod) for pod in pods if node_of(pod)}
 
     def launched(self):
-        return [box.instance.instance_type for box in self.machines.boxes.values()]
+        return [machine.instance.instance_type for machine in self.ec2.machines.values()]
 
     # The workers' part
 
     def call(self, task, *ids, **ports):
         """One delivery, with any of the worker's ports swapped."""
+        if not self.paces_batcher:
+            self._marks.pop("batcher", None)
         return run_stage(replace(self.context, **ports), task, *ids)
 
     def run(self, seconds=0, *, without=(), deliveries=1):
@@ -276,12 +296,9 @@ def crash():
     raise Crash
 
 
-def start(stack, redis, *documents, **settings):
+def start(redis, *documents, **settings):
     """A rig that has its catalog and node class. With no documents it has one pool, `general`."""
-    cluster = SteppedCluster(Machines(CATALOG, boot_seconds=0))
-    simulator = stack.enter_context(Simulator(cluster))
-    rig = Rig(redis, Client(simulator=simulator.url), cluster, Clock(), **settings)
-    rig.simulator = simulator
+    rig = Rig(redis, make_cluster(boot_seconds=0), **settings)
     rig.load(workloads.node_class(), *(documents or [workloads.pool()]))
     rig.call(Task.BATCH)
     rig.run()

@@ -23,7 +23,7 @@ def assert_done_once(rig):
     ]
     state = rig.state
     assert sorted((c.instance_id, c.phase) for c in state.claims.values()) == [
-        (instance, Phase.READY) for instance in rig.machines.boxes
+        (instance, Phase.READY) for instance in rig.ec2.machines
     ]
     assert not any(node.cordoned for node in state.nodes.values())
     assert (state.assignments, state.batches) == ({}, {})
@@ -33,7 +33,7 @@ def test_every_message_delivered_twice(rig):
     rig.load(WEB)
     rig.run(2, deliveries=2)
     assert_done_once(rig)
-    assert (rig.machines.fleet_calls, len(rig.events("Planned"))) == (1, 3)
+    assert (rig.ec2.fleet_calls, len(rig.events("Planned"))) == (1, 3)
 
 
 @pytest.mark.parametrize("task", [Task.BATCH, Task.PACK, Task.LAUNCH, Task.BIND, Task.ANNOUNCE])
@@ -86,18 +86,18 @@ def test_the_sweep_adds_to_a_backlog_only_twice_a_minute(rig):
 
 
 def test_a_lost_reply_is_met_with_the_same_call(rig):
-    rig.simulator.lost_replies = 4  # more than the client's own retries
+    rig.ec2.lost_replies = 4  # more than the client's own retries
     rig.load(WEB)
     rig.run(4)
     assert_done_once(rig)
-    assert rig.machines.fleet_calls == 5
+    assert rig.ec2.fleet_calls == 5
 
 
 def test_a_fleet_that_comes_back_short_keeps_what_it_got(rig):
-    rig.machines.stock[S, "us-east-1a"] = 2
+    rig.ec2.stock[S, "us-east-1a"] = 2
     rig.load(WEB)
     rig.run(2, deliveries=2)
-    assert (rig.launched(), rig.machines.fleet_calls, len(rig.bound())) == ([S, S, "m5.xlarge"], 2, 3)
+    assert (rig.launched(), rig.ec2.fleet_calls, len(rig.bound())) == ([S, S, "m5.xlarge"], 2, 3)
     assert list(rig.state.unavailable_offerings) == [f"{S}/us-east-1a/on-demand/*"]
 
 
@@ -105,7 +105,7 @@ def test_a_fault_that_names_no_offering_is_not_retried_in_a_spin(rig, monkeypatc
     calls = []
     with monkeypatch.context() as patch:
         failed = LaunchResult(failures=(LaunchFailure("InternalError", "try again"),))
-        patch.setattr(rig.machines, "launch", lambda order: calls.append(order) or failed)
+        patch.setattr(rig.ec2, "launch", lambda order: calls.append(order) or failed)
         rig.load(pod("web"))
         rig.run(3)
     assert len(calls) == 2

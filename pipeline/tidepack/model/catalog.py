@@ -51,10 +51,6 @@ class InstanceType(Value, frozen=True):
             return None
         return Offering(self.name, zone, capacity_type, price)
 
-    def price(self, zone: str, capacity_type: str) -> float | None:
-        offering = self.offering(zone, capacity_type)
-        return offering.price if offering else None
-
     @property
     def devices(self) -> Resources:
         gpu = _GPU_RESOURCES.get(self.gpu_manufacturer)

@@ -91,8 +91,8 @@ class Nodes:
         """With the reason, if it is not the price of the node's own offering."""
         name, zone = node.labels.get(keys.INSTANCE_TYPE, "(none)"), node.labels.get(keys.ZONE, "(none)")
         instance_type, capacity = self._types.get(name), capacity_type(node)
-        if instance_type and (price := instance_type.price(zone, capacity)):
-            return price, ""
+        if instance_type and (offering := instance_type.offering(zone, capacity)) and offering.price:
+            return offering.price, ""
         if instance_type and instance_type.on_demand_price:
             doubt = f"the catalog has no {capacity} price in zone {zone}, so its on-demand price for the type counts"
             return instance_type.on_demand_price, doubt

@@ -8,12 +8,14 @@ class FaultyCloud:
         self._cloud, self._terminating = cloud, terminating
         self.listed = self.looked_up = lambda instance: instance
         self.resolved = lambda resolved: resolved
+        self.untagged = set()  # without the cluster's tags, an instance can only be looked up by its id
 
     def __getattr__(self, name):
         return getattr(self._cloud, name)
 
     def instances(self, **filters):
-        return list(filter(None, map(self.listed, self._cloud.instances(**filters))))
+        tagged = (found for found in self._cloud.instances(**filters) if found.id not in self.untagged)
+        return list(filter(None, map(self.listed, tagged)))
 
     def lookup(self, instance_id):
         found = self._cloud.lookup(instance_id)
@@ -23,5 +25,7 @@ class FaultyCloud:
         return self.resolved(self._cloud.resolve(node_class, **options))
 
     def terminate(self, instance_id):
+        if instance_id in self.untagged:
+            return False
         self._terminating(instance_id)
         return self._cloud.terminate(instance_id)

@@ -4,7 +4,6 @@ import pytest
 
 from tests.harness.redis_server import RedisServer
 from tests.outages.stages.world import World
-from tidepack.adapters.kube.client import Client
 
 
 @pytest.fixture(scope="package")
@@ -14,10 +13,9 @@ def shared_redis(tmp_path_factory):
 
 
 @pytest.fixture
-def start(shared_redis, monkeypatch):
+def start(shared_redis):
     """Makes a World from pools and settings."""
     shared_redis.flushall()
-    monkeypatch.setattr(Client.call.retry, "sleep", lambda seconds: None)
     return partial(World, shared_redis)
 
 

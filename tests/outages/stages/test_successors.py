@@ -3,6 +3,7 @@
 import pytest
 
 from tests.outages.stages.world import HOUR, MINUTE, pool
+from tidepack.model.records import Kind
 
 FAULTS = pytest.mark.parametrize("fault", ["never created", "never Ready"])
 
@@ -65,6 +66,25 @@ def test_an_owner_that_is_scaled_down_meanwhile_is_not_waited_for(world):
     world.break_new_pods("web", None)
     world.run_until(lambda: not old & set(world.alive()) and world.serving("web") == 3, 9 * MINUTE)
     assert (world.fewest_serving["web"], world.events("ReplacementsNotReady")) == (2, [])
+
+
+@pytest.mark.parametrize("first_eviction", ["in the notice", "refused"])
+def test_an_owner_that_is_scaled_in_before_the_first_eviction_does_not_stall_the_move(world, first_eviction):
+    world.deploy("web", 4, "400m")
+    (old,) = world.alive()
+    allow = world.refuse(lambda method, path, body: path.endswith("/eviction"), 429)
+    world.drift()
+    if first_eviction == "refused":  # by then the move has recorded that four pods are Ready
+        world.run_until(lambda: world.records(Kind.AWAITED_WORKLOAD), 2 * MINUTE, longest_stride=1)
+    else:
+        world.run_until(lambda: world.node(old)["spec"].get("unschedulable"), 2 * MINUTE, longest_stride=1)
+    world.scale("web", 2)
+    world.run(1)
+    assert world.removals == []
+    allow()
+    world.run_until(lambda: old not in world.alive() and world.serving("web") == 2, 3 * MINUTE)
+    assert (world.events("ReplacementsNotReady"), world.events("DisruptionCalledOff")) == ([], [])
+    assert (world.fewest_serving["web"], len(world.removals)) == (1, 2)
 
 
 def test_an_owner_with_pods_in_several_pools_loses_one_pod_in_all(start):

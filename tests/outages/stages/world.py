@@ -9,20 +9,23 @@ from msgspec.structs import replace
 
 from benchmarks import workloads
 from tests.outages.stages.cloud import FaultyCloud
-from tests.outages.stages.cluster import LiveCluster, app_of, is_deleted, is_ready, node_of
-from tests.outages.stages.driver import DirectClient, Driver
-from tests.stages.rig import CATALOG, Clock, S
+from tests.outages.stages.driver import Driver
+from tests.simulation.support import pdb
+from tests.stages.rig import CATALOG, S, make_cluster
 from tidepack.adapters.aws.notices import read_notice
-from tidepack.adapters.sim.machines import Machines
-from tidepack.adapters.sim.objects import StatusError, key_of
 from tidepack.manifests.common import timestamp
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.ports.cloud import InstanceState
 from tidepack.reports.explain import explain_node
+from tidepack.simulation.apiserver.pods import is_ready, labels_of, node_of, with_condition
+from tidepack.simulation.apiserver.storage import StatusError, is_deleting, key_of, merged
+from tidepack.simulation.controllers.nodes import NOT_READY, UNREACHABLE
 
 MINUTE, HOUR = 60, 3600
 WHOLE_NODE = "1500m"  # of CPU: a node of these pools holds one such pod
 _CATALOG = make_catalog([replace(kind, spot_prices=dict.fromkeys(kind.zones, 0.04)) for kind in CATALOG.types])
+_START_SECONDS = 3  # from a pod's bind to its readiness
+_STAYING = [{"key": key, "operator": "Exists", "effect": "NoExecute"} for key in (NOT_READY, UNREACHABLE)]
 _EVENT_TYPES = {
     "maintenance": ("aws.health", "AWS Health Event"),
     "spot warning": ("aws.ec2", "EC2 Spot Instance Interruption Warning"),
@@ -41,6 +44,10 @@ def pool(name="general", *, budget="10%", consolidate=False, capacity_type="on-d
     return made
 
 
+def app_of(pod):
+    return labels_of(pod)["app"]
+
+
 class Removal(NamedTuple):
     """A pod that tidepack has evicted or deleted."""
 
@@ -57,19 +64,23 @@ class Termination(NamedTuple):
 
 
 class World:
-    """Nodes are named by their Node's name, whether or not it has registered. Apps are Deployments."""
+    """Nodes are named by their Node's name, whether or not it has registered. Apps are Deployments.
+
+    Pods use their whole grace period, and tolerate a node that is NotReady, so that only tidepack removes them.
+    """
 
     def __init__(self, redis, *pools, **settings):
-        self._clock = Clock()
-        self._machines = Machines(_CATALOG, boot_seconds=20, now=self._clock.time)
-        self._cluster = LiveCluster(self._machines)
-        self._client = DirectClient(self._cluster)
-        self._rig = Driver(redis, self._client, self._cluster, self._clock, **settings)
+        self._cluster = cluster = make_cluster(_CATALOG, boot_seconds=10, node_ready_seconds=8)
+        self._clock, self._api, self._kubelets = cluster.clock, cluster.api, cluster.kubelets
+        self._rig = Driver(redis, cluster, self._handle, **settings)
         self._ec2 = FaultyCloud(self._rig.context.cloud, self._terminating)
         self._rig.context = with_ports(self._rig.context, cloud=self._ec2)
-        self._client.hooks.append(self._note_request)
-        self._cluster.pods.observers.append(self._note_pod)
-        self._request, self._seen = ("", ""), 0
+        self._refusals, self._broken, self._seen = [], {}, 0
+        self._api.pod_webhooks.append(self._admit)
+        self._kubelets.start_seconds = lambda pod: (
+            math.inf if self._broken.get(app_of(pod)) == "never Ready" else _START_SECONDS
+        )
+        self._kubelets.stop_seconds = lambda pod: math.inf
         self.redis, self.removals, self.terminations = redis, [], []
         self.fewest_serving = {}  # for each app, since it was deployed or scaled
         self.node_at_first_removal = {}  # each Node as it was when it lost its first pod
@@ -94,45 +105,43 @@ class World:
     def deploy(self, app, replicas, cpu=WHOLE_NODE, *, min_available=None, wait=True, **spec):
         self._cluster.load([workloads.deployment(app, replicas, cpu, **spec)])
         if min_available is not None:
-            budget = {"selector": {"matchLabels": {"app": app}}, "minAvailable": min_available}
-            metadata = {"name": app, "namespace": "default"}
-            self._cluster.objects["poddisruptionbudgets"].create({"metadata": metadata, "spec": budget})
+            self._cluster.apply(pdb(app, minAvailable=min_available))
         if wait:
             self.run_until(lambda: self.serving(app) == replicas, 2 * MINUTE)
             self.fewest_serving[app] = replicas
 
     def scale(self, app, replicas):
-        self._cluster.workloads["default", f"ReplicaSet/{app}"].replicas = replicas
+        self._api["deployments"].patch(f"default/{app}", {"spec": {"replicas": replicas}})
 
     def label_pods(self, app, labels):
         for pod in self._pods(app):
-            self._cluster.pods.patch(key_of(pod), {"metadata": {"labels": labels}})
+            self._api.pods.patch(key_of(pod), {"metadata": {"labels": labels}})
 
     def patch_pool(self, spec, name="general"):
-        self._cluster.objects["nodepools"].patch(f"/{name}", {"spec": spec})
+        self._api["nodepools"].patch(name, {"spec": spec})
 
     def drift(self, name="general"):
         self.patch_pool({"template": {"metadata": {"labels": {"revision": str(int(self.now))}}}}, name)
 
     def pause(self, what):
         metadata = {"name": "tidepack-brakes", "namespace": "tidepack"}
-        self._cluster.objects["configmaps"].create({"metadata": metadata, "data": {what: "paused"}})
+        self._api["configmaps"].create({"metadata": metadata, "data": {what: "paused"}})
 
     def resume(self):
-        self._cluster.objects["configmaps"].delete("tidepack/tidepack-brakes")
+        self._api["configmaps"].delete("tidepack/tidepack-brakes")
 
     def delete_pool(self, name="general", *, orphan=False):
-        claims = self._cluster.objects["nodeclaims"]
+        claims = self._api["nodeclaims"]
         for key, claim in list(claims.items.items()):
             if orphan and claim["metadata"]["ownerReferences"][0]["name"] == name:
                 claims.patch(key, {"metadata": {"ownerReferences": None}})
-        self._cluster.objects["nodepools"].delete(f"/{name}")
+        self._api["nodepools"].delete(name)
 
     def delete_node(self, node):
-        self._cluster.nodes.delete(f"/{node}")
+        self._api.nodes.delete(node)
 
     def delete_claim(self, node, *, strip_finalizer=False):
-        claims, key = self._cluster.objects["nodeclaims"], key_of(self.claim(node))
+        claims, key = self._api["nodeclaims"], key_of(self.claim(node))
         if strip_finalizer:
             claims.patch(key, {"metadata": {"finalizers": []}})
         claims.delete(key)
@@ -141,27 +150,32 @@ class World:
 
     def set_ready(self, nodes, ready, *, clock_error=0):
         for node in nodes:
-            self._cluster.set_ready(node, ready, clock_error)
+            (self._kubelets.reconnect if ready else self._kubelets.disconnect)(node)
+            status = "True" if ready else "Unknown"
+            self._api.nodes.patch(node, with_condition(self.node(node), "Ready", status, self.now + clock_error))
 
     def break_new_pods(self, app, fault):
         """They are "never created" or "never Ready". With None, they work again, and the broken ones are replaced."""
-        for name, apps in (("never created", self._cluster.never_created), ("never Ready", self._cluster.never_ready)):
-            (apps.add if fault == name else apps.discard)(app)
+        self._broken[app] = fault
         for pod in [] if fault else [pod for pod in self._pods(app) if not is_ready(pod)]:
-            self._cluster.pods.delete(key_of(pod))
+            self._api.pods.delete(key_of(pod))
 
     def never_register(self, zones=workloads.ZONES):
-        self._cluster.dead_zones = set(zones)
+        self._kubelets.boot_seconds = lambda machine: math.inf if machine.instance.zone in zones else 10
 
     def never_lift_startup_taints(self):
-        self._cluster.stuck_startup_taints = True
+        def forget_them(machine):
+            machine.request = replace(machine.request, startup_taints=())  # a kubelet lifts the ones that it knows of
+            return 8
+
+        self._kubelets.ready_seconds = forget_them
 
     def schedule_on_oldest_node(self):
-        self._cluster.prefers_oldest_node = True
+        self._cluster.scheduler.choose = lambda scores: min(scores, key=lambda node: node.name)
 
     def stop_scheduling(self):
         """Pods are still marked Unschedulable, but the scheduler binds none."""
-        self._cluster.binding = False
+        self._cluster.scheduler.binds = False
 
     def refuse(self, matches, code=403, message="denied by the policy no-touching"):
         """As admission would, for each call of which `matches(method, path, body)`. Returns a function that ends it."""
@@ -170,19 +184,20 @@ class World:
             if matches(*call):
                 raise StatusError(code, message)
 
-        self._client.hooks.insert(0, hook)
-        return lambda: self._client.hooks.remove(hook)
+        self._refusals.append(hook)
+        return lambda: self._refusals.remove(hook)
 
     # Faults in the cloud and in Redis
 
     def stop_instance(self, node):
-        self._machines.update(self.instance_id(node), state=InstanceState.STOPPED)
+        self._cluster.ec2.stop(self.instance_id(node))
 
     def untag(self, node):
-        self._machines.boxes[self.instance_id(node)].tagged = False
+        self._ec2.untagged.add(self.instance_id(node))
 
     def retag(self, node, **tags):
-        self._machines.update(self.instance_id(node), **tags)
+        machine = self._cluster.ec2.machines[self.instance_id(node)]
+        machine.instance = replace(machine.instance, **tags)
 
     def ec2_reports(self, report, *, also_by_id=False):
         """Every instance is "missing", "stopped" or "gone". With None, EC2 tells the truth again."""
@@ -208,7 +223,7 @@ class World:
         for number, detail in enumerate(details):
             body = msgspec.json.encode({"source": source, "detail-type": detail_type, "detail": detail})
             notice = read_notice(f"{self.now}-{number}", body.decode())
-            self._machines.notices[notice.receipt] = notice
+            self._cluster.ec2.notices[notice.receipt] = notice
 
     def empty_redis(self):
         self._rig.empty_redis()
@@ -237,16 +252,16 @@ class World:
     # What can be seen
 
     def _pods(self, app):
-        return [pod for pod in self._cluster.pods.items.values() if app_of(pod) == app and not is_deleted(pod)]
+        return [pod for pod in self._api.pods.items.values() if app_of(pod) == app and not is_deleting(pod)]
 
     def serving(self, app):
-        return sum(is_ready(pod) and node_of(pod) not in self._cluster.silent for pod in self._pods(app))
+        return sum(is_ready(pod) and node_of(pod) not in self._kubelets.silent for pod in self._pods(app))
 
     def nodes_of(self, app):
         return sorted({node_of(pod) for pod in self._pods(app)} - {""})
 
     def node(self, name):
-        return self._cluster.nodes.items.get(f"/{name}")
+        return self._api.nodes.items.get(name)
 
     def is_open(self, name):
         node = self.node(name)
@@ -254,19 +269,19 @@ class World:
         return not (node["spec"].get("taints") or node["spec"].get("unschedulable") or excluded)
 
     def claim(self, node):
-        claims, ending = self._cluster.objects["nodeclaims"].items.values(), f"/{self.instance_id(node)}"
+        claims, ending = self._api["nodeclaims"].items.values(), f"/{self.instance_id(node)}"
         return next((c for c in claims if c.get("status", {}).get("providerID", "").endswith(ending)), None)
 
     def instance_id(self, node):
-        return next(name for name in self._machines.boxes if self._cluster.node_name(name) == node)
+        return next(name for name, machine in self._cluster.ec2.machines.items() if machine.node_name == node)
 
     def launched(self):
         """Every instance so far, with its `zone` and the time at which it was `launched`."""
-        return [box.instance for box in self._machines.boxes.values()]
+        return [machine.instance for machine in self._cluster.ec2.machines.values()]
 
     def alive(self):
         """The nodes whose instances have not been terminated."""
-        return [self._cluster.node_name(found.id) for found in self.launched() if found.state is not InstanceState.GONE]
+        return [machine.node_name for machine in self._cluster.ec2.machines.values() if not machine.terminated]
 
     def killed(self):
         return [pod for termination in self.terminations for pod in termination.killed]
@@ -289,33 +304,34 @@ class World:
 
     # The records behind that
 
-    def _note_request(self, method, path, body):
-        evicting = path.endswith("/eviction")
-        removing = evicting or (method == "DELETE" and "/pods/" in path)
-        key = f"default/{path.removesuffix('/eviction').rpartition('/')[2]}"
-        first = removing and key in self._cluster.pods.items and not is_deleted(self._cluster.pods.items[key])
-        self._request = (key, "evicted" if evicting else "deleted") if first else ("", "")
+    def _admit(self, pod):
+        if self._broken.get(app_of(pod)) == "never created":
+            raise StatusError(403, "exceeded quota")
+        return merged(pod, {"spec": {"tolerations": pod["spec"].get("tolerations", []) + _STAYING}})
 
-    def _note_pod(self, pod, gone):
-        key, how = self._request
-        if key == key_of(pod) and (gone or is_deleted(pod)):
-            self._request = "", ""
-            self.removals.append(Removal(self.now, app_of(pod), node_of(pod), how))
+    def _handle(self, method, path, body, query):
+        for refusal in self._refusals:
+            refusal(method, path, body)
+        evicting = path.endswith("/eviction")
+        pod = self._api.pods.items.get(f"default/{path.removesuffix('/eviction').rpartition('/')[2]}")
+        reply = self._cluster.handle(method, path, body, query)
+        if pod and not is_deleting(pod) and (evicting or method == "DELETE"):
+            self.removals.append(Removal(self.now, app_of(pod), node_of(pod), "evicted" if evicting else "deleted"))
             self.node_at_first_removal.setdefault(node_of(pod), self.node(node_of(pod)))
+        return reply
 
     def _terminating(self, instance_id):
-        box, node = self._machines.boxes[instance_id], self._cluster.node_name(instance_id)
-        if box.tagged and box.instance.state is not InstanceState.GONE:
-            running = [] if node in self._cluster.silent else self._cluster.pods_on(node)
+        if not (machine := self._cluster.ec2.machines[instance_id]).terminated:
+            node = machine.node_name
+            running = [] if node in self._kubelets.silent else self._api.pods_on[node].values()
             ends = {pod["metadata"]["name"]: timestamp(pod["metadata"].get("deletionTimestamp")) for pod in running}
             killed = [name for name, end in ends.items() if (end or math.inf) > self.now]
             self.terminations.append(Termination(self.now, node, killed))
 
     def _observe(self):
-        self._request = "", ""
-        if self._seen != (state := (self._cluster.objects.version, len(self._cluster.silent))):
+        if self._seen != (state := (self._api.version, len(self._kubelets.silent))):
             self._seen = state
             self.fewest_serving = {app: min(n, self.serving(app)) for app, n in self.fewest_serving.items()}
-            for node in self._cluster.nodes.items.values():
+            for node in self._api.nodes.items.values():
                 for taint in node["spec"].get("taints", ()):
                     self.tainted_at.setdefault((node["metadata"]["name"], taint["key"]), self.now)

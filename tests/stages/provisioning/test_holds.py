@@ -2,25 +2,25 @@
 
 from benchmarks.workloads import daemon_set, deployment, pod, spread
 from tests.stages.rig import UNSCHEDULABLE, S
-from tidepack.adapters.sim.objects import StatusError
 from tidepack.manifests.common import format_time
+from tidepack.simulation.apiserver.pods import is_daemon
+from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.stages.metrics import Metric
 from tidepack.stages.tasks import Task
 
-NODE = "node-0000"
+NODE = "node-000000"
 
 
 def registered(rig, workload):
     """Runs until the first node is held but not yet Ready, and returns a function that makes it Ready."""
     rig.call(Task.PACK, *rig.close(workload))
+    rig.cluster.kubelets.ready_seconds = lambda machine: float("inf")
     rig.call(Task.LAUNCH, *rig.queue.take(Task.LAUNCH))
-    box = rig.machines.running()[0]
-    box.ready = float("inf")
     rig.run()
     assert rig.state.nodes[NODE].held
 
     def ready():
-        box.ready = 0
+        rig.cluster.kubelets.set_ready(NODE, "True")
         rig.run(1)
 
     return ready
@@ -38,7 +38,7 @@ def test_pods_are_bound_once_the_node_is_ready_and_then_the_hold_lifts(rig):
 
 def test_uncordon_ends_the_hold_and_leaves_the_pods_to_the_scheduler(rig):
     ready = registered(rig, pod("web"))
-    rig.patch("nodes", f"/{NODE}", {"spec": {"unschedulable": False}})
+    rig.patch("nodes", NODE, {"spec": {"unschedulable": False}})
     ready()
     assert [(c.node, c.bound_by) for c in rig.confirmations()] == [(NODE, "scheduler")]
     assert not rig.state.nodes[NODE].hold_annotated
@@ -47,7 +47,7 @@ def test_uncordon_ends_the_hold_and_leaves_the_pods_to_the_scheduler(rig):
 def test_a_cordon_after_an_uncordon_is_the_operators_own(rig):
     ready = registered(rig, pod("web"))
     for cordoned in (False, True):
-        rig.patch("nodes", f"/{NODE}", {"spec": {"unschedulable": cordoned}})
+        rig.patch("nodes", NODE, {"spec": {"unschedulable": cordoned}})
         rig.run()
     ready()
     assert (rig.bound(), rig.state.nodes[NODE].cordoned) == ({}, True)
@@ -60,7 +60,7 @@ def test_another_schedulers_pod_is_not_bound(rig):
 
 
 def test_a_hold_stays_while_spread_siblings_wait_for_their_node_but_not_for_ever(rig):
-    rig.machines.duds = 1
+    rig.cluster.kubelets.duds = 1
     rig.load(deployment("web", 3, topologySpreadConstraints=[spread({"app": "web"})]))
     rig.run(2)
     rig.sweep(100)
@@ -70,7 +70,13 @@ def test_a_hold_stays_while_spread_siblings_wait_for_their_node_but_not_for_ever
 
 
 def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
-    rig.machines.duds = 1
+    def refuse_daemons(new):
+        if is_daemon(new):
+            raise StatusError(403, "exceeded quota")
+        return new
+
+    rig.api.pod_webhooks.append(refuse_daemons)
+    rig.cluster.kubelets.duds = 1
     rig.load(daemon_set("agent", "1"), deployment("web", 2, "900m", topologySpreadConstraints=[spread({"app": "web"})]))
     rig.run(2)
     rig.sweep(2)
@@ -80,7 +86,7 @@ def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
 def reserved(start, verdicts=10):
     """An open node with room planned for ten pods, and a scheduler that does nothing by itself."""
     rig = start(binding="scheduler")
-    rig.cluster.scheduling = False
+    rig.cluster.scheduler.paused = True
     rig.load(deployment("web", 10))
     for number in range(verdicts):
         rig.patch("pods", f"default/web-{number}", UNSCHEDULABLE)
@@ -104,17 +110,14 @@ def test_room_is_kept_for_pods_that_the_scheduler_has_not_come_to(start):
     assert rig.counted(Metric.REPLANS, "unfilled") >= 10
 
 
-def test_a_bind_that_a_policy_forbids_holds_up_neither_the_others_nor_the_node(rig, monkeypatch):
-    bind = rig.cluster.bind
-
-    def guarded(key, *rest):
-        if key == "default/web-0":
+def test_a_bind_that_a_policy_forbids_holds_up_neither_the_others_nor_the_node(rig):
+    def guard(request):
+        if (request.key, request.subresource) == ("default/web-0", "binding"):
             raise StatusError(403, "a policy forbids it")
-        bind(key, *rest)
 
     rig.load(deployment("web", 40, "10m", "10Mi"))
-    rig.cluster.scheduling = False
-    monkeypatch.setattr(rig.cluster, "bind", guarded)
+    rig.cluster.scheduler.paused = True
+    rig.api.request_hooks.append(guard)
     rig.run(2)
     rig.sweep(121)
     assert len(rig.bound()) == 39 and not any(node.held for node in rig.state.nodes.values())

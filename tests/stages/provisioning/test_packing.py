@@ -22,8 +22,9 @@ def test_preferences_are_dropped_one_a_task_with_no_new_window(rig):
     rig.call(Task.PACK, batch)
     assert rig.batches() == [("general", 2, "relax")]
     rig.run()  # no time passes
-    assert [box.instance.zone for box in rig.machines.running()] == ["us-east-1c"]
+    assert [machine.instance.zone for machine in rig.ec2.running.values()] == ["us-east-1c"]
     assert rig.counted(Metric.RELAXATIONS) == 4
+    rig.run(0.3)  # the node was Ready when it registered, so the bind waits for the mirror to show that
     assert [len(confirmed.relaxed) for confirmed in rig.confirmations()] == [2, 2]
 
 
@@ -39,7 +40,7 @@ def test_a_refused_pod_is_told_once_and_tried_again_when_a_pool_appears(rig):
 
 def waste_three_nodes(start):
     rig = start(registration_timeout_seconds=10)
-    rig.machines.duds = 100
+    rig.cluster.kubelets.duds = 100
     rig.load(pod("cursed"))
     rig.run(2)
     for seconds in (11, 11, 6, 11):  # after two zones have failed, the class waits 5 s
@@ -63,30 +64,30 @@ def test_a_pod_backs_off_after_wasted_launches_and_longer_each_time(start):
 
 def test_a_change_to_its_pool_ends_the_back_off_and_the_count(start):
     rig = waste_three_nodes(start)
-    rig.patch("nodepools", "/general", {"spec": {"weight": 7}})
+    rig.patch("nodepools", "general", {"spec": {"weight": 7}})
     rig.sweep()  # which resets the breakers
     assert (len(rig.launched()), rig.assignments()["cursed"].launches) == (4, 1)
 
 
 def test_a_capacity_error_after_a_back_off_does_not_start_another(start):
     rig = waste_three_nodes(start)
-    rig.machines.duds, rig.machines.shortages = 0, 1
+    rig.cluster.kubelets.duds, rig.ec2.shortages = 0, 1
     rig.sweep(61)
-    assert (rig.machines.capacity_errors, list(rig.bound())) == (1, ["cursed"])
+    assert (rig.ec2.capacity_errors, list(rig.bound())) == (1, ["cursed"])
 
 
 def test_capacity_errors_do_not_count_as_wasted_launches(rig):
-    rig.machines.shortages = 5
+    rig.ec2.shortages = 5
     rig.load(pod("patient"))
     rig.run(2, deliveries=2)
-    assert (rig.machines.capacity_errors, rig.launched(), list(rig.bound())) == (5, [M], ["patient"])
+    assert (rig.ec2.capacity_errors, rig.launched(), list(rig.bound())) == (5, [M], ["patient"])
     assert rig.events("NoNode") == []
 
 
 def test_a_dry_run_says_what_it_would_do_and_changes_nothing(start):
     rig = start(dry_run=True)
     rig.load(pod("web"))
-    version = rig.cluster.objects.version
+    version = rig.api.version
     rig.run(2)
     rig.sweep(20)
     rig.call(Task.REAP)
@@ -94,7 +95,7 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(start):
     assert rig.assignments()["web"].reason.startswith(
         f"Dry run, as dryRun is set. It would go on a new {S} in us-east-1"
     )
-    assert (rig.cluster.objects.version, rig.machines.fleet_calls, rig.state.claims) == (version, 0, {})
+    assert (rig.api.version, rig.ec2.fleet_calls, rig.state.claims) == (version, 0, {})
     assert "status" not in rig.objects("nodepools")[0]
 
 
@@ -147,7 +148,7 @@ def test_pods_whose_workers_died_by_chance_are_soon_tried_again(rig):
 
 def test_a_crashing_batch_whose_pods_are_gone_ends(rig, monkeypatch):
     [batch] = rig.close(pod("brief"))
-    rig.cluster.objects["pods"].delete("default/brief")
+    rig.api["pods"].delete("default/brief")
     rig.sync()
     monkeypatch.setattr(pack, "plan_pods", None)
     rig.call(Task.PACK, batch)

@@ -51,7 +51,7 @@ def test_each_pool_has_a_window_of_its_own(start):
 
 
 def test_siblings_join_on_one_verdict_and_strangers_do_not(rig):
-    rig.cluster.scheduling = False
+    rig.cluster.scheduler.paused = True
     rig.load(deployment("web", 5), deployment("other", 2), pod("a", labels={"app": "x"}), pod("b", labels={"app": "x"}))
     rig.run()
     assert rig.assignments() == {}
@@ -67,7 +67,7 @@ def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig, room):
     if room:
         rig.load(pod("resident", "100m", "100Mi"))
         rig.run(5)
-    rig.cluster.scheduling = False
+    rig.cluster.scheduler.paused = True
     soft = spread({"app": "x"}) | {"whenUnsatisfiable": "ScheduleAnyway"}
     choosy = pod("choosy", "100m", "100Mi", topologySpreadConstraints=[soft])
     rig.load(pod("first"), pod("late"), pod("new"), pod("foreign", schedulerName="other"), choosy)
@@ -83,7 +83,7 @@ def test_strangers_join_a_scale_up_once_the_scheduler_is_behind(rig, room):
 
 
 def test_gated_and_nominated_siblings_stay_out(rig):
-    rig.cluster.scheduling = False
+    rig.cluster.scheduler.paused = True
     rig.load(deployment("web", 3))
     rig.patch("pods", "default/web-0", {"spec": {"schedulingGates": [{"name": "quota"}]}})
     rig.patch("pods", "default/web-1", {"status": {"nominatedNodeName": "full", **UNSCHEDULABLE["status"]}})
@@ -133,14 +133,12 @@ def test_only_pods_in_scope_are_served(start, scope, served):
 
 def test_ten_thousand_pending_pods_use_no_more_threads_than_ten(rig):
     def threads_with(name, pods):
-        rig.cluster.load([deployment(name, pods)])
-        for _ in range(pods // 1000 + 1):
-            rig.cluster.step()
+        rig.load(deployment(name, pods))
         rig.patch("pods", f"default/{name}-0", UNSCHEDULABLE)
         rig.run(1.5, without=[Task.LAUNCH, Task.ANNOUNCE])
         return set(threading.enumerate())
 
-    rig.cluster.scheduling = False
+    rig.cluster.scheduler.paused = True
     few, many = threads_with("few", 10), threads_with("many", 9990)
     assert sum(map(len, rig.state.assignments_by[AssignmentPhase.PLACED].values())) == 10_000
     assert many <= few

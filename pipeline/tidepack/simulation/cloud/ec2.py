@@ -119,8 +119,8 @@ class Ec2:
             pool=request.pool,
             cluster_uid=request.cluster_uid,
         )
-        price = self.types[option.instance_type].price(zone, request.capacity_type) or 0
-        machine = Machine(instance, request, option, claim, price)
+        offering = self.types[option.instance_type].offering(zone, request.capacity_type)
+        machine = Machine(instance, request, option, claim, offering.price if offering else 0)
         self.machines[name] = self.running[name] = self._listed[name] = machine
         for observer in self.observers:
             observer(machine)
