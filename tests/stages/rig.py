@@ -134,7 +134,7 @@ class Rig:
 
     def worker(self):
         """What another process would have: leases, a view and a planner of its own."""
-        store = Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
+        store = self.new_store()
         return CloudContext(
             settings=self.settings,
             store=store,
@@ -147,10 +147,16 @@ class Rig:
             cloud=SimulatedCloud(self._client),
         )
 
+    def new_store(self):
+        return Store(Keyspace(self.redis, "tidepack", 50_000), self.clock, self._marks)
+
     # The watcher's part
 
+    def new_mirror(self):
+        return Mirror(self.store.keys)
+
     def attach(self):
-        self.mirror, self._hints, self._read = Mirror(self.store.keys), Hints(), {}
+        self.mirror, self._hints, self._read = self.new_mirror(), Hints(), {}
 
     def empty_redis(self):
         self.redis.flushall()

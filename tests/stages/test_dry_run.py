@@ -1,6 +1,5 @@
 """In a dry run, no task changes the cluster or the cloud, whatever an earlier run has left unfinished."""
 
-
 import pytest
 
 from benchmarks.workloads import deployment, pod

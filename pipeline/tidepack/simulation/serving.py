@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -89,8 +90,11 @@ class Simulator:
         await runner.setup()
         await web.SockSite(runner, self._socket).start()
         while not self._stopping.is_set():
+            started = time.thread_time()
             self._clock.catch_up()
-            await asyncio.sleep(min(self._clock.next_event - self._clock.time(), _LONGEST_PAUSE))
+            # A scheduler with a backlog is never idle, and must leave most of the time to the requests.
+            rest = 4 * (time.thread_time() - started)
+            await asyncio.sleep(min(max(self._clock.next_event - self._clock.time(), rest), _LONGEST_PAUSE))
         await runner.cleanup()
 
     def _on_request(self, request: Request) -> None:

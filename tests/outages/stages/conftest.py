@@ -13,10 +13,12 @@ def shared_redis(tmp_path_factory):
 
 
 @pytest.fixture
-def start(shared_redis):
-    """Makes a World from pools and settings."""
-    shared_redis.flushall()
-    return partial(World, shared_redis)
+def start(request):
+    """Makes a World from pools and settings. Its store is Redis if the test uses `shared_redis`."""
+    redis = request.getfixturevalue("shared_redis") if "shared_redis" in request.fixturenames else None
+    if redis:
+        redis.flushall()
+    return partial(World, redis)
 
 
 @pytest.fixture

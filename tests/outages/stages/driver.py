@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tests.stages.rig import Rig
 from tidepack.ports.errors import ConflictError, OutageError
+from tidepack.simulation.autoscaler.store import MemoryMirror, MemoryStore
 from tidepack.stages.tasks import periods
 
 _LEAST_LOOKS = 20  # in one run, so a deadline is met late by at most a twentieth of the run
@@ -14,10 +15,22 @@ class Driver(Rig):
     """While nothing changes, time moves in ever longer strides, and tasks come late as they do on a busy worker."""
 
     def __init__(self, redis, cluster, handle, **settings):
+        """Without `redis` the store is in memory, which takes half the time."""
+        self._memory = None if redis else MemoryStore(cluster.clock)
         super().__init__(redis, cluster, handle, **settings)
+        self.paces_batcher = True
         self._periods = periods(self.settings, interruptions=True)
         self._beats = dict.fromkeys(self._periods, self.clock.now)
         self._synced, self._changed = 0, self.clock.now
+
+    def new_store(self):
+        return self._memory or super().new_store()
+
+    def new_mirror(self):
+        return MemoryMirror(self._memory) if self._memory else super().new_mirror()
+
+    def stored_metrics(self):
+        return self._memory.metrics if self._memory else self.store.metrics()
 
     def advance(self, seconds, until, observe, longest_stride=math.inf):
         """True as soon as `until` holds."""

@@ -3,9 +3,10 @@
 import msgspec
 import pytest
 
-from tests.outages.stages.world import MINUTE
+from tests.outages.stages.world import MINUTE, ON_REDIS
 from tidepack.model.records import Kind
 
+pytestmark = ON_REDIS
 GARBAGE = b"\xc1 is no MessagePack"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.outages.stages.world import HOUR, MINUTE, pool
+from tests.outages.stages.world import HOUR, MINUTE, ON_REDIS, pool
 from tidepack.model.records import Kind
 
 FAULTS = pytest.mark.parametrize("fault", ["never created", "never Ready"])
@@ -69,6 +69,7 @@ def test_an_owner_that_is_scaled_down_meanwhile_is_not_waited_for(world):
 
 
 @pytest.mark.parametrize("first_eviction", ["in the notice", "refused"])
+@ON_REDIS
 def test_an_owner_that_is_scaled_in_before_the_first_eviction_does_not_stall_the_move(world, first_eviction):
     world.deploy("web", 4, "400m")
     (old,) = world.alive()
@@ -103,6 +104,7 @@ def test_an_owner_with_pods_in_several_pools_loses_one_pod_in_all(start):
 
 
 @FAULTS
+@ON_REDIS
 def test_a_stalled_move_stays_stopped_when_redis_is_emptied(world, fault):
     world.deploy("web", 4)
     world.break_new_pods("web", fault)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.outages.stages.world import MINUTE, pool
+from tests.outages.stages.world import MINUTE, ON_REDIS, pool
 
 NODES, CAP, WINDOW = 10, 3, 5 * MINUTE
 
@@ -47,6 +47,7 @@ def test_maintenance_that_the_cap_held_back_is_not_forgotten(world):
     world.run_until(lambda: not old & set(world.alive()) and world.serving("web") == NODES, 30 * MINUTE)
 
 
+@ON_REDIS
 def test_emptying_redis_starts_the_cap_afresh_and_does_not_lift_it(world):
     nodes = world.alive()
     for _ in range(2):
@@ -105,6 +106,7 @@ def test_losing_every_claim_takes_no_workload_down(world):
     assert most_nodes_hit_in_a_window(world) <= CAP
 
 
+@ON_REDIS
 def test_nodes_whose_pods_are_missing_from_the_mirror_are_not_removed_as_empty(world):
     world.patch_pool({"disruption": {"consolidateAfter": "0s"}})
     for uid in world.records("pod"):
@@ -114,6 +116,7 @@ def test_nodes_whose_pods_are_missing_from_the_mirror_are_not_removed_as_empty(w
     assert world.metric("moves") <= 10, "each move taints every node and is called off"
 
 
+@ON_REDIS
 def test_nodes_that_are_not_ready_only_in_the_mirror_are_not_repaired(world):
     name, record = next(iter(world.records("node").items()))
     world.write_record("node", name, record | {"ready": False})
@@ -121,6 +124,7 @@ def test_nodes_that_are_not_ready_only_in_the_mirror_are_not_repaired(world):
     assert (world.terminations, world.removals) == ([], [])
 
 
+@ON_REDIS
 def test_nodes_that_are_missing_from_the_mirror_are_not_removed(world):
     for name in world.records("node"):
         world.write_record("node", name, b"")

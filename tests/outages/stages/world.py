@@ -5,6 +5,7 @@ from dataclasses import replace as with_ports
 from typing import NamedTuple
 
 import msgspec
+import pytest
 from msgspec.structs import replace
 
 from benchmarks import workloads
@@ -22,6 +23,7 @@ from tidepack.simulation.apiserver.storage import StatusError, is_deleting, key_
 from tidepack.simulation.controllers.nodes import NOT_READY, UNREACHABLE
 
 MINUTE, HOUR = 60, 3600
+ON_REDIS = pytest.mark.usefixtures("shared_redis")  # for a test that reads, damages or empties the store
 WHOLE_NODE = "1500m"  # of CPU: a node of these pools holds one such pod
 _CATALOG = make_catalog([replace(kind, spot_prices=dict.fromkeys(kind.zones, 0.04)) for kind in CATALOG.types])
 _START_SECONDS = 3  # from a pod's bind to its readiness
@@ -296,7 +298,7 @@ class World:
 
     def metric(self, name):
         """Summed over its labels."""
-        values = self._rig.store.metrics() | self._rig.metrics
+        values = self._rig.stored_metrics() | self._rig.metrics
         return sum(value for key, value in values.items() if key.partition("|")[0] == name)
 
     def kept_because(self, node):

@@ -134,7 +134,9 @@ class _Demo:
         last, changed, shown = None, time.monotonic(), 0.0
         while True:
             self.stack.processes.revive()
+            asked = time.monotonic()
             now = self.simulator.ask(figures)
+            pause = min(max(5 * (time.monotonic() - asked), 0.2), 2)  # counting a large cluster holds the simulator up
             self._strike(now.fleet_calls)
             finished = done(now)
             for line in self._story.news():
@@ -147,7 +149,7 @@ class _Demo:
                     self._tell(str(now))
             if finished or time.monotonic() > changed + _PATIENCE:
                 return now
-            time.sleep(0.05 if self.faults else 0.2)
+            time.sleep(0.05 if self.faults else pause)
 
     def _strike(self, fleet_calls: int) -> None:
         while self.faults and self.faults[0].after_fleet_calls <= fleet_calls:

@@ -41,6 +41,7 @@ class Scheduler:
         self._waiting: dict[str, _Waiting] = {}
         self._queue: list[tuple[bool, int, int, str]] = []
         self._unschedulable: dict[PodInfo, dict[str, _Waiting]] = {}
+        self._await_pods: dict[PodInfo, None] = {}  # those of them that another pod's bind could help
         self._arrivals = itertools.count()
         self._running = False
         self._next_node = 0
@@ -112,7 +113,8 @@ class Scheduler:
                 self._retry(freed if freed.name in self.cache.nodes else None, SPREAD, POD_AFFINITY)
         elif old is None or _placement(old) != _placement(pod):
             self.cache.place(uid, pod_info(pod), node_of(pod), terminating=is_deleting(pod))
-            self._retry(None, SPREAD, POD_AFFINITY)
+            for info in list(self._await_pods):
+                self._requeue(info)
 
     def _retry(self, node: NodeInfo | None, *plugins: str) -> None:
         """Like the queueing hints: only pods that now fit this node, or that one of these plugins rejected."""
@@ -122,7 +124,8 @@ class Scheduler:
                 self._requeue(info)
 
     def _requeue(self, info: PodInfo) -> None:
-        for uid in self._unschedulable.pop(info):
+        self._await_pods.pop(info, None)
+        for uid in self._unschedulable.pop(info, ()):
             self._enqueue(uid)
 
     def _enqueue(self, uid: str) -> None:
@@ -159,6 +162,8 @@ class Scheduler:
                 self._failures[1][info] = verdict
         first, changed, waiting.verdict = waiting.verdict is None, verdict != waiting.verdict, verdict
         self._unschedulable.setdefault(info, {})[uid] = waiting
+        if SPREAD in verdict or POD_AFFINITY in verdict:
+            self._await_pods[info] = None
         if changed:  # the loop itself waits for this write, which is why a burst is marked so slowly
             self._clock.sleep(self._limiter.reserve())
         if first and uid in self._waiting:
