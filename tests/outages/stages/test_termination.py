@@ -137,7 +137,7 @@ def test_pods_that_tolerate_every_taint_move_under_their_pdb(world, cause):
 
 
 @pytest.mark.parametrize("cause", ["drift", "deletion"])
-def test_pods_that_land_on_the_leaving_node_again_are_not_evicted_without_end(world, cause, request):
+def test_pods_that_land_on_the_leaving_node_again_are_not_evicted_without_end(world, cause):
     world.deploy("web", 3, "300m", min_available=2, tolerations=EVERY_TAINT)
     (node,) = world.alive()
     world.schedule_on_oldest_node()
@@ -147,9 +147,6 @@ def test_pods_that_land_on_the_leaving_node_again_are_not_evicted_without_end(wo
     assert len(world.removals) <= 30
     assert len(world.launched()) <= 4
     assert node not in world.alive() or world.events("DrainBlocked") or world.events("DisruptionCalledOff")
-    if cause == "deletion":
-        fault = "After two minutes, a drain no longer waits for the grace period of a pod that came back."
-        request.applymarker(pytest.mark.xfail(reason=fault, strict=True))
     assert world.killed() == []
 
 

@@ -181,14 +181,14 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
 
 
 def _holds_node(evictions: Evictions, pod: Pod, since: float, now: float, *, failed: bool, impatient: bool) -> bool:
-    """Whether the instance must wait for this pod. It always does for one that is Ready under a PDB."""
+    """Whether the instance must wait for this pod. It always does for one under a PDB that is Ready or stopping."""
     if failed and impatient:
         return pod.ready or now < pod.deleted
     if not has_returned(pod, since) or pod.protected_until > now:
         return True
     # Such a pod's replacement comes back too, so there may never be a moment at which the node is empty.
     if impatient:
-        return pod.ready and not pod.deleted and evictions.guards.is_covered(pod)
+        return (pod.ready or bool(pod.deleted)) and evictions.guards.is_covered(pod)
     return pod.ready or bool(pod.deleted)
 
 
