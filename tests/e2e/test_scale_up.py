@@ -3,6 +3,7 @@ import random
 
 from benchmarks import workloads
 from tests.harness.kubelet import Boot
+from tests.harness.process import wait_for
 from tests.harness.system import System
 
 
@@ -18,6 +19,8 @@ def test_pending_pods_become_running_pods_and_only_the_dud_is_replaced(tmp_path,
         system.kubelets.behaviour = boot
         system.api.apply(objects)
         system.await_pods(300, timeout=150)
+        # Its pods are planned again at once, but the dud itself gives other controllers their notice first.
+        wait_for(lambda: aws.instances("terminated"), 60, "the dud's end")
 
         assert system.verdict() == []
         assert {c["id"] for c in system.confirmations} == {pod["metadata"]["uid"] for pod in system.judge.pods()}
