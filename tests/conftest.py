@@ -35,6 +35,12 @@ def aws(shared_aws):
     return shared_aws
 
 
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server.client
+
+
 @pytest.fixture
 def redis_server(tmp_path):
     with RedisServer(tmp_path / "redis") as server:
