@@ -2,7 +2,7 @@
 
 `OUTAGES_SOURCE=DIR` runs the processes and the CLI from another source tree, to show that a release has the faults:
 
-    git worktree add /tmp/old 88404f4 && OUTAGES_SOURCE=/tmp/old make test TESTS=tests/outages
+    git worktree add /tmp/old 88404f4 && OUTAGES_SOURCE=/tmp/old make test-outages
 """
 
 import json
