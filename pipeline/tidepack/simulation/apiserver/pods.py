@@ -1,5 +1,6 @@
 """What the simulated components read from a pod."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +16,7 @@ from tidepack.simulation.apiserver.storage import Collection, is_deleting, owner
 
 # What kube-scheduler charges a container that requests nothing, when it scores.
 _SCORING_DEFAULTS = {"cpu": 100, "memory": 200 << 20}
+_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 
 def node_of(pod: Document) -> str:
@@ -44,6 +46,14 @@ def is_active(pod: Document) -> bool:
 
 def is_daemon(pod: Document) -> bool:
     return owner_of(pod).get("kind") == "DaemonSet"
+
+
+def deletion_cost(pod: Document) -> int | None:
+    """None if the annotation is not a 32-bit integer as Kubernetes reads it, with no plus sign or leading zero."""
+    text = pod.get("metadata", {}).get("annotations", {}).get(_DELETION_COST, "0")
+    if isinstance(text, str) and re.fullmatch(r"0|(-[0-9]|[1-9])[0-9]{0,9}", text) and -(2**31) <= int(text) < 2**31:
+        return int(text)
+    return None
 
 
 def with_condition(document: Document, kind: str, status: str, now: float, reason: str = "") -> Document:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tidepack.manifests.common import Document
 from tidepack.simulation.apiserver.admission import admit_pod
 from tidepack.simulation.apiserver.pods import (
+    deletion_cost,
     is_active,
     is_daemon,
     is_finished,
@@ -170,6 +171,8 @@ class ApiServer(Storage):
             return collection.delete(key, _precondition(body))
         if isinstance(body, list):
             return collection.replace(_json_patched(collection.get(key), body))
+        if plural == "pods" and deletion_cost(merged({}, body)) is None:
+            raise StatusError(422, "the annotation pod-deletion-cost must be a 32bit integer")
         return collection.patch(key, body)
 
 

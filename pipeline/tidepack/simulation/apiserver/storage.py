@@ -96,6 +96,8 @@ class Collection:
         meta, old = document["metadata"], self.get(key_of(document))
         if meta["resourceVersion"] != old["metadata"]["resourceVersion"]:
             raise StatusError(409, "the object has been modified")
+        if meta.get("uid") != uid_of(old):  # this makes a UID in a patch a precondition
+            raise StatusError(422, "metadata.uid: field is immutable")
         if document == old:
             return old
         if is_deleting(document) and not meta.get("finalizers") and not meta.get("deletionGracePeriodSeconds"):
