@@ -15,6 +15,7 @@ KEYS = {
     *("meanCost", "meanBound", "finalCost", "finalBound", "evictions", "podsCreated", "meanWaitSeconds"),
     *("p99WaitSeconds", "longestWaitSeconds", "lastBoundAt", "pendingAtEnd", "nodesLaunched", "costs", "nodes"),
     *("violations", "lowerBounds", "totalCost", "faults", "recorded", "warnings"),
+    *("singleNodeShare", "mostRestartsPerOwnerHour", "writes", "mostWritesPerMinute"),
 }
 
 

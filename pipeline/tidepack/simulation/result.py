@@ -37,6 +37,8 @@ class Result(_Report):
     final_cost: float
     final_bound: float
     evictions: int
+    most_restarts_per_owner_hour: float
+    single_node_share: float
     pods_created: int
     mean_wait_seconds: float
     p99_wait_seconds: float
@@ -49,6 +51,8 @@ class Result(_Report):
     violations: list[ViolationReport]
     lower_bounds: list[float]
     total_cost: float
+    writes: dict[str, int]
+    most_writes_per_minute: dict[str, int]
     faults: dict[str, int]
     recorded: RecordedReport | None
     warnings: list[str]
@@ -69,6 +73,8 @@ def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterabl
         final_cost=round(costs[-1], 3),
         final_bound=bounds[-1],
         evictions=sum(pod.evicted is not None for pod in pods),
+        most_restarts_per_owner_hour=round(simulation.restarts.most_per_owner_hour(), 2),
+        single_node_share=round(simulation.single_node_share.mean(), 4),
         pods_created=len(waits),
         mean_wait_seconds=round(fmean(waits), 1) if waits else 0,
         p99_wait_seconds=round(waits[len(waits) * 99 // 100], 1) if waits else 0,
@@ -81,6 +87,8 @@ def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterabl
         violations=list(map(_violation, simulation.judge.violations)),
         lower_bounds=list(bounds),
         total_cost=round(fmean(costs) * (end - start) / 3600, 4),
+        writes=dict(sorted(simulation.writes.by_kind.items())),
+        most_writes_per_minute=simulation.writes.most_patches_per_minute(),
         faults=dict(sorted(simulation.faults.drawn.items())),
         recorded=_recorded(scenario.recorded, start, end, len(bounds)) if scenario.recorded else None,
         warnings=[*warnings, *(f"At the end, {count:,} of the pods had no node. {why}" for why, count in refusals)],
@@ -96,8 +104,12 @@ def figures(result: Result) -> list[tuple[str, str]]:
         ("Total cost", f"${result.total_cost:,.2f}"),
         ("Nodes launched", f"{result.nodes_launched:,}"),
         ("Evictions", f"{result.evictions:,}"),
+        ("Most restarts of a workload", f"{result.most_restarts_per_owner_hour:g} per replica in an hour"),
+        ("Services on a single node", f"{result.single_node_share:.1%}"),
         ("Pods", f"{result.pods_created:,} created, {result.pending_at_end:,} left pending"),
         ("Wait: mean, p99, longest", waits),
+        ("API writes", _counts(result.writes)),
+        ("Most patches in a minute", _counts(result.most_writes_per_minute)),
         ("Violations", f"{len(result.violations):,}"),
     ]
     if recorded := result.recorded:
@@ -108,6 +120,10 @@ def figures(result: Result) -> list[tuple[str, str]]:
     if result.faults:
         lines.append(("Faults drawn", f"{sum(result.faults.values()):,}"))
     return lines
+
+
+def _counts(by_kind: dict[str, int]) -> str:
+    return ", ".join(f"{kind} {count:,}" for kind, count in by_kind.items() if count) or "none"
 
 
 def _violation(violation: Violation) -> ViolationReport:

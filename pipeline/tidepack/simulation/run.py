@@ -10,12 +10,14 @@ from tidepack.simulation.apiserver.pods import is_active, node_of
 from tidepack.simulation.apiserver.storage import key_of, owner_of, uid_of
 from tidepack.simulation.autoscaler.faults import NO_FAULTS, FaultRates, Faults
 from tidepack.simulation.autoscaler.workers import Autoscaler
+from tidepack.simulation.availability import Restarts, SingleNodeShare
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
 from tidepack.simulation.scenario import Event, Scenario
+from tidepack.simulation.writes import Writes
 from tidepack.stages.settings import PipelineSettings
 
 _PROGRESS_SECONDS = 10
@@ -36,6 +38,8 @@ class Simulation:
         self.scenario, self.clock = scenario, VirtualClock()
         self.cluster = cluster = SimulatedCluster(self.clock, catalog, scenario.timings, seed)
         self.history, self.judge = History(cluster.api), Judge(cluster, settings.limits)
+        self.single_node_share = SingleNodeShare(cluster.api, scenario.warm_up_seconds)
+        self.restarts, self.writes = Restarts(cluster.api), Writes(cluster.api, scenario.warm_up_seconds)
         self.faults = Faults(cluster, fault_rates, fault_seed)
         self.autoscaler = Autoscaler(cluster, settings, self.faults, seed)
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)
