@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from tidepack.manifests.files.catalog import make_catalog, read_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_catalog, with_prices
 
 _SERIES = ("", "d", "n", "dn", "e", "z", "b", "en")
 
@@ -23,3 +23,12 @@ def broad(seed=0, *, spot=False):
             name = f"{family}x{series}.{size}" if series else kind.name
             types.append(replace(kind, name=name, zones=zones, on_demand_price=price, spot_prices=offers))
     return make_catalog(types)
+
+
+def with_spot_prices(catalog, seed=0):
+    """Each type gets one spot price for all its zones, which is what a catalog file can hold."""
+    rng = random.Random(seed)
+    prices = {
+        kind.name: (None, round((kind.on_demand_price or 0) * rng.uniform(0.28, 0.6), 5)) for kind in catalog.types
+    }
+    return make_catalog([with_prices(kind, prices) for kind in catalog.types])

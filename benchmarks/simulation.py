@@ -4,57 +4,24 @@ python -m benchmarks.simulation [--hours 24] [PODS ...]
 """
 
 import argparse
-import math
-import random
 import resource
 import sys
 import time
 
-from benchmarks import catalogs, workloads
+from benchmarks import catalogs
+from benchmarks.scenarios.kinds import day
 from tidepack.simulation.bounds import lower_bounds
 from tidepack.simulation.reader import prepare
 from tidepack.simulation.result import summarize
 from tidepack.simulation.run import Simulation
-from tidepack.simulation.scenario import Event, Scenario
 from tidepack.stages.settings import PipelineSettings
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.tasks import tune_collector
 
-SCALING_SECONDS = 300
-
-
-def day(pods, hours=24, seed=0):
-    """Services that go from 40% of their pods to all and back.
-
-    Each is rescaled every five minutes and rolled out once, and one in three has a PDB.
-    """
-    rng, seconds, objects, events = random.Random(seed), hours * 3600, [], []
-    for made in workloads.services(pods, seed):
-        objects.append(made)
-        if made["kind"] != "Deployment":
-            continue
-        name, peak, shift = made["metadata"]["name"], made["spec"]["replicas"], rng.uniform(-0.03, 0.03)
-
-        def replicas(moment, peak=peak, shift=shift):
-            return max(round(peak * (0.7 - 0.3 * math.cos(2 * math.pi * (moment / seconds + shift)))), 1)
-
-        made["spec"]["replicas"] = last = replicas(0)
-        for moment in range(rng.randrange(SCALING_SECONDS), int(seconds), SCALING_SECONDS):
-            if replicas(moment) != last:
-                last = replicas(moment)
-                events.append(Event(moment, scale=name, replicas=last))
-        events.append(Event(rng.uniform(0, seconds), restart=name))
-        if rng.random() < 1 / 3:
-            spec = {"maxUnavailable": "25%", "selector": made["spec"]["selector"]}
-            objects.append(
-                {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec}
-            )
-    return Scenario(seconds, 120, objects=tuple(objects), events=tuple(events))
-
 
 def measure(pods, hours):
     started, catalog, settings = time.process_time(), catalogs.broad(), PipelineSettings()
-    scenario = prepare(day(pods, hours), "day").scenario
+    scenario = prepare(day(0, pods, hours), "day").scenario
     bounds = lower_bounds(scenario, catalog, settings, lambda share: None)
     simulation = Simulation(scenario, catalog, settings)
     for hour in range(1, int(hours)):
