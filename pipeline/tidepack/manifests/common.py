@@ -36,6 +36,7 @@ class Metadata(Wire):
     namespace: str = "default"
     uid: str = ""
     resource_version: str = ""
+    generation: int = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: list[Owner] = []

@@ -1,17 +1,20 @@
 """The kinds of object that tidepack reads, where the API serves them, and their readers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tidepack.manifests.common import Metadata, Object, Source, decode
 from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
 from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
 from tidepack.manifests.core.storage import read_storage_class, read_volume, read_volume_claim
+from tidepack.manifests.core.templates import read_template
+from tidepack.manifests.core.workloads import WORKLOAD_KINDS
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.model.disruption import PauseState
-from tidepack.model.records import Kind
+from tidepack.model.records import TEMPLATE_KINDS, Kind
 
 OURS, KARPENTER, KARPENTER_AWS = "tidepack.dev/v1", "karpenter.sh/v1", "karpenter.k8s.aws/v1"
 PAUSE_CONFIG_MAP = "tidepack-brakes"  # existing clusters have it under this name
@@ -56,6 +59,10 @@ RESOURCES = {
     Kind.NODE: Resource("Node", "v1", "nodes", read_node),
     Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
     Kind.DAEMON_SET: Resource("DaemonSet", "apps/v1", "daemonsets", read_daemon_set, namespaced=True),
+    **{
+        kind: Resource(name, *WORKLOAD_KINDS[name], partial(read_template, name), namespaced=True)
+        for name, kind in TEMPLATE_KINDS.items()
+    },
     Kind.NAMESPACE: Resource("Namespace", "v1", "namespaces", read_namespace),
     Kind.VOLUME_CLAIM: Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", read_volume_claim, True),
     Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
@@ -67,3 +74,5 @@ RESOURCES = {
     Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
+# Work goes on without these. One is another project's CRD, and the first release's RBAC does not cover the others.
+OPTIONAL = frozenset((Kind.KARPENTER_POOL, *TEMPLATE_KINDS.values()))

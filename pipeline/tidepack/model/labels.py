@@ -1,10 +1,12 @@
 """Label, annotation and taint keys. Node labels are Karpenter's, since workloads select on them."""
 
 import re
+from collections.abc import Mapping
 
 ARCH, OS, HOSTNAME = "kubernetes.io/arch", "kubernetes.io/os", "kubernetes.io/hostname"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 ZONE, REGION, ZONE_ID = "topology.kubernetes.io/zone", "topology.kubernetes.io/region", "topology.k8s.aws/zone-id"
+EBS_ZONE = "topology.ebs.csi.aws.com/zone"  # the EBS CSI driver adds it some time after the node is Ready
 POOL, CAPACITY_TYPE = "karpenter.sh/nodepool", "karpenter.sh/capacity-type"
 REGISTERED, INITIALIZED = "karpenter.sh/registered", "karpenter.sh/initialized"
 NODE_CLASS = "karpenter.k8s.aws/ec2nodeclass"
@@ -29,10 +31,10 @@ ALIASES = {
     "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
     "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": REGION,
-    "topology.ebs.csi.aws.com/zone": ZONE,
+    EBS_ZONE: ZONE,
 }
 _FROM_OFFERING = {ARCH, OS, INSTANCE_TYPE, ZONE, REGION, ZONE_ID, POOL, CAPACITY_TYPE, NODE_CLASS}
-_FROM_LIFECYCLE = {HOSTNAME, NODE_NAME, REGISTERED, INITIALIZED}
+_FROM_LIFECYCLE = {HOSTNAME, NODE_NAME, REGISTERED, INITIALIZED, EBS_ZONE}
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
@@ -41,6 +43,11 @@ _VALUE = re.compile(f"(?:{_NAME})?")
 
 def canonical(key: str) -> str:
     return ALIASES.get(key, key)
+
+
+def late_labels(zone: str, corrections: Mapping[str, str | None]) -> dict[str, str]:
+    """The labels that a new node gets from others. A correction of None is one that has turned out not to come."""
+    return {key: value for key, value in {EBS_ZONE: zone, **corrections}.items() if value is not None}
 
 
 def is_well_known(key: str) -> bool:

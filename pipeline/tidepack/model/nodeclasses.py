@@ -118,11 +118,21 @@ class Image(Value, frozen=True):
     name: str = ""
 
 
+class Shortfall(Value, frozen=True):
+    """How much less of a resource a node offered than was estimated. It may be zero."""
+
+    resource: str
+    estimate: int  # of the machine's size in that resource; types with the same one are taken to fall equally short
+    amount: int
+
+
 class Observation(Value, frozen=True):
-    """The least memory that a machine of one type and image has reported."""
+    """The least that a machine of one type and image has reported."""
 
     memory: int
     time: float
+    shortfalls: tuple[Shortfall, ...] = ()
+    launch_hash: str = field(default="", name="launchHash")  # of the node class under which those were seen
 
 
 class ResolvedNodeClass(Value, frozen=True):
@@ -145,6 +155,8 @@ class NodeClass(Value, frozen=True):
     spec_hash: str = ""
     launch_hash: str = ""  # leaves the selectors out: drift compares what they find
     observed: dict[str, Observation] = {}  # by `observation_key`
+    # Only in a snapshot: by pool, the labels that its nodes have turned out to gain or, with None, to lack.
+    corrected_labels: dict[str, dict[str, str | None]] = {}
 
 
 def observation_key(instance_type: str, image: str) -> str:

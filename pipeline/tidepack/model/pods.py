@@ -89,6 +89,11 @@ class PodShape(Value, frozen=True):
         )
 
     @property
+    def selected_labels(self) -> set[str]:
+        """The keys that its required node affinity names."""
+        return {requirement.key for clause in self.node_affinity for option in clause for requirement in option}
+
+    @property
     def workload(self) -> str:
         return f"{self.namespace}/{self.owner}"
 
@@ -104,6 +109,14 @@ class PodShape(Value, frozen=True):
     @property
     def is_static(self) -> bool:
         return self.owner.startswith("Node/")
+
+
+class ContainerSize(Value, frozen=True, array_like=True):
+    """The requests that can be resized in place."""
+
+    name: str
+    cpu: int
+    memory: int
 
 
 class Pod(Value, frozen=True):
@@ -126,10 +139,17 @@ class Pod(Value, frozen=True):
     bound_by_us: bool = False
     protected_until: float = 0  # do-not-disrupt
     deletion_cost: int = 0
+    generation: int = 0  # 1 while its spec is as admission left it; 0 if that is not known
+    containers: tuple[ContainerSize, ...] = ()  # left out if one container makes up all of its requests
 
     @property
     def key(self) -> str:
         return f"{self.shape.namespace}/{self.name}"
+
+    @property
+    def changed(self) -> bool:
+        """Whether its spec is known to have changed since admission, as it does in a resize."""
+        return self.generation > 1
 
     @property
     def movable(self) -> bool:
@@ -157,7 +177,7 @@ class PodDisruptionBudget(Value, frozen=True):
     name: str
     selector: Term
     allowed: int
-    evicts_unhealthy: bool = False
+    evicts_unhealthy: bool = False  # by its policy, or because it has all the healthy pods that it wants
 
     def covers(self, shape: PodShape) -> bool:
         return shape.namespace == self.namespace and matches(self.selector, shape.labels)

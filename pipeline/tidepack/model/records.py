@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
@@ -36,6 +37,10 @@ class Kind(StrEnum):
     POOL = "pool"
     NODE_CLASS = "nodeclass"
     DAEMON_SET = "daemonset"
+    REPLICA_SET = "replicaset"
+    STATEFUL_SET = "statefulset"
+    JOB = "job"
+    REPLICATION_CONTROLLER = "replicationcontroller"
     NAMESPACE = "namespace"
     VOLUME_CLAIM = "volumeclaim"
     VOLUME = "volume"
@@ -61,12 +66,22 @@ class Kind(StrEnum):
     AWAITED_WORKLOAD = "awaitedworkload"
     NODE_BACKOFF = "nodebackoff"
     BREAKER = "breaker"
+    ARRIVED_POD = "arrivedpod"
+    POOL_CORRECTION = "poolcorrection"
+    REFUSED_NODES = "refusednodes"
 
 
 _KINDS = list(Kind)
 MIRRORED = frozenset(_KINDS[: _KINDS.index(Kind.PLANNED)])  # the watcher writes these, and workers write the rest
 
 
+# The controllers whose pod templates are mirrored, by the kind that an owner reference names.
+TEMPLATE_KINDS = {
+    "ReplicaSet": Kind.REPLICA_SET,
+    "StatefulSet": Kind.STATEFUL_SET,
+    "Job": Kind.JOB,
+    "ReplicationController": Kind.REPLICATION_CONTROLLER,
+}
 TYPES: dict[Kind, type] = {
     Kind.POD: Pod,
     Kind.NODE: Node,
@@ -74,6 +89,7 @@ TYPES: dict[Kind, type] = {
     Kind.POOL: NodePool,
     Kind.NODE_CLASS: NodeClass,
     Kind.DAEMON_SET: PodShape,
+    **dict.fromkeys(TEMPLATE_KINDS.values(), PodTemplate),
     Kind.NAMESPACE: dict[str, str],
     Kind.VOLUME_CLAIM: PersistentVolumeClaim,
     Kind.VOLUME: PersistentVolume,
@@ -98,6 +114,9 @@ TYPES: dict[Kind, type] = {
     Kind.AWAITED_WORKLOAD: AwaitedWorkload,
     Kind.NODE_BACKOFF: NodeBackoff,
     Kind.BREAKER: Breaker,
+    Kind.ARRIVED_POD: ArrivedPod,
+    Kind.POOL_CORRECTION: PoolCorrection,
+    Kind.REFUSED_NODES: dict[str, float],
 }
 RESTORED = "restored"  # the note which says that this epoch has its pods' assignments back
 ONLY = "only"  # the key in a kind that has one record

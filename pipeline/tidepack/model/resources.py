@@ -92,6 +92,11 @@ def is_extended(resource: str) -> bool:
     return "/" in resource and not resource.startswith(INTERNAL)
 
 
+def is_optional(resource: str) -> bool:
+    """Whether a node can have none of it and still run pods."""
+    return is_extended(resource) or resource.startswith("hugepages-")
+
+
 def add(total: Resources, resources: Mapping[str, int], times: int = 1) -> None:
     for resource, amount in resources.items():
         total[resource] = total.get(resource, 0) + amount * times

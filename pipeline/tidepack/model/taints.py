@@ -53,6 +53,11 @@ DAEMON_TOLERATIONS = tuple(
 )
 
 
+def is_transient(taint: Taint) -> bool:
+    """Whether a booting node loses it by itself. The node readiness controller owns the prefix."""
+    return taint.key in TRANSIENT or taint.key.startswith("readiness.k8s.io/")
+
+
 def untolerated(taints: Iterable[Taint], tolerations: Sequence[Toleration], *, soft: bool = False) -> Taint | None:
     """The first taint that keeps the pod off. PreferNoSchedule counts only with `soft`."""
     for taint in taints:

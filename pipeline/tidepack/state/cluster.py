@@ -4,35 +4,40 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.catalog import InstanceType
 from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
-from tidepack.model.pods import Pod, PodShape
-from tidepack.model.records import Kind
+from tidepack.model.pods import ContainerSize, Pod, PodShape
+from tidepack.model.records import TEMPLATE_KINDS, Kind
 from tidepack.state.breakers import closed_offerings
+from tidepack.state.daemons import Daemons
 from tidepack.state.node_builder import NodeBuilder
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.records import Records
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import Storage, pvc_keys
+from tidepack.state.successors import Successors
 
 T = TypeVar("T")
 # A change in one of these fields makes every StateNode stale.
 _SHAPES_NODES = {
-    Kind.DAEMON_SET: attrgetter("id"),
+    Kind.POOL_CORRECTION: attrgetter("taints", "labels", "lapsed"),
     Kind.POOL: attrgetter("node_class"),
     Kind.NODE_CLASS: attrgetter("launch_hash"),
     Kind.CATALOG: attrgetter("id"),
 }
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a StateNode depends on
+_ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
 # No snapshot holds records of these kinds, so they cannot change a plan.
 _NOT_PLANNED_FROM = frozenset((Kind.DISRUPTION_STATUS, Kind.TIMER, Kind.NOTE, Kind.EVENTS, Kind.DISRUPTION_BUDGET))
 _REVISIONS = itertools.count()
@@ -46,6 +51,12 @@ def file_under(index: dict[str, dict[str, T]], group: str, key: str, value: T | 
         index[group].pop(key, None)
         if not index[group]:
             del index[group]
+
+
+@lru_cache(maxsize=1 << 14)
+def _shared(containers: tuple[ContainerSize, ...]) -> tuple[ContainerSize, ...]:
+    """One object for all the replicas that have these."""
+    return containers
 
 
 class ClusterState(Records):
@@ -72,7 +83,9 @@ class ClusterState(Records):
         self._pod_index = PodIndex()
         self._stale: set[str] = set()  # names of nodes and NodeClaims
         self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self._mounted)
-        self._builder = NodeBuilder(self, self.storage, self._pod_index, live=live)
+        self._daemons = Daemons(self, self.pods_of, self.claim_of)
+        self._successors = Successors(self, self.pods_of)
+        self._builder = NodeBuilder(self, self.storage, self._pod_index, self._daemons.shapes, live=live)
         for kind, key, value in records:
             self.set(kind, key, value)
 
@@ -87,6 +100,8 @@ class ClusterState(Records):
         old = self._by_kind[kind].pop(key, None)
         if value is not None:
             self._by_kind[kind][key] = value
+        if kind not in (Kind.POD, Kind.ASSIGNMENT):
+            self._note_arrivals(kind, key, old, value)
         if kind is Kind.POD:
             self._index_pod(key, old, value)
         elif kind is Kind.ASSIGNMENT:
@@ -107,10 +122,26 @@ class ClusterState(Records):
             if kind is Kind.CATALOG:
                 self._builder.types = {found.name: found for found in self.catalog.types}
 
+    def _note_arrivals(self, kind: Kind, key: str, old: Any, new: Any) -> None:
+        """Passes on the changes, other than pods', that bear on which pods will arrive."""
+        if kind is Kind.DAEMON_SET:
+            self._daemons.note_template(old, new)
+        elif kind in (Kind.ARRIVED_POD, Kind.REFUSED_NODES):
+            self._daemons.doubt(key)
+            self._successors.doubt(key)
+        elif kind in TEMPLATE_KINDS.values() and (new or old):
+            self._successors.doubt((new or old).shape.workload)
+        elif kind is Kind.NODE:
+            self._daemons.note_node(old, new)
+        elif kind is Kind.POOL:
+            self._daemons.note_pool()
+
     def _index_pod(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         if new:  # one object a shape, however many pods have it
             force_setattr(new, "shape", self._shapes.setdefault(new.shape.id, new.shape))
             self._shape_users[new.shape.id] += 1
+            if new.containers:
+                force_setattr(new, "containers", _shared(new.containers))
         # Most events only bring a new status. Pods with volumes are recounted, as their PVCs may have been bound.
         same_placement = old and new and _PLACEMENT(old) == _PLACEMENT(new) and not new.volume_claims
         for pod, value in ((old, None), (new, new)):
@@ -127,12 +158,21 @@ class ClusterState(Records):
                     file_under(self._mounted, key, uid, True if value else None)
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)
+        if not (old and new and _ADMISSION(old) == _ADMISSION(new)):
+            self._note_siblings(old, new)
         if old:
             self._shape_users[old.shape.id] -= 1
             if not self._shape_users[old.shape.id]:
                 del self._shape_users[old.shape.id], self._shapes[old.shape.id]
         if (assignment := self.assignments.get(uid)) and assignment.node:
             self._stale.add(assignment.node)
+
+    def _note_siblings(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in (old, new):
+            if pod and pod.shape.is_daemon:
+                self._daemons.note_pod(old, new)
+            elif pod:
+                self._successors.doubt(pod.shape.workload)
 
     def _index_assignment(self, uid: str, old: PodAssignment | None, new: PodAssignment | None) -> None:
         for assignment, value in ((old, None), (new, new)):
@@ -154,9 +194,26 @@ class ClusterState(Records):
     def node_pods(self, state_node: StateNode) -> NodePods:
         if state_node.node is None or (name := state_node.node.name) not in self.pods_on:
             return NodePods(())
+        self._refresh_successors()
         if name not in self._node_pods:
-            self._node_pods[name] = NodePods(self.pods_on[name].values())
+            self._node_pods[name] = NodePods(self.pods_on[name].values(), self._successors.of)
         return self._node_pods[name]
+
+    def successor(self, pod: Pod) -> Pod:
+        """The pod with the shape of the one that its controller would make in its place."""
+        self._refresh_successors()
+        return self._successors.of(pod)
+
+    def _refresh_successors(self) -> None:
+        for workload in self._successors.refresh():
+            for pod in self.pods_of[workload].values():
+                self._node_pods.pop(pod.node or pod.nominated, None)
+
+    @property
+    def daemons(self) -> Daemons:
+        if self._daemons.refresh():
+            self._stale.update(self._state_nodes)
+        return self._daemons
 
     def node_at(self, provider_id: str) -> Node | None:
         return next(iter(self._nodes_at.get(provider_id, {}).values()), None)
@@ -166,6 +223,8 @@ class ClusterState(Records):
 
     @property
     def state_nodes(self) -> Mapping[str, StateNode]:
+        if self._daemons.refresh():
+            self._stale.update(self._state_nodes)
         owners = (self.claim_of(self.nodes[name]) for name in self._stale if name in self.nodes)
         # Sorted, since the order of nodes breaks ties in a plan and a set's order differs between processes.
         for name in sorted(self._stale | {claim.name for claim in owners if claim}):
@@ -186,10 +245,10 @@ class ClusterState(Records):
         """Without `probing`, a zone whose last nodes did not start is left out even when its back-off is over."""
         return Snapshot(
             catalog=self.catalog,
-            pools=self.pools_in_order(),
-            node_classes=self.node_classes,
+            pools=[self._with_lasting_taints(pool) for pool in self.pools_in_order()],
+            node_classes=self._with_corrected_labels(),
             resolved=self.resolved if self._live else None,
-            daemons=[shape for _, shape in sorted(self.daemon_sets.items())],
+            daemons=[shape for _, shape in sorted(self.daemons.shapes.items())],
             state_nodes=list(self.state_nodes.values()),
             pod_indexes=(self._pod_index,),
             namespaces=self.namespaces,
@@ -199,6 +258,16 @@ class ClusterState(Records):
             ]
             + closed_offerings(self.breakers.values(), self.claims.values(), self.pools.values(), now, probing),
         )
+
+    def _with_lasting_taints(self, pool: NodePool) -> NodePool:
+        correction = self.correction(pool.name)
+        return replace(pool, taints=pool.taints + correction.taints) if correction else pool
+
+    def _with_corrected_labels(self) -> Mapping[str, NodeClass]:
+        labels = {pool: found.labels for pool in self.pool_corrections if (found := self.correction(pool))}
+        if not labels:
+            return self.node_classes
+        return {name: replace(found, corrected_labels=labels) for name, found in self.node_classes.items()}
 
     def pools_in_order(self) -> list[NodePool]:
         return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))

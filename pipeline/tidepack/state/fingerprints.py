@@ -19,7 +19,8 @@ def retry_fingerprint(state: ClusterState, now: float) -> str:
             {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
             sorted(key for key, unavailable in state.unavailable_offerings.items() if unavailable.until > now),
             sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),
-            (state.daemon_sets, state.pause, state.karpenter_pools, state.storage_classes),
+            (state.daemons.shapes, state.pool_corrections),
+            (state.pause, state.karpenter_pools, state.storage_classes),
             (len(state.nodes), len(state.volumes), len(state.pvcs), len(state.claims)),
             len(state.pods) - sum(map(len, state.pending.values())),
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tidepack.model import labels as keys
+from tidepack.model.arrivals import PoolCorrection
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.catalog import InstanceType
 from tidepack.model.kubelet import pinning_limits
@@ -11,8 +12,9 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
-from tidepack.model.taints import CORDON, DISRUPTED, TRANSIENT, UNREGISTERED, Taint, untolerated
+from tidepack.model.taints import CORDON, DISRUPTED, UNREGISTERED, Taint, untolerated
 from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared, must_go
 from tidepack.state.records import Records
 from tidepack.state.storage import Storage, pvc_keys
 
@@ -20,8 +22,11 @@ Reserved = Iterable[tuple[str, PodAssignment]]
 
 
 class NodeBuilder:
-    def __init__(self, records: Records, storage: Storage, pod_index: PodIndex, *, live: bool) -> None:
+    def __init__(
+        self, records: Records, storage: Storage, pod_index: PodIndex, daemons: Mapping[str, PodShape], *, live: bool
+    ) -> None:
         self._records, self._storage, self._pod_index, self._live = records, storage, pod_index, live
+        self._daemons = daemons
         self.types: dict[str, InstanceType] = {}
 
     def build(
@@ -33,9 +38,12 @@ class NodeBuilder:
         booting = claim is not None and not claim.initialized and claim.phase is not Phase.TERMINATING
         labels = {keys.HOSTNAME: name, **(claim.labels if claim and booting else {}), **machine.labels}
         labels[keys.NODE_NAME] = node.name if node else name
-        if booting:
-            labels |= {keys.REGISTERED: "true", keys.INITIALIZED: "true"}
-        taints = _planning_taints(node, claim, booting)
+        correction = self._records.correction(claim.pool) if claim else None
+        if claim and booting:
+            labels = expected_labels(claim, correction) | labels
+        if booting or (claim and node and node.held):  # they are set before a pod that selects them is bound
+            labels |= OUR_LABELS
+        taints = _planning_taints(node, claim, booting, correction)
         pool = claim.pool if claim else "" if self._live else labels.get(keys.POOL, "")
         leaving = bool(node and node.deleting) or bool(claim and claim.leaving) or DISRUPTED in taints
         leaving = leaving or any(name in command.sources for command in self._records.commands.values())
@@ -115,7 +123,7 @@ class NodeBuilder:
                 add(daemons, shape.requests, number)
             else:
                 add(used, shape.requests, number)
-        for daemon in self._records.daemon_sets.values():
+        for daemon in self._daemons.values():
             if (daemon.namespace, daemon.owner) not in present and runs_on(daemon, labels, taints):
                 add(daemons, daemon.requests)
                 self._pod_index.add(name, daemon)
@@ -127,15 +135,18 @@ def runs_on(daemon: PodShape, labels: Mapping[str, str], taints: Iterable[Taint]
     return not untolerated(taints, daemon.tolerations) and satisfies(daemon.node_affinity, labels)
 
 
-def _planning_taints(node: Node | None, claim: NodeClaim | None, booting: bool) -> tuple[Taint, ...]:
+def _planning_taints(
+    node: Node | None, claim: NodeClaim | None, booting: bool, correction: PoolCorrection | None
+) -> tuple[Taint, ...]:
     """Without those that a booting node will lose, and without our own hold."""
+    lasting = (*claim.taints, *(correction.taints if correction else ())) if claim else ()
     if node is None:
-        return claim.taints if claim else ()
+        return tuple(dict.fromkeys(lasting))
     transient = {CORDON.key, UNREGISTERED.key} if claim else {CORDON.key}
     if claim and booting:
-        transient |= TRANSIENT | {taint.key for taint in claim.startup_taints}
+        transient |= {t.key for t in node.taints if must_go(t, claim) or is_undeclared(t, claim, correction)}
     taints = [Taint(taint.key, taint.effect, taint.value) for taint in node.taints if taint.key not in transient]
-    taints += claim.taints if claim and booting else ()
+    taints += lasting if booting else ()
     if node.cordoned and not node.held:
         taints.append(CORDON)
     return tuple(dict.fromkeys(taints))

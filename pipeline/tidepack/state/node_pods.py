@@ -1,6 +1,6 @@
 """The pods on one node, and what every disruption scan asks about them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from tidepack.model.base import digest
@@ -11,9 +11,11 @@ from tidepack.model.resources import Resources, summed
 class NodePods:
     """The state keeps one until a pod of the node changes, so a scan pays only for the nodes that did change."""
 
-    def __init__(self, pods: Iterable[Pod]) -> None:
+    def __init__(self, pods: Iterable[Pod], successor: Callable[[Pod], Pod] = lambda pod: pod) -> None:
         self.all = tuple(pods)  # nominated pods included
-        self.movable = tuple(pod for pod in self.all if pod.movable)
+        # Each has the shape of the pod that would replace it, since that is the one which needs room.
+        self.movable = tuple(successor(pod) for pod in self.all if pod.movable)
+        self.terminating = tuple(pod for pod in self.all if pod.deleted)
         self.any_nominated = any(pod.nominated for pod in self.all)
 
     @cached_property
@@ -25,6 +27,10 @@ class NodePods:
     def requests(self) -> Resources:
         """What the movable pods request in total."""
         return summed(pod.shape.requests for pod in self.movable)
+
+    @cached_property
+    def lowest_priority(self) -> float:
+        return min((pod.shape.priority for pod in self.movable), default=float("inf"))
 
     @cached_property
     def disruption_cost(self) -> float:

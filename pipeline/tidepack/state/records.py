@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, PauseState
@@ -29,7 +30,7 @@ class Records:
         self.stored_claims: Mapping[str, NodeClaim] = by_kind[Kind.NODE_CLAIM]
         self.pools: Mapping[str, NodePool] = by_kind[Kind.POOL]
         self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
-        self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]
+        self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]  # their templates
         self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
         self.pvcs: Mapping[str, PersistentVolumeClaim] = by_kind[Kind.VOLUME_CLAIM]
         self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]
@@ -51,6 +52,10 @@ class Records:
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = by_kind[Kind.AWAITED_WORKLOAD]
         self.node_backoffs: Mapping[str, NodeBackoff] = by_kind[Kind.NODE_BACKOFF]
         self.all_breakers: Mapping[str, Breaker] = by_kind[Kind.BREAKER]
+        self.arrived_pods: Mapping[str, ArrivedPod] = by_kind[Kind.ARRIVED_POD]  # by workload
+        self.pool_corrections: Mapping[str, PoolCorrection] = by_kind[Kind.POOL_CORRECTION]
+        # By workload: the nodes on which the scheduler would not put its pods, and since when.
+        self.refused_nodes: Mapping[str, Mapping[str, float]] = by_kind[Kind.REFUSED_NODES]
         self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
 
@@ -76,6 +81,15 @@ class Records:
     def removals(self) -> dict[str, Removal] | None:
         removals: dict[str, Removal] | None = self._by_kind[Kind.REMOVALS].get(ONLY)
         return removals
+
+    def templates(self, kind: Kind) -> Mapping[str, PodTemplate]:
+        """`kind` is one of TEMPLATE_KINDS."""
+        return self._by_kind[kind]
+
+    def correction(self, pool: str) -> PoolCorrection | None:
+        """The one that plans follow."""
+        found = self.pool_corrections.get(pool)
+        return None if found is None or found.lapsed else found
 
     def timer(self, condition: TimedCondition, name: str) -> Timer | None:
         return self._timers.get(f"{condition}/{name}")

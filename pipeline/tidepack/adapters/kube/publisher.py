@@ -6,8 +6,8 @@ from typing import Protocol
 
 import structlog
 
-from tidepack.adapters.kube.reflector import OPTIONAL, Update
-from tidepack.manifests.kinds import RESOURCES
+from tidepack.adapters.kube.reflector import Update
+from tidepack.manifests.kinds import OPTIONAL, RESOURCES
 from tidepack.model.base import encode
 from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
@@ -18,7 +18,7 @@ from tidepack.stages.tasks import Task
 log = structlog.get_logger()
 _HEARTBEAT = 1
 _TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on it
-_OPTIONAL_SECONDS = 5  # how long another project's kind may hold the mirror up
+_OPTIONAL_SECONDS = 5  # how long an optional kind may hold the mirror up
 
 
 class MirrorWriter(Protocol):
@@ -71,7 +71,7 @@ class Publisher:
     def publish(self, now: float, *, in_touch: bool = True) -> None:
         """While the API server is silent, the watches may be dead without showing it, so workers must wait."""
         if now > self._started + _OPTIONAL_SECONDS:
-            self._behind.discard(OPTIONAL)
+            self._behind -= OPTIONAL
         trusted = in_touch and not self._behind
         if self._mirror.unsent or trusted != self._trusted or now > self._beat_at:
             self._mirror.flush(_TRUSTED_SECONDS if trusted else 0)

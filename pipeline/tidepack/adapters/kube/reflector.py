@@ -14,16 +14,15 @@ import urllib3
 
 from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
 from tidepack.manifests.common import Metadata, Object, Source, decode
-from tidepack.manifests.kinds import PAUSE_CONFIG_MAP, RESOURCES, Resource
+from tidepack.manifests.kinds import OPTIONAL, PAUSE_CONFIG_MAP, RESOURCES, Resource
 from tidepack.model.base import InputError
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
-from tidepack.ports.errors import BusyError, OutageError
+from tidepack.ports.errors import BusyError, OutageError, RefusedError
 
 log = structlog.get_logger()
 _WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet
-_ABSENT_SECONDS = 10  # between looks for Karpenter's CRD
-OPTIONAL = Kind.KARPENTER_POOL  # another project's CRD, which may be absent or broken
+_ABSENT_SECONDS = 10  # between looks for Karpenter's CRD, or for a permission that is missing
 
 
 class Reduced(NamedTuple):
@@ -181,7 +180,15 @@ class Reflector(ListWatch):
         return None
 
     def _on_failure(self, error: Exception) -> float | None:
-        if self._kind is not OPTIONAL:
+        if self._kind in OPTIONAL and self._kind is not Kind.KARPENTER_POOL and isinstance(error, RefusedError):
+            self._version = ""
+            problem = (
+                f"The watcher may not read {self._resource.plural}, so evicted pods' successors are planned like the "
+                f"pods themselves. Upgrade the chart's RBAC: {error}"
+            )
+            self._report(Change([], set(), current=True, problem=problem))
+            return _ABSENT_SECONDS
+        if self._kind is not Kind.KARPENTER_POOL:
             log.warning("watch failed", kind=self._kind, error=str(error))
             return super()._on_failure(error)
         self._version = ""

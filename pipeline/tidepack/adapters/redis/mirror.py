@@ -16,6 +16,9 @@ _KEPT = (
     Kind.NODE_BACKOFF,
     Kind.REMOVALS,
     Kind.AWAITED_WORKLOAD,
+    Kind.ARRIVED_POD,
+    Kind.POOL_CORRECTION,
+    Kind.REFUSED_NODES,
 )
 _EPOCH_KEYS = ["changes", "touched", "granted", *(f"records:{kind}" for kind in Kind if kind not in _KEPT)]
 _PAGE = 1000

@@ -16,14 +16,14 @@ from tidepack.manifests.common import (
     decode,
     duration,
     label_selector,
-    node_clause,
     node_term,
     timestamp,
     within,
 )
 from tidepack.manifests.core.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
-from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, pod_requests
+from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, container_sizes, pod_requests
 from tidepack.model import labels as keys
+from tidepack.model.arrivals import DAEMON_SET_REVISION
 from tidepack.model.base import InputError
 from tidepack.model.pods import AffinityTerm, HostPort, Pod, PodDisruptionBudget, PodSelector, PodShape, Spread
 from tidepack.model.requirements import NOTHING, Clause, Requirement, Term, term
@@ -32,6 +32,9 @@ from tidepack.model.taints import DAEMON_TOLERATIONS, NO_SCHEDULE, Toleration
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _NO_AFFINITY = Affinity()
+_HAS_EBS_ZONE = Requirement.of(keys.EBS_ZONE, "Exists")
+_SIZED_BY_VPA = "vpaUpdates"  # an annotation from the Vertical Pod Autoscaler's admission webhook
+_TEMPLATE_GENERATION = "deprecated.daemonset.template.generation"
 _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect=NO_SCHEDULE)
 
 
@@ -66,6 +69,9 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         bound_by_us=keys.BOUND_BY in meta.annotations,
         protected_until=_protected_until(pod) if meta.annotations else 0,
         deletion_cost=_deletion_cost(pod) if meta.annotations else 0,
+        # Before Kubernetes 1.33 pods have no generation, and are not resized in place either.
+        generation=meta.generation or int(_SIZED_BY_VPA in meta.annotations),
+        containers=container_sizes(spec) if len(spec.containers) > 1 or spec.init_containers or spec.overhead else (),
     )
 
 
@@ -122,9 +128,17 @@ def pvc_names(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
 
 def _node_affinity(spec: PodSpec) -> Iterator[Clause]:
     if spec.node_selector:
-        yield (node_term(Expression(key, values=[value]) for key, value in spec.node_selector.items()),)
-    if spec.affinity.node_affinity and spec.affinity.node_affinity.required:
-        yield node_clause(spec.affinity.node_affinity.required)
+        yield (_required_term([Expression(key, values=[value]) for key, value in spec.node_selector.items()]),)
+    if spec.affinity.node_affinity and (required := spec.affinity.node_affinity.required):
+        yield tuple(_required_term(t.match_expressions + t.match_fields) for t in required.node_selector_terms)
+
+
+def _required_term(expressions: list[Expression]) -> Term:
+    """The EBS driver's label is planned as the zone. But it comes late or never, so the node must also have it."""
+    found = node_term(expressions)
+    if found != NOTHING and any(e.key == keys.EBS_ZONE and e.operator in ("In", "Exists") for e in expressions):
+        return term((*found, _HAS_EBS_ZONE))
+    return found
 
 
 def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
@@ -204,7 +218,9 @@ def to_daemon(daemon: DaemonSetObject, defaults: ContainerDefaults) -> PodShape:
     template = daemon.spec.template
     shape = to_shape(template, daemon.metadata.namespace, f"DaemonSet/{daemon.metadata.name}", defaults)
     added = (*DAEMON_TOLERATIONS, _NO_NETWORK) if template.spec.host_network else DAEMON_TOLERATIONS
-    return shape.changed(tolerations=shape.tolerations + added)
+    revision = daemon.metadata.annotations.get(_TEMPLATE_GENERATION)
+    labels = shape.labels | ({DAEMON_SET_REVISION: revision} if revision else {})
+    return shape.changed(tolerations=shape.tolerations + added, labels=labels)
 
 
 class _LimitRangeItem(Wire):
@@ -246,6 +262,8 @@ class _BudgetSpec(Wire):
 
 class _BudgetStatus(Wire):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _Budget(Object, kw_only=True):
@@ -259,10 +277,12 @@ def read_disruption_budget(source: Source) -> PodDisruptionBudget:
     # A hand-written manifest has no status. Such a PDB blocks only if it could never allow an eviction.
     never = spec.max_unavailable in (0, "0", "0%") or spec.min_available == "100%"
     assumed_allowed = 0 if never else 1
+    # Under the default policy, the Eviction API lets an unready pod go while the others are enough.
+    healthy = budget.status is not None and budget.status.current_healthy >= budget.status.desired_healthy > 0
     return PodDisruptionBudget(
         budget.metadata.namespace,
         budget.metadata.name,
         label_selector(spec.selector),
         budget.status.disruptions_allowed if budget.status else assumed_allowed,
-        evicts_unhealthy=spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        evicts_unhealthy=healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
     )

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from tidepack.manifests.core.podspec import Container, ContainerStatus, PodObject
+from tidepack.manifests.core.podspec import Container, ContainerStatus, PodObject, PodSpec
 from tidepack.model.base import Value
+from tidepack.model.pods import ContainerSize
 from tidepack.model.resources import (
     CPU,
     MEMORY,
@@ -13,6 +14,7 @@ from tidepack.model.resources import (
     Resources,
     add,
     largest,
+    parse_amount,
     parse_resources,
     summed,
 )
@@ -58,6 +60,16 @@ def pod_requests(pod: PodObject, defaults: ContainerDefaults) -> Resources:
     if pod.spec.overhead:
         add(total, parse_resources(pod.spec.overhead, "overhead"))
     return {resource: amount for resource, amount in total.items() if amount} | {PODS: 1}
+
+
+def container_sizes(spec: PodSpec) -> tuple[ContainerSize, ...]:
+    """Of the containers that run for the pod's whole life."""
+    sizes = []
+    for container in spec.containers + [init for init in spec.init_containers if init.restart_policy == "Always"]:
+        asked = container.resources.limits | container.resources.requests
+        cpu, memory = parse_amount(CPU, asked.get(CPU, 0)), parse_amount(MEMORY, asked.get(MEMORY, 0))
+        sizes.append(ContainerSize(container.name, cpu, memory))
+    return tuple(sizes)
 
 
 def _sized(pod: PodObject, containers: list[Container], field: str, defaults: ContainerDefaults) -> list[_Sized]:

@@ -9,10 +9,11 @@ import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering
-from tidepack.model.kubelet import Machine, machine
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass, observation_key
+from tidepack.model.kubelet import Machine
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.observations import Observations
 from tidepack.model.pods import PodShape
-from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, summed
+from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, is_optional, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
 from tidepack.planning.capacity.packing_cache import PackingCache
@@ -52,14 +53,17 @@ class CompiledCatalog:
 
 
 def predict_machine(
-    instance_type: InstanceType, node_class: NodeClass, resolved: ResolvedNodeClass | None, reserved_enis: int
+    instance_type: InstanceType,
+    node_class: NodeClass,
+    resolved: ResolvedNodeClass | None,
+    reserved_enis: int,
+    observations: Observations | None = None,
 ) -> Machine | None:
     """Predicts the capacity and allocatable of a node of this type. Returns None if the class has no image for it."""
     image = resolved and resolved.image_for(instance_type.arch, instance_type.image_variant)
     if resolved and not image:
         return None
-    observed = node_class.observed.get(observation_key(instance_type.name, image.id if image else ""))
-    return machine(instance_type, node_class.spec, reserved_enis, observed.memory if observed else None)
+    return (observations or Observations(node_class)).machine(instance_type, image.id if image else "", reserved_enis)
 
 
 @dataclass(eq=False)
@@ -88,6 +92,7 @@ class Offerings:
         self.catalog = compiled
         self.targets: list[LaunchTarget] = []
         self._machines: list[Machine] = []
+        self._observations = {name: Observations(found) for name, found in snapshot.node_classes.items()}
         machines_of_class: dict[str, Ints] = {}  # each instance type's position in `_machines`
         types, machines, prices = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)], [np.zeros(0)]
         for pool in snapshot.pools:
@@ -116,7 +121,8 @@ class Offerings:
         self.packings = PackingCache()
 
     def _add_machine(self, instance_type: InstanceType, target: LaunchTarget, reserved_enis: int) -> int:
-        found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis)
+        observations = self._observations[target.pool.node_class]
+        found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis, observations)
         if found is None:
             return _NO_IMAGE
         self._machines.append(found)
@@ -170,7 +176,8 @@ class Offerings:
             room = np.array([available(found.allocatable, resource) for found in self._machines], float)[self._machine]
             for daemon, runs in self.daemons:
                 room -= np.where(runs, float(daemon.requests.get(resource, 0)), 0)
-            self._room[resource] = room
+            # A DaemonSet that asks for a device which the node lacks gets it from a plugin, or stays pending there.
+            self._room[resource] = room.clip(min=0) if is_optional(resource) else room
         return self._room[resource]
 
     def rooms(self, resources: Iterable[str]) -> Floats:
@@ -230,8 +237,9 @@ class Offerings:
         return self._machines[int(self._machine[offering])]
 
     def labels_of(self, offering: int) -> dict[str, str]:
-        labels = self.catalog.type_labels[int(self.type[offering])] | dict(self.target_of(offering).labels)
-        return {key: value for key, value in labels.items() if key not in _SET_AFTER_LAUNCH}
+        target = self.target_of(offering)
+        labels = self.catalog.type_labels[int(self.type[offering])] | dict(target.labels)
+        return {k: v for k, v in labels.items() if k not in _SET_AFTER_LAUNCH and k not in target.late_labels}
 
     def daemons_of(self, offering: int) -> list[PodShape]:
         return [daemon for daemon, runs in self.daemons if runs[offering]]

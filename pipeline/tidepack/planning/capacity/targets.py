@@ -25,6 +25,7 @@ class LaunchTarget(NamedTuple):
     zone: str
     capacity_type: str
     labels: Mapping[str, str]
+    late_labels: frozenset[str] = frozenset()  # those of them that others put on the node, so we must not
 
 
 def pool_problem(pool: NodePool, snapshot: Snapshot) -> str:
@@ -58,7 +59,10 @@ def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones:
         labels |= {keys.ZONE: zone, keys.REGION: region_of(zone)} | ({keys.ZONE_ID: zone_id} if zone_id else {})
         labels |= {keys.HOSTNAME: NEW_NODE, keys.NODE_NAME: NEW_NODE, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
         if matches(own, labels):
-            yield LaunchTarget(pool, snapshot.node_classes[pool.node_class], resolved, zone, capacity_type, labels)
+            node_class = snapshot.node_classes[pool.node_class]
+            late = keys.late_labels(zone, node_class.corrected_labels.get(pool.name, {}))
+            late_keys = frozenset(late.keys() - labels.keys())
+            yield LaunchTarget(pool, node_class, resolved, zone, capacity_type, late | labels, late_keys)
 
 
 def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:

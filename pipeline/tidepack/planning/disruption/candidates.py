@@ -1,14 +1,17 @@
 """The nodes that disruption may consider, and why each of the others is left out."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.records import Kind
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import Resources
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
+from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import StateNode
 
 
@@ -16,7 +19,7 @@ from tidepack.state.nodes import StateNode
 class Candidate:
     state_node: StateNode
     pool: NodePool
-    pods: Sequence[Pod]  # the pods that would need another node
+    pods: Sequence[Pod]  # the pods that would need another node, each with its successor's shape
     disruption_cost: float  # the number of those pods, weighted by priority and pod-deletion-cost
     requests: Resources  # what those pods request in total
 
@@ -26,7 +29,7 @@ class Candidate:
 
 
 class PodGuards:
-    """The rules that forbid a voluntary eviction: do-not-disrupt, a missing controller, and PDBs."""
+    """The rules that keep a node: do-not-disrupt, a missing controller, PDBs, and a successor that is yet to come."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
         self._budgets = SelectorIndex(budgets, lambda budget: anchors(budget.selector))
@@ -39,6 +42,8 @@ class PodGuards:
         for pod in pods:
             if pod.protected_until > self._now and not pod.deleted:
                 return f"pod {pod.key} has do-not-disrupt"
+            if pod.deleted and pod.shape.owner.startswith("StatefulSet/"):
+                return f"pod {pod.key} is terminating, and its StatefulSet makes the next one only when it is gone"
             # A DaemonSet's pod does not move, but its PDB still counts.
             if pod.shape.id in self._evictable or pod.deleted or pod.shape.is_static:
                 continue
@@ -64,8 +69,11 @@ class PodGuards:
         return self._covering[shape.id]
 
 
-def find_candidates(state: ClusterState) -> tuple[list[Candidate], dict[str, str]]:
-    """Returns the Ready nodes of every pool that nothing else is busy with, and why each other node stays."""
+def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tuple[list[Candidate], dict[str, str]]:
+    """Returns the Ready nodes of every pool that nothing else is busy with, and why each other node stays.
+
+    Pods below `min_priority` get no node, so they keep none either, unless a guard protects them.
+    """
     candidates, kept = [], {}
     for name, state_node in sorted(state.state_nodes.items()):
         node, pool = state_node.node, state.pools.get(state_node.pool)
@@ -83,10 +91,23 @@ def find_candidates(state: ClusterState) -> tuple[list[Candidate], dict[str, str
             kept[name] = "pods are planned on it"
         elif any(name in move.destinations for move in state.commands.values()):
             kept[name] = "it is taking in the pods of a move"
+        elif awaited := _awaited_by_its_job(state, state_node):
+            kept[name] = f"pod {awaited.key} is terminating, and its Job makes the next one only when it is gone"
         else:
             pods = state.node_pods(state_node)
+            if pods.lowest_priority < min_priority:
+                pods = NodePods(pod for pod in pods.movable if pod.shape.priority >= min_priority)
             candidates.append(Candidate(state_node, pool, pods.movable, pods.disruption_cost, pods.requests))
     return candidates, kept
+
+
+def _awaited_by_its_job(state: ClusterState, state_node: StateNode) -> Pod | None:
+    for pod in state.node_pods(state_node).terminating:
+        kind, _, name = pod.shape.owner.partition("/")
+        job = state.templates(Kind.JOB).get(f"{pod.shape.namespace}/{name}") if kind == "Job" else None
+        if job and job.awaits_termination:
+            return pod
+    return None
 
 
 def pods_on(state: ClusterState, state_node: StateNode) -> Sequence[Pod]:
