@@ -9,11 +9,14 @@ from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.repair import not_ready_period
 from tidepack.ports.store import Change
+from tidepack.stages.arrived_pods import review_arrived_pods
 from tidepack.stages.context import Context
 from tidepack.stages.nodeclaim.breakers import resets
+from tidepack.stages.nodeclaim.corrections import review_corrections
 from tidepack.stages.nodeclaim.termination import TerminationRules
 from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
+from tidepack.stages.refused_nodes import review_refused_nodes
 from tidepack.stages.status.gauges import gauges
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
@@ -36,6 +39,9 @@ def sweep(context: Context) -> str:
     context.queue.send(Task.BATCH)  # first: after a rebuild, nothing else is ready until the batcher has run
     now = context.clock.time()
     with context.view.current() as state:
+        review_corrections(context, state)
+        review_arrived_pods(context, state)
+        review_refused_nodes(context, state)
         work = list(dict.fromkeys(_unfinished(context, state, now)))
         expired = [
             Change(Kind.UNAVAILABLE_OFFERING, key, unavailable, None)

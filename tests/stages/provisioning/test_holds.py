@@ -79,6 +79,8 @@ def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
     rig.cluster.kubelets.duds = 1
     rig.load(daemon_set("agent", "1"), deployment("web", 2, "900m", topologySpreadConstraints=[spread({"app": "web"})]))
     rig.run(2)
+    assert rig.bound() == {}  # for a moment, as the DaemonSet's first pod may yet show its real size
+    rig.sweep(2)
     rig.sweep(2)
     assert (rig.launched(), len(rig.bound()), [node.held for node in rig.state.nodes.values()]) == ([S, S], 1, [True])
 

@@ -6,7 +6,10 @@ from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.nodes import Node
-from tidepack.model.pods import Pod
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.requirements import satisfies
+from tidepack.model.resources import available
+from tidepack.model.taints import untolerated
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption.replacements import max_unavailable
@@ -14,6 +17,7 @@ from tidepack.stages.nodeclaim.eviction import has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.stages.timers import report_blocked
 from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import StateNode
 
 
 class CalledOffError(Exception):
@@ -37,23 +41,44 @@ def is_forced(command: DisruptionCommand, claim: NodeClaim) -> bool:
 def verify(
     context: ClusterContext, command: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
 ) -> list[Pod]:
+    """Returns the pods that the move must see off. Those that are owed no room are left to the node's drain."""
+    pods = _verified_pods(context, command, claim, node, since)
+    return [pod for pod in pods if not _is_expendable(context, command, pod)]
+
+
+def _is_expendable(context: ClusterContext, command: DisruptionCommand, pod: Pod) -> bool:
+    return pod.movable and pod.shape.priority < context.settings.min_priority and pod.uid not in command.pods
+
+
+def _verified_pods(
+    context: ClusterContext, command: DisruptionCommand, claim: NodeClaim, node: Node, since: float = float("inf")
+) -> list[Pod]:
     """Reads the node's pods from the API server, after the taint: the plan was made from a mirror, a while ago."""
     pods = context.cluster.pods_on(node.name)
     if node.protected:
         raise CalledOffError(f"{node.name} has do-not-disrupt")
-    if not is_forced(command, claim) and (blocker := PodGuards((), context.clock.time()).blocker(pods)):
+    guards = PodGuards((), context.clock.time())
+    if not is_forced(command, claim) and (blocker := guards.blocker(_still_guarded(command, pods))):
         raise CalledOffError(blocker)
-    for pod in pods:
+    for pod in (pod for pod in pods if not _is_expendable(context, command, pod)):
         # No taint keeps such a pod's replacement from landing here again. It is then evicted in its turn.
         if pod.movable and pod.uid not in command.pods and not (tolerates_removal(pod) and has_returned(pod, since)):
             raise CalledOffError(f"pod {pod.key} has landed on {node.name}")
     return pods
 
 
+def _still_guarded(command: DisruptionCommand, pods: Iterable[Pod]) -> list[Pod]:
+    """A terminating pod is no obstacle if its successor has room, or if the move may have evicted it."""
+    draining = command.step is CommandStep.DRAINING
+    return [pod for pod in pods if not (pod.deleted and (draining or pod.uid in command.pods))]
+
+
 def pdb_objection(context: ClusterContext, command: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
     """Returns the objection of a PDB, if there is one."""
     guards = PodGuards(context.cluster.budgets(), context.clock.time())
-    verified = [(claim, verify(context, command, claim, node)) for claim, node in sources]
+    verified = [
+        (claim, _still_guarded(command, _verified_pods(context, command, claim, node))) for claim, node in sources
+    ]
     return guards.blocker(pod for claim, pods in verified if not is_forced(command, claim) for pod in pods)
 
 
@@ -64,6 +89,7 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
     """
     with context.view.current() as state:
         pods = [(claim, pod) for claim, node in sources for pod in state.pods_on.get(node.name, {}).values()]
+        pods = [(claim, pod) for claim, pod in pods if pod.shape.priority >= context.settings.min_priority]
         # One pod stands for each workload, a Ready one if there is any.
         samples = {p.shape.workload: (c, p) for c, p in sorted(pods, key=lambda pair: pair[1].ready) if p.movable}
         # Pods on NotReady nodes were not lost to a move, and must not keep a change from reaching the other nodes.
@@ -107,7 +133,21 @@ def lost_room(state: ClusterState, command: DisruptionCommand, uids: Iterable[st
         # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
         if command.step is CommandStep.WAITING and (resource := next(over, None)):
             return f"{state_node.name} no longer has the {resource} for its pods"
+        pod = state.successor(state.pods[uid])
+        if pod.shape.id != reservation.reservation.id and not _suits(state_node, reservation.reservation, pod.shape):
+            return f"the successor of pod {pod.key} would no longer fit on {state_node.name}"
     return ""
+
+
+def _suits(state_node: StateNode, reserved: PodShape, successor: PodShape) -> bool:
+    """For a successor that is not as reserved: its template has changed, or a sibling has shown a new admission."""
+    for resource, amount in successor.requests.items():
+        more = amount - reserved.requests.get(resource, 0)
+        if more > 0 and state_node.used.get(resource, 0) + more > available(state_node.allocatable, resource):
+            return False
+    if successor.tolerations != reserved.tolerations and untolerated(state_node.taints, successor.tolerations):
+        return False
+    return successor.node_affinity == reserved.node_affinity or satisfies(successor.node_affinity, state_node.labels)
 
 
 def report_waiting(context: ClusterContext, command: DisruptionCommand, blocker: str) -> None:

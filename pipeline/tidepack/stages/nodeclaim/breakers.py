@@ -13,6 +13,7 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
 from tidepack.state.cluster import ClusterState
 from tidepack.state.fingerprints import configuration
+from tidepack.state.readiness import missing_device, must_go
 
 _SHORTEST_BACKOFF, _LONGEST_BACKOFF = 5, 3600  # seconds
 _FIRST_BACKOFF = 1 / 15  # of registrationTimeoutSeconds, which is a minute by default
@@ -61,9 +62,9 @@ def _suspects(state: ClusterState, claim: NodeClaim) -> Iterator[Breaker]:
         and claim.phase is Phase.REGISTERED
         and not any(taint.key in TRANSIENT for taint in node.taints)
     ):
-        # The machine works, so the fault is with the pool's start-up taints or with the devices of these types.
-        tainted = {taint.key for taint in node.taints} & {taint.key for taint in claim.startup_taints}
-        yield Breaker(claim.node_class, pool=claim.pool, instance_types=() if tainted else claim.options)
+        # The machine works, so the fault is with the pool's taints and labels or with the devices of these types.
+        devices = missing_device(claim.requests, node) and not any(must_go(taint, claim) for taint in node.taints)
+        yield Breaker(claim.node_class, pool=claim.pool, instance_types=claim.options if devices else ())
         return
     yield Breaker(claim.node_class, claim.zone)
     others = (b for b in state.breakers.values() if b.node_class == claim.node_class and b.pool == ANY)

@@ -239,5 +239,9 @@ def _plan_replacements(context: Context, pods: list[Pod]) -> None:
     now = context.clock.time()
     with context.view.current() as state:
         moving = [p for p in pods if p.movable and p.shape.owner and scope.in_scope(state, context.settings, p.shape)]
-        reservations = {p.uid: (None, transitions.reserve(p, now)) for p in moving if p.uid not in state.assignments}
+        reservations = {
+            p.uid: (None, transitions.reserve(state.successor(p), now))
+            for p in moving
+            if p.uid not in state.assignments
+        }
     send_to_pack(context, reservations, "drain")

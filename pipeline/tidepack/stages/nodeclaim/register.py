@@ -1,17 +1,24 @@
-"""Takes a new Node in, and learns how much memory its type really has."""
+"""Takes a new Node in, and learns how much room its type really has."""
+
+from operator import attrgetter
 
 import msgspec
+from msgspec.structs import replace
 
 from tidepack.manifests.common import format_time
 from tidepack.model import labels as keys
+from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import Observation, observation_key
+from tidepack.model.nodeclasses import Observation, Shortfall, observation_key
 from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.observations import shortfalls
 from tidepack.model.records import Kind
-from tidepack.model.resources import MEMORY, is_extended
-from tidepack.model.taints import TRANSIENT, UNREGISTERED
+from tidepack.model.resources import MEMORY, VOLUMES, Resources, format_amount
+from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.errors import OutageError
 from tidepack.stages.context import ClusterContext, log
+from tidepack.state import readiness
+from tidepack.state.cluster import ClusterState
 
 _OBSERVATION_SECONDS = 60 * 86400
 
@@ -33,34 +40,54 @@ def registration(context: ClusterContext, claim: NodeClaim, node: Node) -> NodeP
     )
 
 
-def initialization_blocker(claim: NodeClaim, node: Node) -> str:
-    """What still keeps the node from being initialized."""
-    if not node.ready:
-        return "it is not Ready"
-    passing = TRANSIENT | {taint.key for taint in claim.startup_taints}
-    if taint := next((taint for taint in node.taints if taint.key in passing), None):
-        return f"it has the taint {taint}"
-    missing = (r for r, amount in claim.requests.items() if is_extended(r) and node.allocatable.get(r, 0) < amount)
-    return next((f"it does not offer the {resource} that its pods need" for resource in missing), "")
+def initialization_blocker(claim: NodeClaim, node: Node, state: ClusterState | None = None) -> str:
+    """What keeps the node from being initialized, however long it has waited."""
+    return readiness.blocker(claim, node, state)
 
 
 def observe_capacity(context: ClusterContext, claim: NodeClaim, node: Node) -> bool:
-    """Keeps the lowest value on the node class, where it outlives the store. True if planners cannot see it yet."""
+    """Keeps the lowest values on the node class, where they outlive the store. True if planners cannot see them yet."""
     with context.view.current() as state:
-        node_class = state.node_classes.get(claim.node_class)
+        node_class, kind = state.node_classes.get(claim.node_class), state.types.get(claim.instance_type)
+        offered = node.allocatable | state.volume_limits.get(node.name, {})
     if node_class is None or node_class.launch_hash != claim.class_hash or not node.capacity.get(MEMORY):
         return False
     # A kubelet that keeps back more than we reckoned is as good as a smaller machine.
     kept_back = claim.capacity[MEMORY] - claim.allocatable[MEMORY]
     memory, now = min(node.capacity[MEMORY], node.allocatable.get(MEMORY, 0) + kept_back), context.clock.time()
-    key = observation_key(claim.instance_type, claim.image)
-    old = {name for name, seen in node_class.observed.items() if seen.time < now - _OBSERVATION_SECONDS}
-    if key in node_class.observed and key not in old and node_class.observed[key].memory <= memory:
-        return False
-    changes = dict.fromkeys(old) | {key: msgspec.to_builtins(Observation(memory, now))}
+    short = shortfalls(machine(kind, node_class.spec, context.settings.reserved_enis), offered) if kind else ()
+    key, seen = observation_key(claim.instance_type, claim.image), Observation(memory, now, short, claim.class_hash)
+    old = {name for name, found in node_class.observed.items() if found.time < now - _OBSERVATION_SECONDS}
+    if key in node_class.observed and key not in old:
+        seen = _lowest(node_class.observed[key], seen)
+        if replace(seen, time=node_class.observed[key].time) == node_class.observed[key]:
+            return False
+    changes = dict.fromkeys(old) | {key: {"shortfalls": None} | msgspec.to_builtins(seen)}
     try:
         context.cluster.patch_status(Kind.NODE_CLASS, claim.node_class, {"observedCapacity": changes})
     except OutageError as error:  # that concerns the class, and must not keep this node from starting
         log.warning("the observed capacity was not recorded", nodeclass=claim.node_class, error=str(error))
         return False
+    _report_shortfalls(context, claim, short, offered)
     return True
+
+
+def _lowest(last: Observation, seen: Observation) -> Observation:
+    by_resource = {found.resource: found for found in seen.shortfalls}
+    for found in last.shortfalls if last.launch_hash == seen.launch_hash else ():
+        by_resource[found.resource] = max(found, by_resource.get(found.resource, found), key=attrgetter("amount"))
+    merged = tuple(found for _, found in sorted(by_resource.items()))
+    return replace(seen, memory=min(last.memory, seen.memory), shortfalls=merged)
+
+
+def _report_shortfalls(
+    context: ClusterContext, claim: NodeClaim, short: tuple[Shortfall, ...], offered: Resources
+) -> None:
+    lower = [
+        f"{format_amount(r, offered[r])} {r.replace(VOLUMES, 'volumes of ')} and not {format_amount(r, planned)}"
+        for r in (found.resource for found in short)
+        if offered[r] < (planned := claim.allocatable.get(r, 0))
+    ]
+    if lower:
+        message = f"It offers {', '.join(lower)}. Nodes of its size in class {claim.node_class} are planned with that."
+        context.record_event(claim, "CapacityCorrected", message)

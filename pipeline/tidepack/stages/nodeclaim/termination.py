@@ -18,6 +18,7 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.breakers import record_failure
+from tidepack.stages.nodeclaim.corrections import correction_for
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
@@ -86,7 +87,9 @@ class TerminationRules:
         if node is None:
             return None
         if claim.phase is Phase.REGISTERED and now > claim.registered + settings.initialization_timeout_seconds:
-            why = initialization_blocker(claim, node)
+            if correction_for(self._state, settings, claim, node, now):  # the sweep then stores it, and the node starts
+                return None
+            why = initialization_blocker(claim, node, self._state)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
         if claim.initialized and is_long_not_ready(self._state, settings.repair_after_seconds, claim, node, now):
             return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=self.repair_objection(claim))

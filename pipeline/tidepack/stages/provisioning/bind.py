@@ -9,27 +9,28 @@ from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.base import counted
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node, NodePatch
-from tidepack.model.pods import Pod
 from tidepack.model.records import Kind
-from tidepack.model.resources import CPU, MEMORY, add, available
-from tidepack.planning.planner import plan
-from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.model.resources import CPU, MEMORY
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context
+from tidepack.stages.nodeclaim.corrections import learn
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
-from tidepack.stages.nodeclaim.register import initialization_blocker, observe_capacity, registration
+from tidepack.stages.nodeclaim.misses import mispredicted, place_again
+from tidepack.stages.nodeclaim.register import observe_capacity, registration
 from tidepack.stages.provisioning.batches import replan
 from tidepack.stages.provisioning.confirmations import BY_TIDEPACK, confirmation, publish
+from tidepack.stages.provisioning.holds import is_overdue, keeps_hold, lift_hold, ours_to_bind
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
+from tidepack.state import readiness
 from tidepack.state.cluster import ClusterState
-from tidepack.state.storage import pvc_keys
+from tidepack.state.node_builder import runs_on
 
-_GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
+_KUBELET_GAP = 0.15  # seconds for the kubelet to see a label; it checks selectors against its own copy of the Node
 _FAILURE_SECONDS = 60
-_ALL_PREFERENCES = 1000
+_DAEMON_SECONDS = 3  # for the first pod of a DaemonSet to be created, once the node is initialized
 _WAVE = 32  # binds in flight for one node
 _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API server
 
@@ -68,13 +69,18 @@ def needs_attention(context: Context, state: ClusterState, claim: NodeClaim) -> 
         if _stray_taint(state, claim, node):
             return True
         if node.held:  # one that has its pods and only keeps its hold needs no word with the API server
-            return bool(_due(state, claim)) or not _keeps_hold(context, state, claim)
+            return bool(_due(state, claim)) or not keeps_hold(context, state, claim)
         return node.hold_annotated or keys.INITIALIZED not in node.labels
     return (
         claim.phase is Phase.LAUNCHED
-        or not initialization_blocker(claim, node)
+        or not _blocker(context, state, claim, node)
         or (node.hold_annotated and not node.held)
     )
+
+
+def _blocker(context: Context, state: ClusterState, claim: NodeClaim, node: Node) -> str:
+    patient = context.clock.time() < claim.registered + context.settings.hold_seconds
+    return readiness.blocker(claim, node, state, patient=patient)
 
 
 def _stray_taint(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
@@ -96,7 +102,9 @@ def _advance(context: ClusterContext, name: str) -> str:
         node = cluster.patch_node(node, registration(context, claim, node))
         claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
     if claim.phase is Phase.REGISTERED:
-        if why := initialization_blocker(claim, node):
+        with context.view.current() as state:
+            why = _blocker(context, state, claim, node)
+        if why:
             if node.hold_annotated and not node.held:  # uncordoned: a later cordon must not pass for ours
                 cluster.patch_node(node, NodePatch(annotations={keys.HOLD: None}))
             return f"{node.name} is registered, but {why}"
@@ -114,9 +122,9 @@ def _advance(context: ClusterContext, name: str) -> str:
         return summary
     if node.held:
         with context.view.current() as state:
-            if _keeps_hold(context, state, claim):
+            if keeps_hold(context, state, claim):
                 return summary
-    _lift_hold(context, claim, node)
+    lift_hold(context, claim, node)
     return summary
 
 
@@ -134,12 +142,15 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
             mirrored is None
             or not mirrored.held
             or mirrored.allocatable != node.allocatable
-            or initialization_blocker(claim, mirrored)
+            or readiness.blocker(claim, mirrored, state)
+            or _awaits_daemon(context, state, claim)
         ):
-            return 0, _overdue(context, claim)  # the check below reads the mirror, which must catch up first
+            return 0, is_overdue(context, claim)  # the check below reads the mirror, which must catch up first
         assignments = _due(state, claim)
-        accepted, rejected = _check(context, state, claim.name, assignments)
-        accepted = [pod for pod in accepted if _ours_to_bind(state, pod)]
+        accepted, rejected = place_again(context, state, claim.name, assignments)
+        accepted = [pod for pod in accepted if ours_to_bind(state, pod)]
+        cause = mispredicted(state, claim, mirrored, rejected[0]) if rejected else ""
+        corrected = bool(rejected) and learn(context, state, claim, mirrored)
         # Replicas that are between two NodeClaims will fill the short domain in a moment.
         shapes = {pod.shape.id for pod in rejected if pod.shape.spreads}
         in_flux = any(
@@ -148,6 +159,9 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
             for shape in shapes
             for uid in state.pending.get(shape, ())
         )
+    if keys.INITIALIZED not in node.labels and any(keys.INITIALIZED in pod.shape.selected_labels for pod in accepted):
+        context.cluster.patch_node(node, NodePatch({keys.INITIALIZED: "true"}))
+        context.clock.sleep(_KUBELET_GAP)
     accepted.sort(key=lambda pod: (-pod.shape.requests.get(CPU, 0), -pod.shape.requests.get(MEMORY, 0)))
     changes, finished = [], True
     try:
@@ -170,103 +184,22 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
     finally:
         publish(context, changes)
     if rejected and finished:
-        if (in_flux or observe_capacity(context, claim, node)) and not _overdue(context, claim):
+        if (in_flux or corrected or observe_capacity(context, claim, node)) and not is_overdue(context, claim):
             return len(changes), False
         message = (
             f"{counted(len(rejected), 'pod')} no longer fit, such as {rejected[0].key}, and will be planned again."
         )
+        message += f" It was not foreseen that {cause}." if cause else ""
         context.record_event(claim, "PodsReplanned", message, warning=True)
         misfits = {pod.uid: assignments[pod.uid] for pod in rejected}
         replan(context, {uid: (old, transitions.avoid(old, [claim.name])) for uid, old in misfits.items()}, "misfit")
     return len(changes), finished
 
 
-def _check(
-    context: Context, state: ClusterState, state_node: str, assignments: dict[str, PodAssignment]
-) -> tuple[list[Pod], list[Pod]]:
-    """The Binding API checks nothing, so the planner places the pods once more, on the node as it really is."""
-    pods = [state.pods[uid] for uid in assignments]
-    if not pods:
-        return [], []
-    with state.without_assignments(assignments):
-        scheduling = context.planner.prepare(state.snapshot(), pods)
-        others = frozenset(state.state_nodes) - {state_node}
-        checked = plan(
-            scheduling, PlanRequest(pods, dict.fromkeys(assignments, _ALL_PREFERENCES), launch=False, closed=others)
-        )
-    return checked.existing.get(state_node, []), [refusal.pod for refusal in checked.refused]
-
-
-def _ours_to_bind(state: ClusterState, pod: Pod) -> bool:
-    """Only the scheduler can have a volume made, and another scheduler's pods are its own."""
-    return not pod.shape.other_scheduler and state.storage.all_bound(pvc_keys(pod.shape, pod.volume_claims))
-
-
-def _overdue(context: Context, claim: NodeClaim) -> bool:
-    return context.clock.time() > claim.initialized + context.settings.hold_seconds
-
-
-def _keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
-    waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED]
-    pods = [
-        Pod(uid, "", t.reservation, volume_claims=t.volume_claims) if t.reservation else state.pods[uid]
-        for uid, t in waiting
-    ]
-    if not all(_ours_to_bind(state, pod) for pod in pods):
+def _awaits_daemon(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
+    """Until a DaemonSet has had a pod, its size is a guess, and our binds could leave it without room."""
+    found, daemons = state.state_nodes.get(claim.name), state.daemons
+    if found is None or context.clock.time() > claim.initialized + _DAEMON_SECONDS:
         return False
-    if any(assignment.reservation for _, assignment in waiting) and any(
-        claim.name in m.destinations for m in state.commands.values()
-    ):
-        return True  # the move has a deadline of its own
-    return not _overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
-
-
-def _tempts_scheduler(state: ClusterState, name: str) -> bool:
-    """Whether a pod with a rule across nodes, planned on a node that is still starting, would fit in this one's slack.
-
-    The scheduler counts only bound pods and existing nodes, and its binds can land seconds after it decides.
-    Given the slack, it would move such pods there while we bind their siblings, and the two together break the rule.
-    """
-    state_node = state.state_nodes.get(name)
-    if state_node is None or state_node.node is None:
-        return False
-    # To the scheduler, the room of DaemonSet pods that are still to come is free.
-    taken = dict(state_node.used)
-    add(taken, state_node.daemons, -1)
-    for pod in state.pods_on.get(state_node.node.name, {}).values():
-        if pod.shape.is_daemon:
-            add(taken, pod.shape.requests)
-    for pods in state.pending.values():
-        shape = next(iter(pods.values())).shape
-        hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
-        if (
-            set(hard) - {keys.HOSTNAME}
-            and all(available(state_node.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
-            and any(_awaits_our_bind(state, uid) for uid in pods)
-        ):
-            return True
-    return False
-
-
-def _awaits_our_bind(state: ClusterState, uid: str) -> bool:
-    """It is planned on a node that is not open yet, or is between two such nodes."""
-    assignment = state.assignments.get(uid)
-    if assignment is None or assignment.phase is not AssignmentPhase.PLACED:
-        return assignment is not None and assignment.phase is AssignmentPhase.BATCH
-    state_node = state.state_nodes.get(assignment.node)
-    return (
-        state_node is None
-        or state_node.node is None
-        or state_node.node.held
-        or bool(state_node.claim and not state_node.claim.initialized)
-    )
-
-
-def _lift_hold(context: ClusterContext, claim: NodeClaim, node: Node) -> None:
-    if node.held:
-        context.clock.sleep(_GAP)
-    elif keys.INITIALIZED in node.labels and not node.hold_annotated:
-        return
-    if fresh := current_node(context, claim):
-        patch = NodePatch({keys.INITIALIZED: "true"}, {keys.HOLD: None}, cordoned=False if fresh.held else None)
-        context.cluster.patch_node(fresh, patch)
+    unseen = (shape for workload, shape in daemons.admitted.items() if not daemons.is_seen(workload))
+    return any(runs_on(shape, found.labels, found.taints) for shape in unseen)

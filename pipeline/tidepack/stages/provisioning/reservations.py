@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
-from tidepack.model.pods import Pod
+from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Kind
 from tidepack.ports.store import Change
+from tidepack.stages.arrived_pods import check_successor
 from tidepack.stages.context import Context
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
@@ -32,6 +33,7 @@ def pass_to_replacements(context: Context, state: ClusterState, evicted: Mapping
     now, nodes = context.clock.time(), set[str]()
     waiting = _waiting_by_lineage(state) if evicted else {}
     shapes = {uid: assignment.reservation for uid, assignment in evicted.items() if assignment.reservation}
+    _check_successors(context, state, evicted, shapes)
     # Where one owner's pods differ, those that look like their predecessors are matched first.
     for uid in sorted(shapes, key=lambda uid: shapes[uid].id not in state.pending):
         assignment, shape = evicted[uid], shapes[uid]
@@ -49,12 +51,32 @@ def pass_to_replacements(context: Context, state: ClusterState, evicted: Mapping
     return nodes
 
 
+def _check_successors(
+    context: Context, state: ClusterState, evicted: Mapping[str, PodAssignment], shapes: Mapping[str, PodShape]
+) -> None:
+    """Looks at each workload's newest pod, whether or not the scheduler has found it a node already."""
+    by_lineage: dict[tuple[str, str], list[str]] = {}
+    for uid, shape in shapes.items():
+        by_lineage.setdefault(shape.lineage, []).append(uid)
+    for (workload, name), uids in by_lineage.items():
+        since = int(min(evicted[uid].since for uid in uids))  # creation times are whole seconds
+        siblings = (pod for pod in state.pods_of.get(workload, {}).values() if pod.created >= since and pod.movable)
+        new = (pod for pod in siblings if _has_no_room(state, pod) and pod.shape.lineage[1] == name)
+        if newest := max(new, key=lambda pod: (pod.created, pod.uid), default=None):
+            check_successor(context, state, newest, (shapes[uid] for uid in uids))
+
+
+def _has_no_room(state: ClusterState, pod: Pod) -> bool:
+    """Whether we keep none for it, and are not planning any."""
+    assignment = state.assignments.get(pod.uid)
+    return assignment is None or assignment.phase in (AssignmentPhase.WINDOW, AssignmentPhase.REFUSED)
+
+
 def _waiting_by_lineage(state: ClusterState) -> dict[tuple[str, str], list[Pod]]:
     """The pending pods that have no room yet and are in no batch."""
     waiting: dict[tuple[str, str], list[Pod]] = {}
     for pods in state.pending.values():
-        for uid, pod in pods.items():
-            assignment = state.assignments.get(uid)
-            if assignment is None or assignment.phase in (AssignmentPhase.WINDOW, AssignmentPhase.REFUSED):
+        for pod in pods.values():
+            if _has_no_room(state, pod):
                 waiting.setdefault(pod.shape.lineage, []).append(pod)
     return waiting
