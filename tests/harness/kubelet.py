@@ -27,6 +27,10 @@ class Boot:
     gpus_after: float = 0.0  # from Ready
     startup_taints: tuple = ()  # keys of taints that an agent on the node removes
     startup_taints_after: float = 0.0  # from Ready
+    undeclared_taints: tuple = ()  # keys of NoSchedule taints that it registers with, whatever its pool says
+    late_labels: tuple = ()  # pairs that an agent adds; a value of None is the zone
+    late_labels_after: float = 0.0  # from Ready
+    disk_shortfall_kib: int = 0
     registers_when: threading.Event | None = None  # It also waits for this.
     ready_when: threading.Event | None = None
 
@@ -125,6 +129,10 @@ class Kubelets:
         except BootFailure as failure:
             self.refused[instance.id] = str(failure)
             return
+        undeclared = [{"key": key, "effect": "NoSchedule"} for key in boot.undeclared_taints]
+        node["spec"]["taints"] = [*node["spec"]["taints"], *undeclared]
+        for amounts in (node["status"]["capacity"], node["status"]["allocatable"]):
+            amounts["ephemeral-storage"] = str(int(amounts["ephemeral-storage"]) - 1024 * boot.disk_shortfall_kib)
         machine = Machine(instance.id, boot, name, node, node["status"], devices)
         machine.ready = not (boot.never_ready or boot.ready_after or boot.ready_when)
         if machine.ready and not boot.gpus_after:
@@ -168,6 +176,13 @@ class Kubelets:
             self.set_ready(machine.instance_id, True)
         if boot.startup_taints:
             jobs.after(boot.startup_taints_after, self._remove_startup_taints, machine)
+        if boot.late_labels:
+            jobs.after(boot.late_labels_after, self._add_late_labels, machine)
+
+    def _add_late_labels(self, machine):
+        zone = self.aws.machines.by_id[machine.instance_id].zone
+        labels = {key: zone if value is None else value for key, value in machine.boot.late_labels}
+        self._write("PATCH", f"/api/v1/nodes/{machine.name}", {"metadata": {"labels": labels}})
 
     def _start_device_plugins(self, machine):
         _add_devices(machine)

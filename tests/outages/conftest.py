@@ -1,3 +1,5 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.outages.money", "tests.outages.stalls", "tests.outages.workloads_go_down")
+pytest.register_assert_rewrite(
+    "tests.outages.arrivals", "tests.outages.money", "tests.outages.stalls", "tests.outages.workloads_go_down"
+)

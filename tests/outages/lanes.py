@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e.removal_lane import RemovalLane, node_of
 from tests.harness.judge import DISRUPTED, is_ready
@@ -14,17 +15,34 @@ LEAVING_SIGNS = {DISRUPTED, "ToBeDeletedByClusterAutoscaler", CORDON, NO_LOAD_BA
 SCENARIOS = {}
 
 
-def scenario(*variations):
+def scenario(*variations, into=SCENARIOS):
     """Registers a function of a lane. With variations, it runs once for each, and takes it as a second argument."""
 
     def register(function):
         for variation in variations:
-            SCENARIOS[f"{function.__name__}-{variation}"] = lambda lane, own=variation: function(lane, own)
+            into[f"{function.__name__}-{variation}"] = lambda lane, own=variation: function(lane, own)
         if not variations:
-            SCENARIOS[function.__name__] = function
+            into[function.__name__] = function
         return function
 
     return register
+
+
+def play_side_by_side(scenarios, new_lane, request, test):
+    """Plays those that were selected as parameters of that test, each in a lane of its own. Returns their futures."""
+
+    def play(name):
+        lane = new_lane(f"lane{list(scenarios).index(name):02}")
+        try:
+            scenarios[name](lane)
+            lane.check()
+        finally:
+            lane.close()
+
+    chosen = {item.name for item in request.session.items}
+    names = [name for name in scenarios if f"{test}[{name}]" in chosen]
+    with ThreadPoolExecutor(len(names)) as threads:
+        return {name: threads.submit(play, name) for name in names}
 
 
 def signs_of(node):

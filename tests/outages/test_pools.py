@@ -1,11 +1,11 @@
 """Outages that concern one pool. The scenarios run side by side on one System, each in a pool of its own."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from tests.outages import money, stalls, workloads_go_down  # noqa: F401 (They register their scenarios.)
-from tests.outages.lanes import SCENARIOS, OutageLane
+from tests.outages.lanes import SCENARIOS, OutageLane, play_side_by_side
 from tests.outages.system import OutageSystem
 
 pytestmark = pytest.mark.timeout(900)
@@ -19,21 +19,9 @@ def system(tmp_path_factory, shared_aws):
         yield system
 
 
-def play(system, name):
-    lane = OutageLane(system, f"lane{list(SCENARIOS).index(name):02}")
-    try:
-        SCENARIOS[name](lane)
-        lane.check()
-    finally:
-        lane.close()
-
-
 @pytest.fixture(scope="module")
 def outcomes(system, request):
-    chosen = {item.name for item in request.session.items}
-    names = [name for name in SCENARIOS if f"test_outage[{name}]" in chosen]
-    with ThreadPoolExecutor(len(names)) as threads:
-        return {name: threads.submit(play, system, name) for name in names}
+    return play_side_by_side(SCENARIOS, partial(OutageLane, system), request, "test_outage")
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
