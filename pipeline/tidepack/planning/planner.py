@@ -201,7 +201,9 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     volume_zones: dict[str, str] = {}
     for new in plan.nodes:
         node = new.as_state_node(new.essential)
-        nodes[new.name] = replace(node, labels={**node.labels, **_INITIALIZED, keys.HOSTNAME: new.name})
+        nodes[new.name] = replace(
+            node, labels={**new.target.labels, **node.labels, **_INITIALIZED, keys.HOSTNAME: new.name}
+        )
         for daemon in new.offerings.daemons_of(new.options[0]):
             pod_index.add(new.name, daemon)
     for name, pods in (*plan.existing.items(), *((new.name, new.pods) for new in plan.nodes)):

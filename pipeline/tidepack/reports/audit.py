@@ -59,7 +59,7 @@ class AuditReport(Report):
 
 def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresholds) -> AuditReport:
     """Ages and waiting times are ignored, because they only delay the removal of a node."""
-    candidates, kept = _movable_nodes(state, now)
+    candidates, kept = _movable_nodes(state, now, planner.policy.min_priority)
     scheduling = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
     scan = ScanContext(state, scheduling, thresholds, AuditBudgets(state, now), planner.trials, now, audit=True)
     moves = [_move(decision) for decision in islice(run_methods(scan, candidates), _MAX_MOVES)]
@@ -86,9 +86,9 @@ def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresho
     )
 
 
-def _movable_nodes(state: ClusterState, now: float) -> tuple[list[Candidate], dict[str, str]]:
+def _movable_nodes(state: ClusterState, now: float, min_priority: int) -> tuple[list[Candidate], dict[str, str]]:
     """Returns the nodes whose pods may all be evicted, and why each other node stays."""
-    candidates, kept = find_candidates(state)
+    candidates, kept = find_candidates(state, min_priority)
     guards = PodGuards(state.budgets.values(), now)
     for candidate in candidates:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or _missing_price(candidate.state_node):

@@ -139,16 +139,17 @@ def _why_pending(
         case AssignmentPhase.REFUSED:
             return f"has no node. {assignment.reason}"
     if claim and not claim.initialized:
-        return f"is planned on {claim.name}, which {_startup_progress(claim, state.node_at(claim.provider_id))}"
+        return f"is planned on {claim.name}, which {_startup_progress(state, claim)}"
     return f"has room kept on {claim.node if claim else assignment.node}, and is about to be bound"
 
 
-def _startup_progress(claim: NodeClaim, node: Node | None) -> str:
+def _startup_progress(state: ClusterState, claim: NodeClaim) -> str:
+    node = state.node_at(claim.provider_id)
     if claim.unlaunched:
         return "has no instance yet"
     if node is None:
         return f"waits for instance {claim.instance_id} to register"
-    return f"is not initialized: {initialization_blocker(claim, node) or 'a launch worker has yet to look at it'}"
+    return f"is not initialized: {initialization_blocker(claim, node, state) or 'a worker has yet to look at it'}"
 
 
 def _pool_fits(
@@ -238,7 +239,7 @@ def _why_kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
     if blocked:
         return blocked.detail.removesuffix(".")
     if claim.phase is not Phase.READY:
-        return f"it {_startup_progress(claim, node)}"
+        return f"it {_startup_progress(state, claim)}"
     status: DisruptionStatus | None = state.disruption_statuses.get(claim.name)
     if status is None:
         return "no scan has looked at it yet"

@@ -277,3 +277,19 @@ def test_a_move_goes_on_while_the_stateful_set_pods_that_it_evicted_terminate():
     world.drift()
     world.run_until(lambda: old not in world.alive() and world.serving("db") == 2, 5 * MINUTE)
     assert (world.events("DisruptionCalledOff"), world.bought()) == ([], [S, S])
+
+
+@pytest.mark.parametrize("cpu", ["100m", "6"])
+def test_a_pod_below_the_least_priority_keeps_no_node_and_stalls_no_move(cpu):
+    world = ArrivalWorld()
+    world.load([manifest("PriorityClass", "filler", "scheduling.k8s.io/v1", value=-100)])
+    world.deploy("large", 1, "7")
+    world.deploy("web", 1, "500m")
+    world.pause("disruption")
+    world.scale("large", 0)
+    world.deploy("filler", 1, cpu, priorityClassName="filler")
+    world.resume()
+    world.run(20 * MINUTE)
+    assert (world.bought(), len(world.alive()), world.serving("web")) == ([L, S], 1, 1)
+    assert "filler" in [removal.app for removal in world.removals]
+    assert (world.events("ReplacementsNotReady"), world.killed()) == ([], [])

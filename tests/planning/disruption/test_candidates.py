@@ -2,10 +2,13 @@
 
 import pytest
 
+from benchmarks.workloads import deployment
 from tests.planning.disruption.support import cluster, decide, move, node, pdb, pod
-from tests.planning.support import L, S
+from tests.planning.support import L, M, S
 from tests.simulation.support import job
 from tests.state.arrivals import mirror
+
+KEPT = {"karpenter.sh/do-not-disrupt": "true"}
 
 
 @pytest.mark.parametrize(
@@ -36,3 +39,22 @@ def test_a_jobs_terminating_pod_keeps_its_node_if_the_job_waits_for_it(policy):
     leaving["metadata"]["ownerReferences"][0]["kind"] = "Job"
     state = mirror(job("batch", podReplacementPolicy=policy), state=cluster(node("one", S), leaving))
     assert (move(state) is None) == (policy == "Failed")
+
+
+@pytest.mark.parametrize(("priority", "replacement"), [(-100, [S]), (-10, None)])
+def test_a_pod_below_the_least_priority_keeps_no_node(priority, replacement):
+    found = move(cluster(node("one", L, "500m"), pod("filler", "one", "6", priority=priority)))
+    assert (found and found[2]) == replacement
+
+
+def test_a_pod_below_the_least_priority_is_still_guarded():
+    assert move(cluster(node("one", L, "500m"), pod("filler", "one", priority=-100, annotations=KEPT))) is None
+
+
+@pytest.mark.parametrize(("kind", "name"), [("ReplicaSet", "web-5d9c"), ("Deployment", "web")])
+def test_a_dump_that_has_the_owners_is_planned_with_their_templates(kind, name):
+    nodes = node("kept", S, "1", annotations=KEPT), node("large", M), pod("web-0", "large", "500m", app="web-5d9c")
+    owner = deployment(name, 1, "3", labels={"app": "web-5d9c"}) | {"kind": kind}
+    owner["spec"]["selector"]["matchLabels"]["app"] = "web-5d9c"
+    assert move(cluster(*nodes)) == ("Underutilized", ["large"], [])
+    assert move(cluster(*nodes, owner)) is None

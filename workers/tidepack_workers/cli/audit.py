@@ -15,9 +15,10 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
 from tidepack.model.base import counted
-from tidepack.model.records import ONLY, Kind
+from tidepack.model.records import ONLY, TEMPLATE_KINDS, Kind
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
+from tidepack.ports.errors import RefusedError
 from tidepack.reports.audit import AuditReport, audit
 from tidepack.reports.plan import PlannedNode
 from tidepack.state.cluster import ClusterState
@@ -54,7 +55,7 @@ def _from_cluster(client: Client) -> Iterator[tuple[str, Document]]:
     skipped = (Kind.NODE_CLAIM, Kind.PAUSE, Kind.KARPENTER_POOL)
     wanted += [(r.api_version, r.plural, r.name) for kind, r in RESOURCES.items() if kind not in skipped]
     for api_version, plural, kind in wanted:
-        with suppress(NotFoundError):
+        with suppress(NotFoundError, *([RefusedError] if kind in TEMPLATE_KINDS else [])):
             for item in client.items(api_path(api_version, plural)):
                 document = msgspec.json.decode(item)
                 document["metadata"].pop("managedFields", None)

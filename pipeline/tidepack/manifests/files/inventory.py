@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_d
 from tidepack.manifests.core.podspec import PodObject
 from tidepack.manifests.core.requests import ContainerDefaults
 from tidepack.manifests.core.storage import to_pvc
+from tidepack.manifests.core.templates import template_record
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files import controllers
@@ -120,6 +122,9 @@ class _Reader:
 
     def _parse(self, kind: str, place: str, document: Document) -> object:
         if kind in controllers.KINDS:
+            with suppress(InputError):  # a bad template is refused later, with the place of the fault
+                if record := template_record(document):
+                    self._records[record[0]][record[1]] = record[2]
             return controllers.read_controller(document)
         if kind in _LAYOUTS:
             return decode(document, _LAYOUTS[kind])

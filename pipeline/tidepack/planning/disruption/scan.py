@@ -50,7 +50,7 @@ class DisruptionScan:
     def choose(self) -> Decision | None:
         """Returns the best move of the first method that has one."""
         state = self.state
-        candidates, self._kept = find_candidates(state)
+        candidates, self._kept = find_candidates(state, self.planner.policy.min_priority)
         if self.paused.disruption or not state.catalog.id:
             why = "disruption is paused" if self.paused.disruption else "the catalog has not been read yet"
             self._kept |= dict.fromkeys((candidate.name for candidate in candidates), why)
