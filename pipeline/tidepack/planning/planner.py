@@ -18,14 +18,14 @@ from tidepack.planning.capacity.targets import Variant, variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import SpreadDomains, plan_round
+from tidepack.planning.rule_prices import RulePricing
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
-from tidepack.planning.scheduling.volumes import after_mounting
 from tidepack.state.nodes import PodIndex
 from tidepack.state.snapshot import Snapshot
-from tidepack.state.storage import pvc_keys
+from tidepack.state.storage import Mount, pvc_keys
 
 _MAX_OFFERING_SETS = 2000  # a long-lived worker starts afresh past this, so that it cannot grow for ever
 _INITIALIZED = {keys.REGISTERED: "true", keys.INITIALIZED: "true"}
@@ -58,12 +58,13 @@ class Planner:
 
 
 def _pool_variants(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, tuple[Variant, ...]]:
-    shapes = {}
+    shapes, claims = {}, set[str]()
     extra_keys = {term.key for pod_index in snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
     for pod in pods:
         shapes[pod.shape.id] = pod.shape
         if pod.volume_claims:
-            extra_keys |= snapshot.storage.topology_keys(pvc_keys(pod.shape, pod.volume_claims))
+            claims.update(pvc_keys(pod.shape, pod.volume_claims))
+    extra_keys |= snapshot.storage.topology_keys(claims)
     return {pool.name: variants(pool, shapes.values(), extra_keys) for pool in snapshot.pools}
 
 
@@ -86,11 +87,51 @@ def plan(context: SchedulingContext, request: PlanRequest, *, relax: bool = Fals
     With `relax`, refused pods drop preferences until they fit or have none left, as the pipeline's relax tasks do.
     """
     request = replace(request, pods=list(request.pods))
+    total = _plan(context, request, relax)
+    if not total.nodes or request.moving:  # a move keeps its pods' preferences as they are met today
+        return total
+    if levels := _levels_that_fit_open_nodes(context, request, total):
+        request = replace(request, levels={**request.levels, **levels})
+        total = _plan(context, request, relax)
+    pricing = RulePricing(context, request, total, lambda trial: _plan(context, trial, relax=True))
+    if eased := pricing.overpriced_preferences():
+        request = replace(request, eased={**request.eased, **eased})
+        cheaper = _plan(context, request, relax)
+        if cheaper.cost < total.cost and len(cheaper.refused) <= len(total.refused):
+            total, pricing = cheaper, RulePricing(context, request, cheaper, pricing.trial)
+    if request.thorough:
+        total.costly_rules = pricing.costly_rules()
+    return total
+
+
+def _levels_that_fit_open_nodes(context: SchedulingContext, request: PlanRequest, total: Plan) -> dict[str, int]:
+    """By UID, the preferences to drop for the pods that got a new node although an open one has room for them.
+
+    No preference keeps kube-scheduler from using that room, so their new nodes would stay empty.
+    """
+    table = context.table
+    if request.without or len(table.starting) == len(table.state_nodes) or context.policy.ignore_preferences:
+        return {}
+    bought = [pod for node in total.nodes for pod in node.pods]
+    wanted = {key: len(context.preferences(shape)) for key, shape in {p.shape.id: p.shape for p in bought}.items()}
+    if not (pods := [pod for pod in bought if wanted[pod.shape.id] > len(total.relaxed.get(pod.uid, ()))]):
+        return {}
+    closed = request.closed | {table.state_nodes[row].name for row in table.starting}
+    if total.existing:
+        after = _after(context.snapshot, Plan(existing=total.existing, shapes=total.shapes))
+        context = SchedulingContext(after, context.offerings, context.policy)
+    trial = _plan(context, replace(request, pods=pods, launch=False, closed=closed, thorough=False), relax=True)
+    return {uid: len(dropped) for uid, dropped in trial.relaxed.items()}
+
+
+def _plan(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
+    recount = True
     while True:
-        total, spread_domains = _plan_rounds(context, request, relax)
+        total, spread_domains = _plan_rounds(context, request, relax, recount=recount)
         # A node bought for other pods may open a domain that a spread did not count. Then the plan is made again.
         if not (uncounted := _outside_domains(total, spread_domains)):
             break
+        recount = recount and not uncounted <= request.expected
         request = replace(request, expected=request.expected | uncounted)
     if total.nodes:
         trim_options(total.nodes, list(limits(context, request.without if request.replacing else ())))
@@ -102,8 +143,11 @@ class _Rounds(NamedTuple):
     spread_domains: list[SpreadDomains]
 
 
-def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) -> _Rounds:
-    """Plans in rounds until no pod is worth another try. Each round sees the earlier rounds' nodes as existing ones."""
+def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool, *, recount: bool) -> _Rounds:
+    """Plans in rounds until no pod is worth another try. Each round sees the earlier rounds' nodes as existing ones.
+
+    With `recount`, the last rounds stop counting the expected domains, since the plan may have opened others instead.
+    """
     total, current, buying_rounds = Plan(), context, 0
     names_used: Counter[str] = Counter()  # by pool
     spread_domains: list[SpreadDomains] = []
@@ -124,7 +168,10 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool) 
         again = [*result.deferred, *relaxing]
         # Later pods may meet a refused pod's affinity or even out its spread. And once a pod is placed, its
         # preferences no longer keep others away.
-        if again or (request.launch and (part.nodes or part.existing)):
+        go_on = bool(again) or (request.launch and bool(part.nodes or part.existing))
+        if recount and request.expected and not go_on:
+            request, go_on = replace(request, expected=frozenset()), True
+        if go_on:
             again += [refusal.pod for refusal in part.refused if refusal.pod.uid in result.waiting]
         retried = {pod.uid for pod in again}
         part.refused = [refusal for refusal in part.refused if refusal.pod.uid not in retried]
@@ -198,25 +245,18 @@ def _keep_valid_options(node: NewNode, added: list[PodShape]) -> None:
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot as it will be once the plan is carried out."""
     pod_index, nodes = PodIndex(), {node.name: node for node in snapshot.state_nodes}
-    volume_zones: dict[str, str] = {}
     for new in plan.nodes:
         node = new.as_state_node(new.essential)
-        nodes[new.name] = replace(
-            node, labels={**new.target.labels, **node.labels, **_INITIALIZED, keys.HOSTNAME: new.name}
-        )
+        names = {keys.HOSTNAME: new.name, keys.NODE_NAME: new.name}
+        nodes[new.name] = replace(node, labels={**new.target.labels, **node.labels, **_INITIALIZED, **names})
         for daemon in new.offerings.daemons_of(new.options[0]):
             pod_index.add(new.name, daemon)
     for name, pods in (*plan.existing.items(), *((new.name, new.pods) for new in plan.nodes)):
         used = summed((nodes[name].used, *(_shape(plan, pod).requests for pod in pods)))
-        nodes[name] = replace(nodes[name], used=used)
+        mounts = list(nodes[name].mounts)
         for pod in pods:
             pod_index.add(name, pod.shape)
             if pod.volume_claims:
-                zone = nodes[name].labels.get(keys.ZONE, "")
-                volume_zones |= dict.fromkeys(pvc_keys(pod.shape, pod.volume_claims), zone)
-    return replace(
-        snapshot,
-        state_nodes=list(nodes.values()),
-        pod_indexes=(*snapshot.pod_indexes, pod_index),
-        storage=after_mounting(snapshot.storage, volume_zones),
-    )
+                mounts += (Mount(key, pod.uid, planned=True) for key in pvc_keys(pod.shape, pod.volume_claims))
+        nodes[name] = replace(nodes[name], used=used, mounts=tuple(mounts))
+    return replace(snapshot, state_nodes=list(nodes.values()), pod_indexes=(*snapshot.pod_indexes, pod_index))

@@ -30,7 +30,7 @@ class SpreadDomains(NamedTuple):
     """The domains over which a topology spread was counted."""
 
     partition: Partition
-    domains: list[int]
+    domains: tuple[int, ...]
 
 
 class RoundResult(NamedTuple):
@@ -79,7 +79,8 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
         deferred = [pod for pods in unplaced.values() for pod in pods]
         return RoundResult(plan, deferred=deferred, spread_domains=spread_domains)
     for pod_class, pods in unplaced.items():
-        why = reason(context, selector, in_force, pod_class, placement.obstacles.get(pod_class, ()))
+        obstacles = placement.obstacles.get(pod_class, ())
+        why = reason(context, selector, in_force, pod_class, obstacles, placement.short_of_volumes.get(pod_class))
         plan.refused += [Refusal(pod, why, pod_class.can_relax) for pod in pods]
     return RoundResult(plan, waiting=_waiting(placement, unplaced), spread_domains=spread_domains)
 
@@ -114,8 +115,12 @@ def _waiting(placement: Placement, unplaced: Mapping[PodClass, list[Pod]]) -> se
 
 def _spread_domains(placement: Placement, wanted: Mapping[PodClass, int]) -> list[SpreadDomains]:
     placed = (pod_class for pod_class, left in placement.left.items() if left < wanted[pod_class])
-    rules = {(rule.group.partition, rule.launchable): rule for pod_class in placed for rule in pod_class.rules.spreads}
-    return [SpreadDomains(rule.group.partition, placement.topology.domains(rule)) for rule in rules.values()]
+    found = {
+        SpreadDomains(rule.group.partition, tuple(domains)): None
+        for pod_class in placed
+        for rule, domains in zip(pod_class.rules.spreads, placement.topology.domains(pod_class), strict=True)
+    }
+    return list(found)
 
 
 def _fill_plan(plan: Plan, attempt: _Attempt, pod_classes: Sequence[PodClass]) -> dict[PodClass, list[Pod]]:

@@ -1,17 +1,27 @@
 """Look-ups from a PVC to its volume or storage class."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tidepack.model.pods import PodShape
 from tidepack.model.resources import VOLUMES, Resources
-from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 
 
 class VolumeError(Exception):
     """A PVC keeps its pod from running on any node. The message says why."""
+
+
+class Mount(NamedTuple):
+    """One pod's use of one PVC on a node."""
+
+    claim: str  # namespace/name
+    pod: str  # its UID
+    planned: bool = False  # the pod has room there, but is not bound yet
+    terminating: bool = False
 
 
 @dataclass(frozen=True)
@@ -19,19 +29,26 @@ class Storage:
     claims: Mapping[str, PersistentVolumeClaim]  # by namespace/name
     volumes: Mapping[str, PersistentVolume]
     classes: Mapping[str, StorageClass]
-    mounted: Collection[str]  # the PVCs that a bound or placed pod uses
+    drivers: Mapping[str, CsiDriver]
+    capacities: Mapping[str, StorageCapacity]
 
-    def source(self, key: str) -> PersistentVolume | StorageClass:
-        """The PVC's volume if it is bound, and otherwise the storage class that will create one."""
-        pvc = self.claims.get(key)
+    def class_name(self, pvc: PersistentVolumeClaim) -> str:
+        """Of several default classes, Kubernetes takes the newest, and then the first by name."""
+        if pvc.storage_class is not None:
+            return pvc.storage_class
+        defaults = ((-found.created, name) for name, found in self.classes.items() if found.default)
+        return min(defaults, default=(0, ""))[1]
+
+    def source(self, key: str, pvc: PersistentVolumeClaim | None = None) -> PersistentVolume | StorageClass:
+        """The PVC's volume if it is bound, and otherwise its storage class. `pvc` stands in for the stored one."""
+        pvc = pvc or self.claims.get(key)
         if pvc is None or pvc.deleting:
             raise VolumeError(f"its volume claim {key} {'is being deleted' if pvc else 'does not exist'}")
         if pvc.volume:
             if pvc.volume not in self.volumes:
                 raise VolumeError(f"the volume {pvc.volume} of its claim {key} does not exist")
             return self.volumes[pvc.volume]
-        default = min((name for name, found in self.classes.items() if found.default), default="")
-        name = default if pvc.storage_class is None else pvc.storage_class
+        name = self.class_name(pvc)
         if name not in self.classes:
             raise VolumeError(f"its volume claim {key} is unbound, and there is no storage class {name or '(default)'}")
         if not self.classes[name].waits_for_consumer:
@@ -51,15 +68,30 @@ class Storage:
         return dict(counts)
 
     def topology_keys(self, keys: Iterable[str]) -> set[str]:
-        """The node labels that these PVCs depend on."""
-        found: set[str] = set()
+        """The node labels that these PVCs, or those of their pods' successors, may depend on."""
+        sources: list[PersistentVolume | StorageClass] = []
+        classes = set()
         for key in keys:
             with suppress(VolumeError):
-                found.update(r.key for clause in self.source(key).topology for option in clause for r in option)
-        return found
+                sources.append(self.source(key))
+                if not (pvc := self.claims[key]).volume or pvc.pod_name:
+                    classes.add(self.class_name(pvc))
+        found: set[str] = set()
+        if classes:
+            sources += (self.classes[name] for name in classes & self.classes.keys())
+            sources += (v for v in self.volumes.values() if v.offer and v.offer.storage_class in classes)
+            found.update(r.key for c in self.capacities.values() if c.storage_class in classes for r in c.nodes)
+        return found.union(r.key for source in sources for clause in source.topology for term in clause for r in term)
 
     def all_bound(self, keys: Iterable[str]) -> bool:
         return all(key in self.claims and self.claims[key].volume for key in keys)
+
+    def unsettled(self) -> tuple[object, ...]:
+        """All that can change where an unbound PVC's pod may run. It is empty while every PVC is bound."""
+        unbound = {key: pvc for key, pvc in self.claims.items() if not pvc.volume}
+        if not unbound:
+            return ()
+        return unbound, sorted(name for name, v in self.volumes.items() if v.offer), self.drivers, self.capacities
 
 
 def pvc_keys(shape: PodShape, names: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from tests.planning.support import (
     full_node,
     node,
     planned,
+    pod_term,
     pool,
     refused,
     running,
@@ -45,11 +46,20 @@ CASES = {
         pool(types=[S, "g4dn.xlarge"]),
         pod("web", more={GPU: "2"}),
     ],
-    "no type is large enough; the pod asks for 2Mi hugepages-2Mi, and the nearest, m5.large, has 0 free": [
-        pool(types=[S]),
-        pod("web", more={"hugepages-2Mi": "2Mi"}),
+    "the pod asks for 2Mi hugepages-2Mi, which tidepack cannot provide on a new node; remove "
+    "resources.limits.hugepages-2Mi from the pod's containers, or add a node that has it": [
+        pod("web", more={"hugepages-2Mi": "2Mi"})
     ],
-    "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity": [
+    "the pod asks for 30Gi ephemeral-storage, and its nodes have at most 17Gi free; raise "
+    "spec.blockDeviceMappings[].ebs.volumeSize in EC2NodeClass default": [
+        pod("web", more={"ephemeral-storage": "30Gi"})
+    ],
+    "DaemonSet kube-system/agent runs on its nodes, and the pod's anti-affinity rules out a node with such a pod": [
+        daemon_set("agent"),
+        pod("web", affinity={"podAntiAffinity": {REQUIRED: [pod_term({"app": "agent"}, HOST, namespaceSelector={})]}}),
+    ],
+    "DaemonSet kube-system/agent takes host port 80/TCP on its nodes, and the pod wants it too": [
+        with_port(daemon_set("another"), 81),
         with_port(daemon_set("agent"), 80),
         with_port(pod("web"), 80),
     ],

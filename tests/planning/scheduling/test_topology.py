@@ -52,7 +52,7 @@ def test_min_domains(least, each):
 
 @pytest.mark.parametrize(("policy", "placed"), [("Honor", 3), ("Ignore", 1)])
 def test_node_affinity_policy(policy, placed):
-    report = planned(web(3, spread(WEB, nodeAffinityPolicy=policy), nodeSelector={ZONE: A}))
+    report = planned(full_node("b", B), web(3, spread(WEB, nodeAffinityPolicy=policy), nodeSelector={ZONE: A}))
     assert pods_by(report, ZONE) == {A: placed}
 
 
@@ -80,9 +80,9 @@ def test_a_node_without_the_key_takes_no_spread_pod():
     assert (bought(report), report["existing"]) == ([S], [])
 
 
-def test_the_minimum_over_hosts_is_zero():
-    report = planned(node("old"), web(6, spread(WEB, HOST, 2)))
-    assert [len(found["pods"]) for found in report["existing"] + report["nodes"]] == [2, 2, 2]
+def test_the_minimum_over_new_hosts_is_zero():
+    report = planned(node("old", cpu="300m"), web(7, spread(WEB, HOST, 2)))
+    assert [len(found["pods"]) for found in report["existing"] + report["nodes"]] == [3, 2, 2]
 
 
 def test_a_spread_over_zones_and_a_custom_label_at_once():

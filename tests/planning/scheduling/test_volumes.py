@@ -100,9 +100,8 @@ def test_an_existing_nodes_attach_limit_counts_its_mounted_volumes():
 @pytest.mark.parametrize("wish", [{}, RELAXES], ids=["at once", "after relaxing"])
 def test_pods_that_share_an_unbound_disk_share_a_zone(wish):
     first = pod("first", "5", volumes=mounts("data"), nodeSelector={ZONE: C})
-    report = planned(
-        storage_class("disks"), claim("data", "disks"), first, pod("second", "5", volumes=mounts("data"), affinity=wish)
-    )
+    data = claim("data", "disks", mode="ReadWriteMany")
+    report = planned(storage_class("disks"), data, first, pod("second", "5", volumes=mounts("data"), affinity=wish))
     assert pods_by(report, ZONE) == {C: 2}
 
 

@@ -42,9 +42,11 @@ class Drift(Method):
 
     def decisions(self, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
         scan = self.scan
-        for sources in self._sets_to_try(*self.within_budgets(candidates)):
+        allowed, allowance = self.within_budgets(candidates)
+        problems: dict[str, str] = {}  # by pool, why the last node that was tried cannot be replaced
+        for sources in self._sets_to_try(allowed, allowance):
             proposal = simulate_removal(
-                scan.scheduling, sources, launch=not scan.launches_paused, closed=closed, thorough=True
+                scan.scheduling, sources, launch=not scan.launches_paused, closed=closed, thorough=True, forced=True
             )
             cause = self._cause(sources[0])
             if proposal.plan.refused:
@@ -56,6 +58,11 @@ class Drift(Method):
                 continue
             if len(sources) == 1:
                 scan.kept[sources[0].name] = f"{cause}, but {problem}"
+                problems[sources[0].pool.name] = problem
+        for candidate in allowed:
+            if candidate.name not in scan.kept and (problem := problems.get(candidate.pool.name, "")):
+                waiting = "it waits for its turn. Another node of its pool was just tried, and"
+                scan.kept[candidate.name] = f"{self._cause(candidate)}, but {waiting} {problem}"
 
     def _sets_to_try(self, allowed: list[Candidate], allowance: Allowance) -> Iterator[list[Candidate]]:
         if not allowed:

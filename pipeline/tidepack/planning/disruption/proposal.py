@@ -1,17 +1,21 @@
 """A set of nodes to remove, with the plan for their pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.pods import Pod
 from tidepack.planning.disruption.candidates import Candidate
-from tidepack.planning.plan import Plan
+from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.scheduling.filters import existing_nodes_for
+from tidepack.planning.scheduling.no_worse import as_met_today
 from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.planning.scheduling.preferences import hardened
+from tidepack.planning.scheduling.volumes import single_node_claim
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +59,37 @@ def simulate_removal(
     launch: bool,
     closed: frozenset[str] = frozenset(),
     thorough: bool = False,
+    forced: bool = False,
 ) -> Proposal:
     """Plans the nodes' pods as if the nodes were gone. The removal is possible if the plan refuses no pod.
 
-    With `launch`, the plan may buy replacements. Nodes in `closed` stay, but take no pod.
+    With `launch`, the plan may buy replacements. Nodes in `closed` stay, but take no pod. The pods' preferences must
+    be met no worse than today, unless the removal is `forced` and even a new node cannot meet them.
     """
     pods = [pod for source in sources for pod in source.pods]
     without = frozenset(source.name for source in sources)
-    request = PlanRequest(pods, without=without, launch=launch, closed=closed, thorough=thorough)
-    # Preferences are relaxed only with `launch`. Otherwise a pod would lose one that a new node could have met.
-    return Proposal(tuple(sources), plan(context, request, relax=launch) if pods else Plan())
+    eased = as_met_today(context, ((source.name, source.pods) for source in sources))
+    request = PlanRequest(
+        pods, without=without, launch=launch, closed=closed, thorough=thorough, eased=eased, forced=forced
+    )
+    planned = plan(context, request, relax=launch and forced) if pods else Plan()
+    if planned.shapes and not (planned.refused or forced):
+        planned.refused += _could_be_parted(context, planned, without)
+    return Proposal(tuple(sources), planned)
+
+
+def _could_be_parted(context: SchedulingContext, planned: Plan, without: frozenset[str]) -> Iterator[Refusal]:
+    """The pods that share a ReadWriteOnce volume, and for which another node than their planned one has room.
+
+    kube-scheduler does not know that they belong together. It could part them, and one of them would never start.
+    """
+    table = context.table
+    for home, pods in (*planned.existing.items(), *((node.name, node.pods) for node in planned.nodes)):
+        for pod in pods:
+            if pod.volume_claims and (claim := single_node_claim(shape := planned.shapes[pod.uid])):
+                roomy = existing_nodes_for(hardened(shape, []), table)
+                for resource, amount in shape.requests.items():
+                    roomy &= table.free(resource) >= amount
+                if others := {table.state_nodes[row].name for row in roomy.nonzero()[0]} - without - {home}:
+                    shared = f"It shares the ReadWriteOnce claim {claim} with other pods"
+                    yield Refusal(pod, f"{shared}, and the scheduler could put it on {min(others)} without them.")

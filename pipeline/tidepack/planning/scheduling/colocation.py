@@ -27,7 +27,7 @@ class Colocations:
     """The pods of one plan that need new nodes."""
 
     def __init__(self, selector: OfferingSelector) -> None:
-        self._selector = selector
+        self.selector = selector
         self._colocations: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
         self._by_group: dict[TopologyGroup, list[ColocatedPods]] = {}
 
@@ -59,7 +59,7 @@ class Colocations:
                 continue
             members = dict(joined.members)
             members[pod_class] = members.get(pod_class, 0) + 1
-            both = self._selector.offerings.offering_set(joined.allowed.bits & allowed.bits)
+            both = self.selector.offerings.offering_set(joined.allowed.bits & allowed.bits)
             requests = summed((joined.requests, pod_class.shape.requests))
             if grown := self._colocated(tuple(members.items()), requests, both, merged):
                 joined.count -= 1
@@ -75,7 +75,7 @@ class Colocations:
         rule_usage: Mapping[TopologyGroup, RuleUsage],
     ) -> ColocatedPods | None:
         colocated = self._colocations.get((members, allowed))
-        if colocated is None and (purchase := self._selector.purchase(allowed, requests)):
+        if colocated is None and (purchase := self.selector.purchase(allowed, requests)):
             colocated = self._colocations[members, allowed] = ColocatedPods(
                 members, requests, allowed, purchase, rule_usage
             )

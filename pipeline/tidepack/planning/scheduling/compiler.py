@@ -126,9 +126,6 @@ class RuleCompiler:
         allowed, own, volumes = rules.offerings, shape.node_affinity[:own_clauses], shape.node_affinity[own_clauses:]
         for spread in shape.spreads:
             members = Members((spread.selector,), spread=True)
-            if spread.key == keys.HOSTNAME:  # another node can always be launched, so the minimum is 0
-                self._add_cap(rules, shape, members, spread.max_skew)
-                continue
             # A node counts only if it has all of the pod's spread keys. A preference adds no key to a required spread.
             needs = {s.key for s in shape.spreads if s.key != keys.HOSTNAME and (spread.soft or not s.soft)}
             scope = Scope(
@@ -137,6 +134,9 @@ class RuleCompiler:
                 own if spread.honor_affinity else (),
                 shape.tolerations if spread.honor_taints else None,
             )
+            if spread.key == keys.HOSTNAME:
+                self._add_cap(rules, shape, members, spread.max_skew, scope, spread.min_domains)
+                continue
             group = self._index.group(members, scope)
             counts_itself = members.include(shape, self.snapshot.namespaces)
             domains = self._launchable_domains(group.partition, allowed, volumes)
@@ -159,12 +159,21 @@ class RuleCompiler:
             self._launchable[key] = frozenset(np.unique(domains).tolist()) - {NO_DOMAIN}
         return self._launchable[key]
 
-    def _add_cap(self, rules: Rules, shape: PodShape, members: Members, cap: int) -> None:
+    def _add_cap(
+        self,
+        rules: Rules,
+        shape: PodShape,
+        members: Members,
+        cap: int,
+        spread: Scope | None = None,
+        min_domains: int = 1,
+    ) -> None:
         """Allows at most `cap` of these pods on the pod's node, DaemonSet pods included."""
         counts_itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
         self._restrict(rules, daemons + counts_itself <= cap)
         most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
-        rules.node_caps.append(NodeCap(self._index.group(members, _BY_HOSTNAME), cap, counts_itself, most))
+        group = self._index.group(members, _BY_HOSTNAME)
+        rules.node_caps.append(NodeCap(group, cap, counts_itself, most, spread, min_domains))
 
     def _daemon_count(self, members: Members) -> Ints:
         """How many DaemonSet pods of each offering are members. If no DaemonSet is, the result is a scalar zero."""

@@ -11,7 +11,9 @@ from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.scheduling.compiler import RuleCompiler
 from tidepack.planning.scheduling.node_table import NodeTable
+from tidepack.planning.scheduling.preferences import Preference, preferences
 from tidepack.planning.scheduling.topology_index import TopologyIndex
+from tidepack.planning.scheduling.volume_binding import VolumeIndex
 from tidepack.state.snapshot import Snapshot
 
 
@@ -23,6 +25,7 @@ class SchedulingContext:
         self.table = NodeTable(snapshot.state_nodes)
         self.topology_index = TopologyIndex(snapshot, offerings, self.table)
         self.compiler = RuleCompiler(snapshot, offerings, self.table, self.topology_index, policy)
+        self.volumes = VolumeIndex(snapshot)
         self._selectors: dict[bytes, OfferingSelector] = {}
 
     def offering_selector(self, launchable: Bits) -> OfferingSelector:
@@ -48,3 +51,10 @@ class SchedulingContext:
     def meets_soft_taint(self, shape: PodShape) -> bool:
         """Whether any node or pool has a PreferNoSchedule taint that the pod does not tolerate."""
         return bool(self._soft_taints) and untolerated(self._soft_taints, shape.tolerations, soft=True) is not None
+
+    def preferences(self, shape: PodShape) -> list[Preference]:
+        """The pod's preferences, in the order in which they are dropped."""
+        soft_taint = self.meets_soft_taint(shape)
+        if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
+            return preferences(shape, soft_taint)
+        return []

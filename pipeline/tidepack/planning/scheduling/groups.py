@@ -11,7 +11,7 @@ from tidepack.model.base import Value
 from tidepack.model.pods import AffinityTerm, HostPort, NamespaceLabels, PodSelector, PodShape
 from tidepack.model.requirements import Clause, Requirement, anchors
 from tidepack.model.taints import Toleration
-from tidepack.planning.arrays import Ints
+from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.scheduling.node_table import Nodes, NodeTable
 from tidepack.state.nodes import OWNER_KEY, PORT_KEY, IndexKey, PodIndex
@@ -69,13 +69,20 @@ class Partition:
         )
         self.names = sorted({value for value in found if value is not None})
 
-    def _domains(self, nodes: Nodes) -> Ints:
-        labels = nodes.labels
+    def _eligible(self, nodes: Nodes) -> Bits:
         present = tuple(Requirement(key, excludes=True) for key in self._scope.needs)
-        eligible = labels.matching(present) & labels.satisfying(self._scope.node_affinity)
+        eligible = nodes.labels.matching(present) & nodes.labels.satisfying(self._scope.node_affinity)
         if self._scope.tolerations is not None:
             eligible &= nodes.tolerated(self._scope.tolerations)
-        codes, values = labels.column(self.key)
+        return eligible
+
+    @cached_property
+    def eligible_nodes(self) -> Bits:
+        return self._eligible(self._table)
+
+    def _domains(self, nodes: Nodes) -> Ints:
+        eligible = self._eligible(nodes)
+        codes, values = nodes.labels.column(self.key)
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.names)}
         return np.where(eligible, np.array([numbers.get(v, NO_DOMAIN) for v in values], np.int64)[codes], NO_DOMAIN)
 
@@ -94,6 +101,16 @@ class Partition:
         """How many nodes each domain has, not counting those that are leaving."""
         counts: list[int] = np.bincount(self.of_node[self._table.staying] + 1, minlength=len(self.names) + 1).tolist()
         return counts[1:]
+
+    @cached_property
+    def registered(self) -> list[int]:
+        """The domains that kube-scheduler counts now."""
+        return sorted(set(self.of_node[self._table.registered].tolist()) - {NO_DOMAIN})
+
+    @cached_property
+    def occupied(self) -> frozenset[int]:
+        """The domains that have a node, even if it is starting or leaving."""
+        return frozenset(self.of_node.tolist()) - {NO_DOMAIN}
 
 
 @dataclass(eq=False)

@@ -47,6 +47,16 @@ class NodeTable:
         self._free: dict[str, Floats] = {}
 
     @cached_property
+    def registered(self) -> Bits:
+        """The nodes that kube-scheduler knows of."""
+        return np.array([node.node is not None for node in self.state_nodes], bool)
+
+    @cached_property
+    def starting(self) -> frozenset[int]:
+        """The rows of the nodes that kube-scheduler cannot use yet."""
+        return frozenset(number for number, node in enumerate(self.state_nodes) if not node.is_open)
+
+    @cached_property
     def group_of(self) -> dict[str, NodeGroup]:
         """The group of each node that a pool owns and that is not leaving."""
         return {

@@ -6,22 +6,24 @@ nodes can be packed in any order, and only per-node rules are left for the packe
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints
 from tidepack.planning.capacity.offerings import OfferingSet
-from tidepack.planning.capacity.selector import OfferingSelector, OfferingSummary
+from tidepack.planning.capacity.selector import OfferingSelector
+from tidepack.planning.packing.problem import NO_CAP
 from tidepack.planning.scheduling.colocation import ColocatedPods, Colocations
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition, TopologyGroup
+from tidepack.planning.scheduling.locations import Location, find_locations
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass
 from tidepack.planning.scheduling.topology import ON_NEW_NODES, Topology
+from tidepack.planning.scheduling.volume_binding import Supply, VolumeLedger
 
 _NO_NODES: Ints = np.zeros(0, np.int64)
-_NO_OFFERINGS = OfferingSummary(0, 0, "")
 
 
 class Obstacle(NamedTuple):
@@ -29,18 +31,6 @@ class Obstacle(NamedTuple):
 
     offerings: OfferingSet
     group: TopologyGroup
-
-
-@dataclass(slots=True)
-class _Location:
-    """One domain for each topology key that concerns a class, with the nodes that the class could use there."""
-
-    domain: Mapping[Partition, int]
-    nodes: Ints  # existing nodes with room, as rows of the node table
-    next_node: int = 0  # the ones before this position can take no more
-    allowed: OfferingSet | None = None
-    new_node: ColocatedPods | None = None  # collects the pods that get a new node here; None if none can be launched
-    summary: OfferingSummary = _NO_OFFERINGS  # of the offerings that those pods would get
 
 
 class Placement:
@@ -54,17 +44,21 @@ class Placement:
         wanted: Mapping[PodClass, int],
         expected_domains: Mapping[Partition, set[int]],
     ) -> None:
-        self.context, self.selector, table = context, selector, context.table
+        self.context, self.request, table = context, request, context.table
         removed = [table.index[name] for name in request.without if name in table.index]
         self._open = np.ones(len(table.state_nodes), bool)
         self._open[removed + [table.index[name] for name in request.closed if name in table.index]] = False
+        self.moving = request.moving
         self.free: dict[str, Floats] = {}  # by resource, what the existing nodes have left
         self.new_pods_in_zone: Counter[str] = Counter()
-        self.topology = Topology(context, list(wanted), removed, expected_domains)
+        self.topology = Topology(context, request, list(wanted), removed, expected_domains)
         self.colocations = Colocations(selector) if selector else None
         self.on_existing: Counter[tuple[PodClass, int]] = Counter()  # pods, by class and row of the node table
         self.left = dict(wanted)
         self.obstacles: dict[PodClass, list[Obstacle]] = {}
+        self.volumes = VolumeLedger(context.volumes)
+        self.short_of_volumes: dict[PodClass, Supply] = {}
+        self.hosts_are_final = False  # the plan adds no node, so a spread by hostname counts only those that exist
         self._place_all()
 
     @property
@@ -72,8 +66,21 @@ class Placement:
         return self.colocations.filled() if self.colocations else []
 
     def _place_all(self) -> None:
-        """Makes several passes, since a later class may meet a pod's affinity or even out its spread."""
-        waiting = list(self.left)
+        """Once no pod can be placed, the spreads stop counting the domains and hosts that will not exist."""
+        self._make_passes(list(self.left))
+        if self.moving:
+            return
+        while narrowed := [c for c, left in self.left.items() if left and c.rules.spreads and self.topology.narrow(c)]:
+            self._make_passes(narrowed)
+        waiting = [pod_class for pod_class, left in self.left.items() if left]
+        by_host = [pod_class for pod_class in waiting if any(cap.spread for cap in pod_class.rules.node_caps)]
+        # A pod that can still drop a preference may get a node in the next round.
+        if by_host and not (self.request.without or self.on_new_nodes or any(c.can_relax for c in waiting)):
+            self.hosts_are_final = True
+            self._make_passes(by_host)
+
+    def _make_passes(self, waiting: list[PodClass]) -> None:
+        """A later class may meet a pod's affinity or even out its spread."""
         while progress := [pod_class for pod_class in waiting if _ClassPlacer(self, pod_class).place()]:
             waiting = [pod_class for pod_class in waiting if self.left[pod_class] and pod_class.rules.groups()]
             if len(progress) == 1 and waiting == progress:
@@ -101,14 +108,25 @@ class _ClassPlacer:
         self._placement, self._topology, self._class = placement, placement.topology, pod_class
         self._relations = placement.topology.relations(pod_class)
         self._left = placement.left[pod_class]
+        self._supplies, self._moving = pod_class.volumes.supplies, placement.moving
+        self._counted = placement.topology.domains(pod_class) if pod_class.rules.spreads else []
+        self._floors: Sequence[int] = ()  # how far each per-node cap has risen
 
     def place(self) -> bool:
         """Returns whether it placed any pod."""
-        before, locations = self._left, self._locations()
-        if self._relations.partitions or self._class.rules.affinity:
-            while self._left and self._place_one(locations):
+        placement, before = self._placement, self._left
+        nodes = placement.nodes_with_room(self._class)
+        locations = find_locations(placement.context, self._class, self._relations, nodes, placement.colocations)
+        if placement.hosts_are_final:
+            self._place_by_floors(locations, self._counted, registered=False)
+        elif self._relations.partitions or self._class.rules.affinity or self._supplies:
+            if self._counted or self._class.rules.node_caps:
+                self._place_as_the_scheduler_would(locations)
+            while self._left and self._place_one(locations, self._counted, buy=True):
                 pass
         else:  # no pod changes where the next may go, so they are placed in bulk
+            if self._class.rules.node_caps:
+                self._place_as_the_scheduler_would(locations)
             for location in locations:
                 while self._left and self._use_existing(location, self._left):
                     pass
@@ -117,30 +135,37 @@ class _ClassPlacer:
         self._placement.left[self._class] = self._left
         return self._left < before
 
-    def _locations(self) -> list[_Location]:
-        placement, pod_class, partitions = self._placement, self._class, self._relations.partitions
-        index, selector, colocations = placement.context.topology_index, placement.selector, placement.colocations
-        nodes = placement.nodes_with_room(pod_class)
-        if partitions:
-            known = index.locations(partitions)
-            of_node = known.of_node[nodes]
-            locations = [_Location(domain, nodes[of_node == number]) for number, domain in enumerate(known.domains)]
-        else:
-            locations = [_Location({}, nodes)]
-        if selector and colocations and pod_class.shape.priority >= placement.context.policy.min_priority:
-            offerings = pod_class.rules.offerings
-            by_location = index.offerings_by_location(partitions, offerings) if partitions else {0: offerings}
-            for number, allowed in by_location.items():
-                location = locations[number]
-                location.allowed = allowed
-                location.new_node = colocations.single(pod_class, allowed, self._relations.rule_usage)
-                if location.new_node:
-                    location.summary = selector.summary(location.new_node.purchase.offering_set)
-        return [location for location in locations if location.new_node or len(location.nodes)]
+    def _place_as_the_scheduler_would(self, locations: Sequence[Location]) -> None:
+        """Uses the open nodes by the domains that exist now. The scheduler will, and a node bought would stay empty."""
+        rules, starting = self._class.rules, self._placement.context.table.starting
+        spreads = self._counted or any(cap.spread for cap in rules.node_caps)
+        if not spreads or self._placement.request.without or not any(len(location.nodes) for location in locations):
+            return
+        if self._topology.is_visible(self._class):
+            opened = [
+                replace(location, nodes=location.nodes[~np.isin(location.nodes, list(starting))])
+                for location in locations
+            ]
+            self._place_by_floors(opened, [rule.group.partition.registered for rule in rules.spreads], registered=True)
 
-    def _place_one(self, locations: Sequence[_Location]) -> bool:
+    def _place_by_floors(self, locations: Sequence[Location], counted: list[list[int]], *, registered: bool) -> None:
+        """Places pods on existing nodes only, whose spreads by hostname count those nodes alone."""
+        while self._left:
+            # Nodes that were at their caps can take more only once the minimum has risen.
+            if (floors := self._topology.floors(self._class, registered=registered)) == self._floors:
+                break
+            self._floors = floors
+            for location in locations:
+                location.next_node = 0
+            while self._left and self._place_one(locations, counted, buy=False):
+                pass
+        self._floors = ()
+
+    def _place_one(self, locations: Sequence[Location], counted: list[list[int]], *, buy: bool) -> bool:
         topology, pod_class = self._topology, self._class
-        ceilings, to_join = topology.ceilings(pod_class), topology.affinity_groups(pod_class)
+        if self._supplies:
+            self._close_locations_without_volumes(locations)
+        ceilings, to_join = topology.ceilings(pod_class, counted), topology.affinity_groups(pod_class)
         feasible, unmatched, barred = [], [], []  # `unmatched` lack only a pod that meets the affinity
         for location in locations:
             if group := topology.obstacle(pod_class, self._relations, location.domain, ceilings):
@@ -154,6 +179,8 @@ class _ClassPlacer:
         same_node = [group for group in to_join if group.partition.by_hostname]
         if self._try_existing(feasible, to_join, same_node):
             return True
+        if not buy:
+            return False
         if not same_node:
             for location in feasible:
                 if location.new_node:
@@ -168,8 +195,22 @@ class _ClassPlacer:
         ]
         return False
 
+    def _close_locations_without_volumes(self, locations: Sequence[Location]) -> None:
+        for location in locations:
+            if location.allowed and not self._has_volumes(location, ON_NEW_NODES):
+                location.allowed = location.new_node = None
+
+    def _has_volumes(self, location: Location, node_index: int, *, take: bool = False) -> bool:
+        """Whether each of the pod's unbound PVCs can still get a volume there."""
+        placement = self._placement
+        nodes = placement.context.table.state_nodes
+        labels = location.new_node_labels if node_index == ON_NEW_NODES else nodes[node_index].labels
+        if lacking := placement.volumes.lacking(self._supplies, labels, take=take):
+            placement.short_of_volumes[self._class] = lacking
+        return lacking is None
+
     def _try_existing(
-        self, locations: Sequence[_Location], to_join: Sequence[TopologyGroup], same_node: Sequence[TopologyGroup]
+        self, locations: Sequence[Location], to_join: Sequence[TopologyGroup], same_node: Sequence[TopologyGroup]
     ) -> bool:
         at_least = 1
         starts = [group for group in self._class.rules.affinity if group not in to_join]
@@ -178,12 +219,23 @@ class _ClassPlacer:
             locations = growable
             if any(group.partition.by_hostname for group in starts):
                 at_least = self._left
+        if self._class.volumes.company and any(group.partition.by_hostname for group in starts):
+            if any(self._use_existing(self._with_room_for_company(location), 1, same_node) for location in locations):
+                return True
+            if any(location.new_node for location in locations):
+                return False
         for location in locations:
             if len(location.nodes) and self._use_existing(location, 1, same_node, at_least):
                 return True
         return False
 
-    def _try_beside_daemon(self, locations: Sequence[_Location]) -> bool:
+    def _with_room_for_company(self, location: Location) -> Location:
+        placement, nodes = self._placement, location.nodes
+        for resource, amount in self._class.volumes.company:
+            nodes = nodes[placement.free.get(resource, placement.context.table.free(resource))[nodes] >= amount]
+        return replace(location, nodes=nodes, next_node=0)
+
+    def _try_beside_daemon(self, locations: Sequence[Location]) -> bool:
         """Puts the pod on a new node where a DaemonSet's pod meets its affinity."""
         placement, with_daemon = self._placement, self._class.rules.affinity_met_by_daemon
         if placement.colocations is None or with_daemon is None:
@@ -196,7 +248,7 @@ class _ClassPlacer:
                     return True
         return False
 
-    def _try_joining(self, locations: Sequence[_Location], groups: list[TopologyGroup]) -> bool:
+    def _try_joining(self, locations: Sequence[Location], groups: list[TopologyGroup]) -> bool:
         """Puts the pod on the same new node as pods of this plan that meet its affinity."""
         if (colocations := self._placement.colocations) is None:
             return False
@@ -206,27 +258,30 @@ class _ClassPlacer:
                 return True
         return False
 
-    def _rank(self, location: _Location) -> tuple[object, ...]:
+    def _rank(self, location: Location) -> tuple[object, ...]:
         """The lowest rank is tried first."""
         pool_weight, price_per_cpu, zone = location.summary
         crowding = self._topology.crowding(self._class, self._relations, location.domain)
+        if self._moving:  # it need not spread the pods better than they are, which could take more nodes
+            opens = self._topology.opens_domain(self._class, location.domain)
+            crowding = NO_CAP if opens else 0 if self._class.loosened else crowding
         nodes = sum(partition.nodes_in[domain] for partition, domain in location.domain.items() if domain != NO_DOMAIN)
         new_pods = self._placement.new_pods_in_zone[zone]
         needs_own_node = new_pods == 0  # in a zone that this plan uses anyway, the pod can share a node
         return -pool_weight, crowding, price_per_cpu, needs_own_node, nodes, new_pods
 
     def _use_existing(
-        self, location: _Location, most: int, same_node: Sequence[TopologyGroup] = (), at_least: int = 1
+        self, location: Location, most: int, same_node: Sequence[TopologyGroup] = (), at_least: int = 1
     ) -> bool:
         """Puts up to `most` pods on the location's next existing node that could take `at_least`."""
         pod_class, free = self._class, self._placement.free
         requests = pod_class.shape.requests.items()
         for position in range(location.next_node, len(location.nodes)):
             node_index = int(location.nodes[position])
-            count = self._topology.node_allows(pod_class, self._relations, node_index, same_node)
+            count = self._topology.node_allows(pod_class, self._relations, node_index, same_node, self._floors)
             for resource, amount in requests:
                 count = min(count, int(free[resource][node_index] // amount))
-            if count >= at_least:
+            if count >= at_least and (not self._supplies or self._has_volumes(location, node_index)):
                 count = min(count, most)
                 for resource, amount in requests:
                     free[resource][node_index] -= amount * count
@@ -237,11 +292,13 @@ class _ClassPlacer:
                 location.next_node = position + 1
         return False
 
-    def _use_new(self, location: _Location, new_node: ColocatedPods, count: int) -> None:
+    def _use_new(self, location: Location, new_node: ColocatedPods, count: int) -> None:
         new_node.count += count
         self._placement.new_pods_in_zone[location.summary.zone] += count
         self._record(location, ON_NEW_NODES, count)
 
-    def _record(self, location: _Location, node_index: int, count: int) -> None:
+    def _record(self, location: Location, node_index: int, count: int) -> None:
         self._left -= count
+        if self._supplies:
+            self._has_volumes(location, node_index, take=True)
         self._topology.record(self._relations, location.domain, node_index, count)

@@ -9,9 +9,9 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Members
-from tidepack.planning.scheduling.preferences import Preference, hardened, preferences
+from tidepack.planning.scheduling.preferences import Easing, hardened
 from tidepack.planning.scheduling.rules import Rules
-from tidepack.planning.scheduling.volumes import pvc_users, with_volume_rules
+from tidepack.planning.scheduling.volumes import NO_NEEDS, VolumeNeeds, VolumeRules
 from tidepack.state.storage import VolumeError
 
 
@@ -28,6 +28,13 @@ class PlanRequest:
     closed: frozenset[str] = frozenset()  # nodes that stay but take no pod
     thorough: bool = True  # False skips the lower bound, and the searches that save the last few percent
     expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
+    eased: Mapping[str, Easing] = field(default_factory=dict)  # by UID, preferences that are waived or loosened
+    forced: bool = False  # the nodes in `without` must go, whatever that does to their pods' preferences
+
+    @property
+    def moving(self) -> bool:
+        """Whether the pods will be evicted from the nodes in `without`, which stay until then."""
+        return bool(self.without) and not self.replacing
 
 
 @dataclass(eq=False)
@@ -40,6 +47,8 @@ class PodClass:
     dropped: tuple[str, ...]  # the preferences that it gave up
     can_relax: bool  # whether it has a preference left to drop
     avoid: tuple[str, ...]
+    volumes: VolumeNeeds = NO_NEEDS
+    loosened: bool = False  # some preference is kept only in a weaker form
 
 
 class Collapsed(NamedTuple):
@@ -49,18 +58,18 @@ class Collapsed(NamedTuple):
 
 def collapse(context: SchedulingContext, request: PlanRequest) -> Collapsed:
     """Groups the request's pods into classes."""
-    classes: dict[tuple[str, str, int, tuple[str, ...]], tuple[PodShape, list[Pod]]] = {}
+    classes: dict[tuple[str, str, int, tuple[str, ...], VolumeNeeds | None, Easing], tuple[PodShape, list[Pod]]] = {}
     hopeless = {}
     pods = sorted(request.pods, key=lambda pod: (len(pod.name), pod.name, pod.uid))  # web-2 before web-10
-    users = pvc_users(pods)
-    levels, avoid = request.levels, request.avoid
+    volumes = VolumeRules(context.volumes, pods, request.without)
+    levels, avoid, eased = request.levels, request.avoid, request.eased
     for pod in pods:
         try:
-            shape = with_volume_rules(context.snapshot.storage, pod, users) if pod.volume_claims else pod.shape
+            shape, needs = volumes.apply(pod) if pod.volume_claims else (pod.shape, None)
         except VolumeError as error:
             hopeless[pod.uid] = f"No node would help: {error}."
             continue
-        key = shape.id, pod.shape.id, levels.get(pod.uid, 0), avoid.get(pod.uid, ())
+        key = shape.id, pod.shape.id, levels.get(pod.uid, 0), avoid.get(pod.uid, ()), needs, eased.get(pod.uid, ())
         if key in classes:
             classes[key][1].append(pod)
         elif shape.device_claims:
@@ -69,8 +78,8 @@ def collapse(context: SchedulingContext, request: PlanRequest) -> Collapsed:
             classes[key] = shape, [pod]
     replicas = _replicas(context, pods) if context.policy.max_owner_share_per_node < 1 else {}
     pod_classes = [
-        _pod_class(context, shape, own, level, avoided, replicas)
-        for (_, _, level, avoided), (shape, own) in classes.items()
+        _pod_class(context, shape, own, level, avoided, needs or NO_NEEDS, easing, replicas)
+        for (_, _, level, avoided, needs, easing), (shape, own) in classes.items()
     ]
     return Collapsed(sorted(pod_classes, key=_placement_order), hopeless)
 
@@ -81,20 +90,23 @@ def _pod_class(
     pods: list[Pod],
     level: int,
     avoid: tuple[str, ...],
+    volumes: VolumeNeeds,
+    easing: Easing,
     replicas: Mapping[Members, int],
 ) -> PodClass:
-    soft_taint = context.meets_soft_taint(shape)
-    wanted: list[Preference] = []
-    if soft_taint or shape.preferred_nodes or shape.spreads or shape.affinity or shape.anti_affinity:
-        wanted = preferences(shape, soft_taint)
+    wanted = context.preferences(shape)
     ignored = context.policy.ignore_preferences
     kept = [] if ignored else wanted[level:]
+    dropped = () if ignored else tuple(preference.text for preference in wanted[:level])
+    if easing:
+        changed = dict(easing)
+        dropped += tuple(preference.text for preference in kept if preference in changed and not changed[preference])
+        kept = [weaker for preference in kept if (weaker := changed.get(preference, preference))]
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wanted else shape
-    dropped = () if ignored else tuple(preference.text for preference in wanted[:level])
     volume_clauses = len(shape.node_affinity) - len(pods[0].shape.node_affinity)
     rules = context.compiler.rules(shape, total, volume_clauses)
-    return PodClass(shape, pods, rules, dropped, bool(kept), avoid)
+    return PodClass(shape, pods, rules, dropped, bool(kept), avoid, volumes, any(weaker for _, weaker in easing))
 
 
 def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:

@@ -1,18 +1,36 @@
 """A pod's preferences start as rules, and are dropped one at a time until the pod fits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from tidepack.model.pods import AffinityTerm, PodShape, Spread
-from tidepack.model.requirements import Term, describe
+from tidepack.model.requirements import Clause, Term, describe
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Toleration
 
 
 class Preference(NamedTuple):
     field: str
-    rule: AffinityTerm | Spread | Term | None
+    rule: AffinityTerm | Spread | Term | Clause | None
     text: str
+
+
+# Pairs each of some preferences with the weaker one that takes its place, or with None if it is waived.
+Easing = tuple[tuple[Preference, Preference | None], ...]
+_NEVER = 2**31  # a spread with so high a minDomains has a minimum of 0, so its maxSkew caps every domain
+
+
+def capped(preference: Preference, most: int) -> Preference:
+    """Weakens a spread or an anti-affinity to: no domain has more than `most` of the selected pods."""
+    rule = preference.rule
+    assert isinstance(rule, AffinityTerm | Spread)
+    spread = rule if isinstance(rule, Spread) else Spread(rule.key, rule.selector, soft=True)
+    return Preference("spreads", replace(spread, max_skew=most, min_domains=_NEVER), preference.text)
+
+
+def any_of(preference: Preference, terms: Clause) -> Preference:
+    """Weakens a node preference to: the node matches one of these terms."""
+    return Preference("any_node", terms, preference.text)
 
 
 def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
@@ -40,7 +58,7 @@ def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
 def hardened(shape: PodShape, kept: list[Preference]) -> PodShape:
     """The shape with the kept preferences turned into rules, and the others removed."""
 
-    def rules(field: str) -> list[object]:
+    def rules(field: str) -> list[Any]:
         return [preference.rule for preference in kept if preference.field == field]
 
     def terms(field: str) -> tuple[AffinityTerm, ...]:
@@ -52,8 +70,9 @@ def hardened(shape: PodShape, kept: list[Preference]) -> PodShape:
     return shape.changed(
         affinity=terms("affinity"),  # the weights stay: only required terms must all match one pod
         anti_affinity=tuple(replace(rule, weight=0) for rule in terms("anti_affinity")),
+        node_affinity=(*shape.node_affinity, *rules("any_node")),
         preferred_nodes=preferred,
-        spreads=tuple(spread for spread in shape.spreads if not spread.soft or spread in rules("spreads")),
+        spreads=(*(spread for spread in shape.spreads if not spread.soft), *rules("spreads")),
         tolerations=shape.tolerations + (() if rules("tolerations") else (_ANY_SOFT_TAINT,)),
     )
 

@@ -9,7 +9,19 @@ from tidepack.model import labels as keys
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.requirements import Requirement, describe
-from tidepack.model.resources import MEMORY, MIB, ODD_PINNING, PINNED_CPUS, STORAGE, VOLUMES, format_amount
+from tidepack.model.resources import (
+    ACCELERATORS,
+    CPU,
+    INTERNAL,
+    MEMORY,
+    MIB,
+    ODD_PINNING,
+    PINNED_CPUS,
+    PODS,
+    STORAGE,
+    VOLUMES,
+    format_amount,
+)
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.limits import Limit
@@ -19,11 +31,14 @@ from tidepack.planning.capacity.targets import pool_problem
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import FILTERS
 from tidepack.planning.scheduling.filters.base import Miss
-from tidepack.planning.scheduling.groups import TopologyGroup
+from tidepack.planning.scheduling.groups import Members, TopologyGroup
 from tidepack.planning.scheduling.placement import Obstacle
 from tidepack.planning.scheduling.pod_classes import PodClass
+from tidepack.planning.scheduling.volume_binding import Supply
+from tidepack.planning.scheduling.volumes import shared_claim
 
 _MAX_POOLS = 6  # an Event holds 1 kB
+_OF_THE_TYPE = (CPU, MEMORY, PODS, *ACCELERATORS)  # another instance type would have these
 
 
 class PoolRefusal(NamedTuple):
@@ -39,9 +54,17 @@ def reason(
     limits: Sequence[Limit],
     pod_class: PodClass,
     obstacles: Sequence[Obstacle],
+    lacking: Supply | None = None,
 ) -> str:
-    """The text that a refused pod gets: one sentence for each pool, the nearest miss first."""
+    """The text that a refused pod gets: one sentence for each pool, the nearest miss first.
+
+    `lacking` is a PVC of the pod that found no volume left on some node.
+    """
     shape, pools, least = pod_class.shape, context.snapshot.pools, context.policy.min_priority
+    if pod_class.volumes.pinned:
+        return pod_class.volumes.pinned
+    if lacking and not obstacles:
+        return f"No free volume of the storage class {lacking.storage_class} is left where the pod can get a node."
     if shape.priority < least:
         return f"Its priority of {shape.priority} is below minPriority ({least}), so it gets no new node."
     if not pools:
@@ -92,9 +115,7 @@ def pool_refusal(
     if not (fitting := candidates & offerings.viable & offerings.holding(shape.requests)).any():
         return PoolRefusal(Miss.SIZE, _size_miss(offerings, candidates, shape))
     if not (candidates := fitting & pod_class.rules.offerings.bits).any():
-        return PoolRefusal(
-            Miss.DAEMON_SET, "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
-        )
+        return PoolRefusal(Miss.DAEMON_SET, _daemon_miss(context, fitting, shape))
     return _launch_verdict(context, selector, limits, pod_class, pool, obstacle, candidates)
 
 
@@ -132,6 +153,25 @@ def _launch_verdict(
     )
 
 
+def _daemon_miss(context: SchedulingContext, fitting: Bits, shape: PodShape) -> str:
+    """Names the first DaemonSet on these offerings that keeps the pod off its nodes."""
+    namespaces = context.snapshot.namespaces
+    for daemon, runs in context.offerings.daemons:
+        if not (runs & fitting).any():
+            continue
+        name = f"DaemonSet {daemon.namespace}/{daemon.owner.partition('/')[2]}"
+        for port in shape.host_ports:
+            if Members(port=port).include(daemon, namespaces):
+                return f"{name} takes host port {port.port}/{port.protocol} on its nodes, and the pod wants it too"
+        if any(term.selector.selects(daemon, namespaces) for term in shape.anti_affinity):
+            return f"{name} runs on its nodes, and the pod's anti-affinity rules out a node with such a pod"
+        if any(not term.weight and term.selector.selects(shape, namespaces) for term in daemon.anti_affinity):
+            return f"{name} runs on its nodes, and its anti-affinity repels the pod"
+        if any(rule.key == keys.HOSTNAME and rule.selector.selects(daemon, namespaces) for rule in shape.spreads):
+            return f"{name} runs on its nodes, and counts against the pod's spread by hostname"
+    return "a DaemonSet on its nodes clashes with the pod's host ports, spread or anti-affinity"
+
+
 def _size_miss(offerings: Offerings, candidates: Bits, shape: PodShape) -> str:
     """Names the type that comes nearest to holding the pod, and the resource that it lacks most."""
     resources = list(shape.requests)
@@ -146,6 +186,16 @@ def _size_miss(offerings: Offerings, candidates: Bits, shape: PodShape) -> str:
     room -= room % MIB if resource in (MEMORY, STORAGE) else 0
     noun = "pinned CPUs" if resource == PINNED_CPUS else resource.replace(VOLUMES, "volumes of ")
     asked, has = format_amount(resource, shape.requests[resource]), format_amount(resource, room)
+    if resource == STORAGE:
+        return (
+            f"the pod asks for {asked} {STORAGE}, and its nodes have at most {has} free; raise "
+            f"spec.blockDeviceMappings[].ebs.volumeSize in EC2NodeClass {offerings.target_of(nearest).pool.node_class}"
+        )
+    if not (offerings.capacity(resource).any() or resource in _OF_THE_TYPE or resource.startswith(INTERNAL)):
+        return (
+            f"the pod asks for {asked} {resource}, which tidepack cannot provide on a new node; remove "
+            f"resources.limits.{resource} from the pod's containers, or add a node that has it"
+        )
     return f"no type is large enough; the pod asks for {asked} {noun}, and the nearest, {name}, has {has} free"
 
 
@@ -153,6 +203,9 @@ def _topology_miss(pod_class: PodClass, group: TopologyGroup) -> str:
     members, key = group.members, group.partition.key
     if members.with_term:
         return f"in every {key} that it can launch in, another pod's anti-affinity repels this one"
+    if claim := shared_claim(members.selectors):
+        mode, where = ("is ReadWriteOnce", "node") if key == keys.HOSTNAME else ("gets a zonal volume", "zone")
+        return f"its volume claim {claim} {mode}, and the pod cannot share a {where} with the claim's other pods"
     whom = " and ".join(describe(selector.labels) for selector in members.selectors)
     if group in pod_class.rules.affinity:
         where = "node" if key == keys.HOSTNAME else key

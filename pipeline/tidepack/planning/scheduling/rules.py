@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from tidepack.model.pods import PodShape
 from tidepack.planning.arrays import Bits
 from tidepack.planning.capacity.offerings import OfferingSet
-from tidepack.planning.scheduling.groups import TopologyGroup
+from tidepack.planning.scheduling.groups import Scope, TopologyGroup
 from tidepack.state.nodes import IndexKey, index_keys
 
 T = TypeVar("T")
@@ -28,6 +28,9 @@ class NodeCap(NamedTuple):
     cap: int
     counts_itself: bool
     daemons: int = 0  # members that a new node starts with
+    # For a spread by hostname, the nodes that count. Its cap rises with the fewest members that any of them has.
+    spread: Scope | None = None
+    min_domains: int = 1
 
 
 @dataclass(eq=False)

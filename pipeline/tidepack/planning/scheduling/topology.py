@@ -8,8 +8,9 @@ from tidepack.model.requirements import anchors
 from tidepack.planning.packing.problem import NO_CAP, RuleUsage
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope, TopologyGroup
-from tidepack.planning.scheduling.pod_classes import PodClass
-from tidepack.planning.scheduling.rules import SelectorIndex, SpreadRule
+from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass
+from tidepack.planning.scheduling.rules import SelectorIndex
+from tidepack.planning.scheduling.spread_domains import SpreadDomainSets
 
 ON_NEW_NODES = -2  # the domain in which a hostname group counts the pods that get new nodes
 
@@ -30,14 +31,17 @@ class Topology:
     def __init__(
         self,
         context: SchedulingContext,
+        request: PlanRequest,
         pod_classes: Sequence[PodClass],
         removed: Sequence[int],
         expected_domains: Mapping[Partition, set[int]],
     ) -> None:
         """`removed` nodes are left out of all counts. Other pods' new nodes will open the `expected_domains`."""
-        self._context, self._removed, self._expected_domains = context, removed, expected_domains
+        self._context, self._removed = context, removed
         self._counts: dict[TopologyGroup, dict[int, int]] = {}
-        self._domains: dict[tuple[Partition, frozenset[int]], list[int]] = {}
+        self._domains = SpreadDomainSets(context, request, removed, expected_domains)
+        self._narrowed: dict[PodClass, list[list[int]]] = {}  # for each spread of a class that gave domains up
+        self._ahead: set[TopologyGroup] = set()  # the plan has put members where kube-scheduler cannot see them yet
         all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
         groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
         self._groups = SelectorIndex(
@@ -65,7 +69,7 @@ class Topology:
         anti_affinity = list(dict.fromkeys(rules.anti_affinity + groups_with(selecting)))
         counted_in = list(dict.fromkeys(member_of + groups_with(shape.anti_affinity)))
         rule_usage = {group: RuleUsage(1) for group in member_of if group.partition.by_hostname}
-        for group, cap, counts_itself, daemons in rules.node_caps:
+        for group, cap, counts_itself, daemons, _, _ in rules.node_caps:
             earlier_cap = rule_usage[group].cap if group in rule_usage else NO_CAP
             rule_usage[group] = RuleUsage(int(counts_itself), min(cap - daemons, earlier_cap))
         partitions = (group.partition for group in rules.groups() + anti_affinity + counted_in)
@@ -82,18 +86,35 @@ class Topology:
                     counts[domain] -= group.on_node[node_index]
         return counts
 
-    def domains(self, rule: SpreadRule) -> list[int]:
-        """The domains over which the spread's minimum is taken."""
-        partition = rule.group.partition
-        if (partition, rule.launchable) not in self._domains:
-            nodes_in_domain = list(partition.nodes_in)
-            for node_index in self._removed:
-                if self._context.table.staying[node_index] and partition.of_node[node_index] != NO_DOMAIN:
-                    nodes_in_domain[partition.of_node[node_index]] -= 1
-            found = {domain for domain, count in enumerate(nodes_in_domain) if count}
-            found |= self._expected_domains.get(partition, set())
-            self._domains[partition, rule.launchable] = sorted(found | rule.launchable)
-        return self._domains[partition, rule.launchable]
+    def domains(self, pod_class: PodClass) -> list[list[int]]:
+        """For each spread, the domains over which its minimum is taken."""
+        return self._narrowed.get(pod_class) or [self._domains.wanted(rule) for rule in pod_class.rules.spreads]
+
+    def narrow(self, pod_class: PodClass) -> bool:
+        """Stops counting the domains that have no node and have got no pod. Returns whether there were any."""
+        before, after = self.domains(pod_class), []
+        for rule, domains in zip(pod_class.rules.spreads, before, strict=True):
+            certain, counts = set(self._domains.certain(rule)), self.counts(rule.group)
+            after.append([domain for domain in domains if domain in certain or counts.get(domain)])
+        self._narrowed[pod_class] = after
+        return after != before
+
+    def opens_domain(self, pod_class: PodClass, domain: Mapping[Partition, int]) -> bool:
+        """Whether a node there would add a domain to one of the pod's spreads."""
+        spreads = zip(pod_class.rules.spreads, self.domains(pod_class), strict=True)
+        return any(domain[rule.group.partition] not in counted for rule, counted in spreads)
+
+    def is_visible(self, pod_class: PodClass) -> bool:
+        """Whether kube-scheduler can count every pod that the class's rules count, before any new node is open."""
+        starting = self._context.table.starting
+        return not any(g in self._ahead or not starting.isdisjoint(g.on_node) for g in pod_class.rules.groups())
+
+    def floors(self, pod_class: PodClass, *, registered: bool) -> list[int]:
+        """For each per-node cap, how far it rises if no node is added."""
+        return [
+            self._domains.fewest_on_a_host(cap, self.counts(cap.group), registered=registered)
+            for cap in pod_class.rules.node_caps
+        ]
 
     def affinity_groups(self, pod_class: PodClass) -> list[TopologyGroup]:
         """The groups that the pod must join. As with kube-scheduler, it may be the first of an empty one."""
@@ -107,11 +128,11 @@ class Topology:
                     needed.remove(group)
         return needed
 
-    def ceilings(self, pod_class: PodClass) -> list[int]:
+    def ceilings(self, pod_class: PodClass, counted: Sequence[list[int]]) -> list[int]:
         """For each spread, the most pods that a domain may already have and still take this one."""
         ceilings = []
-        for rule in pod_class.rules.spreads:
-            counts, domains = self.counts(rule.group), self.domains(rule)
+        for rule, domains in zip(pod_class.rules.spreads, counted, strict=True):
+            counts = self.counts(rule.group)
             lowest = min([counts.get(domain, 0) for domain in domains]) if len(domains) >= rule.min_domains else 0
             ceilings.append(lowest + rule.max_skew - rule.counts_itself)
         return ceilings
@@ -134,7 +155,12 @@ class Topology:
         return all(self.counts(group).get(domain[group.partition]) for group in wider_than_a_node)
 
     def node_allows(
-        self, pod_class: PodClass, relations: Relations, node_index: int, affinity_groups: Iterable[TopologyGroup]
+        self,
+        pod_class: PodClass,
+        relations: Relations,
+        node_index: int,
+        affinity_groups: Iterable[TopologyGroup],
+        floors: Sequence[int],
     ) -> int:
         """How many more pods of the class the rules by hostname allow on this existing node."""
         for group in relations.anti_affinity:
@@ -144,9 +170,9 @@ class Topology:
             if group.partition.by_hostname and not self.counts(group).get(node_index):
                 return 0
         most = NO_CAP
-        for group, cap, counts_itself, _ in pod_class.rules.node_caps:
-            slack = cap - self.counts(group).get(node_index, 0)
-            if counts_itself or slack < 0:
+        for number, rule in enumerate(pod_class.rules.node_caps):
+            slack = rule.cap + (floors[number] if floors else 0) - self.counts(rule.group).get(node_index, 0)
+            if rule.counts_itself or slack < 0:
                 most = min(most, slack)
         return max(most, 0)
 
@@ -163,6 +189,8 @@ class Topology:
         )
 
     def record(self, relations: Relations, domain: Mapping[Partition, int], node_index: int, pods: int) -> None:
+        if relations.counted_in and (node_index == ON_NEW_NODES or node_index in self._context.table.starting):
+            self._ahead.update(relations.counted_in)
         for group in relations.counted_in:
             where = node_index if group.partition.by_hostname else domain[group.partition]
             if where != NO_DOMAIN:

@@ -27,11 +27,14 @@ class TopologyIndex:
         self._locations: dict[tuple[Partition, ...], Locations] = {}
         self._offerings_by_location: dict[tuple[tuple[Partition, ...], OfferingSet], dict[int, OfferingSet]] = {}
 
+    def partition(self, scope: Scope) -> Partition:
+        if scope not in self._partitions:
+            self._partitions[scope] = Partition(scope, self.table, self.offerings)
+        return self._partitions[scope]
+
     def group(self, members: Members, scope: Scope) -> TopologyGroup:
         if (members, scope) not in self._groups:
-            if scope not in self._partitions:
-                self._partitions[scope] = Partition(scope, self.table, self.offerings)
-            group = self._groups[members, scope] = TopologyGroup(members, self._partitions[scope])
+            group = self._groups[members, scope] = TopologyGroup(members, self.partition(scope))
             group.count(self.snapshot.pod_indexes, self.table, self.snapshot.namespaces)
         return self._groups[members, scope]
 
