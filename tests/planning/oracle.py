@@ -3,12 +3,19 @@
 The differential test holds every one of its verdicts against the real scheduler's.
 """
 
+import copy
 import math
 from collections import Counter
 
 from tests.harness.quantity import quantity
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+EBS, ZONE = "ebs.csi.aws.com", "topology.kubernetes.io/zone"
+ALIASES = {
+    "beta.kubernetes.io/arch": "kubernetes.io/arch",
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "topology.ebs.csi.aws.com/zone": ZONE,
+}
 
 
 def labels(thing):
@@ -85,15 +92,55 @@ def hard_spreads(pod):
     return [s for s in pod["spec"].get("topologySpreadConstraints", ()) if s["whenUnsatisfiable"] == "DoNotSchedule"]
 
 
-def _claims(pod):
-    volumes = pod["spec"].get("volumes", ())
-    return {(pod["metadata"]["namespace"], volume["persistentVolumeClaim"]["claimName"]) for volume in volumes}
+def add_aliases(node):
+    labels(node).update({alias: labels(node)[own] for alias, own in ALIASES.items() if own in labels(node)})
+
+
+def owner(kind, own_name):
+    return {"apiVersion": "apps/v1", "kind": kind, "name": own_name, "uid": own_name, "controller": True}
+
+
+def daemon_pods(objects, node):
+    """The pods that the DaemonSets among the objects have on the node, as admission leaves them."""
+    made = []
+    for daemon in (found for found in objects if found["kind"] == "DaemonSet"):
+        template, namespace = copy.deepcopy(daemon["spec"]["template"]), daemon["metadata"]["namespace"]
+        spec = template["spec"] | {"nodeName": name(node)}
+        spec["tolerations"].append({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"})
+        resources = spec["containers"][0]["resources"]
+        for found in objects:
+            if found["kind"] == "LimitRange" and found["metadata"]["namespace"] == namespace:
+                resources["requests"] = found["spec"]["limits"][0]["defaultRequest"] | resources["requests"]
+        if node_affinity_allows(spec, node) and taints_allow(spec, node):
+            meta = {"name": f"{name(daemon)}-{name(node)}", "namespace": namespace, "labels": labels(template)}
+            meta["ownerReferences"] = [owner("DaemonSet", name(daemon))]
+            made.append({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec})
+    return made
+
+
+def owned_by(pod, kind):
+    return next((o["name"] for o in pod["metadata"].get("ownerReferences", ()) if o["kind"] == kind), None)
+
+
+def claim_names(pod):
+    return {
+        (pod["metadata"]["namespace"], volume["persistentVolumeClaim"]["claimName"])
+        if "persistentVolumeClaim" in volume
+        else (pod["metadata"]["namespace"], f"{name(pod)}-{volume['name']}")
+        for volume in pod["spec"].get("volumes", ())
+    }
+
+
+def _reaches(volume, node):
+    return any(selects(t, labels(node)) for t in volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"])
 
 
 class Cluster:
     def __init__(self, objects):
         self.nodes, self.pods = {}, []  # `pods` pairs each bound pod with its node
         self._others = {("Namespace", None, "default"): {"metadata": {}}}
+        self._taken = set()  # the free volumes that pods have taken
+        self._selected = {}  # by claim, the node for which its volume is being made
         self.add(objects)
 
     def add(self, objects):
@@ -105,12 +152,30 @@ class Cluster:
             elif on := found["spec"].get("nodeName"):
                 self.pods.append((found, self.nodes[on]))
 
+    def oracle_with(self, objects):
+        """A copy that has these objects too, and asks no real scheduler."""
+        other = Cluster([])
+        other.nodes, other.pods, other._others = dict(self.nodes), list(self.pods), dict(self._others)
+        other._taken, other._selected = set(self._taken), dict(self._selected)
+        other.add(objects)
+        return other
+
     def schedule(self, pod, on):
         """Binds the pod there, if it may."""
         if self.objection(pod, self.nodes[on]):
             return False
         self.pods.append((pod, self.nodes[on]))
+        for claim in claim_names(pod):
+            if not self._claim(pod, claim)["spec"]["volumeName"]:
+                self._taken.add(self._free_volume(self._claim(pod, claim), self.nodes[on]))
+                self._selected[claim] = on
         return True
+
+    def evict(self, on, taint):
+        """Taints the node, and takes off it all pods but the DaemonSets'."""
+        node = self.nodes[on]
+        node["spec"] = node["spec"] | {"taints": [*node["spec"]["taints"], taint]}
+        self.pods[:] = [(pod, home) for pod, home in self.pods if home is not node or owned_by(pod, "DaemonSet")]
 
     def feasible(self, pod):
         return {name(node) for node in self.nodes.values() if not self.objection(pod, node)}
@@ -131,19 +196,12 @@ class Cluster:
             return "resources"
         if any(_clash(pod, other) for other in here):
             return "host ports"
-        if not all(self._reaches(claim, node) for claim in _claims(pod)):
-            return "volume topology"
-        attached, limit = set().union(*map(_claims, here)), self._others.get(("CSINode", None, name(node)))
-        if (
-            limit
-            and _claims(pod) - attached
-            and len(attached | _claims(pod)) > limit["spec"]["drivers"][0]["allocatable"]["count"]
-        ):
-            return "attach limit"
+        if claim_names(pod) and (objection := self._volume_objection(pod, node, here)):
+            return objection
         for other, on in self.pods:
-            for owner, target in ((pod, other), (other, pod)):
-                for term in pod_terms(owner, "podAntiAffinity"):
-                    if _together(term, node, on) and self.term_selects(term, owner, target):
+            for source, target in ((pod, other), (other, pod)):
+                for term in pod_terms(source, "podAntiAffinity"):
+                    if _together(term, node, on) and self.term_selects(term, source, target):
                         return "anti-affinity"
         return None
 
@@ -153,22 +211,99 @@ class Cluster:
             return "affinity"
         return None if all(self._spreads(pod, rule, node) for rule in hard_spreads(pod)) else "spread"
 
-    def _reaches(self, claim, node):
-        spec = self._others["PersistentVolumeClaim", *claim]["spec"]
-        if spec["volumeName"]:
-            volume = self._others["PersistentVolume", None, spec["volumeName"]]["spec"]
-            return any(selects(t, labels(node)) for t in volume["nodeAffinity"]["required"]["nodeSelectorTerms"])
-        terms = self._others["StorageClass", None, spec["storageClassName"]]["allowedTopologies"]
-        return not terms or any(all(holds(e, labels(node)) for e in t["matchLabelExpressions"]) for t in terms)
+    def _all(self, kind):
+        return [found for (own_kind, _, _), found in self._others.items() if own_kind == kind]
 
-    def term_selects(self, term, owner, pod):
+    def _claim(self, pod, claim):
+        """The scenarios give a pod one volume at most. An ephemeral one's claim is made from its template."""
+        stored = self._others.get(("PersistentVolumeClaim", *claim))
+        return stored or {"metadata": {}} | pod["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]
+
+    def _class(self, claim):
+        if "storageClassName" in claim["spec"]:
+            return self._others["StorageClass", None, claim["spec"]["storageClassName"]]
+        return next(found for found in self._all("StorageClass") if found["metadata"].get("annotations"))
+
+    def _volume_objection(self, pod, node, here):
+        for claim in claim_names(pod):
+            found = self._claim(pod, claim)
+            if "ReadWriteOncePod" in found["spec"]["accessModes"] and self._users(claim):
+                return "ReadWriteOncePod"
+            if not self._binds(claim, found, node):
+                return "volume binding"
+        limit, own = self._others.get(("CSINode", None, name(node))), self._on_ebs(pod)
+        attached = set().union(*map(self._on_ebs, here))
+        if limit and own - attached and len(attached | own) > limit["spec"]["drivers"][0]["allocatable"]["count"]:
+            return "attach limit"
+        return None
+
+    def _users(self, claim):
+        return [(other, on) for other, on in self.pods if claim in claim_names(other)]
+
+    def multi_attach(self, pod, node):
+        """Whether a ReadWriteOnce volume is in use on other nodes only. The scheduler does not check that."""
+        for claim in claim_names(pod):
+            homes = [
+                on
+                for other, on in self._users(claim)
+                if other is not pod and "deletionTimestamp" not in other["metadata"]
+            ]
+            if "ReadWriteOnce" in self._claim(pod, claim)["spec"]["accessModes"] and homes and node not in homes:
+                return True
+        return False
+
+    def plainly_attaches(self, pod, node):
+        """Whether the pod's volume attaches even if a shared one takes a slot for each pod, as the planner assumes."""
+        limit = self._others.get(("CSINode", None, name(node)))
+        slots = sum(len(self._on_ebs(other)) for other, on in [*self.pods, (pod, node)] if on is node)
+        spare = not limit or not self._on_ebs(pod) or slots <= limit["spec"]["drivers"][0]["allocatable"]["count"]
+        return spare and not self.multi_attach(pod, node)
+
+    def _on_ebs(self, pod):
+        claims = ((claim, self._claim(pod, claim)) for claim in claim_names(pod))
+        return {
+            claim for claim, found in claims if found["spec"]["volumeName"] or self._class(found)["provisioner"] == EBS
+        }
+
+    def _binds(self, claim, found, node):
+        if volume := found["spec"]["volumeName"]:
+            return _reaches(self._others["PersistentVolume", None, volume], node)
+        selected = found["metadata"].get("annotations", {}).get("volume.kubernetes.io/selected-node")
+        if self._selected.get(claim, selected) not in (None, name(node)):
+            return False
+        storage_class = self._class(found)
+        if storage_class["provisioner"] == "kubernetes.io/no-provisioner":
+            return self._free_volume(found, node) is not None
+        terms = storage_class["allowedTopologies"]
+        if terms and not any(all(holds(e, labels(node)) for e in t["matchLabelExpressions"]) for t in terms):
+            return False
+        return ("CSIDriver", None, storage_class["provisioner"]) not in self._others or any(
+            report["storageClassName"] == name(storage_class)
+            and selects(report["nodeTopology"], labels(node))
+            and quantity(report["capacity"]) >= _size(found)
+            for report in self._all("CSIStorageCapacity")
+        )
+
+    def _free_volume(self, claim, node):
+        for volume in self._all("PersistentVolume"):
+            if (
+                "status" in volume
+                and volume["spec"]["storageClassName"] == name(self._class(claim))
+                and name(volume) not in self._taken
+                and quantity(volume["spec"]["capacity"]["storage"]) >= _size(claim)
+                and _reaches(volume, node)
+            ):
+                return name(volume)
+        return None
+
+    def term_selects(self, term, source, pod):
         namespace = pod["metadata"]["namespace"]
         inside = namespace in term.get("namespaces", ())
         if "namespaceSelector" in term:
             inside |= selects(term["namespaceSelector"], labels(self._others["Namespace", None, namespace]))
         elif "namespaces" not in term:
-            inside = namespace == owner["metadata"]["namespace"]
-        mine, theirs = labels(owner), labels(pod)
+            inside = namespace == source["metadata"]["namespace"]
+        mine, theirs = labels(source), labels(pod)
         return (
             inside
             and selects(term["labelSelector"], theirs)
@@ -202,6 +337,10 @@ class Cluster:
                 counts[domains[name(on)]] += self.term_selects(rule, pod, other)
         lowest = min(counts.values()) if len(counts) >= rule.get("minDomains", 1) else 0
         return counts.get(labels(node)[label], 0) + self.term_selects(rule, pod, pod) - lowest <= rule["maxSkew"]
+
+
+def _size(claim):
+    return quantity(claim["spec"]["resources"]["requests"]["storage"])
 
 
 def _together(term, node, other):

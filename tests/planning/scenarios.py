@@ -16,10 +16,11 @@ from benchmarks.workloads import (
     requirement,
     template,
 )
-from tests.planning import support
-from tests.planning.support import ARCH, CAPACITY, EBS_ZONE, GPU, INSTANCE, POOL, TYPE, A, B, C, manifest, taint
+from tests.planning import oracle, support
+from tests.planning.drawn_storage import DrawnStorage
+from tests.planning.support import ARCH, CAPACITY, GPU, INSTANCE, POOL, TYPE, A, B, C, manifest, taint
 from tidepack.manifests.files.catalog import make_catalog
-from tidepack.model.catalog import InstanceType
+from tidepack.model.catalog import ANY, InstanceType, UnavailableOffering
 
 SLOT, TEAM = "example.com/slot", "team"
 
@@ -47,12 +48,16 @@ class Scenario(NamedTuple):
     tag: str  # begins every name that must be unique in a cluster
     objects: list
     settings: dict
+    unreachable: tuple = ()  # zones without capacity
+    moves: bool = False  # no pod is pending, and the plan is for the pods of a node that goes
 
     def of(self, kind):
         return [found for found in self.objects if found["kind"] == kind]
 
     def plan(self):
-        return support.planned(*self.objects, catalog=CATALOG, **self.settings)
+        unavailable = [UnavailableOffering(ANY, zone, ANY, until=1, cause="no capacity") for zone in self.unreachable]
+        plan = support.first_move if self.moves else support.planned
+        return plan(*self.objects, catalog=CATALOG, unavailable_offerings=unavailable, **self.settings)
 
 
 def scenario(seed, tag="t"):
@@ -68,7 +73,8 @@ class _Draw(random.Random):
         self.limited = self.chance(0.25)
         # Where preferences and rules about other apps are the norm, plans take several rounds.
         self.tangled = self.chance(0.4)
-        self.with_volumes = self.chance(0.35)
+        self.with_volumes = self.chance(0.45)
+        self.moves = self.chance(0.25)
 
     def chance(self, probability):
         return self.random() < probability
@@ -85,14 +91,24 @@ class _Draw(random.Random):
         self.objects += [manifest("Namespace", n, labels={"floor": n[-3:]}) for n in self.namespaces]
         self.objects.append(node_class(kubelet={"maxPods": 5} if self.chance(0.2) else {}))
         self.objects += [self.pool(f"pool{n}") for n in range(self.choice((1, 1, 2, 2, 3)))]
-        self.objects += [self.daemon(f"agent{n}") for n in range(self.choice((0, 0, 1, 2)))]
-        if self.with_volumes:
-            zones = self.some(ZONES) if self.chance(0.5) else ()
-            self.objects.append(support.storage_class(f"{self.tag}-disks", *zones, key=self.choice((ZONE, EBS_ZONE))))
-        nodes = [self.node(f"{self.tag}-old{n}") for n in range(self.choice((0, 0, 1, 2, 3, 4)))]
+        default_cpu = self.choice((None, "300m", "700m"))
+        if default_cpu:
+            limits = [{"type": "Container", "defaultRequest": {"cpu": default_cpu}}]
+            self.objects.append(
+                manifest("LimitRange", "defaults", namespace=self.namespaces[0], spec={"limits": limits})
+            )
+        daemons = [self.daemon(f"agent{n}", default_cpu) for n in range(self.choice((0, 0, 1, 2)))]
+        count = self.choice((2, 3, 4) if self.moves else (0, 0, 1, 2, 3, 4))
+        nodes = [self.node(f"{self.tag}-old{n}") for n in range(count)]
+        self.objects += daemons
+        for node in (found for found in list(self.objects) if found["kind"] == "Node"):
+            if self.chance(0.7):  # on the others they have yet to be created
+                self.objects += oracle.daemon_pods(self.objects, node)
+        self.storage = DrawnStorage(self, nodes) if self.with_volumes else None
         for app in self.apps:
             self.app(app, nodes)
-        return Scenario(self.tag, self.objects, settings)
+        unreachable = tuple(self.some(ZONES)) if self.chance(0.25) else ()
+        return Scenario(self.tag, self.objects, settings, unreachable, self.moves)
 
     def pool(self, name):
         # Without a generous pool most pods are refused, and refused pods do not get in each other's way.
@@ -107,7 +123,9 @@ class _Draw(random.Random):
             rules.append(requirement(SLOT, *self.some("123")))
         spec = {"weight": self.choice((0, 0, 10, 50))}
         if self.limited and self.chance(0.7):
-            spec["limits"] = self.choice(({"cpu": 4}, {"cpu": 10}, {"memory": "32Gi"}, {"nodes": 2}, {GPU: 1}))
+            spec["limits"] = self.choice(
+                ({"cpu": 0}, {"cpu": 4}, {"cpu": 10}, {"memory": "32Gi"}, {"nodes": 2}, {GPU: 1})
+            )
         labels = {TEAM: self.choice(("red", "blue"))} if generous or self.chance(0.5) else {}
         made = pool(name, rules, taints=[] if generous else self.taints(), labels=labels, **spec)
         made["spec"]["template"]["spec"]["startupTaints"] = [taint("booting")] * self.chance(0.2)
@@ -140,19 +158,23 @@ class _Draw(random.Random):
     def node_affinity(self):
         return support.needs(*([self.expression() for _ in range(self.choice((1, 1, 2)))] for _ in self.some("ab")))
 
-    def daemon(self, name):
+    def daemon(self, name, default_cpu):
         affinity = self.node_affinity() if self.chance(0.4) else {}
         made = daemon_set(name, self.choice(("100m", "400m")), tolerations=self.tolerations(), affinity=affinity)
         made["metadata"]["namespace"] = self.namespaces[0]
+        if default_cpu and self.chance(0.7):
+            del made["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"]
         return support.with_port(made, 9000 + int(name[-1])) if self.chance(0.3) else made
 
     def node(self, name):
         labels = {TYPE: "m5.xlarge", INSTANCE + "cpu": "4"}
         for key, values in ((POOL, ("pool0", "pool1")), (TEAM, ("red", "blue")), (SLOT, "1234")):
             labels |= {key: self.choice(values)} if self.chance(0.4) else {}
+        labels |= {POOL: "pool0"} if self.moves else {}
         zone = self.choice((*ZONES, *ZONES, "us-east-1d", None))
-        cpu = self.choice(("900m", "1900m", "3900m"))
+        cpu = self.choice(("1900m", "3900m", "7900m") if self.moves else ("900m", "1900m", "3900m"))
         made = support.node(name, zone, cpu, labels=labels, taints=self.taints(), capacity={"cpu": "4"})
+        oracle.add_aliases(made)
         if self.chance(0.1):
             made["spec"] = {"unschedulable": True, "taints": [taint("node.kubernetes.io/unschedulable")]}
         self.objects += [made, *[support.attach_limit(name, self.randint(1, 3))] * self.with_volumes]
@@ -236,22 +258,28 @@ class _Draw(random.Random):
     def app(self, app, nodes):
         spec, namespace = self.spec(app), self.namespaces[self.chance(0.15)]
         labels = {"app": app, "tier": self.choice(("front", "front", "back")), "revision": "new"}
-        storage = self.choice(("", "bound", "unbound", "shared")) if self.with_volumes else ""
-        if storage == "shared":
-            self.objects += support.bound_claim(app, *self.some(ZONES), mode="ReadWriteMany", namespace=namespace)
-        old = self.choice((0, 0, 1, 2, 3)) if nodes else 0
-        for number in range(old + self.randint(1, 5)):
-            name = f"{app}-{number}"
+        volumes = self.storage.for_app(app, namespace) if self.storage else lambda name, on: []
+        old = self.randint(1, 3) if self.moves else self.choice((0, 0, 1, 2, 3)) if nodes else 0
+        for number in range(old + (0 if self.moves else self.randint(1, 5))):
+            name, on = f"{app}-{number}", self.choice(nodes) if number < old else ""
             made = manifest("Pod", name, namespace=namespace, labels=dict(labels), spec=copy.deepcopy(spec))
-            if storage == "unbound" and number >= old:
-                self.objects.append(support.claim(name, f"{self.tag}-disks", namespace=namespace))
-            elif storage in ("bound", "unbound"):
-                key = self.choice((ZONE, EBS_ZONE))
-                self.objects += support.bound_claim(name, self.choice(ZONES), key=key, namespace=namespace)
-            made["spec"]["volumes"] = support.mounts(app if storage == "shared" else name) if storage else []
-            if number < old:
-                made["spec"]["nodeName"] = self.choice(nodes)
-                made["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "100m"}}
+            made["spec"]["volumes"] = volumes(name, on)
+            if on:
                 made["metadata"]["labels"]["revision"] = self.choice(("old", "new"))
-                made["metadata"] |= {"deletionTimestamp": "2030-01-01T00:00:00Z"} if self.chance(0.15) else {}
+                if self.moves:
+                    self.objects.append(replica_set(made))
+                else:
+                    made["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "100m"}}
+                    made["metadata"] |= {"deletionTimestamp": "2030-01-01T00:00:00Z"} if self.chance(0.15) else {}
+                made["spec"]["nodeName"] = on
             self.objects.append(made)
+
+
+def replica_set(pod):
+    """Makes a ReplicaSet the pod's owner. Each pod has its own, since replicas differ in their volumes."""
+    meta = pod["metadata"]
+    meta["labels"]["set"] = meta["name"]
+    template = copy.deepcopy({"metadata": {"labels": meta["labels"]}, "spec": pod["spec"]})
+    spec = {"replicas": 1, "selector": {"matchLabels": {"set": meta["name"]}}, "template": template}
+    meta["ownerReferences"] = [oracle.owner("ReplicaSet", meta["name"])]
+    return manifest("ReplicaSet", meta["name"], "apps/v1", namespace=meta["namespace"], spec=spec)

@@ -1,10 +1,11 @@
-"""The real kube-scheduler as a judge.
+"""The real kube-scheduler as a judge, and the real controllers as the source of the pods and claims that it judges.
 
 Pinning a pod by node affinity would change which nodes count for its spread. So pods go in untouched, and a scheduler
 extender, which runs after all the filters, learns which nodes passed them and keeps only the planned one.
 """
 
 import copy
+import itertools
 import json
 import queue
 import threading
@@ -13,11 +14,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from benchmarks.workloads import pod as bare_pod
 from tests.harness.process import Child, wait_for
 from tests.harness.tools import require
-from tests.planning.oracle import Cluster, key, name
+from tests.planning.oracle import REQUIRED, Cluster, key, labels, name, owned_by, requests
 
 PLANNED = "example.com/planned-node"
-_ORDER = ("Namespace", "StorageClass", "PersistentVolume", "PersistentVolumeClaim", "CSINode", "Node", "Pod")
+_ORDER = (
+    *("Namespace", "LimitRange", "StorageClass", "CSIDriver", "CSIStorageCapacity", "PersistentVolume"),
+    *("PersistentVolumeClaim", "CSINode", "Node", "DaemonSet", "Pod", "ReplicaSet"),
+)
 _NODES = "/api/v1/nodes"
+_CONTROLLERS = "daemonset,replicaset,ephemeral-volume,persistentvolume-binder"
+_GATE = [{"name": "example.com/judge"}]  # keeps a controller's pod from the scheduler until its node is written on it
 
 
 class _Extender(BaseHTTPRequestHandler):
@@ -43,6 +49,8 @@ class Scheduler:
 
     def __init__(self, plane):
         self.api, self._plane = plane.api, plane
+        self._numbers = itertools.count()
+        self._passing = []  # the paths of objects that would affect the next cluster
 
     def __enter__(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Extender)
@@ -61,27 +69,93 @@ class Scheduler:
         (directory / "judge.json").write_text(json.dumps(config))
         command = [require("kube-scheduler"), "--secure-port=0", "--config=judge.json"]
         self._child = Child(command, directory / "judge.log", {}, directory)
+        command = [require("kube-controller-manager"), "--secure-port=0", "--leader-elect=false"]
+        command += [f"--kubeconfig={self._plane.kubeconfig}", f"--controllers={_CONTROLLERS}"]
+        command += ["--kube-api-qps=5000", "--kube-api-burst=5000", "--flex-volume-plugin-dir=flex"]
+        command += ["--pvclaimbinder-sync-period=1h"]  # it would go through the claims of all earlier seeds
+        self._controllers = Child(command, directory / "controllers.log", {}, directory)
         return self
 
     def __exit__(self, *_):
         self._child.kill()
+        self._controllers.kill()
         self._server.shutdown()
         self._server.server_close()
+
+    def clear(self):
+        """Pods that earlier runs left count for nothing without their nodes."""
+        while self._passing:
+            self.api.delete(self._passing.pop())
+        self.api.delete(_NODES)
 
     def create(self, made):
         made = copy.deepcopy(made)
         terminating = made["metadata"].pop("deletionTimestamp", None)
-        made.get("spec", {}).pop("priority", None)  # no filter reads it, and it would let a pod preempt
+        made["metadata"].pop("ownerReferences", None)  # its ReplicaSet adopts it
+        spec = made.get("spec", {})
+        spec = spec.get("template", made).get("spec", {})
+        spec.pop("priority", None)  # no filter reads it, and it would let a pod preempt
+        if made["kind"] == "ReplicaSet":
+            spec["schedulingGates"] = _GATE
+        elif made["kind"] == "DaemonSet":
+            spec["schedulerName"] = "nobody"  # an old node may be too full for the scheduler to accept it
         path = self.api.path_of(made)
         stored = self.api.create(path.rpartition("/")[0], made)
+        if made["kind"] in ("DaemonSet", "ReplicaSet", "StorageClass"):
+            self._passing.append(path)
         if terminating:
             self.api.delete(path, grace=3600)
+        if made["kind"] == "PersistentVolume" and "status" in made:
+            _await(lambda: self.api.get(path)["status"]["phase"] == "Available", f"{path} to be Available")
+        if claim := spec.get("nodeName") and _ephemeral_claim(made):
+            owner = {"apiVersion": "v1", "kind": "Pod", "name": name(made), "uid": stored["metadata"]["uid"]}
+            self.api.patch(claim, {"metadata": {"ownerReferences": [owner | {"controller": True}]}})
         return stored
+
+    def start_daemons(self, expected):
+        """Binds the DaemonSet controller's new pods. They must be the expected ones, with the expected requests."""
+        namespace = expected[0]["metadata"]["namespace"]
+        path, selector = f"/api/v1/namespaces/{namespace}/pods", "spec.schedulerName=nobody,spec.nodeName="
+
+        def created():
+            pods = self.api.list(path, fieldSelector=selector)
+            return len(pods) >= len(expected) and pods
+
+        found = {}
+        for pod in _await(created, "the DaemonSets' pods"):
+            terms = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+            on = terms[0]["matchFields"][0]["values"][0]
+            found[labels(pod)["app"], on] = requests(pod["spec"])
+            self.api.create(f"{path}/{name(pod)}/binding", {"metadata": {"name": name(pod)}, "target": {"name": on}})
+        wanted = {(labels(pod)["app"], pod["spec"]["nodeName"]): requests(pod["spec"]) for pod in expected}
+        assert found == wanted, "the oracle is wrong about the DaemonSets' pods"
+
+    def evict(self, pod):
+        path = self.api.path_of(pod)
+        _await(lambda: self.api.get(path)["metadata"].get("ownerReferences"), f"the adoption of {key(pod)}")
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}}
+        self.api.create(f"{path}/eviction", eviction | {"deleteOptions": {"gracePeriodSeconds": 0}})
+
+    def _submit(self, pod, on):
+        """Hands the pod to the scheduler. In place of a successor, it hands over the one that its ReplicaSet made."""
+        annotations = {"annotations": {PLANNED: on}}
+        if owner := owned_by(pod, "ReplicaSet"):
+            path = self.api.path_of(pod).rpartition("/")[0]
+            [stored] = _await(lambda: self.api.list(path, labelSelector=f"set={owner}"), f"the successor of {owner}")
+        elif _ephemeral_claim(pod):  # the claim of an earlier try is still there, so the pod needs another name
+            renamed = pod["metadata"] | {"name": f"{name(pod)}-{next(self._numbers)}"}
+            stored = self.create(pod | {"metadata": renamed, "spec": pod["spec"] | {"schedulingGates": _GATE}})
+        else:
+            return self.create(pod | {"metadata": pod["metadata"] | annotations})
+        if claim := _ephemeral_claim(stored):
+            _await(lambda: self.api.find(claim), claim)
+        path = self.api.path_of(stored | {"apiVersion": "v1", "kind": "Pod"})
+        return self.api.patch(path, {"metadata": annotations, "spec": {"schedulingGates": None}})
 
     def ask(self, pod, on=""):
         """The nodes that pass the filters. The pod stays only if `on` is among them: the scheduler then binds it."""
-        stored = self.create(pod | {"metadata": pod["metadata"] | {"annotations": {PLANNED: on}}})
-        path = self.api.path_of(pod)
+        stored = self._submit(pod, on)
+        path = self.api.path_of(stored)
 
         def verdict():
             try:
@@ -89,7 +163,8 @@ class Scheduler:
                     pass
             except queue.Empty:
                 # When no node passes, the extender is not called.
-                judged = self.api.get(path)["status"].get("conditions")
+                conditions = self.api.get(path)["status"].get("conditions", ())
+                judged = any(condition.get("reason") != "SchedulingGated" for condition in conditions)
                 return (set(),) if judged and self._server.verdicts.empty() else None
             return (heard[1],)
 
@@ -99,26 +174,53 @@ class Scheduler:
         return passed
 
 
+def _await(condition, what):
+    return wait_for(condition, 60, what, interval=0.01)
+
+
+def _ephemeral_claim(pod):
+    """The path of the claim of the pod's ephemeral volume, if it has one."""
+    for volume in pod["spec"].get("volumes", ()):
+        if "ephemeral" in volume:
+            return (
+                f"/api/v1/namespaces/{pod['metadata']['namespace']}/persistentvolumeclaims/{name(pod)}-{volume['name']}"
+            )
+    return None
+
+
 class RealCluster(Cluster):
     """The oracle's cluster, mirrored on the control plane. Verdicts are the scheduler's, and the oracle must agree."""
 
     def __init__(self, scheduler):
-        self._scheduler = scheduler
-        scheduler.api.delete(_NODES)  # pods that earlier runs left count for nothing without their nodes
+        self._scheduler, self._behind = scheduler, False
+        scheduler.clear()
         super().__init__([])
 
     def add(self, objects):
         super().add(objects)
+        daemons = [made for made in objects if owned_by(made, "DaemonSet")]
         for made in sorted(objects, key=lambda made: _ORDER.index(made["kind"])):
-            self._scheduler.create(made)
-        if objects and self.nodes:
-            probe = bare_pod("probe", "0", "0", tolerations=[{"operator": "Exists"}])
-            self._verdict(probe)
+            if not owned_by(made, "DaemonSet"):
+                self._scheduler.create(made)
+        if daemons:
+            self._scheduler.start_daemons(daemons)
+        self._behind = self._behind or bool(objects)
+
+    def evict(self, on, taint):
+        leaving = [pod for pod, home in self.pods if name(home) == on and not owned_by(pod, "DaemonSet")]
+        super().evict(on, taint)
+        self._scheduler.api.patch(f"{_NODES}/{on}", {"spec": {"taints": self.nodes[on]["spec"]["taints"]}})
+        for pod in leaving:
+            self._scheduler.evict(pod)
+        self._behind = True
 
     def feasible(self, pod):
         return self._verdict(pod) if self.nodes else set()
 
     def schedule(self, pod, on):
+        if self._behind:  # a pod that is accepted cannot be asked about again, so the caches must catch up first
+            self._verdict(bare_pod("probe", "0", "0", tolerations=[{"operator": "Exists"}]))
+            self._behind = False
         if on not in super().feasible(pod):
             return on in self._verdict(pod)
         passed, expected = self._scheduler.ask(pod, on), super().feasible(pod)

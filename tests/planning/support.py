@@ -1,5 +1,6 @@
 """Plans manifests by the same calls as `tidepack plan`, and builds the objects that the tests need."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -9,6 +10,9 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.disruption.candidates import find_candidates
+from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.planning.plan import Plan
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.reports.base import to_json
@@ -24,21 +28,38 @@ EBS, EBS_ZONE, GPU = "ebs.csi.aws.com", "topology.ebs.csi.aws.com/zone", "nvidia
 SAMPLE = read_catalog(None)
 
 
-def planned(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
-    """The plan's JSON. Without a pool among the objects, there is one of S, M and L."""
+def state_of(objects, catalog, unavailable_offerings):
+    """Without a pool among the objects, there is one of S, M and L."""
     if not any(found["kind"] == "NodePool" for found in objects):
         objects = (*objects, pool())
     inventory = read_inventory(("test", found) for found in json.loads(json.dumps(objects)))
-    state = ClusterState(
+    return ClusterState(
         [
             *inventory,
             (Kind.CATALOG, ONLY, catalog),
             *((Kind.UNAVAILABLE_OFFERING, s.key, s) for s in unavailable_offerings),
         ]
     )
+
+
+def planned(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
+    """The plan's JSON."""
+    state = state_of(objects, catalog, unavailable_offerings)
     pods = [pod for same in state.pending.values() for pod in same.values()]
     context = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
     return to_json(describe_plan(plan(context, PlanRequest(pods), relax=True)))
+
+
+def first_move(*objects, catalog=SAMPLE, unavailable_offerings=(), **settings):
+    """The JSON of the first plan that lets one node go, with that node's name under `removed`."""
+    state = state_of(objects, catalog, unavailable_offerings)
+    candidates = [candidate for candidate in find_candidates(state)[0] if candidate.pods]
+    pods = [pod for candidate in candidates for pod in candidate.pods]
+    context = Planner(Policy(**settings)).prepare(state.snapshot(), pods)
+    for launch, candidate in itertools.product((False, True), candidates):
+        if not (planned := simulate_removal(context, [candidate], launch=launch).plan).refused:
+            return to_json(describe_plan(planned)) | {"removed": candidate.name}
+    return to_json(describe_plan(Plan()))
 
 
 def bought(report, field="instanceType"):

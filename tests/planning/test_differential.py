@@ -1,4 +1,7 @@
-"""Random plans, judged by the real kube-scheduler. DIFFERENTIAL_SEEDS=500 is the long run."""
+"""Random plans and moves, judged by the real kube-scheduler and controllers.
+
+DIFFERENTIAL_SEEDS is how many seeds to run, and DIFFERENTIAL_FIRST is the first of them.
+"""
 
 import itertools
 import os
@@ -15,6 +18,7 @@ from tidepack.model.taints import Toleration
 from tidepack.planning.scheduling.topology import Topology
 
 SEEDS = int(os.environ.get("DIFFERENTIAL_SEEDS", "25"))
+FIRST = int(os.environ.get("DIFFERENTIAL_FIRST", "0"))
 _tags = (f"run{number}" for number in itertools.count())
 
 
@@ -31,21 +35,26 @@ def world(seed):
 
 @pytest.mark.timeout(120 + 10 * SEEDS)
 def test_the_scheduler_accepts_each_planned_pod_and_no_refused_one(scheduler):
-    disputed, accepted, refused = {}, 0, 0
-    for seed in range(SEEDS):
+    disputed, accepted, refused, moves = {}, 0, 0, 0
+    for seed in range(FIRST, FIRST + SEEDS):
         made = world(seed)
-        if found := disagreements(made, RealCluster(scheduler)):
-            disputed[seed] = found
+        try:
+            if found := disagreements(made, RealCluster(scheduler)):
+                disputed[seed] = found
+        except AssertionError as error:  # the oracle and the control plane differ
+            disputed[seed] = [str(error)]
+        moves += bool(made.removed)
         accepted, refused = accepted + len(made.placements), refused + len(made.refused)
-    print(f"{SEEDS} seeds, {accepted} planned pods, {refused} refused pods, {len(disputed)} disagreements")
+    counts = f"{accepted} planned pods, {refused} refused pods, {moves} moves, {len(disputed)} disagreements"
+    print(f"{SEEDS} seeds from {FIRST}, {counts}", *disputed.items(), sep="\n")
     assert disputed == {}
-    assert accepted > refused > 0
+    assert min(accepted, refused, moves) > 0
 
 
 @pytest.mark.parametrize(
     ("owner", "method", "broken", "complaint"),
     [
-        (Topology, "ceilings", lambda _, pod_class: [99] * len(pod_class.rules.spreads), ": spread"),
+        (Topology, "ceilings", lambda _, pod_class, counted: [99] * len(pod_class.rules.spreads), ": spread"),
         (HostPort, "clashes", lambda *_: False, ": host ports"),
         (Toleration, "tolerates", lambda *_: False, "was refused, but fits"),
     ],

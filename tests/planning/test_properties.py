@@ -37,9 +37,8 @@ def test_every_plan_can_be_scheduled_and_refuses_only_what_cannot():
 
 def test_each_pod_is_placed_or_refused_exactly_once():
     for world in worlds():
-        assert Counter(map(key, [*(pod for pod, _ in world.placements), *world.refused])) == Counter(
-            list(world.pending)
-        )
+        planned = [*(pod for pod, _ in world.placements), *world.refused]
+        assert Counter(map(key, planned)) == Counter(map(key, world.pending.values()))
 
 
 def test_every_alternative_is_on_offer_and_holds_the_pods():
@@ -50,7 +49,7 @@ def test_every_alternative_is_on_offer_and_holds_the_pods():
             assert amounts(node["allocatable"]) == amounts(world.allocatable(KINDS[node["instanceType"]]))
             for labels in options(node):
                 assert any(offer.items() <= labels.items() for offer in offers)
-                volumes = [made for made in world.objects if made["kind"] not in ("Node", "Pod")]
+                volumes = [made for made in world.old if made["kind"] not in ("Node", "Pod")]
                 cluster = Cluster(volumes + world.machine("new", labels))
                 for pod in map(world.pending.get, node["pods"]):
                     assert cluster.lasting_objection(pod, cluster.nodes["new"]) is None

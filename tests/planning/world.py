@@ -10,12 +10,13 @@ from benchmarks.workloads import HOST, ZONE
 from tests.planning import oracle
 from tests.planning.oracle import Cluster, amounts, key, labels, name
 from tests.planning.scenarios import CATALOG, SLOT
-from tests.planning.support import ARCH, CAPACITY, EBS_ZONE, GPU, INSTANCE, POOL, TYPE, attach_limit, manifest
+from tests.planning.support import ARCH, CAPACITY, GPU, INSTANCE, POOL, TYPE, attach_limit, manifest
 
-ALIASES = {"beta.kubernetes.io/arch": ARCH, "failure-domain.beta.kubernetes.io/zone": ZONE, EBS_ZONE: ZONE}
 KINDS = {kind.name: kind for kind in CATALOG.types}
-IN_CLUSTER = ("Namespace", "StorageClass", "PersistentVolume", "PersistentVolumeClaim", "CSINode", "Pod")
+NOT_IN_CLUSTER = ("NodePool", "EC2NodeClass")
+LEAVING = {"key": "tidepack.dev/disrupted", "effect": "NoSchedule", "value": ""}
 MIN_PRIORITY = -10
+_SAMPLED = 2  # empty nodes on which the real scheduler also judges the refused pods
 _TRIES = 200  # to find an order; too few could raise a false alarm, but never pass a wrong plan
 
 
@@ -28,17 +29,39 @@ class World:
     def __init__(self, scenario, report):
         self.scenario, self.report = scenario, report
         self.pools = {name(pool): pool["spec"] for pool in scenario.of("NodePool")}
+        self.removed = report.get("removed")
         self.pending = {key(pod): pod for pod in scenario.of("Pod") if "nodeName" not in pod["spec"]}
+        for pod in scenario.of("Pod"):
+            if self.removed and pod["spec"]["nodeName"] == self.removed and oracle.owned_by(pod, "ReplicaSet"):
+                self.pending[key(pod)] = self._successor(pod)
         self.refused = [self.pending[entry["pod"]] for entry in report["unschedulable"]]
-        self.objects = [found for found in scenario.objects if found["kind"] in IN_CLUSTER]
-        self.objects = [found for found in self.objects if found["kind"] != "Pod" or "nodeName" in found["spec"]]
+        self.old, self.new = [], []  # what exists before the plan, and what its launches add
+        for found in copy.deepcopy(scenario.objects):
+            if found["kind"] == "Node":
+                self.old += self._joined(found)
+            elif found["kind"] == "Pod":
+                self.old += [found] if "nodeName" in found["spec"] and not oracle.owned_by(found, "DaemonSet") else []
+            elif found["kind"] not in NOT_IN_CLUSTER:
+                self.old.append(found)
         self.placements = [(self.pending[pod], old["name"]) for old in report["existing"] for pod in old["pods"]]
-        for old in scenario.of("Node"):
-            self.objects += self._joined(copy.deepcopy(old))
         for new in report["nodes"]:
             own = f"{scenario.tag}-{new['name']}"
-            self.objects += self.machine(own, new["labels"], new["allocatable"])
+            self.new += self.machine(own, new["labels"], new["allocatable"])
             self.placements += [(self.pending[pod], own) for pod in new["pods"]]
+
+    def _successor(self, pod):
+        owner = next(found for found in self.scenario.of("ReplicaSet") if key(found) == key(pod))
+        return pod | {
+            "metadata": pod["metadata"] | {"name": f"{name(pod)}-next"},
+            "spec": owner["spec"]["template"]["spec"],
+        }
+
+    def prepare(self, cluster, *, launched):
+        """Fills the cluster as it is when the first pod is scheduled. A move evicts once its new nodes are there."""
+        cluster.add([dict(found) for found in self.old + self.new * launched])
+        if self.removed:
+            cluster.evict(self.removed, LEAVING)
+        return cluster
 
     def allocatable(self, kind):
         by_network = kind.enis * (kind.ips_per_eni - 1) + 2
@@ -58,19 +81,8 @@ class World:
         return limit + self._joined(node)
 
     def _joined(self, node):
-        labels(node).update({alias: labels(node)[own] for alias, own in ALIASES.items() if own in labels(node)})
-        made = [node]
-        for daemon in self.scenario.of("DaemonSet"):
-            template, namespace = daemon["spec"]["template"], daemon["metadata"]["namespace"]
-            cordon = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
-            spec = template["spec"] | {
-                "nodeName": name(node),
-                "tolerations": [*template["spec"]["tolerations"], cordon],
-            }
-            if oracle.node_affinity_allows(spec, node) and oracle.taints_allow(spec, node):
-                own = f"{name(daemon)}-{name(node)}"
-                made.append(manifest("Pod", own, namespace=namespace, labels=labels(template), spec=spec))
-        return made
+        oracle.add_aliases(node)
+        return [node, *oracle.daemon_pods(self.scenario.objects, node)]
 
     def offers(self):
         """The labels of every node that a pool may launch."""
@@ -80,12 +92,13 @@ class World:
             for zone, capacity_type, slot in itertools.product(kind.zones, ("spot", "on-demand"), slots):
                 found = {POOL: pool, ZONE: zone, CAPACITY: capacity_type, **type_labels(kind), **slot}
                 found |= labels(spec["template"])
-                if all(oracle.holds(rule, found) for rule in rules):
+                if zone not in self.scenario.unreachable and all(oracle.holds(rule, found) for rule in rules):
                     yield found
 
     def empty_nodes(self):
-        made = (self.machine(f"{self.scenario.tag}-empty{n}", found) for n, found in enumerate(self.offers()))
-        return list(itertools.chain.from_iterable(made))
+        """By name, each node that a pool may launch, with what comes with it."""
+        names = (f"{self.scenario.tag}-empty{number}" for number in itertools.count())
+        return {own: self.machine(own, found) for found, own in zip(self.offers(), names, strict=False)}
 
     def limits(self):
         """Each limit's pool (None for all), resource and what the old nodes leave of it."""
@@ -104,17 +117,23 @@ class World:
             for pool, resource, left in self.limits()
         )
 
-    def launchable(self, pod, cluster, feasible):
-        """Those of the feasible empty nodes that priority, limits and minValues would have let the planner buy."""
+    def launchable(self, pod, empty):
+        """Those of the empty nodes' labels that priority, limits and minValues would have let the planner buy."""
         if pod["spec"].get("priority", 0) < MIN_PRIORITY:
             return []
         bought = [[node["labels"]] for node in self.report["nodes"]]
-        empty = [labels(cluster.nodes[own]) for own in sorted(feasible) if "-empty" in own]
         empty = [found for found in empty if self.within_limits([*bought, [found]])]
         # One launch has one launch target, and a rule over instance types leaves it a single type.
         target = (POOL, ZONE, CAPACITY, SLOT, *[TYPE] * self._over_types())
         sizes = Counter(tuple(map(found.get, target)) for found in empty)
         return [found for found in empty if sizes[tuple(map(found.get, target))] >= self.min_values(found[POOL])]
+
+    def may_count_on(self, pod, node):
+        """The spare room of a new node is not certain while it may come as several types."""
+        if any(name(old) == name(node) for old in self.scenario.of("Node")):
+            return True
+        spot_types = self.scenario.settings["min_spot_types"] if labels(node)[CAPACITY] == "spot" else 1
+        return pod["spec"].get("priority", 0) >= MIN_PRIORITY and spot_types == self.min_values(labels(node)[POOL]) == 1
 
     def _over_types(self):
         return any(f"'topologyKey': '{TYPE}'" in str(pod) for pod in self.scenario.of("Pod"))
@@ -123,11 +142,18 @@ class World:
         return self.pools[pool]["template"]["spec"]["requirements"][0].get("minValues", 1)
 
     def order(self):
-        """The placements in an order that the oracle accepts or, if none is found, in any."""
-        cluster, order = Cluster(self.objects), []
+        """The placements that come before the new nodes and those that come after, in an order that the oracle accepts.
+
+        If none is found, the order is any. The scheduler does not wait for new nodes if a pod fits an old one.
+        """
+        cluster, early, late = self.prepare(Cluster([]), launched=True), [], []
         for placements in _dependent_sets(cluster, self.placements):
-            order += _search(cluster, placements)
-        return order
+            first, then = [], _search(cluster, placements)
+            if then is None and not self.removed:
+                first, then = _search_in_two_steps(self.prepare(Cluster([]), launched=False), cluster, placements)
+            early += first
+            late += placements if then is None else then
+        return early, late
 
 
 def type_labels(kind):
@@ -164,36 +190,85 @@ def _dependent_sets(cluster, placements):
     return [sorted(found, key=lambda placement: not _ordering_rules(placement[0])) for found in sets]
 
 
-def _search(cluster, placements):
-    """Takes the first placement that works, again and again. What gets stuck comes first in the next try."""
-    rng, before = random.Random(0), list(cluster.pods)
-    for attempt in range(1, _TRIES):
-        left, order = list(placements), []
-        while placement := next((s for s in left if not cluster.passing_objection(s[0], cluster.nodes[s[1]])), None):
-            left.remove(placement)
-            order.append(placement)
-            cluster.pods.append((placement[0], cluster.nodes[placement[1]]))
-        cluster.pods[:] = before
-        if not left:
+def _search_in_two_steps(before, after, placements):
+    rng, on_old = random.Random(0), [placement for placement in placements if placement[1] in before.nodes]
+    for _ in range(_TRIES // 10):
+        taken = _take(before, on_old)
+        for first in (taken[:count] for count in range(len(taken), 0, -1)):
+            earlier = list(after.pods)
+            after.pods += [(pod, after.nodes[on]) for pod, on in first]
+            then = _search(after, [placement for placement in placements if placement not in first], _TRIES // 10)
+            after.pods[:] = earlier
+            if then is not None:
+                return first, then
+        rng.shuffle(on_old)
+    return [], None
+
+
+def _take(cluster, placements):
+    """Takes the first placement that works, again and again. The cluster is left as it was."""
+    before, left, order = list(cluster.pods), list(placements), []
+    while placement := next((s for s in left if not cluster.passing_objection(s[0], cluster.nodes[s[1]])), None):
+        left.remove(placement)
+        order.append(placement)
+        cluster.pods.append((placement[0], cluster.nodes[placement[1]]))
+    cluster.pods[:] = before
+    return order
+
+
+def _search(cluster, placements, tries=_TRIES):
+    """An order that works, or None. What gets stuck comes first in the next try."""
+    rng = random.Random(0)
+    for attempt in range(1, tries):
+        order = _take(cluster, placements)
+        if not (left := [placement for placement in placements if placement not in order]):
             return order
         placements = left + order
         if attempt % 4 == 0:
             turn = {labels(pod)["app"]: rng.random() for pod, _ in placements}
             placements.sort(key=lambda placement: (turn[labels(placement[0])["app"]], rng.random()))
-    return placements
+    return None
 
 
 def disagreements(world, cluster):
     """Carries the plan out on a cluster, real or not, and lists what its scheduler disputes."""
-    found = []
-    cluster.add(world.objects)
-    for pod, on in world.order():
-        if not cluster.schedule(pod, on):
-            found.append(f"{key(pod)} is not accepted on {on}: {cluster.objection(pod, cluster.nodes[on])}")
-    if world.refused and not found:
-        # With every possible node there, the spread domains are the wide ones that the planner counts.
-        cluster.add(world.empty_nodes())
-        for pod in world.refused:
-            if open_to_it := world.launchable(pod, cluster, cluster.feasible(pod)):
-                found.append(f"{key(pod)} was refused, but fits {open_to_it[0]}")
+    found, (early, late) = [], world.order()
+    world.prepare(cluster, launched=not early)
+    for placements in (early, late):
+        for pod, on in placements:
+            if cluster.multi_attach(pod, cluster.nodes[on]):
+                found.append(f"{key(pod)} would wait on {on} for a volume that another node has")
+            if not cluster.schedule(pod, on):
+                found.append(f"{key(pod)} is not accepted on {on}: {cluster.objection(pod, cluster.nodes[on])}")
+        cluster.add(world.new if placements is early and early else [])
+    return found or _wrong_refusals(world, cluster)
+
+
+def _wrong_refusals(world, cluster):
+    """A refused pod must fit no node that there is, and no single one that could be added."""
+    found, empty = [], world.empty_nodes() if world.refused else {}
+    # One app's pods differ only in their volumes.
+    refused = list({name(pod) if pod["spec"]["volumes"] else labels(pod)["app"]: pod for pod in world.refused}.values())
+    suspects = []
+    for pod in refused:
+        nodes = (cluster.nodes[on] for on in sorted(cluster.oracle_with([]).feasible(pod)))
+        if fitting := [
+            name(node) for node in nodes if world.may_count_on(pod, node) and cluster.plainly_attaches(pod, node)
+        ]:
+            found.append(f"{key(pod)} was refused, but fits {fitting[0]}")
+        fitting = [own for own, objects in empty.items() if _fits_if_added(cluster, pod, own, objects)]
+        nodes = [next(made for made in empty[own] if made["kind"] == "Node") for own in fitting]
+        if open_to_it := world.launchable(pod, list(map(labels, nodes))):
+            found.append(f"{key(pod)} was refused, but fits {open_to_it[0]}")
+            suspects.append(open_to_it[0][HOST])
+    # Those verdicts were the oracle's. The scheduler now checks it on each app, with a few of the nodes really added.
+    sample = suspects[:1] or random.Random(len(empty)).sample(sorted(empty), min(_SAMPLED, len(empty)))
+    cluster.add([made for own in sample for made in empty[own]])
+    for pod in {labels(pod)["app"]: pod for pod in refused}.values():
+        cluster.feasible(pod)
     return found
+
+
+def _fits_if_added(cluster, pod, own, objects):
+    trial = cluster.oracle_with(objects)
+    return not (trial.objection(pod, trial.nodes[own]) or trial.multi_attach(pod, trial.nodes[own]))
