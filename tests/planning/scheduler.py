@@ -14,7 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from benchmarks.workloads import pod as bare_pod
 from tests.harness.process import Child, wait_for
 from tests.harness.tools import require
-from tests.planning.oracle import REQUIRED, Cluster, key, labels, name, owned_by, requests
+from tests.planning.oracle import REQUIRED, Cluster, claim_names, key, labels, name, owned_by, requests
+from tests.planning.volumes import SELECTED_NODE
 
 PLANNED = "example.com/planned-node"
 _ORDER = (
@@ -50,6 +51,7 @@ class Scheduler:
     def __init__(self, plane):
         self.api, self._plane = plane.api, plane
         self._numbers = itertools.count()
+        self._unbound_in = set()  # namespaces with pods that wait for a volume which nothing will provision
         self._passing = []  # the paths of objects that would affect the next cluster
 
     def __enter__(self):
@@ -83,9 +85,13 @@ class Scheduler:
         self._server.server_close()
 
     def clear(self):
-        """Pods that earlier runs left count for nothing without their nodes."""
+        """Bound pods count for nothing without their nodes. The scheduler would try the others again and again."""
         while self._passing:
             self.api.delete(self._passing.pop())
+        while self._unbound_in:
+            self.api.delete(
+                f"/api/v1/namespaces/{self._unbound_in.pop()}/pods", grace=0, fieldSelector="spec.nodeName="
+            )
         self.api.delete(_NODES)
 
     def create(self, made):
@@ -171,7 +177,14 @@ class Scheduler:
         (passed,) = wait_for(verdict, 60, f"a verdict on {key(pod)}", interval=0)
         if on not in passed:
             self.api.delete(path, grace=0)
+        elif pod["spec"].get("volumes"):
+            self._unbound_in.add(pod["metadata"]["namespace"])
         return passed
+
+    def await_choice(self, namespace, claim):
+        """If the next pod of an unbound claim came before the scheduler has written its choice, the two would race."""
+        path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}"
+        _await(lambda: SELECTED_NODE in self.api.get(path)["metadata"].get("annotations", {}), f"a node for {claim}")
 
 
 def _await(condition, what):
@@ -228,6 +241,9 @@ class RealCluster(Cluster):
             self._verdict(pod)
             passed = self._scheduler.ask(pod, on)
         assert passed == expected, f"the oracle is wrong about {key(pod)}"
+        shared = pod["metadata"]["namespace"], labels(pod)["app"]
+        if shared in claim_names(pod) and not self._claim(pod, shared)["spec"]["volumeName"]:
+            self._scheduler.await_choice(*shared)
         return super().schedule(pod, on)
 
     def _verdict(self, pod):

@@ -7,7 +7,13 @@ from typing import NamedTuple
 from tidepack.manifests.common import Metadata, Object, Source, decode
 from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
 from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
-from tidepack.manifests.core.storage import read_storage_class, read_volume, read_volume_claim
+from tidepack.manifests.core.storage import (
+    read_csi_driver,
+    read_storage_capacity,
+    read_storage_class,
+    read_volume,
+    read_volume_claim,
+)
 from tidepack.manifests.core.templates import read_template
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS
 from tidepack.manifests.crds.nodeclaims import read_node_claim
@@ -68,6 +74,10 @@ RESOURCES = {
     Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
     Kind.STORAGE_CLASS: Resource("StorageClass", "storage.k8s.io/v1", "storageclasses", read_storage_class),
     Kind.VOLUME_LIMITS: Resource("CSINode", "storage.k8s.io/v1", "csinodes", read_volume_limits),
+    Kind.CSI_DRIVER: Resource("CSIDriver", "storage.k8s.io/v1", "csidrivers", read_csi_driver),
+    Kind.STORAGE_CAPACITY: Resource(
+        "CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", read_storage_capacity, namespaced=True
+    ),
     Kind.DISRUPTION_BUDGET: Resource(
         "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", read_disruption_budget, namespaced=True
     ),

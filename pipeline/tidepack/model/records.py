@@ -13,7 +13,7 @@ from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
-from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 
 
 class Event(Value, frozen=True):
@@ -46,6 +46,8 @@ class Kind(StrEnum):
     VOLUME = "volume"
     STORAGE_CLASS = "storageclass"
     VOLUME_LIMITS = "volumelimits"
+    CSI_DRIVER = "csidriver"
+    STORAGE_CAPACITY = "storagecapacity"
     DISRUPTION_BUDGET = "pdb"
     KARPENTER_POOL = "karpenterpool"
     PAUSE = "brakes"
@@ -95,6 +97,8 @@ TYPES: dict[Kind, type] = {
     Kind.VOLUME: PersistentVolume,
     Kind.STORAGE_CLASS: StorageClass,
     Kind.VOLUME_LIMITS: dict[str, int],
+    Kind.CSI_DRIVER: CsiDriver,
+    Kind.STORAGE_CAPACITY: StorageCapacity,
     Kind.DISRUPTION_BUDGET: PodDisruptionBudget,
     Kind.KARPENTER_POOL: NodePool,
     Kind.PAUSE: PauseState,

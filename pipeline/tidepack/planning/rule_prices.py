@@ -140,7 +140,7 @@ def _strengths(preference: Preference, pods: int) -> Iterator[Preference]:
     if isinstance(rule, Spread | AffinityTerm) and rule.key == keys.HOSTNAME and preference.field != "affinity":
         most = rule.max_skew if isinstance(rule, Spread) else 1
         while (most := 2 * most) < pods:
-            yield capped(preference, most)
+            yield capped(preference, most)._replace(text=f"{preference.text}, eased to {most} pods on a node")
 
 
 def _without(shape: PodShape, rules: list[Spread | AffinityTerm]) -> PodShape:

@@ -25,7 +25,7 @@ from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.records import Records
 from tidepack.state.snapshot import Snapshot
-from tidepack.state.storage import Storage, pvc_keys
+from tidepack.state.storage import Storage
 from tidepack.state.successors import Successors
 
 T = TypeVar("T")
@@ -75,14 +75,13 @@ class ClusterState(Records):
         }
         self._shapes: dict[str, PodShape] = {}
         self._shape_users: Counter[str] = Counter()
-        self._mounted: dict[str, dict[str, bool]] = {}
         self._nodes_at: dict[str, dict[str, Node]] = {}  # by provider id
         self._claims_at: dict[str, dict[str, NodeClaim]] = {}
         self._state_nodes: dict[str, StateNode] = {}
         self._node_pods: dict[str, NodePods] = {}  # by node
         self._pod_index = PodIndex()
         self._stale: set[str] = set()  # names of nodes and NodeClaims
-        self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self._mounted)
+        self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self.csi_drivers, self.capacities)
         self._daemons = Daemons(self, self.pods_of, self.claim_of)
         self._successors = Successors(self, self.pods_of)
         self._builder = NodeBuilder(self, self.storage, self._pod_index, self._daemons.shapes, live=live)
@@ -154,8 +153,6 @@ class ClusterState(Records):
                 self._node_pods.pop(where, None)
                 if not same_placement:
                     self._stale.add(where)
-                for key in pvc_keys(pod.shape, pod.volume_claims):
-                    file_under(self._mounted, key, uid, True if value else None)
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)
         if not (old and new and _ADMISSION(old) == _ADMISSION(new)):

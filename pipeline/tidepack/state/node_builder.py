@@ -1,6 +1,6 @@
 """Works out a StateNode from a Node, its NodeClaim, its pods and the room that is reserved on it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tidepack.model import labels as keys
 from tidepack.model.arrivals import PoolCorrection
@@ -16,7 +16,7 @@ from tidepack.model.taints import CORDON, DISRUPTED, UNREGISTERED, Taint, untole
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared, must_go
 from tidepack.state.records import Records
-from tidepack.state.storage import Storage, pvc_keys
+from tidepack.state.storage import Mount, Storage, pvc_keys
 
 Reserved = Iterable[tuple[str, PodAssignment]]
 
@@ -49,6 +49,7 @@ class NodeBuilder:
         leaving = leaving or any(name in command.sources for command in self._records.commands.values())
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
+        pods, reserved = list(pods), list(reserved)
         used, daemons = self._count_pods(name, pods, reserved, labels, taints)
         return StateNode(
             name=name,
@@ -65,7 +66,21 @@ class NodeBuilder:
             unsettled=claim.unsettled if claim else (),
             node=node,
             claim=claim,
+            mounts=tuple(self._mounts(pods, reserved)),
         )
+
+    def _mounts(self, pods: Iterable[Pod], reserved: Reserved) -> Iterator[Mount]:
+        for pod in pods:
+            if pod.volume_claims:
+                for key in pvc_keys(pod.shape, pod.volume_claims):
+                    yield Mount(key, pod.uid, planned=not pod.node, terminating=bool(pod.deleted))
+        for uid, assignment in reserved:
+            if shape := assignment.reservation:
+                claims = assignment.volume_claims
+            else:
+                shape, claims = self._records.pods[uid].shape, self._records.pods[uid].volume_claims
+            if claims:
+                yield from (Mount(key, uid, planned=True) for key in pvc_keys(shape, claims))
 
     def _allocatable(
         self, node: Node | None, claim: NodeClaim | None, booting: bool, pool: str, kind: InstanceType | None

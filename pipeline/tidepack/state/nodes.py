@@ -9,6 +9,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.model.taints import Taint
+from tidepack.state.storage import Mount
 
 IndexKey = tuple[str, str]  # a label and its value, or one of the two names below and its value
 PORT_KEY, OWNER_KEY = " port", " owner"  # no label can start with a space
@@ -30,6 +31,12 @@ class StateNode:
     unsettled: tuple[str, ...] = ()  # labels whose values depend on which launch option it comes as
     node: Node | None = None
     claim: NodeClaim | None = None
+    mounts: tuple[Mount, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has finished starting, so that kube-scheduler may use it now."""
+        return self.node is not None and not self.node.held and (self.claim is None or bool(self.claim.initialized))
 
     @cached_property
     def fullness(self) -> float:

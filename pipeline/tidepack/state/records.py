@@ -15,7 +15,7 @@ from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.records import ONLY, Event, Kind
 from tidepack.model.resources import Resources
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
-from tidepack.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 
 _NO_CATALOG = Catalog((), "")
 
@@ -36,6 +36,8 @@ class Records:
         self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]
         self.storage_classes: Mapping[str, StorageClass] = by_kind[Kind.STORAGE_CLASS]
         self.volume_limits: Mapping[str, Resources] = by_kind[Kind.VOLUME_LIMITS]  # by node
+        self.csi_drivers: Mapping[str, CsiDriver] = by_kind[Kind.CSI_DRIVER]
+        self.capacities: Mapping[str, StorageCapacity] = by_kind[Kind.STORAGE_CAPACITY]
         self.budgets: Mapping[str, PodDisruptionBudget] = by_kind[Kind.DISRUPTION_BUDGET]
         self.karpenter_pools: Mapping[str, NodePool] = by_kind[Kind.KARPENTER_POOL]
         self.problems: Mapping[str, str] = by_kind[Kind.PROBLEM]  # why each `kind/name` could not be read

@@ -84,7 +84,8 @@ class Storage:
         return found.union(r.key for source in sources for clause in source.topology for term in clause for r in term)
 
     def all_bound(self, keys: Iterable[str]) -> bool:
-        return all(key in self.claims and self.claims[key].volume for key in keys)
+        """An ephemeral volume's PVC never counts: it may be an earlier pod's, and is then made anew."""
+        return all((pvc := self.claims.get(key)) and pvc.volume and not pvc.pod_name for key in keys)
 
     def unsettled(self) -> tuple[object, ...]:
         """All that can change where an unbound PVC's pod may run. It is empty while every PVC is bound."""

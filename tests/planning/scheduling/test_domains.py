@@ -118,7 +118,10 @@ def test_a_preferred_spread_over_instance_types_is_not_worth_its_price():
     ids=["anti-affinity", "spread"],
 )
 def test_replicas_that_prefer_to_be_apart_get_as_many_nodes_as_that_is_worth(wish, replicas, nodes):
-    assert bought(planned(deployment("web", replicas, **wish))) == [S] * nodes
+    report = planned(deployment("web", replicas, **wish))
+    assert bought(report) == [S] * nodes
+    eased = {text.partition(", ")[2] for texts in dropped(report).values() for text in texts}
+    assert eased == ({f"eased to {replicas // nodes} pods on a node"} if replicas > nodes else set())
 
 
 def test_a_preference_costs_nothing_where_other_pods_fill_the_nodes():

@@ -89,6 +89,10 @@ class PvcSpec(Wire):
     volume_name: str = ""
     storage_class_name: str | None = None
     access_modes: list[str] = []
+    resources: ResourceSpec = field(default_factory=ResourceSpec)
+    selector: LabelSelector | None = None
+    volume_mode: str = ""
+    volume_attributes_class_name: str = ""
 
 
 class PvcObject(Object):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tidepack.manifests.common import Document, Metadata, Object, decode, within
 from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_daemon, to_pod, to_shape
 from tidepack.manifests.core.podspec import PodObject
@@ -66,6 +68,7 @@ class _Reader:
         self._triage, self._admission = Triage(self._warnings), Admission(self._warnings)
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._generated: Counter[str] = Counter()
+        self._ephemeral: dict[str, Pod] = {}  # by the key of an ephemeral volume's PVC
         self._controllers: list[tuple[str, Controller, ContainerDefaults]] = []
 
     def read(self, objects: Iterable[tuple[str, Document]]) -> Inventory:
@@ -79,6 +82,9 @@ class _Reader:
             except InputError as error:
                 self._refuse(entry.place, error)
         controllers.add_missing_pods(self._controllers, self._records[Kind.POD], self._records[Kind.VOLUME_CLAIM])
+        pvcs = self._records[Kind.VOLUME_CLAIM]
+        for key, pod in self._ephemeral.items():  # a PVC in a file often lacks its ownerReferences
+            pvcs[key] = replace(pvcs[key], pod_name=pod.name, pod_uid=pod.uid)
         self._triage.finish()
         self._warnings += assume_what_is_missing(self._records)
         return self._inventory
@@ -185,3 +191,4 @@ class _Reader:
             if volume.ephemeral:
                 pvc = to_pvc(volume.ephemeral.volume_claim_template)
                 self._records[Kind.VOLUME_CLAIM].setdefault(f"{pod.key}-{volume.name}", pvc)
+                self._ephemeral[f"{pod.key}-{volume.name}"] = pod

@@ -23,10 +23,10 @@ _GROUPS = [
 _UNRELATED = {
     *("Service", "ServiceAccount", "ConfigMap", "Secret", "Endpoints", "EndpointSlice", "Event", "Lease", "Ingress"),
     *("IngressClass", "NetworkPolicy", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "APIService"),
-    *("CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "CSIDriver"),
+    *("CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     *("ControllerRevision", "PodTemplate", "Kustomization"),
 }
-_LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "CSIStorageCapacity", "PodSecurityPolicy")
+_LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "PodSecurityPolicy")
 
 
 class Triage:

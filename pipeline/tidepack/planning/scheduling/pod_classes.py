@@ -9,7 +9,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import Members
-from tidepack.planning.scheduling.preferences import Easing, hardened
+from tidepack.planning.scheduling.preferences import Easing, apply_easing, hardened
 from tidepack.planning.scheduling.rules import Rules
 from tidepack.planning.scheduling.volumes import NO_NEEDS, VolumeNeeds, VolumeRules
 from tidepack.state.storage import VolumeError
@@ -99,9 +99,8 @@ def _pod_class(
     kept = [] if ignored else wanted[level:]
     dropped = () if ignored else tuple(preference.text for preference in wanted[:level])
     if easing:
-        changed = dict(easing)
-        dropped += tuple(preference.text for preference in kept if preference in changed and not changed[preference])
-        kept = [weaker for preference in kept if (weaker := changed.get(preference, preference))]
+        kept, given_up = apply_easing(kept, easing)
+        dropped += given_up
     total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wanted else shape
     volume_clauses = len(shape.node_affinity) - len(pods[0].shape.node_affinity)

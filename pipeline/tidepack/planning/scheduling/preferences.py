@@ -55,6 +55,14 @@ def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
     return found
 
 
+def apply_easing(kept: list[Preference], easing: Easing) -> tuple[list[Preference], tuple[str, ...]]:
+    """The preferences that are left, and the texts of those that are waived or whose weaker form has its own text."""
+    changed = dict(easing)
+    pairs = [(preference, changed.get(preference, preference)) for preference in kept]
+    given_up = ((weaker or own).text for own, weaker in pairs if not weaker or weaker.text != own.text)
+    return [weaker for _, weaker in pairs if weaker], tuple(given_up)
+
+
 def hardened(shape: PodShape, kept: list[Preference]) -> PodShape:
     """The shape with the kept preferences turned into rules, and the others removed."""
 

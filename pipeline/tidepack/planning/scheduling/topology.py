@@ -42,6 +42,7 @@ class Topology:
         self._domains = SpreadDomainSets(context, request, removed, expected_domains)
         self._narrowed: dict[PodClass, list[list[int]]] = {}  # for each spread of a class that gave domains up
         self._ahead: set[TopologyGroup] = set()  # the plan has put members where kube-scheduler cannot see them yet
+        self._has_open_nodes = not request.without and len(context.table.starting) < len(context.table.state_nodes)
         all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
         groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
         self._groups = SelectorIndex(
@@ -189,7 +190,7 @@ class Topology:
         )
 
     def record(self, relations: Relations, domain: Mapping[Partition, int], node_index: int, pods: int) -> None:
-        if relations.counted_in and (node_index == ON_NEW_NODES or node_index in self._context.table.starting):
+        if self._has_open_nodes and (node_index == ON_NEW_NODES or node_index in self._context.table.starting):
             self._ahead.update(relations.counted_in)
         for group in relations.counted_in:
             where = node_index if group.partition.by_hostname else domain[group.partition]

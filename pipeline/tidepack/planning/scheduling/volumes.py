@@ -147,7 +147,7 @@ def _is_renewed(pvc: PersistentVolumeClaim, pod: Pod) -> bool:
         return False
     if pod.node:  # its successor is what is planned
         return pod.uid == pvc.pod_uid or pod.name == pvc.pod_name
-    return pod.name == pvc.pod_name and pvc.deleting  # a StatefulSet's earlier pod left it
+    return pod.name == pvc.pod_name and pod.uid != pvc.pod_uid  # a StatefulSet's earlier pod left it
 
 
 def _same(key: str, nodes: Iterable[StateNode]) -> Clause:
