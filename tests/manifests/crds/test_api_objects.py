@@ -113,3 +113,14 @@ def test_a_daemon_on_the_host_network_tolerates_a_node_without_one(host_network)
     shape = read_daemon_set(raw(daemon_set("cni", hostNetwork=host_network)))
     taint = Taint("node.kubernetes.io/network-unavailable", "NoSchedule")
     assert untolerated([taint], shape.tolerations) == (None if host_network else taint)
+
+
+@pytest.mark.parametrize("numbers", [(2, 1), (1, 2)])
+def test_the_largest_min_values_of_a_key_counts(numbers):
+    rules = [requirement("kubernetes.io/arch", operator="Exists") | {"minValues": number} for number in numbers]
+    assert read_pool(pool(requirements=rules)).min_values == {"kubernetes.io/arch": 2}
+
+
+def test_a_question_mark_in_a_schedule_is_a_star():
+    budgets = [{"nodes": "0", "schedule": "0 9 ? * mon-fri", "duration": "8h"}]
+    assert read_pool(pool(disruption={"budgets": budgets})).budgets[0].schedule == "0 9 * * mon-fri"

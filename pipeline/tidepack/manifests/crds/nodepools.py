@@ -116,7 +116,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         uid=meta.uid,
         weight=spec.weight,
         requirements=term(requirements),
-        min_values={keys.canonical(rule.key): rule.min_values for rule in node.requirements if rule.min_values},
+        min_values=_min_values(node.requirements),
         labels={key: value for key, value in labels.items() if not keys.is_well_known(key)},
         annotations=node_meta.annotations,
         taints=taints,
@@ -130,6 +130,16 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         template_hash=digest([*hashed, node.node_class_ref.name, grace]),
         deleting=meta.deletion_timestamp is not None,
     )
+
+
+def _min_values(rules: tuple[RequirementSpec, ...]) -> dict[str, int]:
+    """Every requirement must hold, so the largest of a key's `minValues` counts."""
+    found: dict[str, int] = {}
+    for rule in rules:
+        if rule.min_values:
+            key = keys.canonical(rule.key)
+            found[key] = max(rule.min_values, found.get(key, 0))
+    return found
 
 
 def _check_label(key: str, values: list[str]) -> None:
@@ -169,7 +179,8 @@ def _budget(budget: BudgetSpec, index: int) -> Budget:
             raise InputError("schedule and duration go together")
         if not budget.schedule:
             return Budget(int(nodes), percent, budget.reasons)
-        schedule = _CRON_MACROS.get(budget.schedule, budget.schedule)
+        # Karpenter's cron parser takes `?` for `*`, in any field.
+        schedule = _CRON_MACROS.get(budget.schedule, budget.schedule).replace("?", "*")
         try:
             CronSim(schedule, datetime.fromtimestamp(0, UTC))
         except CronSimError as error:
