@@ -13,6 +13,7 @@ from benchmarks.workloads import deployment, node_class, pool, requirement
 from tests.adapters.aws.support import NOTHING, TYPES, ZONE, adapter
 from tests.harness.ec2 import ZONES
 from tests.harness.ec2.backend import environment
+from tidepack.manifests.files.catalog import read_catalog, write_catalog
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclasses import default_node_class
 from tidepack.ports.errors import OutageError
@@ -49,6 +50,15 @@ def test_neuron_devices_and_metal(aws, cloud, tmp_path):
     neuron, metal = cloud.catalog(NOTHING).types
     assert neuron.devices == {"aws.amazon.com/neuron": 1, "aws.amazon.com/neuroncore": 2}
     assert (neuron.image_variant, metal.on_demand_price, metal.hypervisor) == ("neuron", 4.608, "")
+
+
+def test_the_csv_carries_every_label_and_device_of_the_live_catalog(aws, cloud, tmp_path):
+    rows = "".join(f"{name},{ZONE},1,\n" for name in ("inf2.xlarge", "inf1.xlarge", "g5.xlarge", "m5.metal", "t3.nano"))
+    (path := tmp_path / "types.csv").write_text("name,zones,on_demand_price,spot_price\n" + rows)
+    aws.reset(catalog=path)
+    live = cloud.catalog(NOTHING)
+    path.write_text(write_catalog(live))
+    assert read_catalog(str(path)).types == live.types
 
 
 def test_the_last_good_prices_are_kept_and_soon_asked_for_again(aws, cloud, catalog):
@@ -89,6 +99,7 @@ def test_the_command_against_plain_moto_and_a_plan_from_its_output(aws, tmp_path
     rows = {row["name"]: row for row in csv.DictReader(io.StringIO(printed.stdout))}
     assert (len(rows) > 500, aws.calls) == (True, [])
     assert [rows["m5.large"][column] for column in ("vcpus", "memory_mib", "on_demand_price")] == ["2", "8192", ""]
+    assert "us-east-1a=use1-az6" in rows["m5.large"]["zone_ids"].split()
     assert "have no on-demand price" in printed.stderr
     assert "every spot price is the same" in printed.stderr
     (path := tmp_path / "types.csv").write_text(printed.stdout)

@@ -59,6 +59,10 @@ def test_a_spreadsheets_catalog_reads_like_a_clean_one(read, text, encoding):
         (CLEAN + "m5.xlarge,amd64,4,16384,4,15,us-east-1a", "line 3: 'm5.xlarge' has fewer cells"),
         (CLEAN.replace("0.096,", '0.096,"'), "the row of 'm5.large' has an unclosed quote"),
         (CLEAN + CLEAN.replace("0.096", "0.1"), "line 4: m5.large is listed twice"),
+        (
+            CLEAN.replace("spot_price", "zone_ids").replace("0.096,", "0.096,use1-az6"),
+            "line 2: zone_ids: 'use1-az6' is",
+        ),
         pytest.param(CLEAN + "\n" * 20_000, "limit of 20,000 lines", id="long"),
     ],
 )

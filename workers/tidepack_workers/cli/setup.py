@@ -1,15 +1,17 @@
 """`tidepack catalog` and `tidepack crds`."""
 
-import sys
-
 import yaml
 
+from tidepack.adapters.aws.api import Aws
+from tidepack.adapters.aws.catalog import fetch_zone_ids
 from tidepack.adapters.kube.client import APPLY
 from tidepack.manifests.crds.definitions import definitions
-from tidepack.manifests.files.catalog import write_catalog
+from tidepack.manifests.files.catalog import make_catalog, write_catalog
 from tidepack.manifests.kinds import api_path
 from tidepack.model.catalog import Catalog
+from tidepack.ports.errors import OutageError
 from tidepack_workers import wiring
+from tidepack_workers.cli.output import warn
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import load_settings
 
@@ -25,10 +27,16 @@ def as_yaml(documents: list[dict[str, object]]) -> str:
 
 def print_catalog() -> None:
     configure_logging("warning")
-    catalog = wiring.cloud(load_settings()).catalog(Catalog((), ""))
+    settings = load_settings()
+    catalog = wiring.cloud(settings).catalog(Catalog((), ""))
+    if not settings.simulator_url:
+        try:
+            catalog = make_catalog(list(catalog.types), zone_ids=fetch_zone_ids(Aws(settings.region, None)))
+        except OutageError as error:
+            warn([f"the zones' IDs could not be read, so zone_ids is empty: {error}"])
     print(write_catalog(catalog), end="")
     if unpriced := sum(instance_type.on_demand_price is None for instance_type in catalog.types):
-        print(f"warning: {unpriced} of {len(catalog.types)} types have no on-demand price", file=sys.stderr)
+        warn([f"{unpriced} of {len(catalog.types)} types have no on-demand price"])
 
 
 def crds(apply: bool) -> None:

@@ -46,6 +46,12 @@ def fetch_catalog(aws: Aws, last: Catalog) -> Catalog:
     return make_catalog(types, fetched)
 
 
+def fetch_zone_ids(aws: Aws) -> dict[str, str]:
+    """Each account has its own names for the zones. As in a running cluster, its subnets tell their IDs."""
+    subnets = aws.pages("ec2", "describe_subnets", "Subnets", MaxResults=1000)
+    return {s["AvailabilityZone"]: s["AvailabilityZoneId"] for s in subnets if s.get("AvailabilityZoneId")}
+
+
 def _try_prices(fetch: Callable[[Aws], T], aws: Aws, what: str) -> T | None:
     try:
         return fetch(aws)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -15,19 +15,33 @@ from tidepack.manifests.files.documents import read_text
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog, InstanceType, region_of
+from tidepack.model.resources import NEURON
 
 if TYPE_CHECKING:
     from _csv import Reader
 
+_NUMBER_LABELS = ("cpu_sustained_clock_speed_mhz", "ebs_bandwidth", "network_bandwidth", "accelerator_count")
+_TEXT_LABELS = ("accelerator_name", "accelerator_manufacturer", "encryption_in_transit_supported")
+# The label or resource that each of these columns holds. The first release wrote none of them.
+LABEL_COLUMNS = {column: keys.INSTANCE + column.replace("_", "-") for column in _NUMBER_LABELS + _TEXT_LABELS}
+RESOURCE_COLUMNS = {"neuron_devices": NEURON, "neuron_cores": f"{NEURON}core"}
 COLUMNS = [
     *("name", "arch", "vcpus", "threads_per_core", "memory_mib", "enis", "ips_per_eni"),
     *("gpus", "gpu_manufacturer", "gpu_name", "gpu_memory_mib", "cpu_manufacturer", "hypervisor"),
     *("local_nvme_gb", "ebs_attachments", "zones", "on_demand_price", "spot_price"),
+    *(*LABEL_COLUMNS, *RESOURCE_COLUMNS, "zone_ids"),
 ]
 MAX_ROWS = 20_000
 MAX_BYTES = 32 << 20
 _PRICES = ("on_demand_price", "spot_price")
-_SIZES = ("memory_mib", "gpu_memory_mib", "local_nvme_gb")
+_SIZES = (
+    "memory_mib",
+    "gpu_memory_mib",
+    "local_nvme_gb",
+    "cpu_sustained_clock_speed_mhz",
+    "ebs_bandwidth",
+    "network_bandwidth",
+)
 _MAX_COUNT = 10_000
 _REQUIRED = ("name", "arch", "vcpus", "memory_mib", "enis", "ips_per_eni", "zones")
 _ARCHES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
@@ -45,19 +59,23 @@ def read_catalog(path: str | None) -> Catalog:
     with at(path or "the built-in catalog"):
         text = read_text(path, MAX_BYTES) if path else files("tidepack").joinpath("data/sample-catalog.csv").read_text()
         types: dict[str, InstanceType] = {}
+        zone_ids: dict[str, str] = {}
         for line, row in _rows(text, _REQUIRED):
             with at(f"line {line}"):
                 instance_type = _instance_type(row)
                 if types.setdefault(instance_type.name, instance_type) != instance_type:
                     raise InputError(f"{instance_type.name} is listed twice, with different values")
+                _add_zone_ids(row, zone_ids)
         if not types:
             raise InputError("it lists no instance type")
         _check_offerings(list(types.values()))
-    return make_catalog(list(types.values()))
+    return make_catalog(list(types.values()), zone_ids=zone_ids)
 
 
-def make_catalog(types: list[InstanceType], fetched: float = 0) -> Catalog:
+def make_catalog(types: list[InstanceType], fetched: float = 0, zone_ids: Mapping[str, str] | None = None) -> Catalog:
     ordered = tuple(sorted(types, key=lambda instance_type: instance_type.name))
+    if zone_ids:
+        return Catalog(ordered, digest((ordered, zone_ids)), fetched, zone_ids=dict(zone_ids))
     return Catalog(ordered, digest(ordered), fetched)
 
 
@@ -95,6 +113,10 @@ def write_catalog(catalog: Catalog) -> str:
             "spot_price": max(instance_type.spot_prices.values(), default=""),
         }
         cells["gpus"] = instance_type.gpus
+        cells |= {column: instance_type.more_labels.get(key, "") for column, key in LABEL_COLUMNS.items()}
+        cells |= {column: instance_type.more_resources.get(key, "") for column, key in RESOURCE_COLUMNS.items()}
+        known = (zone for zone in instance_type.zones if zone in catalog.zone_ids)
+        cells["zone_ids"] = " ".join(f"{zone}={catalog.zone_ids[zone]}" for zone in known)
         writer.writerow(
             cells[column] if column in cells else getattr(instance_type, column) or "" for column in COLUMNS
         )
@@ -191,7 +213,26 @@ def _instance_type(row: Row) -> InstanceType:
         ebs_attachments=_whole_number(row, "ebs_attachments"),
         on_demand_price=_price(row, "on_demand_price"),
         spot_prices=dict.fromkeys(zones, spot) if spot else {},
+        more_labels=_more_labels(row),
+        more_resources={key: n for column, key in RESOURCE_COLUMNS.items() if (n := _whole_number(row, column))},
     )
+
+
+def _more_labels(row: Row) -> dict[str, str]:
+    values = {column: str(_whole_number(row, column) or "") for column in _NUMBER_LABELS}
+    values |= {column: _label(row, column) for column in _TEXT_LABELS}
+    if (flag := values["encryption_in_transit_supported"]) not in ("", "true", "false"):
+        raise InputError(f"encryption_in_transit_supported: {flag!r} is neither true nor false")
+    return {LABEL_COLUMNS[column]: value for column, value in values.items() if value}
+
+
+def _add_zone_ids(row: Row, zone_ids: dict[str, str]) -> None:
+    for pair in row.get("zone_ids", "").lower().replace(",", " ").replace(";", " ").split():
+        zone, _, zone_id = pair.partition("=")
+        if not (zone and zone_id and keys.is_value(zone_id)):
+            raise InputError(f"zone_ids: {pair[:40]!r} is not a pair such as us-east-1a=use1-az6")
+        if zone_ids.setdefault(zone, zone_id) != zone_id:
+            raise InputError(f"zone_ids: {zone[:40]} is {zone_id} here, and {zone_ids[zone]} on an earlier line")
 
 
 def _label(row: Row, column: str) -> str:
