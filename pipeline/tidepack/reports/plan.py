@@ -60,15 +60,17 @@ class PlanReport(Report, Generic[NodeT]):
     hourly_cost: float
     lower_bound: float
     warnings: list[str]
-    # Only the command sets these two.
+    # Only the command sets these three.
     plan_seconds: float | UnsetType = UNSET
     sample_catalog: bool | UnsetType = UNSET
+    incomplete: list[str] | UnsetType = UNSET  # objects whose operators make pods that the plan lacks
 
 
 def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
     pods = {pod.uid: pod for placed in _pods_by_node(plan) for pod in placed}
     unschedulable = (UnschedulablePod(refusal.pod.key, refusal.reason) for refusal in plan.refused)
     relaxed = (RelaxedPod(pods[uid].key, list(dropped)) for uid, dropped in plan.relaxed.items())
+    together = [workload for workload, replicas in on_one_node(_pods_by_node(plan)).items() if replicas >= 3]
     cost = plan.cost
     return PlanReport(
         format=FORMAT,
@@ -78,7 +80,7 @@ def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
         relaxed=sorted(relaxed, key=lambda entry: entry.pod),
         hourly_cost=round(cost, 6),
         lower_bound=round(min(plan.lower_bound, cost), 6),
-        warnings=_warnings(plan),
+        warnings=plan_warnings(plan, together),
     )
 
 
@@ -111,17 +113,23 @@ def _pods_by_node(plan: Plan) -> list[list[Pod]]:
     return [*(node.pods for node in plan.nodes), *plan.existing.values()]
 
 
-def _warnings(plan: Plan) -> list[str]:
-    warnings = ["The solver failed, so this plan is a greedy one."] if plan.solver_failed else []
-    replicas, nodes = Counter[str](), Counter[str]()  # by workload
-    for pods in _pods_by_node(plan):
+def on_one_node(pods_by_node: Iterable[Iterable[Pod]]) -> dict[str, int]:
+    """The workloads whose pods are all on one node, and how many pods each has."""
+    replicas, nodes = Counter[str](), Counter[str]()
+    for pods in pods_by_node:
         workloads = Counter(pod.shape.workload for pod in pods if pod.shape.owner)
         replicas.update(workloads)
         nodes.update(workloads.keys())
-    if on_one_node := sorted(name for name, count in replicas.items() if count >= 3 and nodes[name] == 1):
-        named = ", ".join(on_one_node[:_MAX_WORKLOADS_NAMED])
-        if len(on_one_node) > _MAX_WORKLOADS_NAMED:
-            named += f" and {len(on_one_node) - _MAX_WORKLOADS_NAMED} more"
+    return {workload: count for workload, count in sorted(replicas.items()) if nodes[workload] == 1}
+
+
+def plan_warnings(plan: Plan, together: list[str]) -> list[str]:
+    """`together` are the workloads that one node's failure would take down."""
+    warnings = ["The solver failed, so this plan is a greedy one."] if plan.solver_failed else []
+    if together:
+        named = ", ".join(together[:_MAX_WORKLOADS_NAMED])
+        if len(together) > _MAX_WORKLOADS_NAMED:
+            named += f" and {len(together) - _MAX_WORKLOADS_NAMED} more"
         warnings.append(
             f"All planned replicas share one node for {named}; a spread rule or maxOwnerSharePerNode parts them."
         )

@@ -145,7 +145,7 @@ def test_an_audit_leaves_a_bad_object_out():
         ([pod("p", priorityClassName="high")], "PriorityClass high is not given"),
         ([pod("p", runtimeClassName="kata")], "RuntimeClass kata is not given"),
         ([manifest("Node", "n")], "no room on 1 node (n)."),
-        ([controller("Rollout") | {"apiVersion": "argoproj.io/v1"}], "Rollout.argoproj.io is not a controller that"),
+        ([controller("Rollout") | {"apiVersion": "argoproj.io/v1"}], "make for Rollout.argoproj.io default/web"),
         (
             [manifest("Node", "n", "longhorn.io/v1")],
             "Skipped 1 object of kinds that tidepack does not read: Node.longhorn.io.",

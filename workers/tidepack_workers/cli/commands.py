@@ -62,7 +62,13 @@ def root(
 
 @app.command()
 def plan(
-    files: Files = None, more: MoreFiles = None, catalog: CatalogFile = None, output: Output = Format.TABLE
+    files: Files = None,
+    more: MoreFiles = None,
+    catalog: CatalogFile = None,
+    max_replicas: Annotated[
+        bool, Option("--max-replicas", help="Plan each workload at the maximum of its HPA or ScaledObject.")
+    ] = False,
+    output: Output = Format.TABLE,
 ) -> None:
     """Plan nodes for manifests, offline.
 
@@ -70,7 +76,7 @@ def plan(
     """
     from tidepack_workers.cli.plan import run
 
-    raise typer.Exit(run(_files(files, more), catalog, output is Format.JSON))
+    raise typer.Exit(run(_files(files, more), catalog, output is Format.JSON, max_replicas))
 
 
 @app.command()
@@ -79,13 +85,16 @@ def audit(
     more: MoreFiles = None,
     kubeconfig: Kubeconfig = None,
     catalog: CatalogFile = None,
+    max_seconds: Annotated[
+        float, Option(min=0, metavar="N", help="Simulate no further move after this long, and say so.")
+    ] = 30,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show what a cluster costs, and what it could. Read-only."""
+    """Show what a cluster costs, what tidepack would save, and what holds back more. Read-only."""
     from tidepack_workers.cli.audit import run
 
     _override(kubeconfig=kubeconfig)
-    run(_files(files, more), catalog, output is Format.JSON)
+    run(_files(files, more), catalog, output is Format.JSON, max_seconds)
 
 
 @app.command()

@@ -13,6 +13,8 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.reports.caveats import caveats
+from tidepack.reports.costly_rules import costly_rules
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
@@ -25,25 +27,30 @@ SAMPLE_NOTE = (
 _MAX_LINES = 30  # of each kind of message on a terminal; the JSON has them all
 
 
-def run(files: list[str], catalog_file: str | None, as_json: bool) -> int:
+def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas: bool = False) -> int:
     if not files:
         raise InputError("name the manifests with -f FILE, -f FOLDER or -f -")
     gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     settings = load_settings()
-    catalog, inventory = read_catalog(catalog_file), read_inventory(read_objects(files))
+    catalog, inventory = read_catalog(catalog_file), read_inventory(read_objects(files), max_replicas=max_replicas)
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
-    result = plan(Planner(settings).prepare(state.snapshot(), pods), PlanRequest(pods), relax=True)
+    context = Planner(settings).prepare(state.snapshot(), pods)
+    result = plan(context, PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started
 
     report = describe_plan(result)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
-    warnings += inventory.warnings
+    warnings += [*costly_rules(context, result), *caveats(state), *inventory.warnings]
+    if growing := inventory.room_to_grow:
+        pods_added, workloads = counted(sum(growing.values()), "pod"), counted(len(growing), "workload")
+        warnings.append(f"Autoscalers may add {pods_added} to {workloads}; --max-replicas plans those too.")
     if gated := sum(pod.gated for pod in state.pods.values()):
         warnings.append(f"Scheduling gates hold back {counted(gated, 'pod')}, which got no node.")
     report.warnings = list(dict.fromkeys(warnings + report.warnings))
     report.plan_seconds, report.sample_catalog = round(seconds, 4), not catalog_file
+    report.incomplete = inventory.incomplete
     if as_json:
         print_json(report)
     else:
@@ -72,6 +79,8 @@ def _print(report: PlanReport[PlannedNode]) -> None:
     cost, bound = report.hourly_cost, report.lower_bound
     summary = f"{counted(on_new, 'pod')} on {counted(len(report.nodes), 'new node')}: {money(cost)}"
     say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if on_new else "."), "bold")
+    if report.incomplete:
+        say(f"The total is incomplete: it lacks the pods of {first_names(report.incomplete)}.", "bold")
     if on_existing:
         say(f"{counted(on_existing, 'pod')} on {counted(len(report.existing), 'existing node')}.")
     _print_grouped("Relaxed", [(entry.pod, "dropped " + "; ".join(entry.dropped)) for entry in report.relaxed])
@@ -90,6 +99,10 @@ def _print_grouped(title: str, entries: list[tuple[str, str]]) -> None:
     ]
     for line in first_lines(lines):
         say(f"  {line}")
+
+
+def first_names(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def first_lines(lines: list[str]) -> list[str]:

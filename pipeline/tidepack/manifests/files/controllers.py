@@ -71,6 +71,7 @@ class Controller(NamedTuple):
     replicas: int
     spec: _Spec
     selector: Term
+    deleting: bool = False
 
     @property
     def id(self) -> str:
@@ -110,8 +111,9 @@ def read_controller(document: Document) -> Controller:
         replicas = 0 if finished or suspended or spec.suspend else min(spec.parallelism, left)
     with at("spec.selector"):
         selector = label_selector(decode(spec.selector or {}, LabelSelector)) if kind == "Deployment" else ()
-    replicas = 0 if meta.deletion_timestamp else replicas
-    return Controller(kind, meta.name, meta.namespace, meta.controller, replicas, spec, selector)
+    deleting = bool(meta.deletion_timestamp)
+    replicas = 0 if deleting else replicas
+    return Controller(kind, meta.name, meta.namespace, meta.controller, replicas, spec, selector, deleting)
 
 
 def add_missing_pods(

@@ -16,7 +16,7 @@ from tidepack.manifests.core.storage import to_pvc
 from tidepack.manifests.core.templates import template_record
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.manifests.files import controllers
+from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.admission import Admission, PriorityClass, RuntimeClass
 from tidepack.manifests.files.assumptions import Records, assume_what_is_missing
 from tidepack.manifests.files.controllers import Controller
@@ -34,6 +34,7 @@ _LAYOUTS: dict[str, type] = {
     "PriorityClass": PriorityClass,
     "RuntimeClass": RuntimeClass,
     **controllers.KINDS,
+    **autoscalers.KINDS,
 }
 
 
@@ -41,14 +42,21 @@ _LAYOUTS: dict[str, type] = {
 class Inventory:
     records: Records = field(default_factory=lambda: {kind: {} for kind in Kind})
     warnings: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)  # objects whose operators make pods that the files lack
+    room_to_grow: dict[str, int] = field(default_factory=dict)  # by workload, the pods that its autoscaler may add
 
     def __iter__(self) -> Iterator[tuple[Kind, str, object]]:
         return ((kind, key, value) for kind, values in self.records.items() for key, value in values.items())
 
 
-def read_inventory(objects: Iterable[tuple[str, Document]], *, lenient: bool = False) -> Inventory:
-    """With `lenient`, as for an audit, an unsupported field or a bad object is a warning."""
-    return _Reader(lenient).read(objects)
+def read_inventory(
+    objects: Iterable[tuple[str, Document]], *, lenient: bool = False, max_replicas: bool = False
+) -> Inventory:
+    """With `lenient`, as for an audit, an unsupported field or a bad object is a warning.
+
+    With `max_replicas`, each workload that has an autoscaler is as large as that allows.
+    """
+    return _Reader(lenient).read(objects, max_replicas)
 
 
 class _Entry(NamedTuple):
@@ -70,8 +78,9 @@ class _Reader:
         self._generated: Counter[str] = Counter()
         self._ephemeral: dict[str, Pod] = {}  # by the key of an ephemeral volume's PVC
         self._controllers: list[tuple[str, Controller, ContainerDefaults]] = []
+        self._autoscalers: list[autoscalers.Autoscaler] = []
 
-    def read(self, objects: Iterable[tuple[str, Document]]) -> Inventory:
+    def read(self, objects: Iterable[tuple[str, Document]], max_replicas: bool) -> Inventory:
         for file, document in objects:
             self._read_document(file, document)
         entries = self._entries.values()
@@ -81,13 +90,24 @@ class _Reader:
                 self._record(entry)
             except InputError as error:
                 self._refuse(entry.place, error)
-        controllers.add_missing_pods(self._controllers, self._records[Kind.POD], self._records[Kind.VOLUME_CLAIM])
+        scaling = autoscalers.Autoscaling(self._autoscalers, at_maximum=max_replicas)
+        scaled = [(place, scaling.scaled(controller), defaults) for place, controller, defaults in self._controllers]
+        controllers.add_missing_pods(scaled, self._records[Kind.POD], self._records[Kind.VOLUME_CLAIM])
         pvcs = self._records[Kind.VOLUME_CLAIM]
         for key, pod in self._ephemeral.items():  # a PVC in a file often lacks its ownerReferences
             pvcs[key] = replace(pvcs[key], pod_name=pod.name, pod_uid=pod.uid)
-        self._triage.finish()
+        self._warnings += scaling.warnings()
+        self._inventory.room_to_grow = scaling.room_to_grow
+        self._inventory.incomplete = self._triage.finish(self._owners())
         self._warnings += assume_what_is_missing(self._records)
         return self._inventory
+
+    def _owners(self) -> set[str]:
+        """Everything that controls a workload or a pod of the files, as namespace/Kind/name."""
+        owners = {f"{controller.namespace}/{controller.owner}" for _, controller, _ in self._controllers}
+        daemons = (entry.value.metadata for entry in self._entries.values() if entry.kind == "DaemonSet")
+        owners.update(f"{meta.namespace}/{meta.controller}" for meta in daemons)
+        return owners | {pod.shape.workload for pod in self._records[Kind.POD].values()}
 
     def _refuse(self, place: str, error: InputError) -> None:
         if not self._lenient:
@@ -132,6 +152,8 @@ class _Reader:
                 if record := template_record(document):
                     self._records[record[0]][record[1]] = record[2]
             return controllers.read_controller(document)
+        if kind in autoscalers.KINDS:
+            return autoscalers.read_autoscaler(document)
         if kind in _LAYOUTS:
             return decode(document, _LAYOUTS[kind])
         if kind == "LimitRange":
@@ -159,6 +181,8 @@ class _Reader:
                 to_shape(value.spec.template, value.namespace, value.id)  # refuses a bad template, even with no replica
             self._controllers.append((place, value, admission.defaults(value.namespace)))
             admission.check_units(value.spec.template.spec, place)
+        elif kind in autoscalers.KINDS:
+            self._autoscalers += [value] if value else []
         elif kind == "LimitRange":
             admission.add_limit_range(name.partition("/")[0], value)
         elif kind == "PriorityClass":

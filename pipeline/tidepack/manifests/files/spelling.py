@@ -23,7 +23,7 @@ _CLOSED = (
     *(common.LabelSelector, common.NodeSelector, common.NodeSelectorTerm, common.Expression),
 )
 # Real fields that we do not read, and that would be taken for typos.
-_UNREAD = ("claims", "tolerationSeconds", "restartPolicyRules", "completionMode")
+_UNREAD = ("claims", "tolerationSeconds", "restartPolicyRules", "completionMode", "idleReplicaCount")
 _PROPER_PLACES = {
     **dict.fromkeys(("requests", "limits"), "under resources"),
     **dict.fromkeys(("nodeAffinity", "podAffinity", "podAntiAffinity"), "under affinity"),

@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 
-from tidepack.manifests.common import Document
+from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.crds.strict import suggestion
-from tidepack.manifests.files import controllers
+from tidepack.manifests.files import autoscalers, controllers
+from tidepack.manifests.files.operators import makes_pods
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
@@ -13,12 +15,16 @@ from tidepack.model.records import Kind
 
 RECORDED = {r.name: k for k, r in RESOURCES.items() if k not in (Kind.NODE_CLAIM, Kind.KARPENTER_POOL, Kind.PAUSE)}
 ADMISSION = ("LimitRange", "PriorityClass", "RuntimeClass")
-NAMESPACED = {"LimitRange", *controllers.KINDS, *(name for name, k in RECORDED.items() if RESOURCES[k].namespaced)}
+NAMESPACED = {
+    *("LimitRange", *controllers.KINDS, *autoscalers.KINDS),
+    *(name for name, kind in RECORDED.items() if RESOURCES[kind].namespaced),
+}
 _KNOWN = [*RECORDED, *ADMISSION, *controllers.KINDS]
 _GROUPS = [
     *("", "apps", "batch", "policy", "extensions", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io"),
     *(keys.GROUP, "karpenter.sh", "karpenter.k8s.aws"),
 ]
+_AUTOSCALER_GROUPS = ("", "autoscaling", "keda.sh")
 # These have no bearing on a plan, and nearly every chart has some.
 _UNRELATED = {
     *("Service", "ServiceAccount", "ConfigMap", "Secret", "Endpoints", "EndpointSlice", "Event", "Lease", "Ingress"),
@@ -27,16 +33,18 @@ _UNRELATED = {
     *("ControllerRevision", "PodTemplate", "Kustomization"),
 }
 _LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "PodSecurityPolicy")
+_MAX_NAMED = 10
 
 
 class Triage:
     def __init__(self, warnings: list[str]) -> None:
         self._warnings = warnings
         self._skipped: Counter[str] = Counter()
+        self._pod_makers: dict[str, str] = {}  # by namespace/Kind/name, as the owner of a pod would be written
 
     def is_read(self, file: str, document: Document) -> bool:
         kind, group = document["kind"], str(document.get("apiVersion", "")).rpartition("/")[0]
-        if kind in _KNOWN and group in _GROUPS:
+        if (kind in _KNOWN and group in _GROUPS) or (kind in autoscalers.KINDS and group in _AUTOSCALER_GROUPS):
             return True
         if not kind:
             if "metadata" in document and ("apiVersion" in document or "spec" in document):
@@ -45,16 +53,27 @@ class Triage:
         elif kind not in _UNRELATED:
             _refuse_mistyped_kind(kind, group)
             name = f"{kind[:80]}.{group[:80]}" if group else kind[:80]
-            if isinstance(spec := document.get("spec"), dict) and ("template" in spec or "containers" in spec):
-                self._warnings.append(f"{file}: {name} is not a controller that tidepack knows; it adds no pods.")
+            if makes_pods(kind, group, document):
+                meta = decode(document, Object).metadata
+                self._pod_makers[f"{meta.namespace}/{kind}/{meta.name}"] = f"{name} {meta.namespace}/{meta.name[:80]}"
             else:
                 self._skipped[name] += 1
         return False
 
-    def finish(self) -> None:
+    def finish(self, owners: Collection[str] = ()) -> list[str]:
+        """Returns the objects whose pods are missing. The files hold pods or workloads of those among `owners`."""
+        missing = sorted(name for key, name in self._pod_makers.items() if key not in owners)
+        if missing:
+            more = f" and {len(missing) - _MAX_NAMED:,} more" if len(missing) > _MAX_NAMED else ""
+            self._warnings.insert(
+                0,
+                f"The total is incomplete: it lacks the pods that operators make for {', '.join(missing[:_MAX_NAMED])}"
+                f"{more}. Add their workloads from a running cluster to count them.",
+            )
         if self._skipped:
             count, kinds = counted(self._skipped.total(), "object"), ", ".join(sorted(self._skipped))
             self._warnings.append(f"Skipped {count} of kinds that tidepack does not read: {kinds}.")
+        return missing
 
 
 def _refuse_mistyped_kind(kind: str, group: str) -> None:
