@@ -1,33 +1,24 @@
-"""The report of `tidepack audit`: what a cluster costs now, and what it could cost."""
+"""The report of `tidepack audit`: what a cluster costs now, what tidepack would make of it, and what is possible."""
 
-from collections.abc import Sequence
 from itertools import islice
 
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from tidepack.model import labels as keys
-from tidepack.planning.disruption.budgets import AuditBudgets
-from tidepack.planning.disruption.candidates import Candidate, PodGuards, find_candidates, pods_on
-from tidepack.planning.disruption.method import Decision, ScanContext
-from tidepack.planning.disruption.registry import run_methods
+from tidepack.model.base import counted
+from tidepack.planning.disruption.method import Decision
 from tidepack.planning.disruption.thresholds import Thresholds
-from tidepack.planning.plan import Plan
-from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.planning.planner import Planner
+from tidepack.reports.auditing.blockers import holding_nodes, restricting_moves
+from tidepack.reports.auditing.held_back import BlockerReport, held_back, lifted
+from tidepack.reports.auditing.prices import price_warnings
+from tidepack.reports.auditing.projection import OutOfTime, Projection
+from tidepack.reports.auditing.repack import ROUNDING, KeptNode, Repack, bound_with_todays_nodes, repack
 from tidepack.reports.base import FORMAT, Report
-from tidepack.reports.plan import NodeReport, PlannedNode, PlanReport, describe_node, describe_plan, pod_keys
+from tidepack.reports.plan import PlannedNode, PlanReport, describe_node, describe_plan, on_one_node, plan_warnings
 from tidepack.state.cluster import ClusterState
-from tidepack.state.nodes import StateNode
 
 _MAX_MOVES = 10
-_MAX_WARNINGS = 10
-_REPACK_TRIES = 4
-
-
-class KeptNode(NodeReport):
-    kept: bool = True
 
 
 class Move(Report):
@@ -36,6 +27,7 @@ class Move(Report):
     launch: list[PlannedNode]
     pods_moved: int
     hourly_saving: float
+    reason: str
 
 
 class BlockedNode(Report):
@@ -43,112 +35,115 @@ class BlockedNode(Report):
     reason: str
 
 
+class Reachable(Report):
+    """The way to `reachable_cost`."""
+
+    nodes: int
+    moves: int
+    evictions: int
+    cut_short: bool  # the moves had not come to an end, so tidepack would go further
+
+
 class AuditReport(Report):
     format: int
     nodes: int
     nodes_scanned: int
     current_cost: float
-    achievable_cost: float
+    reachable_cost: float  # where the pipeline's moves end, with these pools and settings
+    achievable_cost: float  # after a full repack
     lower_bound: float
+    reachable: Reachable
     moves: list[Move]  # alternatives for the first move
+    blockers: list[BlockerReport]
     blocked: list[BlockedNode]
     target: PlanReport[KeptNode | PlannedNode]  # the whole cluster, repacked
     warnings: list[str]
     scan_seconds: float | UnsetType = UNSET  # only the command sets it
 
 
-def audit(state: ClusterState, planner: Planner, now: float, thresholds: Thresholds) -> AuditReport:
-    """Ages and waiting times are ignored, because they only delay the removal of a node."""
-    candidates, kept = _movable_nodes(state, now, planner.policy.min_priority)
-    scheduling = planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods))
-    scan = ScanContext(state, scheduling, thresholds, AuditBudgets(state, now), planner.trials, now, audit=True)
-    moves = [_move(decision) for decision in islice(run_methods(scan, candidates), _MAX_MOVES)]
+def audit(
+    state: ClusterState, planner: Planner, now: float, thresholds: Thresholds, out_of_time: OutOfTime = lambda: False
+) -> AuditReport:
+    """`state` is not changed. Once `out_of_time` is true, no further move is simulated."""
+    today = Projection.of(state, planner, thresholds, now)
+    fresh, rest = repack(today), today.copy()
+    decisions = list(islice(rest.decisions(), _MAX_MOVES))
+    moves = [_move(decision) for decision in decisions]
+    if decisions:
+        rest.apply(decisions[0])
+    rest.run(out_of_time)
 
-    repack, kept = _repack(scheduling, candidates, kept)
-    lower_bound = repack.lower_bound + sum(state.state_nodes[name].price for name in kept)
-    if repack.refused or repack.cost > sum(c.state_node.price for c in candidates if c.name not in kept) - 1e-9:
-        kept = dict.fromkeys((c.name for c in candidates), "no cheaper layout was found") | kept
-        repack = Plan()
-    staying = [state_node for name, state_node in sorted(state.state_nodes.items()) if name in kept]
-    target = _target(state, staying, repack, lower_bound)
-    warnings = [f"Node {node.name} counts as free: {why}." for node in staying if (why := _missing_price(node))]
+    best = _best_repack(fresh, rest, out_of_time)
+    bound = fresh.bound
+    if fresh.left_over or bound > best.cost + ROUNDING:
+        bound = bound_with_todays_nodes(fresh)
+    target = _target(state, best, bound)
+    staying = {name: reason for name, reason in sorted(best.kept.items()) if name in state.state_nodes}
+    blockers = held_back(rest, out_of_time)
     return AuditReport(
         format=FORMAT,
         nodes=len(state.state_nodes),
-        nodes_scanned=len(candidates),
-        current_cost=round(sum(state_node.price for state_node in state.state_nodes.values()), 6),
+        nodes_scanned=len(fresh.movable),
+        current_cost=round(today.cost, 6),
+        reachable_cost=round(rest.cost, 6),
         achievable_cost=target.hourly_cost,
         lower_bound=target.lower_bound,
-        moves=moves,
-        blocked=[BlockedNode(state_node.name, kept[state_node.name]) for state_node in staying],
+        reachable=Reachable(len(rest.state.state_nodes), rest.moves, rest.evictions, cut_short=not rest.at_rest),
+        # Of nodes that could each take the others' pods, one must stay. A move that removes that one would confuse.
+        moves=[move for move in moves if staying.keys().isdisjoint(move.remove)],
+        blockers=blockers,
+        blocked=[BlockedNode(name, reason) for name, reason in staying.items()],
         target=target,
-        warnings=warnings[:_MAX_WARNINGS],
+        warnings=[*_warnings(state, rest, out_of_time()), *target.warnings],
     )
 
 
-def _movable_nodes(state: ClusterState, now: float, min_priority: int) -> tuple[list[Candidate], dict[str, str]]:
-    """Returns the nodes whose pods may all be evicted, and why each other node stays."""
-    candidates, kept = find_candidates(state, min_priority)
-    guards = PodGuards(state.budgets.values(), now)
-    for candidate in candidates:
-        if blocker := guards.blocker(pods_on(state, candidate.state_node)) or _missing_price(candidate.state_node):
-            kept[candidate.name] = blocker
-    return [candidate for candidate in candidates if candidate.name not in kept], kept
+def _best_repack(fresh: Repack, rest: Projection, out_of_time: OutOfTime) -> Repack:
+    """A fresh plan only buys. Where today's nodes cannot be bought, or are a better buy, the moves get further."""
+    contradicted = fresh.cost > rest.cost + ROUNDING or not fresh.kept.keys() <= rest.state.state_nodes.keys()
+    if fresh.left_over and rest.at_rest:
+        pacing = [blocker for blocker in (*holding_nodes(rest), *restricting_moves(rest)) if blocker.pacing]
+        rest = lifted(rest, pacing, out_of_time)
+    if not contradicted and not (fresh.left_over and rest.moves):
+        return fresh
+    later = repack(rest)
+    return later if contradicted or later.cost < fresh.cost - ROUNDING else fresh
 
 
-def _missing_price(state_node: StateNode) -> str:
-    if state_node.price:
-        return ""
-    return f"the catalog has no price for its type {state_node.labels.get(keys.INSTANCE_TYPE, '(none)')}"
-
-
-def _repack(
-    scheduling: SchedulingContext, candidates: Sequence[Candidate], kept: dict[str, str]
-) -> tuple[Plan, dict[str, str]]:
-    """Plans all movable pods afresh. Also returns `kept`, extended by each node with a pod that would be left over."""
-    kept = dict(kept)
-    for _ in range(_REPACK_TRIES):
-        moving = [candidate for candidate in candidates if candidate.name not in kept]
-        pods = [pod for candidate in moving for pod in candidate.pods]
-        request = PlanRequest(pods, without=frozenset(candidate.name for candidate in moving), replacing=True)
-        repack = plan(scheduling, request, relax=True)
-        if not repack.refused:
-            break
-        node_of = {pod.uid: candidate.name for candidate in moving for pod in candidate.pods}
-        for refusal in repack.refused:
-            kept.setdefault(node_of[refusal.pod.uid], f"pod {refusal.pod.key} would have no node. {refusal.reason}")
-    return repack, kept
-
-
-def _target(
-    state: ClusterState, staying: Sequence[StateNode], repack: Plan, lower_bound: float
-) -> PlanReport[KeptNode | PlannedNode]:
-    planned = describe_plan(repack)
-    cost = round(sum(state_node.price for state_node in staying) + repack.cost, 6)
+def _target(state: ClusterState, best: Repack, bound: float) -> PlanReport[KeptNode | PlannedNode]:
+    planned, cost, layout = describe_plan(best.plan), round(best.cost, 6), best.pods_by_node()
+    # Two replicas on one node are worth a warning only if the repack is what brings them together.
+    together_today = on_one_node(state.node_pods(node).movable for node in state.state_nodes.values())
+    on_kept_node = on_one_node(pods for name, pods in layout.items() if name in state.state_nodes)
+    together = [
+        workload
+        for workload, replicas in on_one_node(layout.values()).items()
+        if (replicas >= 2 and workload not in together_today) or (replicas >= 3 and workload not in on_kept_node)
+    ]
     return PlanReport(
         format=FORMAT,
-        nodes=[*(_kept_node(state, state_node, repack) for state_node in staying), *planned.nodes],
+        nodes=best.describe_nodes(),
         existing=[],
         unschedulable=planned.unschedulable,
         relaxed=planned.relaxed,
         hourly_cost=cost,
-        lower_bound=min(round(lower_bound, 6), cost),
-        warnings=planned.warnings,
+        lower_bound=min(round(bound, 6), cost),
+        warnings=plan_warnings(best.plan, together),
     )
 
 
-def _kept_node(state: ClusterState, state_node: StateNode, repack: Plan) -> KeptNode:
-    own_pods = [pod for pod in pods_on(state, state_node) if pod.movable]
-    return KeptNode(
-        name=state_node.name,
-        node_pool=state_node.pool,
-        instance_type=state_node.labels.get(keys.INSTANCE_TYPE, ""),
-        zone=state_node.labels.get(keys.ZONE, ""),
-        capacity_type=state_node.labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
-        hourly_price=state_node.price,
-        alternatives=[],
-        pods=pod_keys(own_pods + repack.existing.get(state_node.name, [])),
-    )
+def _warnings(state: ClusterState, rest: Projection, late: bool) -> list[str]:
+    warnings = list(price_warnings(state))
+    if not rest.at_rest:
+        warnings.append(
+            f"The simulation was cut short after {counted(rest.moves, 'move')}, so tidepack may reach less than "
+            f"${rest.cost:,.2f}/h, and the blockers' savings are estimates. --max-seconds gives it more time."
+        )
+    elif late:
+        warnings.append("Time ran out while blockers were tried, so some are estimated or missing; see --max-seconds.")
+    if pending := sum(map(len, state.pending.values())):
+        warnings.append(f"No figure includes the room for {counted(pending, 'pending pod')}.")
+    return warnings
 
 
 def _move(decision: Decision) -> Move:
@@ -159,4 +154,5 @@ def _move(decision: Decision) -> Move:
         launch=[replace(describe_node(node), labels=UNSET) for node in proposal.plan.nodes],
         pods_moved=len(proposal.pods),
         hourly_saving=round(proposal.saving(), 6),
+        reason=decision.reason,
     )

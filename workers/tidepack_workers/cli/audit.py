@@ -20,33 +20,42 @@ from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.ports.errors import RefusedError
 from tidepack.reports.audit import AuditReport, audit
+from tidepack.reports.auditing.held_back import BlockerReport
+from tidepack.reports.caveats import caveats
 from tidepack.reports.plan import PlannedNode
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import money, print_json, print_table, say, warn
-from tidepack_workers.cli.plan import SAMPLE_NOTE, print_nodes
+from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines, first_names, print_nodes
 from tidepack_workers.settings import load_settings
 
+_MAX_BLOCKERS = 20  # on a terminal; the JSON has them all
 
-def run(files: list[str], catalog_file: str | None, as_json: bool) -> None:
-    gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
+
+def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: float) -> None:
+    gc.disable()  # reading frees little, so collecting garbage would only cost time
     settings, catalog = load_settings(), read_catalog(catalog_file)
     inventory = read_inventory(
         read_objects(files) if files else _from_cluster(wiring.kube_client(settings)), lenient=True
     )
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
-    report = audit(state, Planner(settings), time.time(), Thresholds(settings.min_saving, settings.min_saving_per_hour))
+    gc.freeze()
+    gc.enable()  # each simulated move leaves its plans behind
+    thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
+    report = audit(
+        state, Planner(settings), time.time(), thresholds, lambda: time.perf_counter() > started + max_seconds
+    )
     report.scan_seconds = round(time.perf_counter() - started, 3)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
     if not state.nodes:
         warnings.append("There are no Nodes to audit.")
-    report.warnings = list(dict.fromkeys(warnings + inventory.warnings + report.warnings))
+    report.warnings = list(dict.fromkeys(warnings + report.warnings + caveats(state) + inventory.warnings))
     if as_json:
         print_json(report)
     else:
         _print(report)
-    warn(report.warnings)
+    warn(first_lines([warning for warning in report.warnings if as_json or warning not in report.target.warnings]))
 
 
 def _from_cluster(client: Client) -> Iterator[tuple[str, Document]]:
@@ -63,21 +72,49 @@ def _from_cluster(client: Client) -> Iterator[tuple[str, Document]]:
 
 
 def _print(report: AuditReport) -> None:
-    current, achievable = report.current_cost, report.achievable_cost
-    say(f"Now:          {money(current)} on {counted(report.nodes, 'node')}")
-    saved = f", {1 - achievable / current:.0%} less" if achievable < current else ""
-    say(f"Repacked:     {money(achievable)} on {counted(len(report.target.nodes), 'node')}{saved}", "bold")
-    say(f"Lower bound:  {money(report.lower_bound)}")
-    say(f"Simulated the removal of {counted(report.nodes_scanned, 'node')} in {report.scan_seconds} s.")
+    _print_costs(report)
     say()
-    print_nodes([node for node in report.target.nodes if isinstance(node, PlannedNode)])
-    moves = ((move.summary, _first_names(move.remove), f"{move.hourly_saving:,.2f}") for move in report.moves)
+    _print_blockers(report.blockers)
+    moves = ((move.summary, first_names(move.remove), f"{move.hourly_saving:,.2f}") for move in report.moves)
     print_table(("first moves, each on its own", "nodes", "saves $/h "), moves)
+    if report.target.nodes:
+        say("The full repack, which ignores consolidation policies, budgets and thresholds:", "bold")
+    print_nodes([node for node in report.target.nodes if isinstance(node, PlannedNode)])
     blocked = defaultdict(list)
     for entry in report.blocked:
         blocked[entry.reason].append(entry.node)
-    print_table(("stays", "because"), ((_first_names(nodes), reason) for reason, nodes in blocked.items()))
+    print_table(("stays", "because"), ((first_names(nodes), reason) for reason, nodes in blocked.items()))
+    for warning in report.target.warnings:
+        say(f"warning: {warning}")
 
 
-def _first_names(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+def _print_costs(report: AuditReport) -> None:
+    def figure(cost: float, nodes: int) -> str:
+        change = cost / report.current_cost - 1 if report.current_cost else 0
+        compared = f", {abs(change):.0%} {'less' if change < 0 else 'more'}" if change else ""
+        return f"{money(cost)} on {counted(nodes, 'node')}{compared}"
+
+    reachable = report.reachable
+    way = f"after {counted(reachable.moves, 'move')} and {counted(reachable.evictions, 'eviction')}"
+    if reachable.cut_short:
+        way += " (cut short: it may go lower)"
+    say(f"Now:                  {figure(report.current_cost, report.nodes)}")
+    say(f"With these settings:  {figure(report.reachable_cost, reachable.nodes)}, {way}", "bold")
+    say(f"Full repack:          {figure(report.achievable_cost, len(report.target.nodes))}")
+    say(f"Lower bound:          {money(report.lower_bound)}")
+    say(f"Simulated the removal of {counted(report.nodes_scanned, 'node')} in {report.scan_seconds} s.")
+
+
+def _print_blockers(blockers: list[BlockerReport]) -> None:
+    rows = [
+        (
+            f"{'about ' if blocker.estimated else ''}{blocker.hourly_saving:,.3f}",
+            blocker.cause + "".join(f"; also, {other}" for other in blocker.together_with),
+            first_names(blocker.nodes),
+            blocker.change,
+        )
+        for blocker in blockers[:_MAX_BLOCKERS]
+    ]
+    if len(blockers) > _MAX_BLOCKERS:
+        rows.append(("", f"… and {len(blockers) - _MAX_BLOCKERS:,} more; -o json lists them all.", "", ""))
+    print_table(("holds back $/h ", "blocker", "nodes", "to free it"), rows)

@@ -1,0 +1,152 @@
+"""What keeps a cluster at rest from getting cheaper, the change that would lift each, and how to try that change."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from tidepack.model.nodepools import EMPTY, UNDERUTILIZED, NodePool
+from tidepack.model.pods import Pod
+from tidepack.model.records import Kind
+from tidepack.planning.disruption.candidates import PodGuards
+from tidepack.planning.planner import Planner
+from tidepack.reports.auditing.prices import missing_price
+from tidepack.reports.auditing.projection import Projection
+from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import StateNode
+
+_EVICTING = "WhenEmptyOrUnderutilized"
+
+
+@dataclass(frozen=True)
+class Blocker:
+    cause: str
+    change: str
+    lift: Callable[[Projection], None] | None = field(default=None, compare=False)  # makes the change on a copy
+    pacing: bool = False  # a policy, budget or threshold, which a full repack ignores
+
+
+def holding_nodes(projection: Projection) -> dict[Blocker, list[str]]:
+    """The blockers that forbid the removal of certain nodes, and those nodes. A node can have several."""
+    state, held = projection.state, dict[Blocker, list[str]]()
+    guards = PodGuards(state.budgets.values(), projection.now)
+    for name, node in sorted(state.state_nodes.items()):
+        found = list(_of_node(state, node))
+        if pool := state.pools.get(node.pool):
+            found += _of_pool(pool, empty=not state.node_pods(node).movable)
+            for pod in state.node_pods(node).all:
+                found += _of_pod(state, pod, why) if (why := guards.blocker([pod])) else ()
+        for blocker in dict.fromkeys(found):
+            held.setdefault(blocker, []).append(name)
+    return held
+
+
+def restricting_moves(projection: Projection) -> Iterator[Blocker]:
+    """The settings that rule out some moves and not others. Only a trial shows whether they hold anything back."""
+    thresholds = projection.thresholds
+    if thresholds.min_saving or thresholds.min_saving_per_hour:
+        least = f"minSaving ({thresholds.min_saving:.0%}) and minSavingPerHour (${thresholds.min_saving_per_hour:g})"
+        yield Blocker(f"a move must save {least}", "lower them, and accept more evictions", _lift_thresholds, True)
+    for name, pool in sorted(projection.state.pools.items()):
+        if pool.consolidation_policy == "Balanced":
+            yield _policy(pool)
+        if pool.limits:
+            cause = f"pool {name} has limits on {', '.join(sorted(pool.limits))}, which leave no room for replacements"
+            yield Blocker(cause, "raise its spec.limits", partial(_change_pool, name, limits={}))
+    if projection.planner.policy.limits:
+        cause = "the cluster-wide limits leave no room for replacements"
+        yield Blocker(cause, "raise the setting `limits`", _lift_cluster_limits)
+
+
+def _of_node(state: ClusterState, node: StateNode) -> Iterator[Blocker]:
+    if node.pool not in state.pools:
+        if node.pool:
+            yield Blocker(f"pool {node.pool} was not read", "give its NodePool to the audit")
+        else:
+            yield Blocker("no pool owns them", "move their pods to the nodes of a NodePool")
+    elif node.node and node.node.protected:
+        cause = f"nodes of pool {node.pool} have do-not-disrupt"
+        yield Blocker(cause, "remove the annotation from the nodes", partial(_unprotect_nodes, node.pool))
+    if missing_price(node):
+        yield Blocker("the catalog has no price for them", "pass --catalog with the output of `tidepack catalog`")
+
+
+def _of_pool(pool: NodePool, *, empty: bool) -> Iterator[Blocker]:
+    if pool.consolidate_after is None:
+        lift = partial(_change_pool, pool.name, consolidate_after=0)
+        yield Blocker(f"pool {pool.name} has consolidateAfter: Never", "set a duration, such as 5m", lift, True)
+    if pool.consolidation_policy == "WhenEmpty" and not empty:
+        yield _policy(pool)
+    if not pool.allowance(EMPTY if empty else UNDERUTILIZED, 1, 0):
+        reasons = " or ".join(reason for reason in (EMPTY, UNDERUTILIZED) if not pool.allowance(reason, 1, 0))
+        cause = f"the budgets of pool {pool.name} never allow an {reasons} node to go"
+        yield Blocker(cause, "allow some nodes, at least at certain hours", partial(_lift_budgets, pool.name), True)
+
+
+def _policy(pool: NodePool) -> Blocker:
+    cause = f"pool {pool.name} has consolidationPolicy: {pool.consolidation_policy}"
+    return Blocker(
+        cause, f"set it to {_EVICTING}", partial(_change_pool, pool.name, consolidation_policy=_EVICTING), True
+    )
+
+
+def _of_pod(state: ClusterState, pod: Pod, why: str) -> list[Blocker]:
+    """Everything that forbids the eviction of a pod, of which `why` is only the first."""
+    found, shape = [], pod.shape
+    whom = f"the pods of {shape.workload} have" if shape.owner else f"pod {pod.key} has"
+    if pod.protected_until == math.inf:
+        lift = partial(_unprotect_pods, shape.workload if shape.owner else pod.uid)
+        found.append(Blocker(f"{whom} do-not-disrupt", "remove the annotation, or give it a duration", lift))
+    if not shape.owner:
+        found.append(Blocker(f"{whom} no controller", "run it under a Deployment or a Job", partial(_own, pod.uid)))
+    covering = [key for key, budget in sorted(state.budgets.items()) if budget.covers(shape)]
+    if len(covering) > 1:
+        cause = f"the PDBs {' and '.join(covering)} match the same pods"
+        found.append(Blocker(cause, "let only one of them select each pod", partial(_lift_pdbs, covering)))
+    elif covering and state.budgets[covering[0]].allowed < 1:
+        change = "add a replica, make the unready ones Ready, or let it allow one unavailable pod"
+        found.append(Blocker(f"PDB {covering[0]} allows no disruption", change, partial(_lift_pdbs, covering)))
+    return found or [Blocker(why, "let the pod be evicted")]
+
+
+def _change_pool(name: str, projection: Projection, **changes: object) -> None:
+    projection.state.set(Kind.POOL, name, replace(projection.state.pools[name], **changes))
+
+
+def _lift_budgets(name: str, projection: Projection) -> None:
+    budgets = projection.state.pools[name].budgets
+    closed = [b for b in budgets if not b.nodes and {EMPTY, UNDERUTILIZED} & set(b.reasons)]
+    _change_pool(
+        name, projection, budgets=tuple(replace(b, nodes=10, percent=True) if b in closed else b for b in budgets)
+    )
+
+
+def _lift_thresholds(projection: Projection) -> None:
+    projection.thresholds = projection.thresholds._replace(min_saving=0, min_saving_per_hour=0)
+
+
+def _lift_cluster_limits(projection: Projection) -> None:
+    projection.planner = Planner(projection.planner.policy.model_copy(update={"limits": {}}))
+
+
+def _unprotect_nodes(pool: str, projection: Projection) -> None:
+    for state_node in list(projection.state.state_nodes.values()):
+        if state_node.pool == pool and (node := state_node.node) and node.protected:
+            projection.state.set(Kind.NODE, node.name, replace(node, protected=False))
+
+
+def _unprotect_pods(workload_or_uid: str, projection: Projection) -> None:
+    for pod in [pod for pod in projection.state.pods.values() if workload_or_uid in (pod.shape.workload, pod.uid)]:
+        projection.state.set(Kind.POD, pod.uid, replace(pod, protected_until=0))
+
+
+def _own(uid: str, projection: Projection) -> None:
+    pod = projection.state.pods[uid]
+    projection.state.set(Kind.POD, uid, replace(pod, shape=pod.shape.changed(owner=f"ReplicaSet/{pod.name}")))
+
+
+def _lift_pdbs(budget_keys: list[str], projection: Projection) -> None:
+    for key in budget_keys:
+        projection.state.set(Kind.DISRUPTION_BUDGET, key, None)

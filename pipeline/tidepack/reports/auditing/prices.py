@@ -1,0 +1,37 @@
+"""What an audit counts for a node whose price the catalog lacks."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tidepack.model import labels as keys
+from tidepack.model.base import counted
+from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import StateNode
+
+
+def missing_price(node: StateNode) -> str:
+    """Why the node's price is not known, or "" if it is. No saving is promised for such a node."""
+    if node.price:
+        return ""
+    kind = node.labels.get(keys.INSTANCE_TYPE, "(none)")
+    spot = "spot " if node.labels.get(keys.CAPACITY_TYPE) == keys.SPOT else ""
+    return f"the catalog has no {spot}price for its type {kind}"
+
+
+def billed(state: ClusterState, node: StateNode) -> float:
+    """Without a price of its own, a node counts at its type's on-demand price, which spot never exceeds."""
+    kind = state.types.get(node.labels.get(keys.INSTANCE_TYPE, ""))
+    return node.price or (kind.on_demand_price if kind else 0) or 0
+
+
+def price_warnings(state: ClusterState) -> Iterator[str]:
+    unpriced: dict[bool, list[StateNode]] = defaultdict(list)
+    for _, node in sorted(state.state_nodes.items()):
+        if missing_price(node):
+            unpriced[bool(billed(state, node))].append(node)
+    for estimated, nodes in unpriced.items():
+        counts = "at its type's on-demand price, which may be too much" if estimated else "as free"
+        yield (
+            f"There is no price for {counted(len(nodes), 'node')}, such as {nodes[0].name}: {missing_price(nodes[0])}. "
+            f"Each stays, and counts {counts}."
+        )

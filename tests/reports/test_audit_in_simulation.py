@@ -1,0 +1,74 @@
+"""The simulator comes to rest at the cost that an audit of its objects said that tidepack would reach.
+
+`AUDIT_SEEDS=40 pytest -s tests/reports/test_audit_in_simulation.py` tries more and larger clusters.
+"""
+
+import os
+import random
+
+import pytest
+
+from benchmarks import workloads
+from tests.reports.support import report_of
+from tests.simulation.support import pdb, simulation
+from tidepack.manifests.files.catalog import read_catalog
+from tidepack.simulation.objects import KINDS
+
+SEEDS = int(os.environ.get("AUDIT_SEEDS", "2"))
+QUIET_SECONDS = 420  # longer than minNodeAgeSeconds and removalWindowSeconds
+
+
+def generated(seed):
+    """Services, some of them under a PDB that allows nothing; and the pool's settings for the audit."""
+    rng = random.Random(seed)
+    objects = workloads.services(rng.choice((40, 60) if seed < 2 else (60, 120, 250, 500)), seed)
+    sizes = workloads.requirement("karpenter.k8s.aws/instance-cpu", str(rng.choice((5, 9, 17))), operator="Lt")
+    pool = objects.pop(0)
+    pool["spec"]["template"]["spec"]["requirements"].append(sizes)
+    apps = [made["metadata"]["name"] for made in objects if made["kind"] == "Deployment"]
+    objects += [pdb(app, maxUnavailable=rng.choice((0, 1, 1))) for app in apps if rng.random() < 0.1]
+    disruption = {
+        "consolidationPolicy": rng.choice(("WhenEmptyOrUnderutilized",) * 4 + ("Balanced", "WhenEmpty")),
+        "consolidateAfter": rng.choice(("0s", "1m")),
+        "budgets": [{"nodes": rng.choice(("10%", "30%", "100%"))}],
+    }
+    return pool, objects, disruption, rng
+
+
+def with_disruption(pool, **disruption):
+    return pool | {"spec": pool["spec"] | {"disruption": disruption}}
+
+
+def run_to_rest(made):
+    """Returns the hourly cost once no instance has come or gone for a while."""
+    ec2, before = made.cluster.ec2, None
+    for _ in range(60):
+        if (now := set(ec2.running)) == before:
+            return sum(machine.price for machine in ec2.running.values())
+        before = now
+        made.clock.run(QUIET_SECONDS)
+    raise AssertionError("it never came to rest")
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_the_simulator_comes_to_rest_where_the_audit_said(seed, tmp_path):
+    pool, objects, disruption, rng = generated(seed)
+    made = simulation([with_disruption(pool, consolidateAfter="Never"), *objects], catalog=read_catalog(None))
+    made.clock.run(120)
+    made.cluster.scale(lambda workload: round(workload["spec"]["replicas"] * rng.uniform(0.2, 0.8)))
+    made.clock.run(60)
+    pool = with_disruption(pool, **disruption)
+    kinds = (kind for name, kind in KINDS.items() if name != "NodePool")
+    dump = [found for kind in kinds for found in made.cluster.api[kind.plural].items.values()]
+
+    report = report_of("audit", tmp_path, [pool, *dump], "--max-seconds", 600)
+    made.cluster.apply(pool)
+    cost = run_to_rest(made)
+
+    said = report["reachableCost"]
+    print(
+        f"seed {seed}, {disruption['consolidationPolicy']}: {report['nodes']} nodes at ${report['currentCost']:.3f}/h; "
+        f"said {said:.3f}, reached {cost:.3f} ({cost / said - 1:+.1%}); repack {report['achievableCost']:.3f}"
+    )
+    assert not report["reachable"]["cutShort"] and not made.autoscaler.errors
+    assert cost == pytest.approx(said, rel=0.03)
