@@ -7,6 +7,7 @@ import os
 import random
 
 import pytest
+from structlog.testing import capture_logs
 
 from benchmarks import workloads
 from tests.reports.support import report_of
@@ -16,6 +17,12 @@ from tidepack.simulation.objects import KINDS
 
 SEEDS = int(os.environ.get("AUDIT_SEEDS", "2"))
 QUIET_SECONDS = 420  # longer than minNodeAgeSeconds and removalWindowSeconds
+
+
+@pytest.fixture(autouse=True)
+def without_logs():
+    with capture_logs():
+        yield
 
 
 def generated(seed):

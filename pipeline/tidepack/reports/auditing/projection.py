@@ -79,6 +79,7 @@ class Projection:
         candidates, self.kept = find_candidates(state)
         self.kept |= {c.name: why for c in candidates if (why := missing_price(c.state_node))}
         candidates = [candidate for candidate in candidates if candidate.name not in self.kept]
+        candidates.sort(key=lambda c: c.state_node.claim.created if c.state_node.claim else 0)
         self.scans += 1
         scan = ScanContext(
             state,
