@@ -78,7 +78,8 @@ def test_the_figures_agree_when_no_node_can_be_bought(audit, policy, device, lim
 
 
 @pytest.mark.parametrize("names", ["ab", "abc"])
-def test_a_target_with_all_replicas_on_one_node_is_warned_of(audit, table, names):
+def test_a_target_with_all_replicas_on_one_node_is_warned_of(audit, table, names, monkeypatch):
+    monkeypatch.setenv("TIDEPACK_KEEP_REPLICAS_APART", "false")
     objects = [KARPENTERS, *(node(name, M) for name in names), *(pod(f"web-{n}", n, app="web") for n in names)]
     warning = "share one node for default/ReplicaSet/web"
     assert warning in table(*objects)

@@ -14,9 +14,12 @@ from tests.reports.support import report_of
 from tests.simulation.support import pdb, simulation
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.simulation.objects import KINDS
+from tidepack.stages.settings import PipelineSettings
 
 SEEDS = int(os.environ.get("AUDIT_SEEDS", "2"))
-QUIET_SECONDS = 420  # longer than minNodeAgeSeconds and removalWindowSeconds
+QUIET_SECONDS = 2 * 3600  # the smallest saving that is allowed takes over an hour to repay its restarts
+# These tasks only look for lost work. Running them less often makes the hours cheap.
+SETTINGS = PipelineSettings(sweep_seconds=20, reap_seconds=1800, refresh_seconds=1800, disruption_seconds=20)
 
 
 @pytest.fixture(autouse=True)
@@ -60,7 +63,8 @@ def run_to_rest(made):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_the_simulator_comes_to_rest_where_the_audit_said(seed, tmp_path):
     pool, objects, disruption, rng = generated(seed)
-    made = simulation([with_disruption(pool, consolidateAfter="Never"), *objects], catalog=read_catalog(None))
+    at_first = [with_disruption(pool, consolidateAfter="Never"), *objects]
+    made = simulation(at_first, catalog=read_catalog(None), settings=SETTINGS)
     made.clock.run(120)
     made.cluster.scale(lambda workload: round(workload["spec"]["replicas"] * rng.uniform(0.2, 0.8)))
     made.clock.run(60)

@@ -40,7 +40,6 @@ class InstanceType(Value, frozen=True):
     ebs_attachments: int = 0
     on_demand_price: float | None = None
     spot_prices: dict[str, float] = {}  # by zone
-    # The API gives these; the CSV format has no columns for them.
     more_labels: dict[str, str] = {}
     more_resources: Resources = {}
 
@@ -96,6 +95,7 @@ class Catalog(Value, frozen=True):
     id: str  # changes with the content
     fetched: float = 0
     overrides: str = ""  # a digest of the price file that it was made with
+    zone_ids: dict[str, str] = {}  # only in a catalog from a file; a running cluster has them from its subnets
 
 
 class UnavailableOffering(Value, frozen=True):

@@ -1,6 +1,6 @@
 """The stored records, with one typed field for each kind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
@@ -60,6 +60,10 @@ class Records:
         self.refused_nodes: Mapping[str, Mapping[str, float]] = by_kind[Kind.REFUSED_NODES]
         self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
+
+    def records(self) -> Iterator[tuple[Kind, str, Any]]:
+        """All of them, as a new state takes them."""
+        return ((kind, key, value) for kind, values in self._by_kind.items() for key, value in values.items())
 
     @property
     def catalog(self) -> Catalog:

@@ -88,7 +88,7 @@ def to_shape(pod: PodObject, namespace: str, owner: str, defaults: ContainerDefa
         other_scheduler=spec.scheduler_name not in ("", "default-scheduler"),
         device_claims=bool(spec.resource_claims),
     )
-    if spec.node_selector or spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY:
+    if spec.node_selector or spec.os or spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY:
         shape = _with_rules(shape, pod)
     return shape.changed()
 
@@ -129,6 +129,9 @@ def pvc_names(spec: PodSpec, pod_name: str) -> tuple[str, ...]:
 def _node_affinity(spec: PodSpec) -> Iterator[Clause]:
     if spec.node_selector:
         yield (_required_term([Expression(key, values=[value]) for key, value in spec.node_selector.items()]),)
+    # The scheduler ignores `os`, but a kubelet rejects a pod for another one. Every node that we launch runs Linux.
+    if spec.os and spec.os.name not in ("", "linux"):
+        yield (node_term([Expression(keys.OS, values=[spec.os.name])]),)
     if spec.affinity.node_affinity and (required := spec.affinity.node_affinity.required):
         yield tuple(_required_term(t.match_expressions + t.match_fields) for t in required.node_selector_terms)
 

@@ -126,6 +126,7 @@ class PodSpec(Wire):
     topology_spread_constraints: list[SpreadConstraint] = []
     volumes: list[PodVolume] = []
     host_network: bool = False
+    os: Named | None = None
     priority: Int32 | None = None
     priority_class_name: str = ""
     scheduler_name: str = ""

@@ -48,9 +48,10 @@ def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones:
     if pool_problem(pool, snapshot):
         return
     resolved = None if snapshot.resolved is None else snapshot.resolved[pool.node_class]
-    zones = (
-        {subnet.zone: subnet.zone_id for subnet in resolved.subnets} if resolved else dict.fromkeys(catalog_zones, "")
-    )
+    if resolved:
+        zones = {subnet.zone: subnet.zone_id for subnet in resolved.subnets}
+    else:
+        zones = {zone: snapshot.catalog.zone_ids.get(zone, "") for zone in catalog_zones}
     # The pool's requirements on instance types are left to the caller.
     own = tuple(r for r in pool.requirements if r.key in _TARGET_KEYS or not keys.is_well_known(r.key))
     for (zone, zone_id), capacity_type in product(sorted(zones.items()), (keys.SPOT, keys.ON_DEMAND)):
