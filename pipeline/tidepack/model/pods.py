@@ -138,9 +138,13 @@ class Pod(Value, frozen=True):
     ready: bool = False
     bound_by_us: bool = False
     protected_until: float = 0  # do-not-disrupt
-    deletion_cost: int = 0
+    deletion_cost: int = 0  # a user's
     generation: int = 0  # 1 while its spec is as admission left it; 0 if that is not known
     containers: tuple[ContainerSize, ...] = ()  # left out if one container makes up all of its requests
+    has_users_deletion_cost: bool = False
+    our_deletion_cost: int = 0  # what steering last wrote, which is never 0
+    restart_price: float | None = None  # dollars, if the pod overrides the setting
+    finite: bool = False  # it runs to completion, as a Job's pod does
 
     @property
     def key(self) -> str:

@@ -20,6 +20,12 @@ class Policy(BaseModel):
     max_owner_share_per_node: float = Field(
         1, gt=0, le=1, description="The largest share of one controller's replicas on one node; one is always allowed."
     )
+    keep_replicas_apart: bool = Field(
+        True, description="No move brings a service whose replicas run on several nodes onto one."
+    )
+    size_for_lifetimes: bool = Field(
+        True, description="Pods that run to completion get smaller nodes, as the last one to end keeps a whole node."
+    )
     min_spot_types: int = Field(
         5, ge=1, le=50, description="Instance types that a spot node keeps open, where its pool has that many."
     )

@@ -6,7 +6,7 @@ from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
-from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, PauseState
+from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -71,6 +71,8 @@ class Kind(StrEnum):
     ARRIVED_POD = "arrivedpod"
     POOL_CORRECTION = "poolcorrection"
     REFUSED_NODES = "refusednodes"
+    NODE_TARGET = "nodetarget"
+    RESTARTS = "restarts"
 
 
 _KINDS = list(Kind)
@@ -121,6 +123,8 @@ TYPES: dict[Kind, type] = {
     Kind.ARRIVED_POD: ArrivedPod,
     Kind.POOL_CORRECTION: PoolCorrection,
     Kind.REFUSED_NODES: dict[str, float],
+    Kind.NODE_TARGET: NodeTarget,
+    Kind.RESTARTS: tuple[Restart, ...],  # those of the last hour, by workload
 }
 RESTORED = "restored"  # the note which says that this epoch has its pods' assignments back
 ONLY = "only"  # the key in a kind that has one record

@@ -37,6 +37,9 @@ DISRUPTED_SOFT = Taint(DISRUPTED.key, PREFER_NO_SCHEDULE)
 # Database operators, the EBS CSI driver and load balancer controllers know cluster-autoscaler's taint. They know
 # Karpenter's too, but a Karpenter in the same cluster would take that one for its own.
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
+# A surplus node gets the first one, two or three. kube-scheduler prefers the node that has the fewest.
+SURPLUS = tuple(Taint(f"{GROUP}/surplus-{rank}", PREFER_NO_SCHEDULE) for rank in (1, 2, 3))
+SURPLUS_KEYS = frozenset(taint.key for taint in SURPLUS)
 CORDON = Taint("node.kubernetes.io/unschedulable", NO_SCHEDULE)
 
 # A booting node loses these by itself.

@@ -165,7 +165,8 @@ class _Buyer:
         partitions = {rule.group.partition for pod_class in wanted for rule in pod_class.rules.spreads}
         domains = {partition: set(partition.of_offering[expected].tolist()) - {NO_DOMAIN} for partition in partitions}
         placement = Placement(context, self.selector, self.request, wanted, domains)
-        order = order_nodes(context.offerings, placement.on_new_nodes, cost, thorough=thorough)
+        by_lifetime = context.policy.size_for_lifetimes
+        order = order_nodes(context.offerings, placement.on_new_nodes, cost, thorough=thorough, by_lifetime=by_lifetime)
         drafts = []
         if order.loads:
             balancer = Balancer(context, self.request.without)

@@ -53,5 +53,8 @@ class Cluster(ClusterReader, Protocol):
     def delete_pod(self, pod: Pod, grace: int) -> str:
         """Returns the API server's refusal, if any."""
 
+    def set_deletion_cost(self, pod: Pod, cost: int) -> None:
+        """A cost of 0 removes ours. A value that someone else wrote is never changed."""
+
     def patch_status(self, kind: Kind, name: str, status: Document) -> None: ...
     def post(self, event: Event) -> None: ...

@@ -34,6 +34,7 @@ class Metric(Enum):
     REMOVALS = Definition("counter", "NodeClaims removed.", ("reason",))
     MOVES = Definition("counter", "Voluntary disruptions that have ended.", ("reason", "outcome"))
     EVICTIONS = Definition("counter", "Pods evicted.")
+    STEERING_WRITES = Definition("counter", "Patches of soft taints and deletion costs.", ("kind",))
     RECORDS_SET_ASIDE = Definition("counter", "Records in Redis that could not be decoded.", ("kind",))
     TASK_FAILURES = Definition("counter", "Tasks that ended in an error.", ("task",))
 

@@ -44,6 +44,7 @@ class Task(StrEnum):
     DRAIN = Spec("tidepack.drain", LAUNCHING, "nodeclaim.drain:drain", "claim", Lease("claim:{}"))
     ANNOUNCE = Spec("tidepack.announce", LAUNCHING, "status.announce:announce", "events", Lease("events:{}"))
     MOVE = Spec("tidepack.move", LAUNCHING, "disruption.execute:execute", "move", Lease("move:{}"))
+    STEER = Spec("tidepack.steer", LAUNCHING, "disruption.steer:steer", lease=Lease("steer"))
     DISRUPT = Spec(
         "tidepack.disrupt", DISRUPTING, "disruption.scan:scan", "", Lease("disrupt", 2), lambda s: s.disruption_seconds
     )

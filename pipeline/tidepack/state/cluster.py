@@ -16,8 +16,9 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
-from tidepack.model.pods import ContainerSize, Pod, PodShape
+from tidepack.model.pods import ContainerSize, Pod, PodSelector, PodShape
 from tidepack.model.records import TEMPLATE_KINDS, Kind
+from tidepack.model.requirements import anchors
 from tidepack.state.breakers import closed_offerings
 from tidepack.state.daemons import Daemons
 from tidepack.state.node_builder import NodeBuilder
@@ -39,7 +40,17 @@ _SHAPES_NODES = {
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a StateNode depends on
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
 # No snapshot holds records of these kinds, so they cannot change a plan.
-_NOT_PLANNED_FROM = frozenset((Kind.DISRUPTION_STATUS, Kind.TIMER, Kind.NOTE, Kind.EVENTS, Kind.DISRUPTION_BUDGET))
+_NOT_PLANNED_FROM = frozenset(
+    (
+        Kind.DISRUPTION_STATUS,
+        Kind.NODE_TARGET,
+        Kind.RESTARTS,
+        Kind.TIMER,
+        Kind.NOTE,
+        Kind.EVENTS,
+        Kind.DISRUPTION_BUDGET,
+    )
+)
 _REVISIONS = itertools.count()
 
 
@@ -211,6 +222,12 @@ class ClusterState(Records):
         if self._daemons.refresh():
             self._stale.update(self._state_nodes)
         return self._daemons
+
+    def owners_selected_by(self, selector: PodSelector) -> frozenset[str]:
+        """The owners of the pods on nodes that the selector matches."""
+        _ = self.state_nodes  # brings the index up to date
+        shapes = self._pod_index.shapes_with(anchors(selector.labels))
+        return frozenset(shape.owner for shape in shapes if selector.selects(shape, self.namespaces))
 
     def node_at(self, provider_id: str) -> Node | None:
         return next(iter(self._nodes_at.get(provider_id, {}).values()), None)

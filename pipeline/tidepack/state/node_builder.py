@@ -12,7 +12,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
-from tidepack.model.taints import CORDON, DISRUPTED, UNREGISTERED, Taint, untolerated
+from tidepack.model.taints import CORDON, DISRUPTED, SURPLUS_KEYS, UNREGISTERED, Taint, untolerated
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared, must_go
 from tidepack.state.records import Records
@@ -153,11 +153,12 @@ def runs_on(daemon: PodShape, labels: Mapping[str, str], taints: Iterable[Taint]
 def _planning_taints(
     node: Node | None, claim: NodeClaim | None, booting: bool, correction: PoolCorrection | None
 ) -> tuple[Taint, ...]:
-    """Without those that a booting node will lose, and without our own hold."""
+    """Without those that a booting node will lose, and without our own hold and steering."""
     lasting = (*claim.taints, *(correction.taints if correction else ())) if claim else ()
     if node is None:
         return tuple(dict.fromkeys(lasting))
     transient = {CORDON.key, UNREGISTERED.key} if claim else {CORDON.key}
+    transient |= SURPLUS_KEYS
     if claim and booting:
         transient |= {t.key for t in node.taints if must_go(t, claim) or is_undeclared(t, claim, correction)}
     taints = [Taint(taint.key, taint.effect, taint.value) for taint in node.taints if taint.key not in transient]

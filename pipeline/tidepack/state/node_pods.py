@@ -35,9 +35,9 @@ class NodePods:
     @cached_property
     def disruption_cost(self) -> float:
         """The number of movable pods, weighted by priority and pod-deletion-cost."""
-        return sum(map(_eviction_cost, self.movable))
+        return sum(map(eviction_cost, self.movable))
 
 
-def _eviction_cost(pod: Pod) -> float:
+def eviction_cost(pod: Pod) -> float:
     """1 for an ordinary pod, and from 0.1 to 10 by its pod-deletion-cost and priority."""
     return min(max(1 + pod.deletion_cost / 2**27 + pod.shape.priority / 2**25, 0.1), 10)

@@ -40,7 +40,10 @@ class StateNode:
 
     @cached_property
     def fullness(self) -> float:
-        return max(self.used.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))
+        return self.share_of(self.used)
+
+    def share_of(self, requests: Resources) -> float:
+        return max(requests.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))
 
 
 def index_keys(shape: PodShape) -> list[IndexKey]:

@@ -6,7 +6,7 @@ from typing import Any
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
-from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, PauseState
+from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -58,6 +58,8 @@ class Records:
         self.pool_corrections: Mapping[str, PoolCorrection] = by_kind[Kind.POOL_CORRECTION]
         # By workload: the nodes on which the scheduler would not put its pods, and since when.
         self.refused_nodes: Mapping[str, Mapping[str, float]] = by_kind[Kind.REFUSED_NODES]
+        self.node_targets: Mapping[str, NodeTarget] = by_kind[Kind.NODE_TARGET]  # by NodeClaim
+        self.restarts: Mapping[str, tuple[Restart, ...]] = by_kind[Kind.RESTARTS]  # by workload
         self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
 

@@ -212,6 +212,19 @@ class KubeCluster:
         pod = read_pod(found) if found else None
         return pod is not None and pod.uid == uid and not pod.deleted
 
+    def set_deletion_cost(self, pod: Pod, cost: int) -> None:
+        path = _PODS.path(pod.shape.namespace, pod.name)
+        found = self._client.find(path)
+        if found is None or (meta := decode(found, Object).metadata).uid != pod.uid:
+            return
+        ours = meta.annotations.get(keys.OUR_DELETION_COST)
+        annotations: dict[str, str | None] = {keys.OUR_DELETION_COST: None}
+        if meta.annotations.get(keys.DELETION_COST) in (None, ours):
+            annotations = dict.fromkeys((keys.DELETION_COST, keys.OUR_DELETION_COST), str(cost) if cost else None)
+        if any(meta.annotations.get(key) != value for key, value in annotations.items()):
+            # With the version, the patch fails if a user has written a value since that read.
+            self._patch(path, {"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}})
+
     def patch_status(self, kind: Kind, name: str, status: Document) -> None:
         with suppress(ConflictError):
             self._patch(RESOURCES[kind].path(name=name) + "/status", {"status": status})

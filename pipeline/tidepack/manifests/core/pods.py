@@ -51,6 +51,8 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
     scheduled, ready = conditions.get("PodScheduled"), conditions.get("Ready")
     with within("spec"):
         shape = to_shape(pod, meta.namespace, meta.controller, defaults)
+    cost, our_cost = meta.annotations.get(keys.DELETION_COST), meta.annotations.get(keys.OUR_DELETION_COST)
+    users_cost = cost is not None and cost != our_cost
     return Pod(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         name=meta.name,
@@ -68,10 +70,14 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         ready=ready is not None and ready.status == "True",
         bound_by_us=keys.BOUND_BY in meta.annotations,
         protected_until=_protected_until(pod) if meta.annotations else 0,
-        deletion_cost=_deletion_cost(pod) if meta.annotations else 0,
+        deletion_cost=_deletion_cost(cost) if users_cost else 0,
         # Before Kubernetes 1.33 pods have no generation, and are not resized in place either.
         generation=meta.generation or int(_SIZED_BY_VPA in meta.annotations),
         containers=container_sizes(spec) if len(spec.containers) > 1 or spec.init_containers or spec.overhead else (),
+        has_users_deletion_cost=users_cost,
+        our_deletion_cost=_deletion_cost(our_cost),
+        restart_price=_restart_price(meta.annotations.get(keys.RESTART_PRICE)),
+        finite=spec.finite,
     )
 
 
@@ -200,9 +206,18 @@ def _protected_until(pod: PodObject) -> float:
     return 0
 
 
-def _deletion_cost(pod: PodObject) -> int:
-    cost = pod.metadata.annotations.get("controller.kubernetes.io/pod-deletion-cost", "")
-    return int(cost) if cost.removeprefix("-").isdecimal() and len(cost) < 12 else 0
+def _deletion_cost(text: str | None) -> int:
+    return int(text) if text and text.removeprefix("-").isdecimal() and len(text) < 12 else 0
+
+
+def _restart_price(text: str | None) -> float | None:
+    """A value that cannot be read is taken as infinite: its author meant to say something, so the node is kept."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if (price := float(text.strip().removeprefix("$"))) >= 0:
+            return price
+    return math.inf
 
 
 class _DaemonSetSpec(Wire):

@@ -119,6 +119,7 @@ class PodSpec(Wire):
     resources: ResourceSpec | None = None
     overhead: dict[str, Quantity] = {}
     runtime_class_name: str = ""
+    restart_policy: str = ""
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity = field(default_factory=Affinity)
@@ -133,6 +134,10 @@ class PodSpec(Wire):
     scheduling_gates: list[Named] = []
     resource_claims: list[Named] = []
     termination_grace_period_seconds: Int64 = 30
+
+    @property
+    def finite(self) -> bool:
+        return self.restart_policy in ("Never", "OnFailure")
 
 
 class ContainerStatus(Wire):

@@ -181,6 +181,5 @@ def _replica(controller: Controller, shape: PodShape, name: str, pvcs: dict[str,
         used = tuple(dict.fromkeys((*pvc_names(spec, name), *made)))
         for pvc_name, template in made.items():
             pvcs.setdefault(f"{namespace}/{pvc_name}", to_pvc(template))
-    return Pod(
-        f"{namespace}/{name}", name, shape, spec.node_name, volume_claims=used, gated=bool(spec.scheduling_gates)
-    )
+    gated = bool(spec.scheduling_gates)
+    return Pod(f"{namespace}/{name}", name, shape, spec.node_name, volume_claims=used, gated=gated, finite=spec.finite)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tidepack.model.resources import PODS, Resources
 from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
+from tidepack.planning.capacity.lifetimes import is_finite, lifetime_factors
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.capacity.packing_cache import KnownPackings, NodeLoad, Shortlist
 from tidepack.planning.capacity.selector import Purchase
@@ -46,10 +47,23 @@ class _Translation(NamedTuple):
     offering_of_kind: Ints
 
 
-def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], cost: Floats, *, thorough: bool) -> Order:
-    """Packs the pods onto new nodes at the least cost. A pod that must be alone gets the cheapest node that it can."""
-    items = _items([colocated for colocated in colocations if not colocated.purchase.alone])
-    loads, failed = _pack(offerings, items, cost, thorough) if items else ([], False)
+def order_nodes(
+    offerings: Offerings, colocations: Sequence[ColocatedPods], cost: Floats, *, thorough: bool, by_lifetime: bool
+) -> Order:
+    """Packs the pods onto new nodes at the least cost. A pod that must be alone gets the cheapest node that it can.
+
+    With `by_lifetime`, pods that run to completion get nodes of their own, at what those cost until they are empty.
+    """
+    sharing = [colocated for colocated in colocations if not colocated.purchase.alone]
+    finite = [colocated for colocated in sharing if by_lifetime and is_finite(colocated)]
+    items = _items([colocated for colocated in sharing if not (finite and is_finite(colocated))])
+    known = KnownPackings() if thorough else offerings.packings.valid_for(cost)  # only trials repeat
+    loads, failed = _pack(offerings, items, cost, known, thorough) if items else ([], False)
+    if finite:
+        own, lifetime_cost = _items(finite), cost * lifetime_factors(offerings, finite)
+        own_loads, own_failed = _pack(offerings, own, lifetime_cost, KnownPackings(), thorough)
+        loads += [load._replace(items=tuple((len(items) + i, n) for i, n in load.items)) for load in own_loads]
+        items, failed = items + own, failed or own_failed
     for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
         cheapest = int(np.where(item.offering_set.bits, cost, np.inf).argmin())
         loads.append(NodeLoad(cheapest, ((len(items), 1),), item.total))
@@ -57,9 +71,10 @@ def order_nodes(offerings: Offerings, colocations: Sequence[ColocatedPods], cost
     return Order(items, loads, failed)
 
 
-def _pack(offerings: Offerings, items: Sequence[Item], cost: Floats, thorough: bool) -> tuple[list[NodeLoad], bool]:
-    """Returns the nodes, and whether the solver failed. Only trials repeat, so a thorough packing is not kept."""
-    known = KnownPackings() if thorough else offerings.packings.valid_for(cost)
+def _pack(
+    offerings: Offerings, items: Sequence[Item], cost: Floats, known: KnownPackings, thorough: bool
+) -> tuple[list[NodeLoad], bool]:
+    """Returns the nodes, and whether the solver failed."""
     if (key := _packing_key(items)) in known.loads:
         return list(known.loads[key]), False
     problem, kinds = _problem(offerings, items, cost, known)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tidepack.model.resources import CPU, MEMORY
+from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.planning.arrays import Floats, contenders, covers, frontier
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -29,6 +29,13 @@ class TrialBounds:
         self._free = np.column_stack([table.free(resource) for resource in _RESOURCES]).clip(min=0)
         self._open = table.usable.copy()
         self._open[[table.index[name] for name in closed if name in table.index]] = False
+
+    def take(self, name: str, requests: Resources) -> None:
+        """Counts that much of the node's room as used."""
+        self._free[self._context.table.index[name]] -= [requests.get(resource, 0) for resource in _RESOURCES]
+
+    def close(self, name: str) -> None:
+        self._open[self._context.table.index[name]] = False
 
     def may_delete(self, sources: Sequence[Candidate]) -> bool:
         """False if the other nodes cannot hold all the pods of these."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tidepack.model.nodepools import DRIFTED, EMPTY
 from tidepack.planning.disruption.candidates import Candidate
@@ -33,17 +33,7 @@ class Allowance(NamedTuple):
         return chosen
 
 
-class Budgets(Protocol):
-    def limits(self, reason: str) -> dict[str, int]:
-        """How many nodes each pool's budgets allow to be disrupted at once, including those that already are."""
-
-    def allowance(self, reason: str) -> Allowance: ...
-
-    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
-        """Why no node of the pool may be disrupted now, or "" if one may."""
-
-
-class LiveBudgets:
+class Budgets:
     """The budgets of a running cluster. Nodes that are leaving or NotReady count against them."""
 
     def __init__(
@@ -64,6 +54,7 @@ class LiveBudgets:
         self._cap = RemovalCap(state, thresholds.max_removed_share, thresholds.removal_window_seconds, now)
 
     def limits(self, reason: str) -> dict[str, int]:
+        """How many nodes each pool's budgets allow to be disrupted at once, including those that already are."""
         pools = self._state.pools
         return {name: pool.allowance(reason, self._pool_sizes[name], self._now) for name, pool in pools.items()}
 
@@ -79,6 +70,7 @@ class LiveBudgets:
         return Allowance(by_pool, min(self._cap.remaining(moving), cluster_size))
 
     def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
+        """Why no node of the pool may be disrupted now, or "" if one may."""
         if allowance.by_pool[pool] > 0:
             return "" if allowance.total > 0 else self._cap.reason
         exhausted = f"its pool's budget allows no more {reason} nodes to go now"
@@ -88,21 +80,3 @@ class LiveBudgets:
         if not_ready := list(self._not_ready.values()).count(pool):
             return f"{exhausted}: NotReady nodes count against it, and the pool has {not_ready}"
         return exhausted
-
-
-class AuditBudgets:
-    """The budgets of an audit. They limit the size of a move, but every pool may lose at least one node."""
-
-    def __init__(self, state: ClusterState, now: float) -> None:
-        self._pools, self._now = state.pools, now
-        self._pool_sizes = Counter(node.pool for node in state.state_nodes.values())
-
-    def limits(self, reason: str) -> dict[str, int]:
-        sizes = self._pool_sizes
-        return {name: max(pool.allowance(reason, sizes[name], self._now), 1) for name, pool in self._pools.items()}
-
-    def allowance(self, reason: str) -> Allowance:
-        return Allowance(self.limits(reason))
-
-    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
-        return ""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tidepack.model.disruption import CommandStep
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.records import Kind
@@ -75,6 +76,8 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
     Pods below `min_priority` get no node, so they keep none either, unless a guard protects them.
     """
     candidates, kept = [], {}
+    evicting = (move for move in state.commands.values() if move.step is not CommandStep.SETTLING)
+    receiving = {name for move in evicting for name in move.destinations}
     for name, state_node in sorted(state.state_nodes.items()):
         node, pool = state_node.node, state.pools.get(state_node.pool)
         if pool is None:
@@ -89,7 +92,7 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
             kept[name] = "it has do-not-disrupt"
         elif any(state.reserved_on(name)) or state.node_pods(state_node).any_nominated:
             kept[name] = "pods are planned on it"
-        elif any(name in move.destinations for move in state.commands.values()):
+        elif name in receiving:
             kept[name] = "it is taking in the pods of a move"
         elif awaited := _awaited_by_its_job(state, state_node):
             kept[name] = f"pod {awaited.key} is terminating, and its Job makes the next one only when it is gone"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import Decision, Method
+from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.repacking import RepackSearch
 from tidepack.planning.disruption.savings import PoolTotals, SavingRules
 
@@ -15,29 +16,32 @@ class Consolidation(Method):
     def applies_to(self, candidate: Candidate) -> bool:
         return True
 
+    def blocker(self, candidate: Candidate) -> str:
+        return super().blocker(candidate) or self.scan.restarts.blocker(candidate)
+
     def decisions(self, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
         scan, scheduling = self.scan, self.scan.scheduling
-        # The scheduler decides where evicted pods land. Until it has, a second move in the pool would count on the
-        # same room and the same PDBs, and would often evict those pods again.
+        # The scheduler decides where evicted pods land. Only the taints keep them off the nodes that go next.
         busy = self._pools_with_a_move()
-        scan.kept |= {c.name: "another move in its pool must finish first" for c in candidates if c.pool.name in busy}
-        allowed, allowance = self.within_budgets([c for c in candidates if c.pool.name not in busy])
+        steered = {c.name for c in scan.layout.surplus if scan.thresholds.soft_taints}
+        waiting = {c.name for c in candidates if c.pool.name in busy and c.name not in steered}
+        scan.kept |= dict.fromkeys(waiting, "another move in its pool must finish first")
+        allowed, allowance = self.within_budgets([c for c in candidates if c.name not in waiting])
         if not allowed:
             return
-        closed |= {name for name, node in scan.state.state_nodes.items() if node.pool and node.pool in busy}
+        payback = Payback(scan.restarts, scan.targets, scan.now)
         search = RepackSearch(
             scheduling,
+            scan.layout,
             allowance,
-            SavingRules(scheduling.policy, scan.thresholds, {} if scan.audit else self._pool_totals()),
+            SavingRules(scheduling.policy, scan.thresholds, self._pool_totals(), payback),
             # Filling a node that is about to be removed for being empty would evict pods and save nothing.
             closed=closed | scan.idle,
             scan_number=scan.number,
-            launch=not (scan.launches_paused or scan.probing),
-            trials=scan.trials.valid_for(
-                (scan.state.revision, scheduling.snapshot.unavailable_offerings, scheduling.offerings)
-            ),
+            trials=scan.known_trials,
         )
-        proposals = search.proposals(allowed)
+        launches = not (scan.launches_paused or scan.probing)
+        proposals = search.proposals(allowed, [c for c in allowed if launches and c.pool.name not in busy])
         scan.kept |= search.kept
         for proposal in proposals:
             if not scan.exceeds_breakers(proposal):

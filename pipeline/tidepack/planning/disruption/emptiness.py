@@ -12,8 +12,7 @@ class Emptiness(Method):
     reason = EMPTY
 
     def applies_to(self, candidate: Candidate) -> bool:
-        # An audit leaves empty nodes to consolidation, which ranks their deletion among the other savings.
-        return not candidate.pods and not self.scan.audit
+        return not candidate.pods
 
     def decisions(self, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
         costliest_first = sorted(candidates, key=lambda candidate: -candidate.state_node.price)

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
+from tidepack.model.disruption import NodeTarget
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.budgets import Allowance, Budgets
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on
 from tidepack.planning.disruption.proposal import Proposal
+from tidepack.planning.disruption.restarts import RestartCosts
+from tidepack.planning.disruption.target import TargetLayout
 from tidepack.planning.disruption.thresholds import Thresholds
-from tidepack.planning.disruption.trials import TrialCache
+from tidepack.planning.disruption.trials import TrialCache, Trials
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.cluster import ClusterState
 
@@ -35,13 +38,25 @@ class ScanContext:
     budgets: Budgets
     trials: TrialCache
     now: float
-    audit: bool = False  # an audit asks what could be saved at all, so it ignores ages and consolidation policies
     number: int = 0  # rises with each scan, so that a method can rotate through more nodes than one scan can try
     launches_paused: bool = False
     probing: bool = False  # `scheduling` includes zones whose last nodes did not start, for drift to try again
     idle: frozenset[str] = frozenset()  # empty nodes that will be removed once consolidateAfter has passed
     pods_changed: Mapping[str, float] = field(default_factory=dict)  # when each node last gained or lost a pod
     kept: dict[str, str] = field(default_factory=dict)  # why each node stays; the methods add to it
+    targets: Mapping[str, NodeTarget] | None = None  # from earlier scans; None takes every layout to last for ever
+    layout: TargetLayout = field(default_factory=TargetLayout)  # `run_methods` sets it
+
+    @cached_property
+    def restarts(self) -> RestartCosts:
+        return RestartCosts(self.state, self.thresholds, self.now)
+
+    @cached_property
+    def known_trials(self) -> Trials:
+        scheduling = self.scheduling
+        return self.trials.valid_for(
+            (self.state.revision, scheduling.snapshot.unavailable_offerings, scheduling.offerings)
+        )
 
     @cached_property
     def _guards(self) -> PodGuards:
@@ -54,8 +69,6 @@ class ScanContext:
     def policy_blocker(self, candidate: Candidate) -> str:
         """Why the node may not be removed now to save money, or "" if it may."""
         pool, claim = candidate.pool, candidate.state_node.claim
-        if self.audit:
-            return ""
         assert claim is not None
         if pool.consolidate_after is None:
             return "its pool has consolidateAfter: Never"

@@ -1,12 +1,13 @@
 """A set of nodes to remove, with the plan for their pods."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.pods import Pod
+from tidepack.planning.arrays import Floats
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.planner import plan
@@ -60,6 +61,7 @@ def simulate_removal(
     closed: frozenset[str] = frozenset(),
     thorough: bool = False,
     forced: bool = False,
+    taken: Mapping[str, Floats] | None = None,
 ) -> Proposal:
     """Plans the nodes' pods as if the nodes were gone. The removal is possible if the plan refuses no pod.
 
@@ -70,7 +72,14 @@ def simulate_removal(
     without = frozenset(source.name for source in sources)
     eased = as_met_today(context, ((source.name, source.pods) for source in sources))
     request = PlanRequest(
-        pods, without=without, launch=launch, closed=closed, thorough=thorough, eased=eased, forced=forced
+        pods,
+        without=without,
+        launch=launch,
+        closed=closed,
+        taken=taken or {},
+        thorough=thorough,
+        eased=eased,
+        forced=forced,
     )
     planned = plan(context, request, relax=launch and forced) if pods else Plan()
     if planned.shapes and not (planned.refused or forced):

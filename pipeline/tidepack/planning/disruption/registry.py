@@ -6,6 +6,7 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.consolidation import Consolidation
 from tidepack.planning.disruption.drift import Drift
 from tidepack.planning.disruption.emptiness import Emptiness
+from tidepack.planning.disruption.layout import target_layout
 from tidepack.planning.disruption.method import Decision, Method, ScanContext
 
 # In order of precedence. Consolidation takes every node that is left, so it comes last.
@@ -35,6 +36,7 @@ def run_methods(
             scan.kept[candidate.name] = first_blocker
     # A pod that moved to a node which must go would soon be evicted again.
     closed |= {candidate.name for method, own in taken_by.items() if method.mandatory for candidate in own}
+    scan.layout = target_layout(scan, candidates, closed)
     for method, own in taken_by.items():
         if own:
             yield from method.decisions(own, closed)

@@ -1,18 +1,15 @@
-"""Consolidation's search: simulates removals, and ranks them by what they save for each pod that they evict."""
+"""Consolidation's search: simulates removals, and ranks them by what they save for each restart."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-import numpy as np
-
-from tidepack.model.resources import CPU, MEMORY, PODS, is_extended
-from tidepack.planning.arrays import Floats, contenders, frontier
 from tidepack.planning.disruption.bounds import TrialBounds
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.savings import SavingRules
+from tidepack.planning.disruption.target import TargetLayout
 from tidepack.planning.disruption.trials import Trials
 from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -21,8 +18,11 @@ from tidepack.planning.scheduling.context import SchedulingContext
 _SINGLE_NODES = 6
 _PAIRED_NODES = 8
 _GROUP_SIZES = (4, 16, 64)
+_SINGLE_DELETIONS = 10
+_JOINT_TRIES = 4
 # Among the moves with at least this share of the best score, the one that saves most is taken, to need fewer scans.
 _NEARLY_AS_GOOD = 0.7
+_NOT_REPAID = "its saving would not yet repay its restarts (restartPrice)"
 
 
 @dataclass
@@ -30,31 +30,28 @@ class RepackSearch:
     """The search of one scan."""
 
     context: SchedulingContext
+    layout: TargetLayout
     allowance: Allowance
     rules: SavingRules
     closed: frozenset[str]  # nodes that take no pod
     scan_number: int
-    launch: bool  # False allows only deletions
     trials: Trials  # from earlier scans of the same snapshot; the search adds its own
     kept: dict[str, str] = field(default_factory=dict)  # why each node that no proposal removes must stay
 
     def __post_init__(self) -> None:
-        self._efficient_offerings: dict[tuple[str, tuple[str, ...]], tuple[Floats, Floats]] = {}
+        self._surplus = {candidate.name for candidate in self.layout.surplus}
+        # The scheduler is steered away from surplus nodes, and a pod that went there would have to move twice.
+        self.closed |= self._surplus
         self._bounds = TrialBounds(self.context, self.closed)
 
-    def proposals(self, candidates: Sequence[Candidate]) -> list[Proposal]:
+    def proposals(self, candidates: Sequence[Candidate], replaceable: Sequence[Candidate]) -> list[Proposal]:
         """The best move, then the other acceptable ones. They are alternatives, as each counts on the same room."""
-        rules, deletions, undeletable = self.rules, [], set()
-        for candidate in candidates:
-            if proposal := self._deletion(candidate):
-                deletions.append(proposal)
-            else:
-                undeletable.add(candidate)
-                self.kept[candidate.name] = "its pods fit on no other node, and no replacement saves enough"
-        deletions.sort(key=rules.score, reverse=True)
-        found = deletions + list(self._multi_node_deletions([proposal.sources[0] for proposal in deletions]))
-        if self.launch:
-            found += self._replacements(candidates, undeletable)
+        rules, names = self.rules, {candidate.name for candidate in candidates}
+        self.kept |= dict.fromkeys(names, "the target layout needs its room, and no replacement saves enough")
+        found = [
+            *self._deletions([c for c in self.layout.surplus if c.name in names]),
+            *self._replacements(replaceable),
+        ]
         if not found:
             return []
         found.sort(key=rules.score, reverse=True)
@@ -63,23 +60,40 @@ class RepackSearch:
                 self.kept.pop(source.name, None)
         good_score = _NEARLY_AS_GOOD * rules.score(found[0])
         best = max((proposal for proposal in found if rules.score(proposal) >= good_score), key=rules.saving)
+        if not best.plan.nodes:
+            best = max((proposal for proposal in found if not proposal.plan.nodes), key=rules.saving)
         return [self._packed_thoroughly(best), *(proposal for proposal in found if proposal is not best)]
 
-    def _deletion(self, candidate: Candidate) -> Proposal | None:
-        """The move that deletes this node alone, if it is possible and saves enough."""
-        # A deletion saves the same wherever the pods go, so that is checked without a plan.
-        if not self.rules.saves_enough(Proposal((candidate,), Plan())) or not self._may_succeed([candidate]):
-            return None
-        proposal = self._simulate([candidate], launch=False)
-        return None if proposal.plan.refused else proposal
+    def _deletions(self, surplus: Sequence[Candidate]) -> Iterator[Proposal]:
+        """The first surplus nodes that are due, each on its own, and then as many as may go together."""
+        due = []
+        for candidate in surplus:
+            alone = Proposal((candidate,), Plan())  # a deletion saves the same wherever the pods go
+            if not self.rules.saves_enough(alone):
+                self.kept[candidate.name] = "deleting it would save too little for its pods"
+            elif not self.rules.repays(alone):
+                self.kept[candidate.name] = _NOT_REPAID
+            else:
+                self.kept[candidate.name] = "better moves come first"
+                due.append(candidate)
+        for candidate in due[:_SINGLE_DELETIONS]:
+            if not (proposal := self._simulate([candidate], launch=False)).plan.refused:
+                yield proposal
+        together = self._within_restart_cap(self.allowance.take(due))
+        for _ in range(_JOINT_TRIES):
+            if len(together) < 2:
+                return
+            proposal = self._simulate(together, launch=False)
+            if not (refused := {refusal.pod.uid for refusal in proposal.plan.refused}):
+                yield proposal
+                return
+            stranded = [source for source in together if any(pod.uid in refused for pod in source.pods)]
+            together = [source for source in together if source not in stranded[len(stranded) // 2 :]]
 
-    def _may_succeed(self, sources: Sequence[Candidate], budget: float | None = None) -> bool:
-        """Whether the bounds leave a chance. Without a budget for new nodes, the trial is a deletion."""
-        known, key = self.trials.may_succeed, (tuple(source.name for source in sources), budget, self.closed)
-        if key not in known:
-            bounds = self._bounds
-            known[key] = bounds.may_delete(sources) if budget is None else bounds.may_replace(sources, budget)
-        return known[key]
+    def _within_restart_cap(self, sources: list[Candidate]) -> list[Candidate]:
+        while sources and self.rules.payback.restarts.over_cap(sources):
+            sources = sources[: len(sources) // 2]
+        return sources
 
     def _simulate(self, sources: Sequence[Candidate], *, launch: bool) -> Proposal:
         plans, key = self.trials.plans, (tuple(source.name for source in sources), launch, self.closed)
@@ -94,43 +108,50 @@ class RepackSearch:
         thorough = simulate_removal(self.context, proposal.sources, launch=True, closed=self.closed, thorough=True)
         if thorough.plan.refused or self.rules.saving(thorough) <= self.rules.saving(proposal):
             return proposal
-        return self.rules.acceptable_replacement(thorough) or proposal
+        return (not _lighter_pool(thorough) and self.rules.acceptable_replacement(thorough)) or proposal
 
-    def _multi_node_deletions(self, ranked: Sequence[Candidate]) -> Iterator[Proposal]:
-        """A binary search for how many of the first nodes can be deleted together."""
-        allowed = self.allowance.take(ranked)
-        possible, impossible = 1, len(allowed) + 1
-        while impossible - possible > 1:
-            count = (possible + impossible) // 2
-            proposal = self._simulate(allowed[:count], launch=False)
-            if proposal.plan.refused:
-                impossible = count
-            else:
-                possible = count
-                yield proposal
-
-    def _replacements(self, candidates: Sequence[Candidate], undeletable: set[Candidate]) -> Iterator[Proposal]:
-        for sources in self._sets_to_replace(candidates, undeletable):
+    def _replacements(self, candidates: Sequence[Candidate]) -> Iterator[Proposal]:
+        for sources in self._sets_to_replace(candidates):
             # A single node is always planned, since its status must name a pod that would have no node.
-            if len(sources) > 1 and not self._may_succeed(sources, self.rules.budget(sources)):
+            if len(sources) > 1 and not self._may_succeed(sources):
                 continue
-            proposal = self._simulate(sources, launch=True)
-            if not proposal.plan.refused:
-                if acceptable := self.rules.acceptable_replacement(proposal):
-                    yield acceptable
-            elif len(sources) == 1:
+            proposal, problem = self._simulate(sources, launch=True), ""
+            if proposal.plan.refused:
                 refusal = proposal.plan.refused[0]
-                self.kept[sources[0].name] = f"pod {refusal.pod.key} would have no node. {refusal.reason}"
+                problem = f"pod {refusal.pod.key} would have no node. {refusal.reason}"
+            elif pool := _lighter_pool(proposal):
+                problem = f"its pool is at its limit or has no capacity, and pool {pool} has a lower weight"
+            elif acceptable := self.rules.acceptable_replacement(proposal):
+                if self.rules.repays(acceptable):
+                    yield acceptable
+                else:
+                    problem = _NOT_REPAID
+            if problem and len(sources) == 1:
+                self.kept[sources[0].name] = problem
 
-    def _sets_to_replace(
-        self, candidates: Sequence[Candidate], undeletable: set[Candidate]
-    ) -> Iterator[list[Candidate]]:
-        """Single nodes, pairs and larger groups, from those that waste the most money for each pod."""
-        waste = {c: c.state_node.price - self._ideal_price(c) for c in candidates}
-        wasteful = [c for c in candidates if waste[c] >= self.rules.thresholds.min_saving * c.state_node.price]
-        wasteful.sort(key=lambda c: -waste[c] / (1 + c.disruption_cost))
+    def _may_succeed(self, sources: Sequence[Candidate]) -> bool:
+        """Whether the bounds leave a replacement of these nodes a chance."""
+        if self.rules.payback.restarts.over_cap(sources):
+            return False
+        budget = self.rules.budget(sources)
+        known, key = self.trials.may_succeed, (tuple(source.name for source in sources), budget, self.closed)
+        if key not in known:
+            known[key] = self._bounds.may_replace(sources, budget)
+        return known[key]
+
+    def _sets_to_replace(self, candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+        """Single nodes, pairs and larger groups, from those that waste the most money for each restart."""
+        waste, wasteful = self.layout.waste, []
+        for candidate in candidates:
+            if candidate.name not in waste:
+                continue
+            if self.rules.payback.repays([candidate], waste[candidate.name]):
+                wasteful.append(candidate)
+            elif candidate.name not in self._surplus:
+                self.kept[candidate.name] = _NOT_REPAID
+        wasteful.sort(key=lambda c: -waste[c.name] / (1 + self.rules.restarts([c])))
         # The worst are always tried, and the others in rotation, so that hopeless nodes do not hide the rest.
-        singles = [c for c in wasteful if c in undeletable]
+        singles = [c for c in wasteful if c.name not in self._surplus]
         start = self.scan_number * _SINGLE_NODES % max(len(singles), 1)
         rotated = singles[start:] + singles[:start]
         for candidate in dict.fromkeys(singles[: _SINGLE_NODES // 2] + rotated[:_SINGLE_NODES]):
@@ -143,17 +164,11 @@ class RepackSearch:
             if 2 < size <= len(allowed):
                 yield allowed[:size]
 
-    def _ideal_price(self, candidate: Candidate) -> float:
-        """What the node's pods would cost if a fraction of any instance of its pool could be bought."""
-        requests = candidate.requests
-        resources = (CPU, MEMORY, PODS, *sorted(filter(is_extended, requests)))
-        if (key := (candidate.pool.name, resources)) not in self._efficient_offerings:
-            offerings = self.context.offerings
-            usable = offerings.in_pool(candidate.pool.name) & self.context.available
-            room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
-            likely = contenders(room, price)
-            efficient = likely[frontier(room[likely], price[likely])]
-            self._efficient_offerings[key] = room[efficient], price[efficient]
-        room, price = self._efficient_offerings[key]
-        share = (np.array([requests.get(resource, 0) for resource in resources]) / room).max(axis=1, initial=0)
-        return float((share * price).min(initial=np.inf)) if len(price) else 0
+
+def _lighter_pool(proposal: Proposal) -> str:
+    """A pool in which the move would launch a node for pods of a pool that the operator prefers, or "" if none."""
+    weight = {pod.uid: source.pool.weight for source in proposal.sources for pod in source.pods}
+    for node in proposal.plan.nodes:
+        if any(weight[pod.uid] > node.target.pool.weight for pod in node.pods):
+            return node.target.pool.name
+    return ""

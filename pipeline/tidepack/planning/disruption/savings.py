@@ -7,7 +7,9 @@ from typing import NamedTuple
 from tidepack.model import labels as keys
 from tidepack.model.policy import Policy
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.proposal import Proposal
+from tidepack.planning.disruption.restarts import LEAST_PRICE
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Plan
 
@@ -26,14 +28,22 @@ class PoolTotals(NamedTuple):
 class SavingRules:
     policy: Policy
     thresholds: Thresholds
-    pool_totals: Mapping[str, PoolTotals]  # `Balanced` is not applied to a pool that is missing here
+    pool_totals: Mapping[str, PoolTotals]
+    payback: Payback
 
     def saving(self, proposal: Proposal) -> float:
         return proposal.saving(self.policy.node_overhead_price)
 
     def score(self, proposal: Proposal) -> float:
-        """The saving for each pod that is disrupted."""
-        return self.saving(proposal) / (1 + proposal.disruption_cost)
+        """The saving for each restart."""
+        return self.saving(proposal) / (1 + self.restarts(proposal.sources))
+
+    def restarts(self, sources: Sequence[Candidate]) -> float:
+        """What restarting their pods costs, in restarts of an ordinary pod."""
+        return self.payback.restart_cost(sources) / max(self.thresholds.restart_price, LEAST_PRICE)
+
+    def repays(self, proposal: Proposal) -> bool:
+        return self.payback.repays(proposal.sources, self.saving(proposal), proposal.plan.cost)
 
     def saves_enough(self, proposal: Proposal) -> bool:
         saving = self.saving(proposal)

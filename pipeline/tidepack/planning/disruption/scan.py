@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tidepack.model.assignments import AssignmentPhase
-from tidepack.model.disruption import DisruptionStatus, PauseState
+from tidepack.model.disruption import DisruptionStatus, NodeTarget, PauseState
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.safeguards import TimedCondition
-from tidepack.planning.disruption.budgets import LiveBudgets
+from tidepack.planning.disruption.budgets import Budgets
 from tidepack.planning.disruption.candidates import Candidate, find_candidates
 from tidepack.planning.disruption.drift import drift_cause
+from tidepack.planning.disruption.excess import excess_by_cause
 from tidepack.planning.disruption.method import Decision, ScanContext
 from tidepack.planning.disruption.registry import run_methods
+from tidepack.planning.disruption.target import next_targets
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner, plan
@@ -37,6 +39,8 @@ class DisruptionScan:
     def __post_init__(self) -> None:
         self._kept: dict[str, str] = {}  # why each node stays
         self._statuses: dict[str, DisruptionStatus] = {}
+        self._ranks: dict[str, int] = {}
+        self.excess: dict[str, float] = {}  # $/h by cause, once `choose` has run
         for name, state_node in self.state.state_nodes.items():
             if state_node.claim:
                 pods = self.state.node_pods(state_node).fingerprint
@@ -46,6 +50,12 @@ class DisruptionScan:
     def statuses(self) -> dict[str, DisruptionStatus]:
         """The new status of every NodeClaim. Call `choose` first."""
         return {name: replace(status, kept=self._kept.get(name, "")) for name, status in self._statuses.items()}
+
+    def targets(self) -> dict[str, NodeTarget]:
+        """The new records of the target layout. Call `choose` first."""
+        state = self.state
+        stored = {name: found for name, found in state.node_targets.items() if name in state.claims}
+        return {} if self.paused.disruption else next_targets(stored, self._ranks, self.now)
 
     def choose(self) -> Decision | None:
         """Returns the best move of the first method that has one."""
@@ -65,6 +75,8 @@ class DisruptionScan:
         eligible = self._without_safeguarded([c for c in candidates if c.name not in needed])
         eligible.sort(key=lambda c: c.state_node.claim.created if c.state_node.claim else 0)
         decision = next(run_methods(scan, eligible, closed=needed | starting), None)
+        self._ranks = scan.layout.ranks()
+        self.excess = excess_by_cause(state, scan.scheduling, {c.name for c in scan.layout.surplus}, scan.layout.pinned)
         if decision:
             self.planner.trials.clear()  # the decision's plan may be a cached one, and is changed in place from here on
             keep_zones(scan.scheduling, decision.proposal)
@@ -92,7 +104,7 @@ class DisruptionScan:
             state,
             self.planner.prepare(state.snapshot(now, probing=probing), pods),
             self.thresholds,
-            LiveBudgets(state, self.thresholds, now, failed_drifted),
+            Budgets(state, self.thresholds, now, failed_drifted),
             self.planner.trials,
             now,
             number=self.number,
@@ -101,6 +113,7 @@ class DisruptionScan:
             idle=frozenset(c.name for c in candidates if not c.pods and c.pool.consolidate_after is not None),
             pods_changed={name: status.changed for name, status in self._statuses.items()},
             kept=self._kept,
+            targets=state.node_targets,
         )
 
     def _without_safeguarded(self, candidates: Sequence[Candidate]) -> list[Candidate]:

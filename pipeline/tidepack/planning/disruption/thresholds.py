@@ -1,5 +1,6 @@
 """The settings that disruption reads."""
 
+import math
 from typing import NamedTuple
 
 
@@ -12,3 +13,6 @@ class Thresholds(NamedTuple):
     repair_after_seconds: float = 600
     max_removed_share: float = 1
     removal_window_seconds: float = 0
+    restart_price: float = 0
+    max_restarts_per_hour: float = math.inf
+    soft_taints: bool = True

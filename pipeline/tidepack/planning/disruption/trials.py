@@ -11,6 +11,8 @@ _MAX_TRIALS = 20_000
 @dataclass
 class Trials:
     plans: dict[Hashable, Plan] = field(default_factory=dict)
+    surplus: dict[Hashable, list[str]] = field(default_factory=dict)  # by the order in which nodes were tried
+    waste: dict[str, float] = field(default_factory=dict)  # by node
     may_succeed: dict[Hashable, bool] = field(default_factory=dict)  # what the bounds said
 
 

@@ -1,6 +1,5 @@
 """Compiles a pod shape's scheduling rules against one snapshot."""
 
-import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 
@@ -39,13 +38,13 @@ class RuleCompiler:
         terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
         return SelectorIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
 
-    def rules(self, shape: PodShape, replicas: int = 0, volume_clauses: int = 0) -> Rules:
+    def rules(self, shape: PodShape, owner_cap: int = 0, volume_clauses: int = 0) -> Rules:
         """Compiles a shape whose remaining preferences have already been turned into rules.
 
-        `replicas` is the owner's total if `maxOwnerSharePerNode` applies. The last `volume_clauses` clauses of the node
+        `owner_cap` limits its owner's pods on one node, unless it is 0. The last `volume_clauses` clauses of the node
         affinity come from the pod's volumes.
         """
-        shape_key = shape.id, replicas, volume_clauses
+        shape_key = shape.id, owner_cap, volume_clauses
         if (found := self._rules_by_shape.get(shape_key)) is None:
             namespaces = self.snapshot.namespaces
             candidates = self._inverse_anti_affinity.candidates(shape)
@@ -56,12 +55,12 @@ class RuleCompiler:
                 if any(not term.weight and term.selector.selects(shape, namespaces) for term in daemon.anti_affinity)
             )
             key: Hashable
-            if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or replicas:
+            if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or owner_cap:
                 key = shape_key
             else:  # shapes without rules about other pods can share their rules, whatever their sizes
                 key = filter_key(shape), repelling_terms, repelling_daemons
             if (found := self._rules.get(key)) is None:
-                found = self._compile(shape, replicas, volume_clauses, repelling_terms, repelling_daemons)
+                found = self._compile(shape, owner_cap, volume_clauses, repelling_terms, repelling_daemons)
                 self._rules[key] = found
             self._rules_by_shape[shape_key] = found
         return found
@@ -77,7 +76,7 @@ class RuleCompiler:
     def _compile(
         self,
         shape: PodShape,
-        replicas: int,
+        owner_cap: int,
         volume_clauses: int,
         repelling_terms: Sequence[AffinityTerm],
         repelling_daemons: Sequence[int],
@@ -85,9 +84,8 @@ class RuleCompiler:
         rules = self._filtered(shape)
         self._add_spreads(rules, shape, len(shape.node_affinity) - volume_clauses)
         caps = [(Members(port=port), 1) for port in shape.host_ports]
-        if replicas:
-            share = max(1, math.floor(self.policy.max_owner_share_per_node * replicas + 1e-9))
-            caps.append((Members(owner=(shape.namespace, shape.owner), spread=True), share))
+        if owner_cap:
+            caps.append((Members(owner=(shape.namespace, shape.owner), spread=True), owner_cap))
         for members, cap in caps:
             self._add_cap(rules, shape, members, cap)
         for term in shape.anti_affinity:

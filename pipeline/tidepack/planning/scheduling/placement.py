@@ -50,6 +50,7 @@ class Placement:
         self._open[removed + [table.index[name] for name in request.closed if name in table.index]] = False
         self.moving = request.moving
         self.free: dict[str, Floats] = {}  # by resource, what the existing nodes have left
+        self._taken = request.taken
         self.new_pods_in_zone: Counter[str] = Counter()
         self.topology = Topology(context, request, list(wanted), removed, expected_domains)
         self.colocations = Colocations(selector) if selector else None
@@ -93,7 +94,7 @@ class Placement:
         fits = pod_class.rules.existing_nodes & self._open
         for resource, amount in pod_class.shape.requests.items():
             if resource not in self.free:
-                self.free[resource] = table.free(resource).copy()
+                self.free[resource] = table.free(resource) - self._taken.get(resource, 0)
             fits &= self.free[resource] >= amount
         for name in pod_class.avoid:
             if name in table.index:

@@ -1,14 +1,14 @@
 """Pods collapsed into classes, in the order in which they are placed."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, MEMORY
+from tidepack.planning.arrays import Floats
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.planning.scheduling.groups import Members
+from tidepack.planning.scheduling.owner_caps import owner_caps
 from tidepack.planning.scheduling.preferences import Easing, apply_easing, hardened
 from tidepack.planning.scheduling.rules import Rules
 from tidepack.planning.scheduling.volumes import NO_NEEDS, VolumeNeeds, VolumeRules
@@ -26,6 +26,7 @@ class PlanRequest:
     replacing: bool = False  # whether those nodes also stop counting against limits
     launch: bool = True  # False uses existing room only
     closed: frozenset[str] = frozenset()  # nodes that stay but take no pod
+    taken: Mapping[str, Floats] = field(default_factory=dict)  # by resource and table row, room that is spoken for
     thorough: bool = True  # False skips the lower bound, and the searches that save the last few percent
     expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
     eased: Mapping[str, Easing] = field(default_factory=dict)  # by UID, preferences that are waived or loosened
@@ -76,9 +77,9 @@ def collapse(context: SchedulingContext, request: PlanRequest) -> Collapsed:
             hopeless[pod.uid] = "It has DRA resource claims, and tidepack cannot tell which node would meet them."
         else:
             classes[key] = shape, [pod]
-    replicas = _replicas(context, pods) if context.policy.max_owner_share_per_node < 1 else {}
+    caps = owner_caps(context, pods, request.without)
     pod_classes = [
-        _pod_class(context, shape, own, level, avoided, needs or NO_NEEDS, easing, replicas)
+        _pod_class(context, shape, own, level, avoided, needs or NO_NEEDS, easing, caps.get(shape.workload, 0))
         for (_, _, level, avoided, needs, easing), (shape, own) in classes.items()
     ]
     return Collapsed(sorted(pod_classes, key=_placement_order), hopeless)
@@ -92,7 +93,7 @@ def _pod_class(
     avoid: tuple[str, ...],
     volumes: VolumeNeeds,
     easing: Easing,
-    replicas: Mapping[Members, int],
+    owner_cap: int,
 ) -> PodClass:
     wanted = context.preferences(shape)
     ignored = context.policy.ignore_preferences
@@ -101,21 +102,10 @@ def _pod_class(
     if easing:
         kept, given_up = apply_easing(kept, easing)
         dropped += given_up
-    total = replicas.get(Members(owner=(shape.namespace, shape.owner)), 0) if replicas else 0
     shape = hardened(shape, kept) if wanted else shape
     volume_clauses = len(shape.node_affinity) - len(pods[0].shape.node_affinity)
-    rules = context.compiler.rules(shape, total, volume_clauses)
+    rules = context.compiler.rules(shape, owner_cap, volume_clauses)
     return PodClass(shape, pods, rules, dropped, bool(kept), avoid, volumes, any(weaker for _, weaker in easing))
-
-
-def _replicas(context: SchedulingContext, pods: list[Pod]) -> dict[Members, int]:
-    """Counts each owner's pods: those that run or are planned, and the pending ones among these."""
-    totals = Counter(Members(owner=(p.shape.namespace, p.shape.owner)) for p in pods if p.shape.owner and not p.node)
-    for owner in {Members(owner=(pod.shape.namespace, pod.shape.owner)) for pod in pods if pod.shape.owner}:
-        for pod_index in context.snapshot.pod_indexes:
-            shapes = (shape for shape in pod_index.shapes_with(owner.anchors()) if owner.include(shape, {}))
-            totals[owner] += sum(sum(pod_index.living[shape.id].values()) for shape in shapes)
-    return totals
 
 
 def _placement_order(pod_class: PodClass) -> tuple[object, ...]:

@@ -13,7 +13,7 @@ from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
-from tidepack.planning.disruption.budgets import LiveBudgets
+from tidepack.planning.disruption.budgets import Budgets
 from tidepack.planning.disruption.candidates import find_candidates, pods_on
 from tidepack.planning.disruption.method import Decision, ScanContext
 from tidepack.planning.disruption.registry import run_methods
@@ -76,7 +76,7 @@ class Projection:
     def decisions(self) -> Iterator[Decision]:
         """One scan. Its decisions are valid until one of them is applied."""
         state, now = self.state, self.now
-        candidates, self.kept = find_candidates(state)
+        candidates, self.kept = find_candidates(state, self.planner.policy.min_priority)
         self.kept |= {c.name: why for c in candidates if (why := missing_price(c.state_node))}
         candidates = [candidate for candidate in candidates if candidate.name not in self.kept]
         candidates.sort(key=lambda c: c.state_node.claim.created if c.state_node.claim else 0)
@@ -85,7 +85,7 @@ class Projection:
             state,
             self.planner.prepare(state.snapshot(), (pod for candidate in candidates for pod in candidate.pods)),
             self.thresholds,
-            LiveBudgets(state, self.thresholds, now, ()),
+            Budgets(state, self.thresholds, now, ()),
             self.planner.trials,
             now,
             number=self.scans,

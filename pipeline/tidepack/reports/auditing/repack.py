@@ -70,7 +70,7 @@ class Repack:
 
 def repack(projection: Projection) -> Repack:
     state = projection.state
-    candidates, kept = find_candidates(state)
+    candidates, kept = find_candidates(state, projection.planner.policy.min_priority)
     guards = PodGuards(state.budgets.values(), projection.now)
     for candidate in candidates:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or missing_price(candidate.state_node):

@@ -4,13 +4,14 @@ A workload's record changes only under that workload's lease, since moves that r
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tidepack.model.disruption import CommandStep
+from tidepack.model.disruption import CommandStep, Restart
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Event, Kind
@@ -40,6 +41,8 @@ class MovePacer:
         self._stored: dict[str, AwaitedWorkload] = {}
         self._awaited: dict[str, AwaitedWorkload] = {}
         self._ready: dict[str, int] = {}
+        self._evicted: Counter[str] = Counter()  # by workload
+        self._replicas: dict[str, int] = {}
 
     def begin(self, claim: NodeClaim, workloads: Mapping[str, PodShape]) -> None:
         """Records how many pods are Ready before any is evicted, so that a crash cannot lose the count."""
@@ -48,6 +51,7 @@ class MovePacer:
             for key, shape in workloads.items():
                 stored = state.awaited_workloads.get(key)
                 found = stored or AwaitedWorkload(shape.namespace, shape.owner, 0)
+                self._replicas[key] = sum(pod.movable for pod in state.pods_of.get(key, {}).values())
                 ready = self._ready[key] = _ready_pods(state, found)
                 found = replace(found, ready=max(found.ready, ready), nodes=found.nodes | {claim.name: claim.pool})
                 self._stored[key] = self._awaited[key] = found
@@ -75,10 +79,22 @@ class MovePacer:
             found, now = self._awaited[pod.shape.workload], self._context.clock.time()
             self._awaited[found.key] = replace(found, evicted=found.evicted | {pod.uid}, last_eviction=now, problem="")
             self._ready[found.key] -= 1
+            self._evicted[found.key] += 1
 
     def save(self) -> None:
         changed = ((key, found) for key, found in self._awaited.items() if found != self._stored[key])
         self._context.apply([Change(Kind.AWAITED_WORKLOAD, key, self._stored[key], found) for key, found in changed])
+        if self._evicted:
+            self._count_restarts()
+
+    def _count_restarts(self) -> None:
+        with self._context.view.current() as state:
+            stored = {key: state.restarts.get(key) for key in self._evicted}
+        now, changes = self._context.clock.time(), []
+        for key, count in self._evicted.items():
+            restart = Restart(now, count / max(self._replicas[key], count))
+            changes.append(Change(Kind.RESTARTS, key, stored[key], (*(stored[key] or ()), restart)))
+        self._context.apply(changes)
 
     def _spend(self, evictions: int) -> bool:
         rate = self._context.settings.evictions_per_minute

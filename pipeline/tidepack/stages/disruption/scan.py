@@ -1,5 +1,6 @@
 """One disruption scan: finds the nodes that may go within the budgets, and starts a command."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from tidepack.model.disruption import CommandStep, DisruptionCommand
@@ -7,11 +8,13 @@ from tidepack.model.nodepools import DRIFTED
 from tidepack.model.records import Kind
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.method import Decision
+from tidepack.planning.disruption.restarts import recent
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.disruption.drift_loops import loop_backoffs
+from tidepack.stages.disruption.steer import may_need_steering
 from tidepack.stages.provisioning.commit import guards, make_claims, placements
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.tasks import Task
@@ -32,9 +35,17 @@ def scan(context: Context) -> str:
             karpenter_pool_for = partial(rival_for, rivals) if rivals and not settings.dry_run else None
             current = DisruptionScan(state, context.planner, thresholds, state.pause, now, number, karpenter_pool_for)
             decision = current.choose()
-            old, new = state.disruption_statuses, current.statuses()
-            changed = (name for name in {**old, **new} if old.get(name) != new.get(name))
-            context.apply([Change(Kind.DISRUPTION_STATUS, name, old.get(name), new.get(name)) for name in changed])
+            targets = current.targets()
+            restarts = {key: own for key, past in state.restarts.items() if (own := recent(past, now))}
+            context.apply(
+                [
+                    *_changes(Kind.DISRUPTION_STATUS, state.disruption_statuses, current.statuses()),
+                    *_changes(Kind.NODE_TARGET, state.node_targets, targets),
+                    *_changes(Kind.RESTARTS, state.restarts, restarts),
+                ]
+            )
+            if may_need_steering(state, settings, targets):
+                context.queue.send(Task.STEER)
             if decision is None:
                 return ""
             if settings.dry_run:
@@ -43,6 +54,10 @@ def scan(context: Context) -> str:
             summary = _start(context, state, str(number), decision, granted)
     context.send_later(Task.DISRUPT, delay=0.5)  # the budgets may allow another
     return summary
+
+
+def _changes(kind: Kind, old: Mapping[str, object], new: Mapping[str, object]) -> list[Change]:
+    return [Change(kind, key, old.get(key), new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)]
 
 
 def _start(context: Context, state: ClusterState, name: str, decision: Decision, granted: dict[str, int]) -> str:

@@ -1,0 +1,48 @@
+"""Works out the target layout of one scan."""
+
+from collections.abc import Iterator, Sequence
+
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.method import ScanContext
+from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order, surplus_nodes
+from tidepack.planning.disruption.waste import IdealPrices
+
+_NEXT_SHARE = 0.5  # of the price of the nodes that stay
+
+
+def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: frozenset[str]) -> TargetLayout:
+    """Nodes in `closed` take no pod, and are no part of the layout."""
+    prospects = [found for c in candidates if c.name not in closed and (found := _prospect(scan, c))]
+    ordered, known = shedding_order(prospects, scan.targets or {}), scan.known_trials
+    if (key := (tuple(candidate.name for candidate in ordered), closed)) not in known.surplus:
+        known.surplus = {key: surplus_nodes(scan.scheduling, ordered, closed)}
+    surplus, ideal, waste = set(known.surplus[key]), IdealPrices(scan.scheduling), {}
+    for candidate in candidates:
+        name, price = candidate.name, candidate.state_node.price
+        if name not in known.waste:
+            known.waste[name] = price - ideal.of(candidate)
+        if known.waste[name] >= scan.thresholds.min_saving * price:
+            waste[name] = known.waste[name]
+    staying = [candidate for candidate in ordered if candidate.name not in surplus]
+    next_to_go = list(_cheapest_to_lose(staying)) if surplus or scan.state.commands else []
+    pinned = {c.name for c in candidates if c.name not in closed} - {p.candidate.name for p in prospects if p.evictable}
+    return TargetLayout([candidate for candidate in ordered if candidate.name in surplus], waste, next_to_go, pinned)
+
+
+def _cheapest_to_lose(staying: Sequence[Candidate]) -> Iterator[str]:
+    """The scheduler fills the emptiest node first. While the load falls, that is the one which should go next."""
+    left = _NEXT_SHARE * sum(candidate.state_node.price for candidate in staying)
+    for candidate in staying:
+        if (left := left - candidate.state_node.price) > 0:
+            yield candidate.name
+
+
+def _prospect(scan: ScanContext, candidate: Candidate) -> Prospect | None:
+    """None for a node that will stay whatever tidepack does. Its room should be filled first."""
+    if candidate.pool.consolidate_after is None:
+        return None
+    if any((pod.protected_until > scan.now or not pod.shape.owner) and not pod.finite for pod in candidate.pods):
+        return None
+    never_evicts = candidate.pool.consolidation_policy == "WhenEmpty"
+    blocked = never_evicts or scan.pod_blocker(candidate) or scan.restarts.blocker(candidate)
+    return Prospect(candidate, scan.restarts.of(candidate), evictable=not (candidate.pods and blocked))

@@ -1,0 +1,40 @@
+"""Whether a move repays its restarts and its overlap within the time that the layout is likely to last.
+
+Nobody knows when the load will return. So a node that has been surplus for some time is expected to stay so for about
+as long again. A dip in the load then passes without a restart, and a lasting fall is always followed in the end.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tidepack.model.disruption import NodeTarget
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.restarts import RestartCosts
+
+_HOUR = 3600
+_SHORTEST_HORIZON = 30  # seconds, for a node that has only just been found surplus
+_OVERLAP_SECONDS = 60  # old and new nodes are both billed while the new ones boot and the old ones drain
+
+
+@dataclass(frozen=True)
+class Payback:
+    restarts: RestartCosts
+    targets: Mapping[str, NodeTarget] | None  # None takes every layout to last for ever
+    now: float
+
+    def restart_cost(self, sources: Sequence[Candidate]) -> float:
+        return sum(map(self.restarts.of, sources))
+
+    def repays(self, sources: Sequence[Candidate], saving: float, new_cost: float = 0) -> bool:
+        """`saving` and `new_cost` are in dollars an hour."""
+        outlay = self.restart_cost(sources) + new_cost * _OVERLAP_SECONDS / _HOUR
+        return saving * self._horizon(sources) / _HOUR >= outlay
+
+    def _horizon(self, sources: Sequence[Candidate]) -> float:
+        """The mean over the nodes, weighted by their prices."""
+        if self.targets is None:
+            return math.inf
+        weights = [source.state_node.price or 1e-9 for source in sources]
+        ages = [self.now - found.since if (found := self.targets.get(source.name)) else 0 for source in sources]
+        return _SHORTEST_HORIZON + math.fsum(map(math.prod, zip(weights, ages, strict=True))) / sum(weights)

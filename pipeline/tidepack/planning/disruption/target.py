@@ -1,0 +1,98 @@
+"""The target layout: which nodes would stay if the pods were repacked with the fewest restarts. The rest are surplus.
+
+It is advice. Steering follows it, and a move is planned again in full before it evicts anything.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from tidepack.model.disruption import NEXT_RANK, SURPLUS_RANK, NodeTarget
+from tidepack.model.resources import PODS, summed
+from tidepack.planning.arrays import Floats
+from tidepack.planning.disruption.bounds import TrialBounds
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.planning.scheduling.context import SchedulingContext
+
+_LAPSE_SECONDS = 30  # a rollout's surge fills the spare room for a moment, and must not flip the target
+_INCUMBENT_ADVANTAGE = 1.5  # another node must save this many times more for each restart to take a surplus one's place
+_NEARLY_EMPTY = 0.4  # the share of a node below which it gets the last of the three taints
+
+
+class TargetLayout(NamedTuple):
+    surplus: Sequence[Candidate] = ()  # in the order in which they should go
+    waste: Mapping[str, float] = {}  # $/h, for each node that cheaper ones might replace
+    next_to_go: Collection[str] = ()  # nodes that stay, but would be the first to go if the load fell further
+    pinned: Collection[str] = ()  # nodes with a pod that may not be evicted now
+
+    def ranks(self) -> dict[str, int]:
+        ranks = dict.fromkeys(self.waste, 0) | dict.fromkeys(self.next_to_go, NEXT_RANK)
+        return ranks | {candidate.name: _rank(candidate) for candidate in self.surplus}
+
+
+class Prospect(NamedTuple):
+    """A node that could become surplus."""
+
+    candidate: Candidate
+    restart_cost: float
+    evictable: bool  # otherwise it can only empty itself
+
+
+def shedding_order(prospects: Iterable[Prospect], targets: Mapping[str, NodeTarget]) -> list[Candidate]:
+    """First the nodes that save most for their restarts. Then those that cannot be drained, emptiest first."""
+
+    def key(prospect: Prospect) -> tuple[bool, float, str]:
+        candidate, node = prospect.candidate, prospect.candidate.state_node
+        merit = node.price / (prospect.restart_cost or 1e-12)
+        if not prospect.evictable:
+            merit = 1 / max(node.share_of(candidate.requests), 1e-9)
+        incumbent = candidate.name in targets and targets[candidate.name].surplus
+        return not prospect.evictable, -merit * (_INCUMBENT_ADVANTAGE if incumbent else 1), candidate.name
+
+    return [prospect.candidate for prospect in sorted(prospects, key=key)]
+
+
+def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], closed: Collection[str]) -> list[str]:
+    """Takes each node in turn whose pods fit in what the nodes before it have left of the others' room."""
+    table, bounds = context.table, TrialBounds(context, closed)
+    taken: dict[str, Floats] = defaultdict(lambda: np.zeros(len(table.state_nodes)))
+    taken[PODS][[table.index[name] for name in closed if name in table.index]] = np.inf
+    surplus, receiving = [], set[str]()
+    for candidate in ordered:
+        if candidate.name in receiving or (candidate.pods and not bounds.may_delete([candidate])):
+            continue
+        if candidate.pods:
+            if (trial := simulate_removal(context, [candidate], launch=False, taken=taken).plan).refused:
+                continue
+            for name, pods in trial.existing.items():
+                requests = summed(pod.shape.requests for pod in pods)
+                for resource, amount in requests.items():
+                    taken[resource][table.index[name]] += amount
+                bounds.take(name, requests)
+            receiving.update(trial.existing)
+        taken[PODS][table.index[candidate.name]] = np.inf
+        bounds.close(candidate.name)
+        surplus.append(candidate.name)
+    return surplus
+
+
+def _rank(candidate: Candidate) -> int:
+    """When the nodes that stay are full, new pods should go to the surplus node that is furthest from empty."""
+    share = candidate.state_node.share_of(candidate.requests)
+    return SURPLUS_RANK + 1 if share < _NEARLY_EMPTY else SURPLUS_RANK
+
+
+def next_targets(stored: Mapping[str, NodeTarget], ranks: Mapping[str, int], now: float) -> dict[str, NodeTarget]:
+    """The records after a scan that found these ranks. A node keeps its rank for a while after it has lost it."""
+    targets = {name: NodeTarget(now, rank) for name, rank in ranks.items()}
+    for name, old in stored.items():
+        if name in ranks and ranks[name] >= min(old.rank, SURPLUS_RANK):
+            became_surplus = old.rank < SURPLUS_RANK <= ranks[name]
+            targets[name] = NodeTarget(now if became_surplus else old.since, ranks[name])
+        elif now < (lapsed := old.lapsed or now) + _LAPSE_SECONDS:
+            targets[name] = replace(old, lapsed=lapsed)
+    return targets

@@ -1,0 +1,45 @@
+"""How much more a node costs than its pods need."""
+
+import numpy as np
+
+from tidepack.model.resources import CPU, MEMORY, PODS, is_extended
+from tidepack.model.taints import untolerated
+from tidepack.planning.arrays import Floats, contenders, frontier
+from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.scheduling.context import SchedulingContext
+
+
+class IdealPrices:
+    """What a node's pods would cost if a fraction of any instance could be bought."""
+
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context = context
+        self._efficient_offerings: dict[tuple[tuple[str, ...], tuple[str, ...]], tuple[Floats, Floats]] = {}
+
+    def of(self, candidate: Candidate) -> float:
+        requests = candidate.requests
+        resources = (CPU, MEMORY, PODS, *sorted(filter(is_extended, requests)))
+        if (key := (self._pools(candidate), resources)) not in self._efficient_offerings:
+            offerings = self._context.offerings
+            usable = offerings.by_target(target.pool.name in key[0] for target in offerings.targets)
+            usable &= self._context.available
+            room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
+            likely = contenders(room, price)
+            efficient = likely[frontier(room[likely], price[likely])]
+            self._efficient_offerings[key] = room[efficient], price[efficient]
+        room, price = self._efficient_offerings[key]
+        share = (np.array([requests.get(resource, 0) for resource in resources]) / room).max(axis=1, initial=0)
+        return float((share * price).min(initial=np.inf)) if len(price) else 0
+
+    def _pools(self, candidate: Candidate) -> tuple[str, ...]:
+        """Its own, and the others that provisioning could prefer for its pods."""
+        own = candidate.pool
+        return tuple(
+            pool.name
+            for pool in self._context.snapshot.pools
+            if pool.name == own.name
+            or (
+                pool.weight >= own.weight
+                and not any(untolerated(pool.taints, pod.shape.tolerations) for pod in candidate.pods)
+            )
+        )
