@@ -35,6 +35,7 @@ class Removal(Value, frozen=True):
 
     time: float
     cluster_size: int
+    weight: float = 1  # less for a lightly loaded node that consolidation removed
 
 
 class AwaitedWorkload(Value, frozen=True):

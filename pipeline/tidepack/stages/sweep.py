@@ -50,6 +50,7 @@ def sweep(context: Context) -> str:
         ]
         expired += resets(state, now) + finished_timers(state, now) + _time_not_ready_nodes(state, now)
         readings, stale = gauges(state, context.settings, now), awaiting_cloud(state)
+        emptied = _has_newly_empty_node(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
     # Work behind a backlog is probably in it. Sending it again at every sweep would bury a busy worker for good.
     queued = [w for w in idle if w.task in backed_up]
@@ -64,9 +65,21 @@ def sweep(context: Context) -> str:
             sent[task.name.lower()] += 1
     if stale:
         context.send_later(Task.REFRESH, delay=0.1)
+    if emptied:
+        context.send_later(Task.DISRUPT, delay=0.1)
     context.apply(expired)
     context.store.set_gauges("sweep", readings)
     return ", ".join(f"{count} {task}" for task, count in sent.items())
+
+
+def _has_newly_empty_node(state: ClusterState) -> bool:
+    """Such a node is pure waste until the next scan."""
+    for name, status in state.disruption_statuses.items():
+        if (node := state.state_nodes.get(name)) and not node.leaving:
+            pods = state.node_pods(node)
+            if not pods.movable and status.pods != pods.fingerprint:
+                return True
+    return False
 
 
 def _time_not_ready_nodes(state: ClusterState, now: float) -> list[Change]:

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from tidepack.model.nodepools import DRIFTED, EMPTY
+from tidepack.model.nodepools import DRIFTED, EMPTY, UNDERUTILIZED
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.planning.disruption.thresholds import Thresholds
@@ -19,16 +19,18 @@ class Allowance(NamedTuple):
 
     by_pool: Mapping[str, int]
     total: float = math.inf
+    weight: Callable[[str], float] = lambda name: 1  # how much of the total a node takes
 
     def take(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Returns as many of the candidates as one move may remove, preferring the first."""
-        taken, chosen, pods = Counter[str](), list[Candidate](), 0
+        taken, chosen, pods, left = Counter[str](), list[Candidate](), 0, self.total
         for candidate in candidates:
-            if len(chosen) >= self.total or pods >= _MAX_MOVED_PODS:
+            if left <= 0 or pods >= _MAX_MOVED_PODS:
                 break
-            if taken[candidate.pool.name] < self.by_pool.get(candidate.pool.name, 0):
-                taken[candidate.pool.name] += 1
-                pods += len(candidate.pods)
+            pool = candidate.pool.name
+            if taken[pool] < self.by_pool.get(pool, 0) and (weight := self.weight(candidate.name)) <= left:
+                taken[pool] += 1
+                pods, left = pods + len(candidate.pods), left - weight
                 chosen.append(candidate)
         return chosen
 
@@ -67,12 +69,20 @@ class Budgets:
         if reason == EMPTY:  # the cap on removals counts only nodes with pods
             return Allowance(by_pool, cluster_size)
         moving = [name for move in self._state.commands.values() if move.pods for name in move.sources]
-        return Allowance(by_pool, min(self._cap.remaining(moving), cluster_size))
+        total = min(self._cap.remaining(moving), cluster_size)
+        return Allowance(by_pool, total, self._cap.load) if reason == UNDERUTILIZED else Allowance(by_pool, total)
 
-    def blocker(self, reason: str, pool: str, allowance: Allowance) -> str:
-        """Why no node of the pool may be disrupted now, or "" if one may."""
-        if allowance.by_pool[pool] > 0:
-            return "" if allowance.total > 0 else self._cap.reason
+    def blockers(self, reason: str, candidates: Collection[Candidate], allowance: Allowance) -> dict[str, str]:
+        """Why each node that may not be disrupted now must wait."""
+        pools = {candidate.pool.name for candidate in candidates}
+        exhausted = {pool: self._why_exhausted(reason, pool) for pool in pools if allowance.by_pool[pool] <= 0}
+        return {
+            c.name: exhausted.get(c.pool.name, self._cap.reason)
+            for c in candidates
+            if c.pool.name in exhausted or (allowance.total < 1 and allowance.weight(c.name) > allowance.total)
+        }
+
+    def _why_exhausted(self, reason: str, pool: str) -> str:
         exhausted = f"its pool's budget allows no more {reason} nodes to go now"
         for workload in self._state.awaited_workloads.values():
             if workload.problem and pool in workload.nodes.values():

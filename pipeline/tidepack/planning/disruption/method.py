@@ -111,17 +111,10 @@ class Method(ABC):
 
     def within_budgets(self, candidates: Sequence[Candidate]) -> tuple[list[Candidate], Allowance]:
         """Returns the candidates whose pool may lose a node now, and how many may go. Records why the rest stay."""
-        budgets = self.scan.budgets
-        allowance = budgets.allowance(self.reason)
-        pools = {candidate.pool.name for candidate in candidates}
-        blockers = {pool: budgets.blocker(self.reason, pool, allowance) for pool in pools}
-        allowed = []
-        for candidate in candidates:
-            if blocker := blockers[candidate.pool.name]:
-                self.scan.kept[candidate.name] = blocker
-            else:
-                allowed.append(candidate)
-        return allowed, allowance
+        allowance = self.scan.budgets.allowance(self.reason)
+        blockers = self.scan.budgets.blockers(self.reason, candidates, allowance)
+        self.scan.kept |= blockers
+        return [candidate for candidate in candidates if candidate.name not in blockers], allowance
 
     def decision(self, proposal: Proposal, cause: str = "") -> Decision:
         summary = f"{proposal}, as {cause}" if cause else str(proposal)

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Collection
+from functools import cached_property
 
+from tidepack.model.nodepools import UNDERUTILIZED
+from tidepack.model.resources import Resources, summed
 from tidepack.model.safeguards import Removal
 from tidepack.state.cluster import ClusterState
 
@@ -13,20 +16,39 @@ class RemovalCap:
     """Counts the removed nodes of all pools that ran workload pods. Removing an empty node causes no outage."""
 
     def __init__(self, state: ClusterState, share: float, window: float, now: float) -> None:
+        self._state, self._now = state, now
         self.stored: dict[str, Removal] | None = state.removals
         self.recent = {name: past for name, past in (self.stored or {}).items() if now < past.time + window}
-        surge = {name for command in state.commands.values() for name in command.replacements}
-        staying = (claim for claim in state.claims.values() if claim.initialized and not claim.leaving)
-        self._removal = Removal(now, sum(claim.name not in surge for claim in staying))
+        moves = state.commands.values()
+        surge = {name for move in moves for name in move.replacements}
+        self._consolidating = {name for move in moves if move.reason == UNDERUTILIZED for name in move.sources}
+        self._staying = [n for n, c in state.claims.items() if c.initialized and not c.leaving and n not in surge]
         # The cluster's size at the start of the window, so that neither removals nor their replacements change it.
-        size = min(self.recent.values(), key=lambda removal: removal.time, default=self._removal).cluster_size
-        self._limit = max(math.ceil(share * size), _SMALLEST_CAP)
+        first = min(self.recent.values(), key=lambda removal: removal.time, default=None)
+        self._limit = max(math.ceil(share * (first.cluster_size if first else len(self._staying))), _SMALLEST_CAP)
         self._unlimited = share >= 1
         self.reason = f"at most {self._limit} nodes with pods may go within {window:g} s (maxRemovedShare)"
 
+    def load(self, name: str) -> float:
+        """What consolidating the node counts as: its pods' share of an average node's requests, and at most 1.
+
+        When the load falls, most nodes are left half empty. Counted whole, they would use the cap up with few pods.
+        """
+        node, total = self._state.state_nodes.get(name), self._total_requests
+        requests = self._state.node_pods(node).requests if node else {}
+        shares = (amount * len(self._staying) / (total.get(r) or amount) for r, amount in requests.items() if amount)
+        return min(max(shares, default=0), 1)
+
+    @cached_property
+    def _total_requests(self) -> Resources:
+        nodes = self._state.state_nodes
+        return summed(self._state.node_pods(nodes[name]).requests for name in self._staying if name in nodes)
+
     def remaining(self, leaving: Collection[str] = ()) -> float:
         """How many more nodes may go, once those in `leaving` have gone too."""
-        return math.inf if self._unlimited else self._limit - len(self.recent.keys() | set(leaving))
+        if self._unlimited:
+            return math.inf
+        return round(self._limit - sum(removal.weight for removal in self.record_with(leaving).values()), 6)
 
     def allows(self, names: Collection[str]) -> bool:
         # A move that was planned when the cluster was larger may exceed the cap by itself. It must not wait for
@@ -35,4 +57,9 @@ class RemovalCap:
 
     def record_with(self, names: Collection[str]) -> dict[str, Removal]:
         """The record to store once these nodes are removed too."""
-        return self.recent | dict.fromkeys(names, self._removal)
+        return self.recent | {name: Removal(self._now, len(self._staying), self._weight(name)) for name in names}
+
+    def _weight(self, name: str) -> float:
+        if name not in self._consolidating:
+            return 1
+        return self.recent[name].weight if name in self.recent else self.load(name)  # it loses pods as it drains

@@ -13,6 +13,7 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.provisioning.batches import awaits_scheduler, send_to_pack
 from tidepack.stages.provisioning.reconcile import reconcile_assignments, restore_assignments
+from tidepack.stages.provisioning.windows import closing_time
 from tidepack.stages.scope import could_serve, in_scope
 from tidepack.stages.tasks import Task
 from tidepack.stages.unreadable import set_aside_unreadable
@@ -125,8 +126,7 @@ def _close_windows(context: Context, state: ClusterState) -> str:
         queued = sorted(
             waiting.items(), key=lambda e: (e[1].since, (e[0] in state.pods and state.pods[e[0]].shape.id) or "")
         )
-        opened, last = queued[0][1].since, queued[-1][1].since
-        due, why = min((last + settings.batch_idle_seconds, "idle"), (opened + settings.batch_max_seconds, "age"))
+        opened, (due, why) = queued[0][1].since, closing_time(state, settings, pool, waiting)
         if awaiting_cloud(state) and now < opened + _CLOUD_SECONDS:
             continue
         if len(queued) >= settings.batch_max_pods:
