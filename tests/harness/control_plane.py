@@ -23,12 +23,16 @@ CONTROLLERS = (
 
 
 class ControlPlane:
-    """`qps=None` keeps upstream's client rates. `controllers=False` runs only etcd and the API server."""
+    """`qps=None` keeps upstream's client rates. `controllers=False` runs only etcd and the API server.
 
-    def __init__(self, directory, qps=None, controllers=True):
+    `crds` are created before the controllers start. The garbage collector looks for new kinds only every 30 seconds,
+    and when it finds an owner's and its dependents' together, it can delete dependents that were to be orphaned.
+    """
+
+    def __init__(self, directory, qps=None, controllers=True, crds=()):
         self.directory = Path(directory).resolve()
         self.qps = qps
-        self.controllers = controllers
+        self.controllers, self._crds = controllers, crds
         self.kubeconfig = self.directory / "kubeconfig"
         self.api = None
         self._certificate = self.directory / "tls.crt"
@@ -150,6 +154,7 @@ class ControlPlane:
         self._start_etcd()
         self._start_apiserver()
         self._children["kube-apiserver"].wait_until(lambda: _answers(self.api, "/api/v1/namespaces/default"))
+        self.api.apply(self._crds)
         if self.controllers:
             self._start_controllers()
 

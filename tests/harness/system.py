@@ -52,11 +52,12 @@ class Stack:
         self, directory, aws, *, settings=None, roles=ROLES, crds=True, qps=None, redis=RedisServer, program=TIDEPACK
     ):
         self.directory, self.aws, self._program = Path(directory), aws, program
-        self.plane = ControlPlane(self.directory / "plane", qps=qps)
+        definitions = list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())) if crds else ()
+        self.plane = ControlPlane(self.directory / "plane", qps=qps, crds=definitions)
         self.redis = redis(self.directory / "redis")
         self.settings = {"clusterName": aws.cluster["name"], "metricsPort": 0}
         self.settings |= {"kubeconfig": str(self.plane.kubeconfig), "redisUrl": self.redis.url} | (settings or {})
-        self._roles, self._crds, self.children, self._commands = roles, crds, {}, {}
+        self._roles, self.children, self._commands = roles, {}, {}
         self._stopped, self._lock = threading.Event(), threading.RLock()
         self.restarts = []  # processes that ended by themselves
 
@@ -72,8 +73,6 @@ class Stack:
         cleanup.enter_context(self.redis)
         self.api = self.plane.api
         self.api.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "tidepack"}}])
-        if self._crds:
-            self.api.apply(list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())))
         self.configure()
         cleanup.callback(self._stop_all)
         for name, arguments in self._roles.items():
