@@ -34,7 +34,7 @@ class PipelineSettings(Policy):
     batch_idle_seconds: float = Field(1, gt=0, description="A window closes this long after its last new pod.")
     batch_max_seconds: float = Field(10, gt=0, description="A window closes this long after it opened.")
     batch_growth_seconds: float = Field(
-        15,
+        12,
         ge=0,
         description="While a pool grows steadily, a window stays open this long, so that fewer and larger nodes are "
         "bought. The default is 0 if either of the two settings above is set.",
@@ -68,7 +68,7 @@ class PipelineSettings(Policy):
     )
 
     restart_price: float = Field(
-        0.001, ge=0, description="What one pod's restart is worth, in dollars. A higher price makes fewer moves."
+        0.005, ge=0, description="What one pod's restart is worth, in dollars. A higher price makes fewer moves."
     )
     max_restarts_per_hour: float = Field(
         2, ge=1, description="How often an hour consolidation may restart a workload, counted in all of its replicas."
@@ -78,7 +78,7 @@ class PipelineSettings(Policy):
         False, description="Write `pod-deletion-cost` on ReplicaSets' pods, so that a scale-in empties whole nodes."
     )
     steering_writes_per_minute: int = Field(600, ge=1, description="The cap on patches for those taints and costs.")
-    min_node_age_seconds: float = Field(60, ge=0, description="Younger nodes are consolidated only when empty.")
+    min_node_age_seconds: float = Field(300, ge=0, description="Younger nodes are consolidated only when empty.")
     min_saving: float = Field(0.05, ge=0, lt=1, description="The least share of its nodes' cost that a move must save.")
     min_saving_per_hour: float = Field(0.01, ge=0, description="The least $/h that a move which evicts must save.")
     evictions_per_minute: int = Field(120, ge=1, description="The cap on evictions for voluntary moves.")

@@ -7,7 +7,7 @@ from benchmarks.workloads import node_class
 from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
-from tidepack.model.disruption import PauseState
+from tidepack.model.disruption import NodeTarget, PauseState
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
@@ -74,10 +74,10 @@ def claim_for(state, node, created):
     )
 
 
-def cluster(*objects, catalog=SAMPLE, waiting=()):
+def cluster(*objects, catalog=SAMPLE, waiting=(), settled=True):
     """Each node has a NodeClaim of its name, an hour old, and the pods named in `waiting` are in a window.
 
-    Without a pool among the objects, there is one of S, M and L.
+    Without a pool among the objects, there is one of S, M and L. A `settled` layout has lasted for a month.
     """
     objects = flat(*objects)
     objects.append(node_class())
@@ -86,6 +86,8 @@ def cluster(*objects, catalog=SAMPLE, waiting=()):
     state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
     for found in state.nodes.values():
         state.set(Kind.NODE_CLAIM, found.name, claim_for(state, found, NOW - 3600))
+        if settled:
+            state.set(Kind.NODE_TARGET, found.name, NodeTarget(NOW - 30 * 24 * 3600))
     for uid in [found.uid for found in state.pods.values() if found.name in waiting]:
         state.set(Kind.ASSIGNMENT, uid, PodAssignment(AssignmentPhase.WINDOW, "general", NOW))
     return state

@@ -60,5 +60,5 @@ def test_costly_launch_options_are_dropped_from_a_copy_of_the_plan():
     (new,) = trial.plan.nodes
     costliest = int(new.offerings.price.argmax())
     new.options = options = (new.options[0], costliest)
-    accepted = SavingRules(Policy(), Thresholds(0.05, 0.01), {}).acceptable_replacement(trial)
+    accepted = SavingRules(Policy(), Thresholds(0.05, 0.01), {}, payback=None).acceptable_replacement(trial)
     assert (accepted.plan.nodes[0].options, new.options) == (options[:1], options)

@@ -10,6 +10,8 @@ from tidepack.model.safeguards import Removal
 from tidepack.state.cluster import ClusterState
 
 _SMALLEST_CAP = 3  # nodes; with fewer, a small cluster could not merge its nodes
+# Consolidation has found room for every pod, and waits until the successors serve. No other removal has both checks.
+_CONSOLIDATION_WEIGHT = 0.5
 
 
 class RemovalCap:
@@ -30,14 +32,14 @@ class RemovalCap:
         self.reason = f"at most {self._limit} nodes with pods may go within {window:g} s (maxRemovedShare)"
 
     def load(self, name: str) -> float:
-        """What consolidating the node counts as: its pods' share of an average node's requests, and at most 1.
+        """What consolidating the node counts as. A node with less than the average requests counts in proportion.
 
         When the load falls, most nodes are left half empty. Counted whole, they would use the cap up with few pods.
         """
         node, total = self._state.state_nodes.get(name), self._total_requests
         requests = self._state.node_pods(node).requests if node else {}
         shares = (amount * len(self._staying) / (total.get(r) or amount) for r, amount in requests.items() if amount)
-        return min(max(shares, default=0), 1)
+        return _CONSOLIDATION_WEIGHT * min(max(shares, default=0), 1)
 
     @cached_property
     def _total_requests(self) -> Resources:

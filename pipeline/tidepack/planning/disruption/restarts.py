@@ -30,6 +30,7 @@ class RestartCosts:
 
     def __init__(self, state: ClusterState, thresholds: Thresholds, now: float) -> None:
         self._state, self._thresholds, self._now = state, thresholds, now
+        self.price = thresholds.restart_price
         self._costs: dict[str, float] = {}
 
     def of(self, candidate: Candidate) -> float:
@@ -38,7 +39,7 @@ class RestartCosts:
         return self._costs[candidate.name]
 
     def _pod_cost(self, pod: Pod) -> float:
-        price = self._thresholds.restart_price if pod.restart_price is None else pod.restart_price
+        price = self.price if pod.restart_price is None else pod.restart_price
         unsettled = not pod.ready or self._has_just_moved(pod)
         return max(price, LEAST_PRICE) * eviction_cost(pod) * (_UNSETTLED_FACTOR if unsettled else 1)
 

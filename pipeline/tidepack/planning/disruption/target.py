@@ -43,13 +43,11 @@ class Prospect(NamedTuple):
 
 
 def shedding_order(prospects: Iterable[Prospect], targets: Mapping[str, NodeTarget]) -> list[Candidate]:
-    """First the nodes that save most for their restarts. Then those that cannot be drained, emptiest first."""
+    """First the nodes that save most for their restarts. Then those that cannot be drained, by their price a pod."""
 
     def key(prospect: Prospect) -> tuple[bool, float, str]:
         candidate, node = prospect.candidate, prospect.candidate.state_node
-        merit = node.price / (prospect.restart_cost or 1e-12)
-        if not prospect.evictable:
-            merit = 1 / max(node.share_of(candidate.requests), 1e-9)
+        merit = node.price / ((prospect.restart_cost or 1e-12) if prospect.evictable else len(candidate.pods))
         incumbent = candidate.name in targets and targets[candidate.name].surplus
         return not prospect.evictable, -merit * (_INCUMBENT_ADVANTAGE if incumbent else 1), candidate.name
 
