@@ -31,14 +31,9 @@ def parse_selector(text: str) -> Term:
 
 
 class PipelineSettings(Policy):
-    batch_idle_seconds: float = Field(1, gt=0, description="A window closes this long after its last new pod.")
+    batch_idle_seconds: float = Field(1, gt=0, description="A window closes this long after its last new pod. Unless this is set, "
+ "it stays open while its pool grows steadily.")
     batch_max_seconds: float = Field(10, gt=0, description="A window closes this long after it opened.")
-    batch_growth_seconds: float = Field(
-        12,
-        ge=0,
-        description="While a pool grows steadily, a window stays open this long, so that fewer and larger nodes are "
-        "bought. The default is 0 if either of the two settings above is set.",
-    )
     batch_max_pods: int = Field(2000, ge=1, description="A window closes at once with this many pods.")
     binding: Literal["direct", "scheduler"] = Field(
         "direct", description="`direct` holds new nodes and binds pods as planned; `scheduler` leaves both out."
@@ -68,7 +63,7 @@ class PipelineSettings(Policy):
     )
 
     restart_price: float = Field(
-        0.005, ge=0, description="What one pod's restart is worth, in dollars. A higher price makes fewer moves."
+        0.002, ge=0, description="What one pod's restart is worth, in dollars. A higher price makes fewer moves."
     )
     max_restarts_per_hour: float = Field(
         2, ge=1, description="How often an hour consolidation may restart a workload, counted in all of its replicas."
@@ -101,13 +96,6 @@ class PipelineSettings(Policy):
     reap_seconds: float = Field(30, gt=0, description="Time between comparisons of instances with NodeClaims.")
     refresh_seconds: float = Field(60, gt=0, description="Time between look-ups of subnets, groups and images.")
     catalog_seconds: float = Field(43200, gt=0, description="Time between look-ups of instance types and prices.")
-
-    @property
-    def growth_window(self) -> float:
-        """An operator who has set the length of a window gets that length."""
-        given = self.model_fields_set
-        fixed = "batch_growth_seconds" not in given and not given.isdisjoint(("batch_idle_seconds", "batch_max_seconds"))
-        return 0 if fixed else self.batch_growth_seconds
 
     @field_validator("namespace_selector", "pod_selector")
     @classmethod

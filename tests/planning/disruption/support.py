@@ -7,7 +7,7 @@ from benchmarks.workloads import node_class
 from tests.planning import support
 from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, L, M, S, manifest
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
-from tidepack.model.disruption import NodeTarget, PauseState
+from tidepack.model.disruption import SURPLUS_RANK, NodeTarget, PauseState
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
@@ -87,7 +87,7 @@ def cluster(*objects, catalog=SAMPLE, waiting=(), settled=True):
     for found in state.nodes.values():
         state.set(Kind.NODE_CLAIM, found.name, claim_for(state, found, NOW - 3600))
         if settled:
-            state.set(Kind.NODE_TARGET, found.name, NodeTarget(NOW - 30 * 24 * 3600))
+            state.set(Kind.NODE_TARGET, found.name, NodeTarget(NOW - 30 * 24 * 3600, SURPLUS_RANK))
     for uid in [found.uid for found in state.pods.values() if found.name in waiting]:
         state.set(Kind.ASSIGNMENT, uid, PodAssignment(AssignmentPhase.WINDOW, "general", NOW))
     return state

@@ -8,6 +8,7 @@ from tidepack.planning.disruption.method import Decision, Method
 from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.repacking import RepackSearch
 from tidepack.planning.disruption.savings import PoolTotals, SavingRules
+from tidepack.planning.disruption.target import next_targets
 
 
 class Consolidation(Method):
@@ -29,7 +30,8 @@ class Consolidation(Method):
         allowed, allowance = self.within_budgets([c for c in candidates if c.name not in waiting])
         if not allowed:
             return
-        payback = Payback(scan.restarts, scan.targets, scan.now)
+        targets = None if scan.targets is None else next_targets(scan.targets, scan.layout.ranks(), scan.now)
+        payback = Payback(scan.restarts, targets, scan.now)
         search = RepackSearch(
             scheduling,
             scan.layout,

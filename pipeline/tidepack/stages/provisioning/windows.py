@@ -16,9 +16,10 @@ def closing_time(
     """Returns the moment, and the rule that sets it."""
     arrivals = [assignment.since for assignment in waiting.values()]
     opened = min(arrivals)
-    usual = min((max(arrivals) + settings.batch_idle_seconds, "idle"), (opened + settings.batch_max_seconds, "age"))
-    longer = opened + settings.growth_window, "growth"
-    return longer if usual < longer and _is_growing(state, pool, waiting, opened) else usual
+    idle, age = (max(arrivals) + settings.batch_idle_seconds, "idle"), (opened + settings.batch_max_seconds, "age")
+    if idle < age and "batch_idle_seconds" not in settings.model_fields_set:
+        return age if _is_growing(state, pool, waiting, opened) else idle
+    return min(idle, age)
 
 
 def _is_growing(state: ClusterState, pool: str, waiting: Mapping[str, PodAssignment], opened: float) -> bool:
