@@ -1,7 +1,9 @@
 """One scan of a running cluster: finds the nodes that may be disrupted, and chooses the next move."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from copy import copy
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,17 +16,25 @@ from tidepack.planning.disruption.candidates import Candidate, find_candidates
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.excess import excess_by_cause
 from tidepack.planning.disruption.method import Decision, ScanContext
-from tidepack.planning.disruption.registry import run_methods
+from tidepack.planning.disruption.proposal import Proposal
+from tidepack.planning.disruption.registry import METHODS, run_methods
 from tidepack.planning.disruption.target import next_targets
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner, plan
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.breakers import classes_without_zone
 from tidepack.state.cluster import ClusterState
 
 
-@dataclass
+class Review(NamedTuple):
+    sources: Collection[str]  # the nodes that may still go
+    needed: frozenset[str]  # the nodes whose room pending pods need
+    scheduling: SchedulingContext
+
+
+@dataclasses.dataclass
 class DisruptionScan:
     state: ClusterState
     planner: Planner
@@ -65,10 +75,10 @@ class DisruptionScan:
             why = "disruption is paused" if self.paused.disruption else "the catalog has not been read yet"
             self._kept |= dict.fromkeys((candidate.name for candidate in candidates), why)
             return None
-        pending = self._pending_pods()
+        pending = pending_pods(state)
         scan = self._scan_context(candidates, pending)
         # Pending pods come before savings, so the nodes that have room for them stay and take no other pods.
-        needed = frozenset(plan(scan.scheduling, PlanRequest(pending, launch=False)).existing if pending else ())
+        needed = _needed_by(pending, scan)
         self._kept |= dict.fromkeys(needed, "pending pods need its room")
         # Evicted pods go only where they can start at once.
         starting = {name for name, claim in state.claims.items() if not claim.initialized}
@@ -78,15 +88,28 @@ class DisruptionScan:
         self._ranks = scan.layout.ranks()
         self.excess = excess_by_cause(state, scan.scheduling, {c.name for c in scan.layout.surplus}, scan.layout.pinned)
         if decision:
-            self.planner.trials.clear()  # the decision's plan may be a cached one, and is changed in place from here on
+            # The decision's plan may be a cached one, and is changed in place from here on.
+            decision = decision._replace(proposal=_with_own_plan(decision.proposal))
             keep_zones(scan.scheduling, decision.proposal)
         return decision
 
-    def _pending_pods(self) -> list[Pod]:
-        """The pods that wait in a batching window or a batch."""
-        state, phases = self.state, (AssignmentPhase.WINDOW, AssignmentPhase.BATCH)
-        uids = (uid for phase in phases for assignments in state.assignments_by[phase].values() for uid in assignments)
-        return [pod for uid in uids if (pod := state.pods.get(uid)) and pod.pending]
+    def review(self, decision: Decision, sources: Collection[str]) -> Review | None:
+        """Which of these nodes of an earlier decision may still go. None if the move as a whole may not start."""
+        state, proposal = self.state, decision.proposal
+        if self.paused.disruption or (proposal.plan.nodes and self.paused.launches):
+            return None
+        candidates, pending = find_candidates(state, self.planner.policy.min_priority)[0], pending_pods(state)
+        scan = self._scan_context(candidates, pending)
+        stale_nodes = proposal.plan.nodes and scan.scheduling.offerings is not decision.context.offerings
+        if stale_nodes or scan.exceeds_breakers(proposal):
+            return None
+        needed, planned = _needed_by(pending, scan), {pod.uid for pod in proposal.pods}
+        current = {c.name: c for c in candidates if c.name in sources and c.name not in needed}
+        unchanged = [c for name in sources if (c := current.get(name)) and all(p.uid in planned for p in c.pods)]
+        method = next(method for method in METHODS if method.reason == decision.reason)(scan)
+        eligible = [c for c in self._without_safeguarded(unchanged) if method.applies_to(c) and not method.blocker(c)]
+        allowed, allowance = method.within_budgets(eligible)
+        return Review({candidate.name for candidate in allowance.take(allowed)}, needed, scan.scheduling)
 
     def _scan_context(self, candidates: Sequence[Candidate], pending: list[Pod]) -> ScanContext:
         state, now = self.state, self.now
@@ -138,3 +161,21 @@ class DisruptionScan:
             if self.karpenter_pool_for and (pool := self.karpenter_pool_for(pod.shape)):
                 return f"Karpenter's pool {pool} would buy a node for the replacement of pod {pod.key}"
         return ""
+
+
+def pending_pods(state: ClusterState) -> list[Pod]:
+    """The pods that wait in a batching window or a batch."""
+    phases = AssignmentPhase.WINDOW, AssignmentPhase.BATCH
+    uids = (uid for phase in phases for assignments in state.assignments_by[phase].values() for uid in assignments)
+    return [pod for uid in uids if (pod := state.pods.get(uid)) and pod.pending]
+
+
+def _needed_by(pending: Sequence[Pod], scan: ScanContext) -> frozenset[str]:
+    return frozenset(plan(scan.scheduling, PlanRequest(pending, launch=False)).existing if pending else ())
+
+
+def _with_own_plan(proposal: Proposal) -> Proposal:
+    planned = copy(proposal.plan)
+    planned.nodes = [dataclasses.replace(node, pods=list(node.pods)) for node in planned.nodes]
+    planned.existing = {name: list(pods) for name, pods in planned.existing.items()}
+    return Proposal(proposal.sources, planned)

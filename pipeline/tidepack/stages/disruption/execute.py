@@ -12,12 +12,14 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption import replacements
 from tidepack.stages.disruption.eviction import empty_sources
+from tidepack.stages.disruption.narrowing import narrow
 from tidepack.stages.disruption.rollback import roll_back
 from tidepack.stages.disruption.validation import (
     CalledOffError,
     check_owners,
     lost_room,
-    pdb_objection,
+    object_to,
+    pdb_objections,
     remaining_sources,
     report_waiting,
 )
@@ -61,7 +63,10 @@ def execute(context: ClusterContext, name: str) -> str:
 
 def _advance(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand | None]:
     try:
-        return _STEPS[command.step](context, command)
+        try:
+            return _STEPS[command.step](context, command)
+        except CalledOffError as why:
+            return narrow(context, command, why), command  # it has stored the new command itself
     except (RefusedError, BusyError) as error:
         timeout = context.settings.move_timeout_seconds
         deadline = (
@@ -78,17 +83,16 @@ def _advance(context: ClusterContext, command: DisruptionCommand) -> tuple[str, 
 
 def _check(context: ClusterContext, command: DisruptionCommand) -> tuple[str, DisruptionCommand]:
     sources = remaining_sources(context, command)
-    if len(sources) < len(command.sources):
-        raise CalledOffError("one of its nodes is being removed already")
+    found = {claim.name for claim, _ in sources}
+    object_to({name: "one of its nodes is being removed already" for name in command.sources if name not in found})
     check_owners(context, sources)
     for index, (claim, node) in enumerate(sources):
         try:
             sources[index] = claim, taint(context, node)
         except RefusedError as error:
-            raise CalledOffError(f"{node.name} cannot be tainted: {error}", [claim.name]) from None
+            object_to({claim.name: f"{node.name} cannot be tainted: {error}"}, lasting=True)
     context.clock.sleep(_BIND_GAP)
-    if blocker := pdb_objection(context, command, sources):
-        raise CalledOffError(blocker)
+    object_to(pdb_objections(context, command, sources))
     for claim, _ in sources:
         context.record_event(claim, "Disrupting", f"Move {command.id} ({command.reason}): {command.summary}.")
     return f"tainted {counted(len(sources), 'node')}", replace(command, step=CommandStep.WAITING)
@@ -98,14 +102,16 @@ def _wait(context: ClusterContext, command: DisruptionCommand) -> tuple[str, Dis
     with context.view.current() as state:
         claims = [state.claims.get(name) for name in command.replacements]
         lost = lost_room(state, command, command.pods)
-    if lost or not all(claim and not claim.leaving for claim in claims):
+    if not all(claim and not claim.leaving for claim in claims):
         raise CalledOffError(lost or "a replacement could not be started")
+    if lost:
+        raise CalledOffError(lost, staying={})
     if not all(claim and claim.initialized for claim in claims):  # their own deadlines end this wait
         return "", command
     now, patience = context.clock.time(), context.settings.move_timeout_seconds
     # A PDB is at zero during every rollout. That is worth waiting out, now that the replacements are paid for.
-    blocker = pdb_objection(context, command, remaining_sources(context, command)) if claims else ""
-    if blocker := blocker or count_against_cap(context, command.sources):
+    objections = pdb_objections(context, command, remaining_sources(context, command)) if claims else {}
+    if blocker := next(iter(objections.values()), "") or count_against_cap(context, command.sources):
         if now > max((claim.initialized + patience for claim in claims if claim), default=command.deadline):
             raise CalledOffError(blocker)
         report_waiting(context, command, blocker)

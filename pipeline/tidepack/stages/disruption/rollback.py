@@ -9,10 +9,7 @@ from tidepack.model.safeguards import NodeBackoff
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
-from tidepack.stages.disruption.validation import (
-    CalledOffError,
-    remaining_sources,
-)
+from tidepack.stages.disruption.validation import CalledOffError, remaining_nodes
 from tidepack.stages.dry_run import DryRunError
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.marks import unmark
@@ -26,10 +23,7 @@ _FIRST_RACE_BACKOFF = 5  # where the cluster only changed under the plan, which 
 
 def roll_back(context: ClusterContext, command: DisruptionCommand, why: CalledOffError) -> str:
     """Replacement nodes that were launched stay; the next scans use them or remove them."""
-    for claim, node in remaining_sources(context, command):
-        with suppress(OutageError, DryRunError):  # the sweep finds marks that no move accounts for
-            unmark(context, node)
-        context.record_event(claim, "DisruptionCalledOff", f"Move {command.id} was called off: {why}.")
+    let_stay(context, command.sources, f"Move {command.id} was called off: {why}.")
     with context.view.current() as state:
         # The reservations of pods that have been evicted already still serve their replacements.
         staying = [
@@ -38,14 +32,21 @@ def roll_back(context: ClusterContext, command: DisruptionCommand, why: CalledOf
         changes = [Change(Kind.ASSIGNMENT, uid, state.assignments[uid], None) for uid in staying]
         planned = state.planned_claims
         changes += [Change(Kind.PLANNED, name, planned[name], None) for name in command.replacements if name in planned]
-        changes += _backoffs(state, command, why, context.clock.time())
+        changes += backoffs(state, command, why, context.clock.time())
     context.apply([*changes, Change(Kind.DISRUPTION_COMMAND, command.id, command, None)])
     context.metrics.count(Metric.MOVES, command.reason, "called-off")
     log.info("move called off", move=command.id, why=str(why))
     return f"move {command.id} was called off: {why}"
 
 
-def _backoffs(state: ClusterState, command: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
+def let_stay(context: ClusterContext, sources: Iterable[str], message: str) -> None:
+    for claim, node in remaining_nodes(context, sources):
+        with suppress(OutageError, DryRunError):  # the sweep finds marks that no move accounts for
+            unmark(context, node)
+        context.record_event(claim, "DisruptionCalledOff", message)
+
+
+def backoffs(state: ClusterState, command: DisruptionCommand, why: CalledOffError, now: float) -> Iterable[Change]:
     """Without them, the next scan would choose the same move, and evict the same pods or buy the same nodes again."""
     launched = any(name in state.stored_claims for name in command.replacements)
     costly = launched or (command.step is CommandStep.DRAINING and bool(command.pods))

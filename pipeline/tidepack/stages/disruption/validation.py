@@ -1,6 +1,6 @@
 """Checks that a move still holds. Its plan was made from the mirror, a while ago."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.nodeclaims import NodeClaim
@@ -21,15 +21,30 @@ from tidepack.state.nodes import StateNode
 
 
 class CalledOffError(Exception):
-    def __init__(self, why: str, culprits: Sequence[str] | None = None) -> None:
-        """`culprits` are the NodeClaims on which the next move would fail in the same way, if that is known."""
+    def __init__(
+        self, why: str, culprits: Sequence[str] | None = None, staying: Mapping[str, str] | None = None
+    ) -> None:
+        """`culprits` are the NodeClaims on which the next move would fail in the same way, if that is known.
+
+        With `staying`, the rest of the move may still hold. It says which NodeClaims cannot go, if any, and why.
+        """
         super().__init__(why)
-        self.culprits = culprits
+        self.culprits, self.staying = culprits, staying
+
+
+def object_to(staying: Mapping[str, str], *, lasting: bool = False) -> None:
+    """Raises if there is a reason for any NodeClaim to stay. A `lasting` one would stop its next move too."""
+    if staying:
+        raise CalledOffError(next(iter(staying.values())), list(staying) if lasting else None, staying)
 
 
 def remaining_sources(context: ClusterContext, command: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
+    return remaining_nodes(context, command.sources)
+
+
+def remaining_nodes(context: ClusterContext, names: Iterable[str]) -> list[tuple[NodeClaim, Node]]:
     """Those that are still there and not being removed."""
-    claims = (context.cluster.claim(name) for name in command.sources)
+    claims = (context.cluster.claim(name) for name in names)
     return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
 
 
@@ -73,13 +88,22 @@ def _still_guarded(command: DisruptionCommand, pods: Iterable[Pod]) -> list[Pod]
     return [pod for pod in pods if not (pod.deleted and (draining or pod.uid in command.pods))]
 
 
-def pdb_objection(context: ClusterContext, command: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]) -> str:
-    """Returns the objection of a PDB, if there is one."""
+def pdb_objections(
+    context: ClusterContext, command: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]
+) -> dict[str, str]:
+    """Returns the objection of a PDB for each NodeClaim that has one. Any other obstacle is raised."""
     guards = PodGuards(context.cluster.budgets(), context.clock.time())
-    verified = [
-        (claim, _still_guarded(command, _verified_pods(context, command, claim, node))) for claim, node in sources
-    ]
-    return guards.blocker(pod for claim, pods in verified if not is_forced(command, claim) for pod in pods)
+    objections, staying = {}, {}
+    for claim, node in sources:
+        try:
+            pods = _still_guarded(command, _verified_pods(context, command, claim, node))
+        except CalledOffError as why:
+            staying[claim.name] = str(why)
+            continue
+        if not is_forced(command, claim) and (blocker := guards.blocker(pods)):
+            objections[claim.name] = blocker
+    object_to(staying)
+    return objections
 
 
 def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]]) -> None:
@@ -90,8 +114,8 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
     with context.view.current() as state:
         pods = [(claim, pod) for claim, node in sources for pod in state.pods_on.get(node.name, {}).values()]
         pods = [(claim, pod) for claim, pod in pods if pod.shape.priority >= context.settings.min_priority]
-        # One pod stands for each workload, a Ready one if there is any.
-        samples = {p.shape.workload: (c, p) for c, p in sorted(pods, key=lambda pair: pair[1].ready) if p.movable}
+        pods = [(claim, pod) for claim, pod in pods if pod.movable]
+        samples = {pod.shape.workload: pod.shape for _, pod in pods}
         # Pods on NotReady nodes were not lost to a move, and must not keep a change from reaching the other nodes.
         down = {name for name, node in state.nodes.items() if not node.ready}
         ready = {
@@ -99,8 +123,11 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
             for key in samples
         }
         guards = PodGuards(state.budgets.values(), context.clock.time())
-    for key, (claim, pod) in samples.items():
-        owner, workload = pod.shape.owner, context.cluster.workload(pod.shape.namespace, pod.shape.owner)
+    workloads = {key: context.cluster.workload(shape.namespace, shape.owner) for key, shape in samples.items()}
+    staying: dict[str, str] = {}
+    for claim, pod in pods:
+        key, owner = pod.shape.workload, pod.shape.owner
+        workload = workloads[key]
         if workload is None:
             continue
         if workload.node_name:
@@ -115,28 +142,36 @@ def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]])
             why = f"{owner} has only {ready[key]} of {workload.replicas} pods Ready, so it cannot spare pod {pod.key}"
         else:
             continue
-        raise CalledOffError(why, [claim.name])
+        staying.setdefault(claim.name, why)
+    object_to(staying, lasting=True)
 
 
 def lost_room(state: ClusterState, command: DisruptionCommand, uids: Iterable[str]) -> str:
-    """Whether each of these pods still has its reservation, on a node with the room for it."""
+    """Why one of these pods no longer has a reservation on a node with the room for it, or "" if all have."""
+    return next((why for _, why in lost_reservations(state, command, uids)), "")
+
+
+def lost_reservations(
+    state: ClusterState, command: DisruptionCommand, uids: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    """The UID of each of these pods that has lost its room, and how."""
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         reservation = state.assignments.get(uid)
         state_node = state.state_nodes.get(reservation.node) if reservation and reservation.reservation else None
         if not reservation or not reservation.reservation or not state_node or not state_node.usable:
-            return "a node that was to take its pods is gone"
+            yield uid, "a node that was to take its pods is gone"
+            continue
         over = (
             r
             for r in reservation.reservation.requests
             if r in state_node.allocatable and state_node.used.get(r, 0) > state_node.allocatable[r]
         )
-        # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
-        if command.step is CommandStep.WAITING and (resource := next(over, None)):
-            return f"{state_node.name} no longer has the {resource} for its pods"
         pod = state.successor(state.pods[uid])
-        if pod.shape.id != reservation.reservation.id and not _suits(state_node, reservation.reservation, pod.shape):
-            return f"the successor of pod {pod.key} would no longer fit on {state_node.name}"
-    return ""
+        # Once evictions have begun, successors that the scheduler placed are counted twice for a moment.
+        if command.step is not CommandStep.DRAINING and (resource := next(over, None)):
+            yield uid, f"{state_node.name} no longer has the {resource} for its pods"
+        elif pod.shape.id != reservation.reservation.id and not _suits(state_node, reservation.reservation, pod.shape):
+            yield uid, f"the successor of pod {pod.key} would no longer fit on {state_node.name}"
 
 
 def _suits(state_node: StateNode, reserved: PodShape, successor: PodShape) -> bool:
