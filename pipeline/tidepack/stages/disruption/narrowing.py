@@ -1,6 +1,7 @@
 """Lets a move go on with fewer nodes or other room, when the cluster has changed under it before its drain."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from tidepack.model.records import Kind
 from tidepack.planning.disruption.rebooking import Rebooked, Rebooking
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Plan
-from tidepack.ports.errors import ConflictError
+from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context, log
 from tidepack.stages.disruption.rollback import backoffs, let_stay
@@ -81,7 +82,9 @@ def narrow(context: ClusterContext, command: DisruptionCommand, why: CalledOffEr
         if conflict := context.commit(changes, room).conflict:
             raise ConflictError(f"another plan has changed {conflict}")
     for name, reason in rebooked.staying.items():
-        let_stay(context, [name], f"Move {command.id} goes on without this node: {reason}.")
+        # The move goes on whatever happens here. The sweep finds marks that no move accounts for.
+        with suppress(BusyError, ConflictError, RefusedError):
+            let_stay(context, [name], f"Move {command.id} goes on without this node: {reason}.")
     placed = sum(map(len, rebooked.plan.existing.values()))
     log.info("move narrowed", move=command.id, why=str(why), staying=list(rebooked.staying), placed_again=placed)
     return f"goes on with {counted(len(rest.command.sources), 'node')}, although {why}"

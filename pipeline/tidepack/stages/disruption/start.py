@@ -120,7 +120,7 @@ class MoveStart:
         reservations = {
             uid: found
             for uid, found in {**draft.reservations, **rest.reservations}.items()
-            if found and uid in state.pods and uid not in state.assignments
+            if found and uid in state.pods
         }
         existing = {name: list(pods) for name, pods in draft.plan.existing.items()}
         for name, pods in rebooked.plan.existing.items():
