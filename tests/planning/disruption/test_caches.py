@@ -5,15 +5,19 @@ import random
 from msgspec.structs import replace
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.planning.disruption.support import NOW, cluster, node, pdb, pod
+from tests.planning.disruption.support import NOW, cluster, decide, node, pdb, pod, pool
 from tests.planning.disruption.test_bounds import random_cluster
 from tests.planning.support import TYPE, L, M
+from tidepack.model.disruption import PauseState
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
 from tidepack.planning.capacity import purchasing
 from tidepack.planning.capacity.packing_cache import KnownPackings, PackingCache
+from tidepack.planning.disruption import proposal
 from tidepack.planning.disruption.candidates import PodGuards, find_candidates
 from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.planning.disruption.scan import DisruptionScan
+from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.state.node_pods import NodePods
 
@@ -69,3 +73,44 @@ def test_an_evictable_pod_does_not_excuse_the_others_of_its_shape():
     assert guards.blocker([sick, replace(well, running=False), free]) == ""
     assert "allows no disruption" in guards.blocker([well])
     assert "do-not-disrupt" in guards.blocker([replace(free, protected_until=NOW + 1)])
+
+
+def test_a_scan_of_an_unchanged_cluster_plans_nothing_although_the_last_one_chose_a_move(monkeypatch):
+    state = cluster(*(node(f"node-{number}", L, "1", "500m", f"{number + 1}00m") for number in range(4)))
+    planner, planned, plan = Planner(Policy()), [], proposal.plan
+
+    def scan():
+        current = DisruptionScan(state, planner, Thresholds(0.05, 0.01), PauseState(), NOW, 0)
+        chosen = current.choose().proposal
+        for name, target in current.targets().items():
+            state.set(Kind.NODE_TARGET, name, target)
+        return chosen
+
+    first = scan()
+    expected = str(first), {name: list(pods) for name, pods in first.plan.existing.items()}
+    for pods in first.plan.existing.values():  # the pipeline changes the chosen plan in place
+        pods.clear()
+    monkeypatch.setattr(proposal, "plan", lambda *args, **kwargs: planned.append(1) or plan(*args, **kwargs))
+    second = scan()
+    assert (str(second), second.plan.existing) == expected
+    assert not planned
+
+
+def test_a_scan_of_an_unchanged_cluster_sees_the_time_and_the_pdbs():
+    closed_at_noon = {"nodes": "0", "schedule": "0 12 * * *", "duration": "10m"}
+    general = pool(budgets=({"nodes": "100%"}, closed_at_noon), after="1m")
+    home = node("home", L, annotations={"karpenter.sh/do-not-disrupt": "true"})
+    state = cluster(general, home, pod("db", "home"), node("one", L), pod("web", "one"), pdb("web", allowed=1))
+    planner, revision = Planner(Policy()), state.revision
+
+    def why_it_stays(seconds):
+        decision, kept = decide(state, now=NOW + seconds, planner=planner)
+        return "" if decision else kept["one"]
+
+    assert "consolidateAfter" in why_it_stays(0)
+    assert "budget allows no more" in why_it_stays(90)
+    assert why_it_stays(601) == ""
+    [(key, budget)] = state.budgets.items()
+    state.set(Kind.DISRUPTION_BUDGET, key, replace(budget, allowed=0))
+    assert "allows no disruption" in why_it_stays(602)
+    assert state.revision == revision
