@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from benchmarks.workloads import HOST, ZONES, pod_rule, spread
-from tests.planning.disruption.support import cluster, decide, node, pod, pool
+from tests.planning.disruption.support import NOW, cluster, decide, node, pod, pool
 from tests.planning.support import L, M, S
+from tidepack.model.disruption import NodeTarget
 from tidepack.model.policy import Policy
+from tidepack.model.records import Kind
 from tidepack.planning.disruption.bounds import NodePrices, TrialBounds
 from tidepack.planning.disruption.candidates import find_candidates
 from tidepack.planning.disruption.proposal import simulate_removal
@@ -62,6 +64,8 @@ def test_a_scan_decides_the_same_without_the_bounds(monkeypatch):
     def outcome(seed):
         rng = random.Random(seed)
         state, planner = random_cluster(rng), Planner(Policy(node_overhead_price=rng.choice((0, 0.03))))
+        for name in state.nodes:  # a replacement must have been due for a while to repay its overlap
+            state.set(Kind.NODE_TARGET, name, NodeTarget(NOW - 86_400))
         decision, kept = decide(state, planner=planner, min_saving=rng.choice((0, 0.05, 0.3)))
         return decision and (decision.summary, [source.name for source in decision.proposal.sources]), kept
 
