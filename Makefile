@@ -44,6 +44,7 @@ bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.planner
 	$(BIN)/python -m benchmarks.warm_worker
 	$(BIN)/python -m benchmarks.consolidation
+	$(BIN)/python -m benchmarks.scans
 
 bench-simulation: .venv/dev-installed
 	$(BIN)/python -m benchmarks.simulation $(ARGS)

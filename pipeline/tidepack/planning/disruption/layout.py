@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import ScanContext
-from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order, surplus_nodes
+from tidepack.planning.disruption.surplus import surplus_nodes
+from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
 
 _NEXT_SHARE = 0.5  # of the price of the nodes that stay
@@ -14,7 +15,8 @@ def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: fr
     """Nodes in `closed` take no pod, and are no part of the layout."""
     prospects = [found for c in candidates if c.name not in closed and (found := _prospect(scan, c))]
     ordered, known = shedding_order(prospects, scan.targets or {}), scan.known_trials
-    if (key := (tuple(candidate.name for candidate in ordered), closed)) not in known.surplus:
+    # The key leaves the incumbents' advantage out, or each scan's result would make the next one start again.
+    if (key := (tuple(candidate.name for candidate in shedding_order(prospects, {})), closed)) not in known.surplus:
         known.surplus = {key: surplus_nodes(scan.scheduling, ordered, closed)}
     surplus, ideal, waste = set(known.surplus[key]), IdealPrices(scan.scheduling), {}
     for candidate in candidates:

@@ -3,20 +3,13 @@
 It is advice. Steering follows it, and a move is planned again in full before it evicts anything.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from tidepack.model.disruption import NEXT_RANK, SURPLUS_RANK, NodeTarget
-from tidepack.model.resources import PODS, summed
-from tidepack.planning.arrays import Floats
-from tidepack.planning.disruption.bounds import TrialBounds
 from tidepack.planning.disruption.candidates import Candidate
-from tidepack.planning.disruption.proposal import simulate_removal
-from tidepack.planning.scheduling.context import SchedulingContext
 
 _LAPSE_SECONDS = 30  # a rollout's surge fills the spare room for a moment, and must not flip the target
 _INCUMBENT_ADVANTAGE = 1.5  # another node must save this many times more for each restart to take a surplus one's place
@@ -52,30 +45,6 @@ def shedding_order(prospects: Iterable[Prospect], targets: Mapping[str, NodeTarg
         return not prospect.evictable, -merit * (_INCUMBENT_ADVANTAGE if incumbent else 1), candidate.name
 
     return [prospect.candidate for prospect in sorted(prospects, key=key)]
-
-
-def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], closed: Collection[str]) -> list[str]:
-    """Takes each node in turn whose pods fit in what the nodes before it have left of the others' room."""
-    table, bounds = context.table, TrialBounds(context, closed)
-    taken: dict[str, Floats] = defaultdict(lambda: np.zeros(len(table.state_nodes)))
-    taken[PODS][[table.index[name] for name in closed if name in table.index]] = np.inf
-    surplus, receiving = [], set[str]()
-    for candidate in ordered:
-        if candidate.name in receiving or (candidate.pods and not bounds.may_delete([candidate])):
-            continue
-        if candidate.pods:
-            if (trial := simulate_removal(context, [candidate], launch=False, taken=taken).plan).refused:
-                continue
-            for name, pods in trial.existing.items():
-                requests = summed(pod.shape.requests for pod in pods)
-                for resource, amount in requests.items():
-                    taken[resource][table.index[name]] += amount
-                bounds.take(name, requests)
-            receiving.update(trial.existing)
-        taken[PODS][table.index[candidate.name]] = np.inf
-        bounds.close(candidate.name)
-        surplus.append(candidate.name)
-    return surplus
 
 
 def _rank(candidate: Candidate) -> int:
