@@ -26,8 +26,6 @@ _SETTINGS = {
     "registrationTimeoutSeconds": 12,
     "visibilitySeconds": 5,
     "minNodeAgeSeconds": 0,
-    "restartPrice": 0,
-    "maxRestartsPerHour": 100,
 }
 # As variables, which a release that lacks these settings ignores.
 _VARIABLES = {"TIDEPACK_DRAIN_NOTICE_SECONDS": "1", "TIDEPACK_REMOVAL_WINDOW_SECONDS": "10"}

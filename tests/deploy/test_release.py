@@ -44,7 +44,7 @@ class Release:
         self.system, self.containers = system, {}
         settings = QUICK | {"clusterName": "test", "interruptionQueue": system.aws.queue_name, "minNodeAgeSeconds": 0}
         self.values = {
-            "settings": settings | {"metricsPort": free_port(), "flowerPort": free_port()},
+            "settings": settings | {"restartPrice": 0, "metricsPort": free_port(), "flowerPort": free_port()},
             "redis": {"port": free_port()},
         }
 

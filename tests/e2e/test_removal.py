@@ -17,7 +17,7 @@ from tests.planning.disruption.support import pdb
 from tests.planning.support import TYPE, manifest
 
 REPAIR_SECONDS, EVICTIONS_A_SECOND, EVICTION_BURST = 5, 2, 12
-SETTINGS = {"minNodeAgeSeconds": 0, "restartPrice": 0, "repairAfterSeconds": REPAIR_SECONDS, "evictionsPerMinute": 60 * EVICTIONS_A_SECOND}
+SETTINGS = {"minNodeAgeSeconds": 0, "repairAfterSeconds": REPAIR_SECONDS, "evictionsPerMinute": 60 * EVICTIONS_A_SECOND}
 SETTINGS |= {"drainNoticeSeconds": 1, "maxRemovedShare": 1}  # the scenarios share the cluster, and remove most of it
 A_FEW_LOOKS = 3  # seconds in which a drain or a scan would have acted, if it were going to
 SCENARIOS = {}

@@ -11,7 +11,7 @@ from tests.harness.system import System
 from tests.planning.disruption.support import pdb
 from tidepack.stages.view import ClusterView
 
-SETTINGS = {"minNodeAgeSeconds": 0, "restartPrice": 0, "disruptionSeconds": 0.5, "reservationSeconds": 4}
+SETTINGS = {"minNodeAgeSeconds": 0, "disruptionSeconds": 0.5, "reservationSeconds": 4}
 SETTINGS |= {"drainNoticeSeconds": 0, "removalWindowSeconds": 2}
 QUIET_CYCLES = 20
 

@@ -40,6 +40,8 @@ QUICK = {
     "minNodeAgeSeconds": 3600,
     "evictionsPerMinute": 6000,
 }
+# No test can wait for a move to repay its restarts. They are variables, since release 88404f4 ignores unknown ones.
+PROMPT_MOVES = {"TIDEPACK_RESTART_PRICE": "0", "TIDEPACK_MAX_RESTARTS_PER_HOUR": "100"}
 
 
 class Stack:
@@ -156,6 +158,9 @@ class System(Stack):
         settings = QUICK | {"interruptionQueue": aws.queue_name} | (settings or {})
         super().__init__(directory, aws, settings=settings, **options)
         self.confirmations = []  # kept here too, as a consumer would, since a test may empty Redis
+
+    def env(self):
+        return super().env() | PROMPT_MOVES
 
     def _start_all(self, cleanup):
         super()._start_all(cleanup)

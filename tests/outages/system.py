@@ -34,7 +34,7 @@ class OutageSystem(System):
 
     def __init__(self, directory, aws, *, settings=None, roles=ROLES, proxied=False):
         assert (SOURCE / "workers/tidepack_workers").is_dir(), f"OUTAGES_SOURCE: {SOURCE} is no tidepack source tree"
-        settings = {"metricsPort": free_port(), "minNodeAgeSeconds": 0, "restartPrice": 0, "interruptionQueue": ""} | (settings or {})
+        settings = {"metricsPort": free_port(), "minNodeAgeSeconds": 0, "interruptionQueue": ""} | (settings or {})
         super().__init__(directory, aws, settings=settings, roles={}, qps=500, program=())
         self.roles, self._proxied = roles, proxied
 

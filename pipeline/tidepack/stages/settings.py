@@ -31,8 +31,12 @@ def parse_selector(text: str) -> Term:
 
 
 class PipelineSettings(Policy):
-    batch_idle_seconds: float = Field(1, gt=0, description="A window closes this long after its last new pod. Unless this is set, "
- "it stays open while its pool grows steadily.")
+    batch_idle_seconds: float = Field(
+        1,
+        gt=0,
+        description="A window closes this long after its last new pod. Unless this is set, "
+        "it stays open while its pool grows steadily.",
+    )
     batch_max_seconds: float = Field(10, gt=0, description="A window closes this long after it opened.")
     batch_max_pods: int = Field(2000, ge=1, description="A window closes at once with this many pods.")
     binding: Literal["direct", "scheduler"] = Field(

@@ -77,7 +77,7 @@ def claim_for(state, node, created):
 def cluster(*objects, catalog=SAMPLE, waiting=(), settled=True):
     """Each node has a NodeClaim of its name, an hour old, and the pods named in `waiting` are in a window.
 
-    Without a pool among the objects, there is one of S, M and L. A `settled` layout has lasted for a month.
+    Without a pool among the objects, there is one of S, M and L.
     """
     objects = flat(*objects)
     objects.append(node_class())
@@ -86,11 +86,17 @@ def cluster(*objects, catalog=SAMPLE, waiting=(), settled=True):
     state = ClusterState([*parse(objects), (Kind.CATALOG, ONLY, catalog)])
     for found in state.nodes.values():
         state.set(Kind.NODE_CLAIM, found.name, claim_for(state, found, NOW - 3600))
-        if settled:
-            state.set(Kind.NODE_TARGET, found.name, NodeTarget(NOW - 30 * 24 * 3600, SURPLUS_RANK))
+    if settled:
+        settle(state)
     for uid in [found.uid for found in state.pods.values() if found.name in waiting]:
         state.set(Kind.ASSIGNMENT, uid, PodAssignment(AssignmentPhase.WINDOW, "general", NOW))
     return state
+
+
+def settle(state):
+    """As if the layout had lasted for a month, so that any saving repays its restarts."""
+    for name in state.claims:
+        state.set(Kind.NODE_TARGET, name, NodeTarget(NOW - 30 * 24 * 3600, SURPLUS_RANK))
 
 
 def decide(state, *, now=NOW, number=0, planner=None, paused=None, **thresholds):

@@ -6,7 +6,7 @@ import random
 from msgspec.structs import replace
 
 from benchmarks.running import parse
-from tests.planning.disruption.support import NOW, claim_for, decide
+from tests.planning.disruption.support import NOW, claim_for, decide, settle
 from tidepack.model import labels as keys
 from tidepack.model.nodes import Node
 from tidepack.model.policy import Policy
@@ -43,6 +43,7 @@ class World:
         """Until that many scans in a row find no move."""
         idle = 0
         for number in range(200):
+            settle(self.state)
             decision, _ = decide(self.state, planner=self.planner, number=number)
             idle = 0 if decision else idle + 1
             if idle == quiet:

@@ -32,8 +32,8 @@ def run(files: list[str], catalog: str | None, workers: int, as_json: bool, keep
         signal.signal(number, signal.default_int_handler)
     workload = read_workload(files, catalog)
     scales_down = not files and chaos is None
-    # Consolidation would blur the figures of a scale-up that is measured alone.
-    overrides = {"min_node_age_seconds": 4 if scales_down else 3600}
+    # Consolidation would blur the figures of a scale-up that is measured alone. Nobody waits for a move to repay.
+    overrides = {"min_node_age_seconds": 4 if scales_down else 3600, "restart_price": 0}
     try:
         with (
             Simulator(workload.catalog, seed=chaos or 0) as simulator,
