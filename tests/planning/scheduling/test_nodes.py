@@ -95,6 +95,10 @@ def test_the_well_known_labels_of_a_gpu_node():
         "cpu-manufacturer": "intel",
         "hypervisor": "nitro",
         "local-nvme": "125",
+        "cpu-sustained-clock-speed-mhz": "2500",
+        "ebs-bandwidth": "3500",
+        "network-bandwidth": "5000",
+        "encryption-in-transit-supported": "true",
         "capability-flex": "false",
         "tenancy": "default",
     }
