@@ -179,6 +179,12 @@ def test_a_rule_that_multiplies_the_cost_is_named(plan):
     assert "harmless" not in warning
 
 
+def test_a_costly_rule_is_named_beside_a_far_larger_workload(plan):
+    report = plan(deployment("large", 80, "7"), apart("small", 200, "1"))
+    (warning,) = warned(report, "Topology rules raise the cost")
+    assert "required pod anti-affinity of default/Deployment/small" in warning
+
+
 def test_two_rules_that_need_the_same_nodes_are_both_named(plan):
     (warning,) = warned(plan(apart("a", 12), apart("b", 12)), "Topology rules raise the cost from $0.19/h to $1.15/h")
     assert all(f"required pod anti-affinity of default/Deployment/{name}" in warning for name in "ab")

@@ -60,19 +60,6 @@ class Refusal(NamedTuple):
     can_relax: bool = False
 
 
-class CostlyRule(NamedTuple):
-    """A required rule that multiplies the cost of one workload's new nodes."""
-
-    workload: str  # namespace/Kind/name, or namespace/name for a pod without a controller
-    rule: str
-    cost: float  # $/h, the workload's share of the plan
-    cost_without: float  # $/h, were the workload planned alone and without the rule
-
-    def __str__(self) -> str:
-        costs = f"${self.cost:,.2f}/h, and would cost ${self.cost_without:,.2f}/h"
-        return f"The new nodes of {self.workload} cost {costs} without its {self.rule}."
-
-
 @dataclass
 class Plan:
     nodes: list[NewNode] = field(default_factory=list)
@@ -82,7 +69,6 @@ class Plan:
     shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, if volumes or preferences changed the shape
     lower_bound: float = 0
     solver_failed: bool = False
-    costly_rules: list[CostlyRule] = field(default_factory=list)  # only a thorough plan looks for them
 
     @property
     def cost(self) -> float:

@@ -18,7 +18,7 @@ from tidepack.planning.capacity.targets import Variant, variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import SpreadDomains, plan_round
-from tidepack.planning.rule_prices import RulePricing
+from tidepack.planning.rule_prices import PreferencePricing
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN
@@ -93,14 +93,12 @@ def plan(context: SchedulingContext, request: PlanRequest, *, relax: bool = Fals
     if levels := _levels_that_fit_open_nodes(context, request, total):
         request = replace(request, levels={**request.levels, **levels})
         total = _plan(context, request, relax)
-    pricing = RulePricing(context, request, total, lambda trial: _plan(context, trial, relax=True))
+    pricing = PreferencePricing(context, request, total, lambda trial: _plan(context, trial, relax=True))
     if eased := pricing.overpriced_preferences():
         request = replace(request, eased={**request.eased, **eased})
         cheaper = _plan(context, request, relax)
         if cheaper.cost < total.cost and len(cheaper.refused) <= len(total.refused):
-            total, pricing = cheaper, RulePricing(context, request, cheaper, pricing.trial)
-    if request.thorough:
-        total.costly_rules = pricing.costly_rules()
+            return cheaper
     return total
 
 

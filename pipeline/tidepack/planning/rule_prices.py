@@ -1,18 +1,15 @@
-"""What each workload's rules add to the cost of a plan. A preference is kept only while it is worth its price."""
+"""What each workload's preferences add to the cost of a plan. One is kept only while it is worth its price."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
-from msgspec.structs import replace as replace_field
 
 from tidepack.model import labels as keys
 from tidepack.model.pods import AffinityTerm, Pod, PodShape, Spread
-from tidepack.model.requirements import describe
 from tidepack.model.resources import CPU, MEMORY, PODS, summed
-from tidepack.planning.plan import CostlyRule, Plan
+from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import passing
 from tidepack.planning.scheduling.pod_classes import PlanRequest
@@ -22,7 +19,6 @@ from tidepack.planning.scheduling.preferences import Easing, Preference, capped,
 _ALLOWANCE = 0.75
 _APART_FACTOR = 1.25  # beyond that, how many times the cost a spread or a pod affinity is worth
 _NODE_FACTOR = 4  # and a choice of nodes, which must cover preferring on-demand to spot
-_WARNING_FACTOR = 2  # a required rule is reported if it multiplies the cost by more
 
 
 @dataclass
@@ -34,23 +30,22 @@ class _Workload:
     on_new_nodes: Counter[str] = field(default_factory=Counter)  # pods, by shape
 
 
-class RulePricing:
+class PreferencePricing:
     """`trial` makes a plan. It is called only for a workload whose nodes cost far more than its requests are worth."""
 
     def __init__(
         self, context: SchedulingContext, request: PlanRequest, plan: Plan, trial: Callable[[PlanRequest], Plan]
     ) -> None:
-        self._context, self._request, self._plan, self.trial = context, request, plan, trial
+        self._context, self._request, self._plan, self._trial = context, request, plan, trial
         self._shapes = {pod.shape.id: pod.shape for pod in request.pods}
 
-    @cached_property
     def _suspects(self) -> list[tuple[_Workload, list[Pod]]]:
-        if self._plan.cost <= _ALLOWANCE:
+        if self._plan.cost <= _ALLOWANCE or self._context.policy.ignore_preferences:
             return []
         context, workloads, of_shape = self._context, dict[Hashable, _Workload](), dict[str, _Workload]()
         for shape in self._shapes.values():
-            rules = shape.spreads, shape.affinity, shape.anti_affinity, shape.preferred_nodes
-            if any(rules) or context.meets_soft_taint(shape):
+            if context.preferences(shape):
+                rules = shape.spreads, shape.affinity, shape.anti_affinity, shape.preferred_nodes
                 of_shape[shape.id] = workloads.setdefault((shape.workload, rules), _Workload(shape))
         for node in self._plan.nodes if workloads else ():
             asked = [(r, node.requests[r]) for r in (CPU, MEMORY) if node.requests.get(r)] or [(PODS, len(node.pods))]
@@ -78,14 +73,13 @@ class RulePricing:
 
     def _cost_alone(self, pods: list[Pod], easing: Easing) -> float:
         eased = dict.fromkeys((pod.uid for pod in pods), easing)
-        return self.trial(replace(self._request, pods=pods, eased=eased, thorough=False)).cost
+        return self._trial(replace(self._request, pods=pods, eased=eased, thorough=False)).cost
 
     def overpriced_preferences(self) -> dict[str, Easing]:
         """By UID, the preferences to waive or loosen."""
         eased: dict[str, Easing] = {}
-        for workload, pods in () if self._context.policy.ignore_preferences else self._suspects:
-            wanted = self._context.preferences(workload.shape)
-            if wanted and (easing := self._affordable(workload, pods, wanted)):
+        for workload, pods in self._suspects():
+            if easing := self._affordable(workload, pods, self._context.preferences(workload.shape)):
                 eased |= dict.fromkeys((pod.uid for pod in pods), easing)
         return eased
 
@@ -107,27 +101,6 @@ class RulePricing:
                 plain = cost
         return tuple((preference, weaker) for preference, weaker in easing.items() if weaker is not preference)
 
-    def costly_rules(self) -> list[CostlyRule]:
-        found = []
-        for workload, pods in self._suspects:
-            shape, placed = workload.shape, {pod.uid for node in self._plan.nodes for pod in node.pods}
-            rules: list[Spread | AffinityTerm] = [spread for spread in shape.spreads if not spread.soft]
-            rules += (term for term in shape.anti_affinity if not term.weight)
-            pods = [pod for pod in pods if pod.uid in placed]
-            # Where two rules ask the same, neither costs anything alone.
-            for dropped in [[rule] for rule in rules] + ([rules] if len(rules) > 1 else []):
-                free = [replace_field(pod, shape=_without(pod.shape, dropped)) for pod in pods]
-                trial = self.trial(replace(self._request, pods=free, closed=self._all_nodes, thorough=False))
-                if not trial.refused and workload.cost > _WARNING_FACTOR * trial.cost + _ALLOWANCE:
-                    name = shape.workload if shape.owner else pods[0].key
-                    found.append(CostlyRule(name, " and ".join(map(_text, dropped)), workload.cost, trial.cost))
-                    break
-        return sorted(found, key=lambda rule: (rule.cost_without - rule.cost, rule.workload))
-
-    @cached_property
-    def _all_nodes(self) -> frozenset[str]:
-        return frozenset(self._context.table.index)
-
 
 def _is_about_pods(preference: Preference) -> bool:
     return isinstance(preference.rule, Spread | AffinityTerm)
@@ -141,16 +114,3 @@ def _strengths(preference: Preference, pods: int) -> Iterator[Preference]:
         most = rule.max_skew if isinstance(rule, Spread) else 1
         while (most := 2 * most) < pods:
             yield capped(preference, most)._replace(text=f"{preference.text}, eased to {most} pods on a node")
-
-
-def _without(shape: PodShape, rules: list[Spread | AffinityTerm]) -> PodShape:
-    return shape.changed(
-        spreads=tuple(spread for spread in shape.spreads if spread not in rules),
-        anti_affinity=tuple(term for term in shape.anti_affinity if term not in rules),
-    )
-
-
-def _text(rule: Spread | AffinityTerm) -> str:
-    if isinstance(rule, Spread):
-        return f"DoNotSchedule spread on {rule.key}"
-    return f"required pod anti-affinity to {describe(rule.selector.labels)} on {rule.key}"

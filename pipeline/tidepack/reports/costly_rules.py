@@ -17,6 +17,8 @@ from tidepack.reports.least_cost import least_cost
 
 # Three small replicas in three zones cost three times one node. That is no surprise, so both must be passed.
 _MIN_FACTOR, _MIN_EXCESS = 1.5, 0.25  # the second is in $/h
+# In a large plan, one workload's cost can multiply and still be a small part of the whole.
+_LARGE_FACTOR, _LARGE_EXCESS = 1.1, 5
 _MAX_TRIALS = 5  # each is a plan of all the pods
 _MIN_SHARE = 0.2  # of the excess, for a rule to be named
 _FIELDS = {"spreads": "spread", "affinity": "pod affinity", "anti_affinity": "pod anti-affinity"}
@@ -63,7 +65,8 @@ def costly_rules(context: SchedulingContext, planned: Plan) -> list[str]:
 
 
 def _is_far_over(cost: float, other: float) -> bool:
-    return cost >= max(_MIN_FACTOR * other, other + _MIN_EXCESS)
+    thresholds = (_MIN_FACTOR, _MIN_EXCESS), (_LARGE_FACTOR, _LARGE_EXCESS)
+    return any(cost >= max(factor * other, other + excess) for factor, excess in thresholds)
 
 
 def _rules(shape: PodShape, pod: Pod) -> Iterator[_Rule]:

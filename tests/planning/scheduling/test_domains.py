@@ -1,13 +1,11 @@
-"""A spread counts only the domains that can exist, and a rule's price is bounded or reported."""
+"""A spread counts only the domains that can exist, and a preference's price is bounded."""
 
 import pytest
 
 from benchmarks import workloads
-from benchmarks.running import parse, plan_inventory
-from benchmarks.workloads import HOST, ZONE, deployment, pod, pod_rule, requirement, spread
+from benchmarks.workloads import HOST, ZONE, deployment, pod, requirement, spread
 from tests.planning.support import (
     CAPACITY,
-    SAMPLE,
     TYPE,
     A,
     B,
@@ -137,26 +135,3 @@ def test_a_preferred_node_is_worth_a_few_times_the_price():
     assert set(bought(report, "capacityType")) == {"on-demand"}
     huge = prefers((1, requirement(TYPE, "m5.24xlarge")))
     assert bought(planned(pool(types=[M, "m5.24xlarge"]), pod("web", affinity=huge))) == [M]
-
-
-@pytest.mark.parametrize(
-    ("replicas", "rule", "text"),
-    [
-        (60, {"topologySpreadConstraints": [spread(WEB), spread(WEB, TYPE)]}, f"DoNotSchedule spread on {TYPE}"),
-        (
-            30,
-            {"affinity": pod_rule("podAntiAffinity", WEB, HOST)},
-            f"required pod anti-affinity to app In [web] on {HOST}",
-        ),
-        (60, {"topologySpreadConstraints": [spread(WEB)]}, None),
-        (3, {"affinity": pod_rule("podAntiAffinity", WEB, HOST)}, None),
-    ],
-)
-def test_the_plan_records_a_required_rule_that_multiplies_the_cost(replicas, rule, text):
-    plan = plan_inventory(parse([workloads.pool(), deployment("web", replicas, **rule)]), SAMPLE)
-    assert [(found.workload, found.rule) for found in plan.costly_rules] == [("default/Deployment/web", text)] * bool(
-        text
-    )
-    for found in plan.costly_rules:
-        assert found.cost == pytest.approx(plan.cost)
-        assert str(found).endswith(f"would cost ${found.cost_without:.2f}/h without its {text}.")
