@@ -9,13 +9,17 @@ from tests.planning.disruption.support import flat
 from tidepack_workers.cli.commands import app
 
 
-def tidepack(command, folder, objects, *flags):
-    (path := folder / "objects.json").write_text(json.dumps({"kind": "List", "items": flat(*objects)}))
+def invoke(*arguments, catch_exceptions=False):
     try:
-        return CliRunner().invoke(app, [command, "-f", str(path), *map(str, flags)], catch_exceptions=False)
+        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=catch_exceptions)
     finally:
         gc.unfreeze()
         gc.enable()
+
+
+def tidepack(command, folder, objects, *flags):
+    (path := folder / "objects.json").write_text(json.dumps({"kind": "List", "items": flat(*objects)}))
+    return invoke(command, "-f", path, *flags)
 
 
 def report_of(command, folder, objects, *flags):

@@ -1,11 +1,15 @@
+import json
+
 import pytest
 
+from tests.manifests.files.test_catalog import HEADER
 from tests.planning.disruption.support import NOW, cluster, node, pdb, pod, pool
 from tests.planning.support import L, M, S
-from tests.reports.support import report_of, tidepack, warned
+from tests.reports.support import invoke, report_of, tidepack, warned
 from tidepack.model.policy import Policy
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
+from tidepack.ports.errors import RefusedError
 from tidepack.reports import audit as reports
 
 KARPENTERS = pool() | {"apiVersion": "karpenter.sh/v1"}
@@ -147,6 +151,42 @@ def test_our_thresholds_hold(audit, monkeypatch):
     assert ("minSavingPerHour" in cause, saving) == (True, 0.096)
 
 
+def test_what_only_delays_a_move_changes_no_figure(audit, monkeypatch):
+    monkeypatch.setenv("TIDEPACK_RESTART_PRICE", "100")
+    monkeypatch.setenv("TIDEPACK_MAX_RESTARTS_PER_HOUR", "1")
+    monkeypatch.setenv("TIDEPACK_MIN_NODE_AGE_SECONDS", "864000")
+    report = audit(KARPENTERS, six_nodes())
+    assert (figures(report), report["blockers"]) == ([1.152, 0.384, 0.384, report["lowerBound"]], [])
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({}, "keepReplicasApart"), ({"KEEP_REPLICAS_APART": "0", "MAX_OWNER_SHARE_PER_NODE": "0.5"}, "maxOwnerShare")],
+)
+def test_a_setting_that_keeps_replicas_apart_is_a_blocker(audit, monkeypatch, settings, cause):
+    for name, value in settings.items():
+        monkeypatch.setenv(f"TIDEPACK_{name}", value)
+    report = audit(KARPENTERS, *(node(name, S) for name in "ab"), *(pod(f"web-{n}", n, app="web") for n in "ab"))
+    ((found, saving),) = blockers(report)
+    assert (report["reachableCost"], cause in found, saving) == (0.192, True, 0.096)
+
+
+def test_too_few_spot_types_are_a_blocker(tmp_path):
+    prices = {S: "2,8192,3,10,us-east-1a,0.096,0.04", L: "8,32768,4,15,us-east-1a,0.384,0.16"}
+    (catalog := tmp_path / "types.csv").write_text(HEADER + "".join(f"{n},amd64,{row}\n" for n, row in prices.items()))
+    objects = pool(capacity=("spot",)), node("a", L, "1500m", capacity="spot")
+    ((cause, saving),) = blockers(report_of("audit", tmp_path, objects, "--catalog", catalog, "--max-seconds", 600))
+    assert ("minSpotTypes" in cause, saving) == (True, 0.12)
+
+
+def test_a_restart_price_that_is_no_number_is_a_blocker(audit):
+    report = audit(KARPENTERS, node("a", L), pod("web", "a", annotations={"tidepack.dev/restart-price": "high"}))
+    assert report["reachableCost"] == 0.384
+    assert blockers(report) == [
+        ("the pods of default/ReplicaSet/web have a tidepack.dev/restart-price that is no number", 0.288)
+    ]
+
+
 def test_blockers_are_ranked_by_what_their_change_would_save(audit):
     def alone(name, kind, cpu, **more):
         """Its pod can use no other node of today."""
@@ -200,3 +240,19 @@ def test_the_state_is_left_as_it_was():
     before = list(state.records())
     reports.audit(state, Planner(Policy()), NOW, Thresholds(0.05, 0.01))
     assert list(state.records()) == before
+
+
+@pytest.mark.parametrize("plural", ["replicasets", "csidrivers", "csistoragecapacities", "poddisruptionbudgets"])
+def test_it_needs_no_more_access_than_the_first_release(plural, monkeypatch):
+    class Restricted:
+        def items(self, path):
+            if path.endswith(f"/{plural}"):
+                raise RefusedError(f"GET {path}: 403 forbidden")
+            return []
+
+    monkeypatch.setattr("tidepack_workers.wiring.kube_client", lambda _: Restricted())
+    result = invoke("audit", "-o", "json", catch_exceptions=True)
+    if plural == "poddisruptionbudgets":
+        assert result.exit_code and not result.stdout
+    else:
+        assert warned(json.loads(result.stdout), f"You may not list {plural}")

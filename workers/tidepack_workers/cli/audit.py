@@ -4,7 +4,6 @@ import gc
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 
@@ -30,14 +29,15 @@ from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines, first_names, pri
 from tidepack_workers.settings import load_settings
 
 _MAX_BLOCKERS = 20  # on a terminal; the JSON has them all
+_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity")  # the first release needed no access to these
 
 
 def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: float) -> None:
     gc.disable()  # reading frees little, so collecting garbage would only cost time
     settings, catalog = load_settings(), read_catalog(catalog_file)
-    inventory = read_inventory(
-        read_objects(files) if files else _from_cluster(wiring.kube_client(settings)), lenient=True
-    )
+    warnings = [] if catalog_file else [SAMPLE_NOTE]
+    objects = read_objects(files) if files else _from_cluster(wiring.kube_client(settings), warnings)
+    inventory = read_inventory(objects, lenient=True)
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     gc.freeze()
@@ -47,7 +47,6 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
         state, Planner(settings), time.time(), thresholds, lambda: time.perf_counter() > started + max_seconds
     )
     report.scan_seconds = round(time.perf_counter() - started, 3)
-    warnings = [] if catalog_file else [SAMPLE_NOTE]
     if not state.nodes:
         warnings.append("There are no Nodes to audit.")
     report.warnings = list(dict.fromkeys(warnings + report.warnings + caveats(state) + inventory.warnings))
@@ -58,17 +57,23 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
     warn(first_lines([warning for warning in report.warnings if as_json or warning not in report.target.warnings]))
 
 
-def _from_cluster(client: Client) -> Iterator[tuple[str, Document]]:
+def _from_cluster(client: Client, warnings: list[str]) -> Iterator[tuple[str, Document]]:
     """Makes only list calls. If Karpenter and tidepack have a pool or class of the same name, tidepack's wins."""
     wanted = [(KARPENTER, "nodepools", "NodePool"), (KARPENTER_AWS, "ec2nodeclasses", "EC2NodeClass")]
     skipped = (Kind.NODE_CLAIM, Kind.PAUSE, Kind.KARPENTER_POOL)
     wanted += [(r.api_version, r.plural, r.name) for kind, r in RESOURCES.items() if kind not in skipped]
     for api_version, plural, kind in wanted:
-        with suppress(NotFoundError, *([RefusedError] if kind in TEMPLATE_KINDS else [])):
+        try:
             for item in client.items(api_path(api_version, plural)):
                 document = msgspec.json.decode(item)
                 document["metadata"].pop("managedFields", None)
                 yield "the cluster", document | {"apiVersion": api_version, "kind": kind}
+        except NotFoundError:
+            continue
+        except RefusedError:
+            if kind not in _DISPENSABLE:
+                raise
+            warnings.append(f"You may not list {plural}, so the audit does without them and may be less exact.")
 
 
 def _print(report: AuditReport) -> None:

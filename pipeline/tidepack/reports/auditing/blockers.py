@@ -7,8 +7,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tidepack.model import labels as keys
 from tidepack.model.nodepools import EMPTY, UNDERUTILIZED, NodePool
 from tidepack.model.pods import Pod
+from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.planning.planner import Planner
@@ -38,6 +40,7 @@ def holding_nodes(projection: Projection) -> dict[Blocker, list[str]]:
             found += _of_pool(pool, empty=not state.node_pods(node).movable)
             for pod in state.node_pods(node).all:
                 found += _of_pod(state, pod, why) if (why := guards.blocker([pod])) else ()
+            found += (_unreadable_price(pod) for pod in state.node_pods(node).movable if pod.restart_price == math.inf)
         for blocker in dict.fromkeys(found):
             held.setdefault(blocker, []).append(name)
     return held
@@ -55,9 +58,24 @@ def restricting_moves(projection: Projection) -> Iterator[Blocker]:
         if pool.limits:
             cause = f"pool {name} has limits on {', '.join(sorted(pool.limits))}, which leave no room for replacements"
             yield Blocker(cause, "raise its spec.limits", partial(_change_pool, name, limits={}))
-    if projection.planner.policy.limits:
+    yield from _of_settings(projection.planner.policy, projection.state)
+
+
+def _of_settings(policy: Policy, state: ClusterState) -> Iterator[Blocker]:
+    if policy.limits:
         cause = "the cluster-wide limits leave no room for replacements"
-        yield Blocker(cause, "raise the setting `limits`", _lift_cluster_limits)
+        yield Blocker(cause, "raise the setting `limits`", partial(_change_policy, limits={}))
+    if policy.keep_replicas_apart and any(len(pods) > 1 for pods in state.pods_of.values()):
+        cause = "keepReplicasApart keeps each service on more than one node"
+        change = "set it to false, and accept that one node's failure can stop a service"
+        yield Blocker(cause, change, partial(_change_policy, keep_replicas_apart=False))
+    if policy.max_owner_share_per_node < 1:
+        cause = f"maxOwnerSharePerNode ({policy.max_owner_share_per_node:g}) spreads each service over more nodes"
+        yield Blocker(cause, "raise it", partial(_change_policy, max_owner_share_per_node=1))
+    if policy.min_spot_types > 1 and any(n.labels.get(keys.CAPACITY_TYPE) == keys.SPOT for n in state.nodes.values()):
+        cause = f"a spot node is replaced only if minSpotTypes ({policy.min_spot_types}) cheaper types could do it"
+        change = "allow more instance types, or lower it and accept more interruptions"
+        yield Blocker(cause, change, partial(_change_policy, min_spot_types=1))
 
 
 def _of_node(state: ClusterState, node: StateNode) -> Iterator[Blocker]:
@@ -95,12 +113,11 @@ def _policy(pool: NodePool) -> Blocker:
 def _of_pod(state: ClusterState, pod: Pod, why: str) -> list[Blocker]:
     """Everything that forbids the eviction of a pod, of which `why` is only the first."""
     found, shape = [], pod.shape
-    whom = f"the pods of {shape.workload} have" if shape.owner else f"pod {pod.key} has"
     if pod.protected_until == math.inf:
-        lift = partial(_unprotect_pods, shape.workload if shape.owner else pod.uid)
-        found.append(Blocker(f"{whom} do-not-disrupt", "remove the annotation, or give it a duration", lift))
+        lift = partial(_change_siblings, pod, protected_until=0)
+        found.append(Blocker(_have(pod, "do-not-disrupt"), "remove the annotation, or give it a duration", lift))
     if not shape.owner:
-        found.append(Blocker(f"{whom} no controller", "run it under a Deployment or a Job", partial(_own, pod.uid)))
+        found.append(Blocker(_have(pod, "no controller"), "run it under a Deployment or a Job", partial(_own, pod.uid)))
     covering = [key for key, budget in sorted(state.budgets.items()) if budget.covers(shape)]
     if len(covering) > 1:
         cause = f"the PDBs {' and '.join(covering)} match the same pods"
@@ -109,6 +126,15 @@ def _of_pod(state: ClusterState, pod: Pod, why: str) -> list[Blocker]:
         change = "add a replica, make the unready ones Ready, or let it allow one unavailable pod"
         found.append(Blocker(f"PDB {covering[0]} allows no disruption", change, partial(_lift_pdbs, covering)))
     return found or [Blocker(why, "let the pod be evicted")]
+
+
+def _unreadable_price(pod: Pod) -> Blocker:
+    cause = _have(pod, f"a {keys.RESTART_PRICE} that is no number")
+    return Blocker(cause, "give it in dollars, such as 0.05", partial(_change_siblings, pod, restart_price=None))
+
+
+def _have(pod: Pod, what: str) -> str:
+    return f"the pods of {pod.shape.workload} have {what}" if pod.shape.owner else f"pod {pod.key} has {what}"
 
 
 def _change_pool(name: str, projection: Projection, **changes: object) -> None:
@@ -127,8 +153,8 @@ def _lift_thresholds(projection: Projection) -> None:
     projection.thresholds = projection.thresholds._replace(min_saving=0, min_saving_per_hour=0)
 
 
-def _lift_cluster_limits(projection: Projection) -> None:
-    projection.planner = Planner(projection.planner.policy.model_copy(update={"limits": {}}))
+def _change_policy(projection: Projection, **changes: object) -> None:
+    projection.planner = Planner(projection.planner.policy.model_copy(update=changes))
 
 
 def _unprotect_nodes(pool: str, projection: Projection) -> None:
@@ -137,9 +163,12 @@ def _unprotect_nodes(pool: str, projection: Projection) -> None:
             projection.state.set(Kind.NODE, node.name, replace(node, protected=False))
 
 
-def _unprotect_pods(workload_or_uid: str, projection: Projection) -> None:
-    for pod in [pod for pod in projection.state.pods.values() if workload_or_uid in (pod.shape.workload, pod.uid)]:
-        projection.state.set(Kind.POD, pod.uid, replace(pod, protected_until=0))
+def _change_siblings(pod: Pod, projection: Projection, **changes: object) -> None:
+    """The pod itself is among them. If it has no owner, it is the only one."""
+    pods = projection.state.pods
+    siblings = [other for other in pods.values() if other.shape.workload == pod.shape.workload]
+    for sibling in siblings if pod.shape.owner else [pods[pod.uid]]:
+        projection.state.set(Kind.POD, sibling.uid, replace(sibling, **changes))
 
 
 def _own(uid: str, projection: Projection) -> None:

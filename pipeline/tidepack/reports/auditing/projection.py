@@ -25,7 +25,7 @@ from tidepack.reports.auditing.prices import billed, missing_price
 from tidepack.state.cluster import ClusterState
 
 _DAY = 24 * 3600
-# A scan tries some moves for only a few nodes, in rotation. So one scan without a move does not show rest.
+# A scan tries to replace only a few nodes, in rotation. So one scan without a move does not show rest.
 _MIN_QUIET_SCANS, _NODES_TRIED_IN_A_SCAN = 3, 5
 _MAX_MOVES_PER_NODE = 20  # reached only if the moves go round in a circle
 
@@ -92,6 +92,7 @@ class Projection:
             idle=frozenset(c.name for c in candidates if not c.pods and c.pool.consolidate_after is not None),
             pods_changed=self.pods_changed,
             kept=self.kept,
+            targets=None,  # restartPrice only delays a move: under a constant load, every saving repays it in the end
         )
         return run_methods(scan, candidates)
 
