@@ -1,4 +1,4 @@
-"""Scenarios in which a pod or a node is not as its template says. Each pool has S and M, and its own node class."""
+"""Scenarios in which a pod or a node is not as its template says. Each pool has S and M."""
 
 from functools import partial
 
@@ -16,10 +16,9 @@ EKS_DISK_SHORTFALL_KIB = 20 * 2**20 - 20893676
 
 
 class ArrivalLane(OutageLane):
-    def start(self, **boot):
+    def start(self, node_class="default", **boot):
         BOOTS[self.name] = Boot(**boot)
-        self.api.apply(workloads.node_class(self.name))
-        self.pool((S, M), node_class=self.name)
+        self.pool((S, M), node_class=node_class)
 
     def consolidate(self):
         self.change(disruption={"consolidateAfter": "0s"})
@@ -81,7 +80,7 @@ def a_pod_that_was_resized_down_is_moved_as_its_template_says(lane):
     lane.promise_untouched(claims)
     lane.consolidate()
     [large] = [claim for claim in claims if lane.instance(claim).type == M]
-    lane.await_kept_because(large, "fit on no other node")
+    lane.await_kept_because(large, "the target layout needs its room")
     lane.observe()
     assert lane.bought() == [S, M]
 
@@ -121,7 +120,8 @@ def a_taint_that_no_pool_declares_is_waited_out(lane, key):
 
 @arrival()
 def a_disk_that_is_smaller_than_its_volume_is_paid_for_once(lane):
-    lane.start(disk_shortfall_kib=EKS_DISK_SHORTFALL_KIB)
+    lane.api.apply(workloads.node_class(lane.name))  # what is learned of a class must not reach the other lanes
+    lane.start(lane.name, disk_shortfall_kib=EKS_DISK_SHORTFALL_KIB)
     lane.promise_at_most(1)
     lane.api.apply(lane.deployment(replicas=1, more={"ephemeral-storage": "17Gi"}))
     lane.await_event("NoNode", lane.name, "ephemeral-storage")

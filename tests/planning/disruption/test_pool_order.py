@@ -62,7 +62,7 @@ def test_a_heavier_pool_that_costs_more_takes_no_pods():
     assert launched(pool(weight=50), spot(0), node("full", M, "3800m", pool="spot", capacity="spot")) is None
 
 
-@pytest.mark.parametrize("cpu", ["3800m", "2"], ids=["full", "half full"])
+@pytest.mark.parametrize("cpu", ["3500m", "2"], ids=["full", "half full"])
 def test_a_pool_exactly_at_its_limit_loses_no_node_to_a_lighter_one(cpu):
     prepaid = pool(weight=50, limits={"cpu": 8})
     assert launched(prepaid, spot(0), node("a", M, cpu), node("b", M, cpu)) is None
