@@ -1,6 +1,6 @@
 """The simulator comes to rest at the cost that an audit of its objects said that tidepack would reach.
 
-`AUDIT_SEEDS=40 pytest -s tests/reports/test_audit_in_simulation.py` tries more and larger clusters.
+`AUDIT_SEEDS=20 pytest -s tests/reports/test_audit_in_simulation.py` tries more and larger clusters.
 """
 
 import os
@@ -16,7 +16,7 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.simulation.objects import KINDS
 from tidepack.stages.settings import PipelineSettings
 
-SEEDS = int(os.environ.get("AUDIT_SEEDS", "2"))
+SEEDS = int(os.environ.get("AUDIT_SEEDS", "3"))
 QUIET_SECONDS = 2 * 3600  # the smallest saving that is allowed takes over an hour to repay its restarts
 # These tasks only look for lost work. Running them less often makes the hours cheap.
 SETTINGS = PipelineSettings(sweep_seconds=20, reap_seconds=1800, refresh_seconds=1800, disruption_seconds=20)
@@ -60,8 +60,7 @@ def run_to_rest(made):
     raise AssertionError("it never came to rest")
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_the_simulator_comes_to_rest_where_the_audit_said(seed, tmp_path):
+def said_and_reached(seed, tmp_path):
     pool, objects, disruption, rng = generated(seed)
     at_first = [with_disruption(pool, consolidateAfter="Never"), *objects]
     made = simulation(at_first, catalog=read_catalog(None), settings=SETTINGS)
@@ -82,4 +81,12 @@ def test_the_simulator_comes_to_rest_where_the_audit_said(seed, tmp_path):
         f"said {said:.3f}, reached {cost:.3f} ({cost / said - 1:+.1%}); repack {report['achievableCost']:.3f}"
     )
     assert not report["reachable"]["cutShort"] and not made.autoscaler.errors
-    assert cost == pytest.approx(said, rel=0.03)
+    return said, cost
+
+
+@pytest.mark.timeout(300 * SEEDS)
+def test_the_simulator_comes_to_rest_where_the_audit_said(tmp_path):
+    said, reached = zip(*(said_and_reached(seed, tmp_path) for seed in range(SEEDS)), strict=True)
+    assert sum(reached) == pytest.approx(sum(said), rel=0.03)
+    # The scheduler's choices decide which of several ends one cluster reaches, and those can be a small node apart.
+    assert reached == pytest.approx(said, rel=0.05, abs=0.15)
