@@ -12,6 +12,7 @@ from tests.planning.support import EBS_ZONE, M, S, manifest
 ARRIVALS = {}
 arrival = partial(scenario, into=ARRIVALS)
 BOOTS = {}  # by pool
+UNHURRIED = {"refreshSeconds": 120, "reapSeconds": 30}  # no scenario waits for these, and they keep moto busy
 EKS_DISK_SHORTFALL_KIB = 20 * 2**20 - 20893676
 
 

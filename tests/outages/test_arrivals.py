@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from tests.e2e.lane import POOL_TAG
-from tests.outages.arrivals import ARRIVALS, BOOTS, ArrivalLane
+from tests.outages.arrivals import ARRIVALS, BOOTS, UNHURRIED, ArrivalLane
 from tests.outages.lanes import play_side_by_side
 from tests.outages.system import OutageSystem
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.timeout(900)
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, shared_aws):
     shared_aws.reset()
-    with OutageSystem(tmp_path_factory.mktemp("arrivals"), shared_aws) as system:
+    with OutageSystem(tmp_path_factory.mktemp("arrivals"), shared_aws, settings=UNHURRIED) as system:
         system.kubelets.behaviour = lambda instance: BOOTS.get(instance.tags.get(POOL_TAG))
         yield system
 

@@ -5,7 +5,7 @@ The scenarios run side by side on one System, each in a pool of its own.
 
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -14,7 +14,8 @@ from benchmarks.workloads import HOST, ZONE, spread
 from tests.harness.judge import is_ready
 from tests.harness.process import Child, wait_for
 from tests.harness.tools import require
-from tests.outages.lanes import OutageLane
+from tests.outages.arrivals import UNHURRIED
+from tests.outages.lanes import OutageLane, play_side_by_side
 from tests.outages.system import OutageSystem
 from tests.planning import volumes
 from tests.planning.support import A, B, C, L, S, bought, bound_claim, claim, mounts, planned, storage_class
@@ -170,7 +171,7 @@ SCENARIOS = {
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, shared_aws):
     shared_aws.reset()
-    with OutageSystem(tmp_path_factory.mktemp("domains"), shared_aws) as system:
+    with OutageSystem(tmp_path_factory.mktemp("domains"), shared_aws, settings=UNHURRIED) as system:
         command = [require("kube-controller-manager"), "--secure-port=0", "--leader-elect=false"]
         command += [f"--kubeconfig={system.plane.kubeconfig}", f"--controllers={_VOLUME_CONTROLLERS}"]
         command += ["--flex-volume-plugin-dir=flex"]
@@ -181,21 +182,9 @@ def system(tmp_path_factory, shared_aws):
             controllers.kill()
 
 
-def play(system, name):
-    lane = OutageLane(system, f"lane{list(SCENARIOS).index(name):02}")
-    try:
-        SCENARIOS[name](lane)
-        lane.check()
-    finally:
-        lane.close()
-
-
 @pytest.fixture(scope="module")
 def outcomes(system, request):
-    chosen = {item.name for item in request.session.items}
-    names = [name for name in SCENARIOS if f"test_scenario[{name}]" in chosen]
-    with ThreadPoolExecutor(len(names)) as threads:
-        return {name: threads.submit(play, system, name) for name in names}
+    return play_side_by_side(SCENARIOS, partial(OutageLane, system), request, "test_scenario")
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

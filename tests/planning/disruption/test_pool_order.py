@@ -91,7 +91,7 @@ def oversized(count):
 @pytest.mark.parametrize("others", [[], [spot(0)]], ids=["alone", "beside a lighter pool"])
 def test_every_oversized_node_of_a_pool_at_its_limit_is_told_the_limit(nodes, others):
     found, kept = outcome(
-        lasting_cluster(pool(weight=50, limits={"cpu": 8 * nodes}), others, oversized(nodes), catalog=CATALOG)
+        lasting_cluster(pool(weight=50, limits={"nodes": nodes}), others, oversized(nodes), catalog=CATALOG)
     )
     assert found is None
     assert ["limit" in reason for reason in kept.values()] == [True] * nodes
