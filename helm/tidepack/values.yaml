@@ -75,6 +75,10 @@ redis:
 
 # Helm never upgrades the CRDs in crds/, so a hook does.
 upgradeCrds: true
+# A hook removes soft taints and deletion costs after an uninstall, and the costs after deletionCosts is turned off.
+cleanup:
+  enabled: true
+  deadlineSeconds: 120  # after it the hook fails, and Helm goes on
 
 priorityClass:
   create: true

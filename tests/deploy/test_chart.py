@@ -7,7 +7,7 @@ import yaml
 
 from tests.harness.system import ROOT
 from tests.harness.tools import require
-from tidepack.adapters.kube.permissions import ROLES
+from tidepack.adapters.kube.permissions import DELETION_COSTS, ROLES
 from tidepack.manifests.crds.definitions import definitions
 
 CHART = ROOT / "helm/tidepack"
@@ -50,30 +50,44 @@ def test_the_committed_crds_are_those_of_the_readers():
     assert list(yaml.safe_load_all((CHART / "crds/tidepack.yaml").read_text())) == definitions(), "run `make crds`"
 
 
-def test_each_role_is_granted_what_it_needs_and_no_more():
-    objects = render()
+def granted(objects, role):
+    return {
+        (verb, group, resource, kind == "Role")
+        for (kind, name), found in objects.items()
+        if kind in ("Role", "ClusterRole") and name.endswith(f"-{role}")
+        for rule in found["rules"]
+        for verb in rule["verbs"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+    }
+
+
+@pytest.mark.parametrize("costs", [False, True])
+def test_each_role_is_granted_what_it_needs_and_no_more(costs):
+    objects = render("settings.deletionCosts=true" if costs else "")
     for role, needed in ROLES.items():
-        granted = {
-            (verb, group, resource, kind == "Role")
-            for (kind, name), found in objects.items()
-            if kind in ("Role", "ClusterRole") and name.endswith(f"-{role}")
-            for rule in found["rules"]
-            for verb in rule["verbs"]
-            for group in rule["apiGroups"]
-            for resource in rule["resources"]
-        }
-        assert granted == {permission[:4] for permission in needed}
+        optional = DELETION_COSTS if costs and role == "launch" else []
+        assert granted(objects, role) == {permission[:4] for permission in needed + optional}
+    assert {resource for _, _, resource, _ in granted(objects, "uninstall")} == {"nodes", *["pods"] * costs}
     with_token = {name for (kind, name), found in objects.items() if found.get("automountServiceAccountToken")}
     assert with_token == {"tidepack-watcher", "tidepack-launch"}
 
 
 def test_every_container_is_confined_and_kept_off_our_own_nodes():
     pods = [found["spec"]["template"]["spec"] for found in render().values() if "template" in found.get("spec", {})]
-    assert len(pods) == 9
+    assert len(pods) == 10
     for pod in pods:
         assert pod["securityContext"]["runAsNonRoot"] and not pod["enableServiceLinks"]
         assert pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
         assert "'key': 'karpenter.sh/nodepool', 'operator': 'DoesNotExist'" in str(pod["affinity"]["nodeAffinity"])
+
+
+def test_the_cleanup_runs_when_the_workers_have_lost_their_permissions_and_has_a_deadline():
+    job = render()["Job", "tidepack-uninstall"]
+    assert job["metadata"]["annotations"]["helm.sh/hook"] == "post-delete"
+    assert job["spec"]["activeDeadlineSeconds"] < 300  # Helm's own timeout
+    assert "priorityClassName" not in job["spec"]["template"]["spec"]  # the class is gone by then
+    assert ("Job", "tidepack-uninstall") not in render("cleanup.enabled=false")
 
 
 def test_an_autoscaler_owns_the_pack_workers_count():

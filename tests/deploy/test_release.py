@@ -19,6 +19,8 @@ from tests.harness.tools import require
 
 CHART, NAMESPACED = ROOT / "helm/tidepack", "/apis/apps/v1/namespaces/tidepack"
 POOL_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodepools.tidepack.dev"
+CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+COSTS = {"controller.kubernetes.io/pod-deletion-cost", "tidepack.dev/deletion-cost"}
 KARPENTER_CRD = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",
@@ -43,6 +45,7 @@ class Release:
     def __init__(self, system):
         self.system, self.containers = system, {}
         settings = QUICK | {"clusterName": "test", "interruptionQueue": system.aws.queue_name, "minNodeAgeSeconds": 0}
+        settings |= {"restartPrice": 0}
         self.values = {
             "settings": settings | {"restartPrice": 0, "metricsPort": free_port(), "flowerPort": free_port()},
             "redis": {"port": free_port()},
@@ -54,24 +57,33 @@ class Release:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def deploy(self):
+    def deploy(self, *later_hooks):
         (values := self.system.directory / "values.yaml").write_text(yaml.safe_dump(self.values))
         with ThreadPoolExecutor(1) as pool:
             installing = pool.submit(self.helm, "upgrade", "--install", "tidepack", CHART, "--values", values)
-            self._run_hook(installing)
+            for hook in ("crds", *later_hooks):
+                self._run_hook(installing, hook)
             return installing.result()
 
-    def _run_hook(self, installing):
+    def uninstall(self):
+        with ThreadPoolExecutor(1) as pool:
+            uninstalling = pool.submit(self.helm, "uninstall", "tidepack")
+            self._run_hook(uninstalling, "uninstall")
+            uninstalling.result()
+
+    def _run_hook(self, installing, name):
         api = self.system.api
 
         def hook_pods():
             assert not installing.done(), installing.result()
             return api.list(
-                "/api/v1/namespaces/tidepack/pods", labelSelector="job-name", fieldSelector="status.phase=Pending"
+                "/api/v1/namespaces/tidepack/pods",
+                labelSelector=f"job-name=tidepack-{name}",
+                fieldSelector="status.phase=Pending",
             )
 
         (pod,) = wait_for(hook_pods, 60, "the hook's pod")
-        child = Container(self.system, "crds", pod["spec"]).child
+        child = Container(self.system, name, pod["spec"]).child
         assert child.process.wait(60) == 0, child.log.read_text()
         child.kill()
         api.patch(
@@ -122,6 +134,7 @@ def test_install_scale_upgrade_and_uninstall(release):
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"holderIdentity": "karpenter"}}
     lease["metadata"] = {"name": "karpenter-leader-election", "namespace": "kube-system"}
     api.apply([KARPENTER_CRD, theirs, lease])
+    release.values["settings"]["deletionCosts"] = True
     assert "tidepack doctor" in release.deploy()
     release.start()
 
@@ -167,13 +180,23 @@ def test_install_scale_upgrade_and_uninstall(release):
     release.stop()
     api.patch(POOL_CRD, [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}], kind="json")
     release.values["workers"] = {"pack": {"replicas": 3}}
-    release.deploy()
+    # The workers lose their permission with the setting, so a hook removes the costs.
+    release.values["settings"]["deletionCosts"] = False
+    (last,) = (api.path_of(found | {"apiVersion": "v1", "kind": "Pod"}) for found in judge.pods())
+    api.patch(last, {"metadata": {"annotations": dict.fromkeys(COSTS, "7")}})
+    release.deploy("costs-off")
+    assert not COSTS & api.get(last)["metadata"].get("annotations", {}).keys()
     assert release.secrets() == secrets
     assert api.get(POOL_CRD)["spec"]["versions"][0]["additionalPrinterColumns"]
     assert api.get(f"{NAMESPACED}/deployments/tidepack-pack")["spec"]["replicas"] == 3
 
-    release.helm("uninstall", "tidepack")
     (name,) = judge.nodes()
+    surplus = {"key": "tidepack.dev/surplus-1", "effect": "PreferNoSchedule"}
+    api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": [surplus]}})
+    release.uninstall()
+    node = api.get(f"/api/v1/nodes/{name}")
+    assert surplus not in node["spec"].get("taints", ()) and node["metadata"]["finalizers"]
+    assert not [role for role in api.list(CLUSTER_ROLES) if "tidepack" in role["metadata"]["name"]]
     held = {"annotations": {"tidepack.dev/hold": "2026-01-01T00:00:00Z"}}
     taints = [{"key": key, "effect": "NoSchedule"} for key in ("tidepack.dev/disrupted", "theirs")]
     api.patch(f"/api/v1/nodes/{name}", {"metadata": held, "spec": {"unschedulable": True, "taints": taints}})
@@ -190,7 +213,9 @@ def _check_what_an_operator_sees(release, pod):
     assert status["hourlyCost"] == pytest.approx(release.system.judge.cost())
     assert status["pools"][0]["limits"] == {"cpu": "100"}
     assert {name.partition("-")[0] for name in status["workers"]} <= {"control", "pack", "launch", "disrupt"}
-    assert "NodeClaims: Ready" in release.run_in("control", "tidepack", "status").stdout
+    assert status["target"]["hourlyCost"] == pytest.approx(status["hourlyCost"])
+    table = release.run_in("control", "tidepack", "status").stdout
+    assert "NodeClaims: Ready" in table and "Steering:   soft taints on 0 nodes" in table
 
     story = release.ask("explain", "pod", f"default/{pod}")
     assert story["stage"] == "bound" and story["pools"] == [{"pool": "general", "verdict": "chosen"}]
@@ -202,6 +227,7 @@ def _check_what_an_operator_sees(release, pod):
 
     healthy = release.run_in("launch", "tidepack", "doctor")
     assert healthy.returncode == 0, healthy.stdout + healthy.stderr
+    assert "ok    Deletion costs" in healthy.stdout
     sick = release.run_in("watcher", "tidepack", "doctor")
     assert sick.returncode == 1 and "may not get nodes" in sick.stdout and "FAIL  AWS credentials" in sick.stdout
 

@@ -14,12 +14,14 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.crds.nodeclaims import node_claim_object, node_claim_status, read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.model.records import Kind
 from tidepack.ports.store import Change
 from tidepack_workers.broker import make_app
 from tidepack_workers.settings import Settings
 from tidepack_workers.tasks import register_tasks
 
 HERE = Path(__file__).parent
+RECORDS = sorted(HERE.glob("records-1*.jsonl"))
 CONFIRMATION = (
     '{"id":"uid","pod":"default/web-0","node":"node-1","plannedNode":null,"boundBy":"scheduler","time":1.5,'
     '"latencySeconds":2.5,"batch":"1","claim":"general-x","relaxed":["a"],"stageSeconds":{"bind":1.0},"format":1}'
@@ -31,9 +33,19 @@ def store(redis_server):
     return RedisStore(Keyspace(redis_server.client, "tidepack", 1000))
 
 
-def test_every_record_opens_whole_and_can_be_changed(store, redis_server):
+def samples_in(path):
+    return dict(map(json.loads, path.read_text().splitlines()))
+
+
+def test_every_kind_has_a_sample():
+    sampled = {kind for path in RECORDS for kind in samples_in(path)}
+    assert sampled == set(Kind), "`python -m tests.formats.samples KIND...` prints samples for a new file"
+
+
+@pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.name)
+def test_every_record_opens_whole_and_can_be_changed(store, redis_server, path):
     """Each sample has every field set. A change compares bytes, so it holds only if nothing was lost in reading."""
-    samples = dict(map(json.loads, (HERE / "records-1.jsonl").read_text().splitlines()))
+    samples = samples_in(path)
     Mirror(store.keys).flush(trusted_for=60)
     for kind, record in samples.items():
         redis_server.client.hset(f"tidepack:1:records:{kind}", "key", msgspec.msgpack.encode(record))
@@ -74,7 +86,7 @@ def test_every_queued_task_still_has_a_worker():
     queued = {
         "control": "batch sweep",
         "pack": "pack relax",
-        "launch": "launch bind drain move announce reap refresh interruptions",
+        "launch": "launch bind drain move announce reap refresh interruptions steer",
         "disrupt": "disrupt",
     }
     for queue, names in queued.items():

@@ -45,6 +45,18 @@ NODE_CLASS = {
 }
 
 
+@pytest.mark.parametrize(("written", "kept"), [("0.25", "0.25"), (" $2 ", "2.0"), ("0", "0.0"), (SECRET, "inf")])
+def test_a_restart_price_is_kept_as_tidepack_reads_it_and_steering_leaves_no_trace(cluster, written, kept):
+    costs = dict.fromkeys(("controller.kubernetes.io/pod-deletion-cost", "tidepack.dev/deletion-cost"), "2147483647")
+    web = workload("Deployment", "web", 1)
+    owner, annotations = replica_set(web, "a"), costs | {"tidepack.dev/restart-price": written}
+    tainted = node("node-1", taints=[{"key": "tidepack.dev/surplus-1", "effect": "PreferNoSchedule"}])
+    cluster.put(-1, web, owner, pod("a", owner=owner, annotations=annotations), tainted)
+    template = cluster.objects("Deployment")[0]["spec"]["template"]
+    assert template["metadata"]["annotations"] == {"tidepack.dev/restart-price": kept}
+    assert b"surplus" not in msgspec.json.encode(cluster.recording().scenario)
+
+
 def test_nothing_but_scheduling_fields_is_kept(cluster):
     claims = [{"metadata": {"name": "data", **FREE_TEXT}, "spec": {"dataSource": {"name": SECRET}}}]
     web, general = workload("Deployment", "web", 1, SPEC), pool("general")

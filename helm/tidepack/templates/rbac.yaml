@@ -27,6 +27,9 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [list]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  {{- if .Values.settings.deletionCosts }}
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tidepack.manifests.common import Document, duration
+from tidepack.manifests.core.pods import read_restart_price
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 
@@ -92,7 +93,10 @@ def pod_template(pod: Document) -> PodTemplate:
 
 def disruption_annotations(metadata: Document) -> dict[str, str]:
     annotations = metadata.get("annotations") or {}
-    return {key: annotations[key] for key in _ANNOTATIONS if _is_switch_or_duration(annotations.get(key, ""))}
+    kept = {key: annotations[key] for key in _ANNOTATIONS if _is_switch_or_duration(annotations.get(key, ""))}
+    # The number as tidepack reads it, so that no free text is copied.
+    price = read_restart_price(annotations.get(keys.RESTART_PRICE))
+    return kept if price is None else kept | {keys.RESTART_PRICE: str(price)}
 
 
 def _is_switch_or_duration(text: str) -> bool:

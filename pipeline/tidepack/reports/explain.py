@@ -9,7 +9,6 @@ from tidepack.model.assignments import AssignmentPhase, Confirmation, PodAssignm
 from tidepack.model.base import InputError, counted
 from tidepack.model.disruption import DisruptionStatus
 from tidepack.model.nodeclaims import NodeClaim, Phase
-from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import launchable, limits
@@ -19,6 +18,7 @@ from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.status_target import NodeInTarget, node_in_target
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.scope import in_scope
 from tidepack.stages.settings import PipelineSettings
@@ -71,6 +71,7 @@ class ManagedNodeExplanation(_NodeExplanation):
     launched_because: str
     alternatives: list[str]
     kept_because: str
+    target: NodeInTarget
 
 
 Explanation = PodExplanation | ManagedNodeExplanation | UnmanagedNodeExplanation
@@ -208,7 +209,8 @@ def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | Unm
         batch=claim.batch or None,
         launched_because=claim.reason,
         alternatives=[option for option in claim.options if option != instance_type],
-        kept_because=_why_kept(state, claim, state_node.node),
+        kept_because=why_kept(state, claim),
+        target=node_in_target(state, state_node),
     )
 
 
@@ -229,7 +231,7 @@ def _startup_seconds(claim: NodeClaim) -> dict[str, float]:
     return {step: round(end - start, 3) for step, (start, end) in steps.items() if end}
 
 
-def _why_kept(state: ClusterState, claim: NodeClaim, node: Node | None) -> str:
+def why_kept(state: ClusterState, claim: NodeClaim) -> str:
     blocked = state.timer(TimedCondition.BLOCKED, claim.name)
     note = f". {blocked.detail.removesuffix('.')}" if blocked else ""
     if claim.leaving:

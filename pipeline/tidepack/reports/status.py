@@ -4,14 +4,25 @@ from collections import Counter
 
 from msgspec import field
 
+from tidepack.manifests.common import format_time
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import pool_problem
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.explain import why_kept
+from tidepack.reports.status_target import (
+    ExcessStatus,
+    SteeringStatus,
+    SurplusNode,
+    TargetStatus,
+    excess_status,
+    steering_status,
+)
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.refresh import pool_usage
+from tidepack.stages.status.target import target_nodes
 from tidepack.state.cluster import ClusterState
 
 
@@ -64,6 +75,9 @@ class StatusReport(Report, kw_only=True):
     karpenter_pools: list[str]
     paused: Paused
     hourly_cost: float
+    target: TargetStatus
+    excess: ExcessStatus | None
+    steering: SteeringStatus
     pools: list[PoolStatus]
     windows: list[WindowStatus]
     pods: dict[str, int]  # by the phase of their assignment
@@ -89,6 +103,9 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
         karpenter_pools=[pool.name for pool in rival_pools(state, settings, now)],
         paused=Paused(paused.launches, paused.disruption),
         hourly_cost=round(sum(node.price for node in state.state_nodes.values() if node.claim), 6),
+        target=_target(state),
+        excess=excess_status(state),
+        steering=steering_status(state),
         pools=_pools(state),
         windows=_windows(state, now),
         pods={
@@ -112,6 +129,22 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
         invalid_objects=_invalid_objects(state),
         mirror_current=mirror_current,
     )
+
+
+def _target(state: ClusterState) -> TargetStatus:
+    staying, surplus = target_nodes(state)
+    listed = [
+        SurplusNode(
+            claim=node.name,
+            node=node.node.name if node.node else None,
+            hourly_price=node.price,
+            pods=len(state.node_pods(node).movable),
+            since=format_time(state.node_targets[node.name].since),
+            waits_for=why_kept(state, state.claims[node.name]).removeprefix("it is not: "),
+        )
+        for node in surplus
+    ]
+    return TargetStatus(len(staying), round(sum(node.price for node in staying), 6), listed)
 
 
 def _pools(state: ClusterState) -> list[PoolStatus]:

@@ -1,13 +1,19 @@
-"""Ports that change nothing. In a dry run, a stage runs until its first write to the cluster or the cloud."""
+"""Ports that change nothing. In a dry run, a stage runs until its first write to the cluster or the cloud.
+
+The one exception is that steering may take back its marks, or a switch to a dry run would leave them for good.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, cast
 
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.pods import Pod
 from tidepack.ports.cloud import Cloud
 from tidepack.ports.cluster import Cluster, ClusterReader
 from tidepack.stages.context import CloudContext
+from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 
 
 class DryRunError(Exception):
@@ -27,9 +33,23 @@ class _ReadOnly:
         return self._allowed.get(name, refuse)
 
 
+def _lift_surplus_taints(cluster: Cluster, node: Node, patch: NodePatch) -> Node:
+    if not surplus_keys(node) or patch != NodePatch(taints=with_surplus_taints(node, 0)):
+        raise DryRunError("patch_node")
+    return cluster.patch_node(node, patch)
+
+
+def _remove_deletion_cost(cluster: Cluster, pod: Pod, cost: int) -> None:
+    if cost:
+        raise DryRunError("set_deletion_cost")
+    cluster.set_deletion_cost(pod, 0)
+
+
 def without_effects(context: CloudContext[Cloud]) -> CloudContext[Cloud]:
     cluster = {name: getattr(context.cluster, name) for name in vars(ClusterReader) if not name.startswith("_")}
     cluster["post"] = lambda event: None
+    cluster["patch_node"] = partial(_lift_surplus_taints, context.cluster)
+    cluster["set_deletion_cost"] = partial(_remove_deletion_cost, context.cluster)
     cloud = {name: getattr(context.cloud, name) for name in ("catalog", "price_overrides", "instances", "lookup")}
     cloud["resolve"] = partial(context.cloud.resolve, read_only=True)
     cloud["notices"] = list  # receiving a notice would hide it from the autoscaler that is in charge

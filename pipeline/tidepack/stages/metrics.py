@@ -39,6 +39,12 @@ class Metric(Enum):
     TASK_FAILURES = Definition("counter", "Tasks that ended in an error.", ("task",))
 
     HOURLY_COST = Definition("gauge", "The $/h of all NodeClaims.", ("pool",))
+    TARGET_NODES = Definition("gauge", "Nodes that the target layout keeps.", ("pool",))
+    TARGET_HOURLY_COST = Definition("gauge", "The $/h of the nodes that the target layout keeps.", ("pool",))
+    SURPLUS_NODES = Definition("gauge", "Nodes whose pods fit on those that the target layout keeps.", ("pool",))
+    BOUND_HOURLY_COST = Definition("gauge", "The lower bound in $/h for the pods that run on our nodes.")
+    EXCESS_HOURLY_COST = Definition("gauge", "The $/h above that bound.", ("cause",))
+    STEERING_REFUSALS = Definition("gauge", "Nodes, pods and namespaces that steering could not patch.")
     CLAIMS = Definition("gauge", "NodeClaims.", ("pool", "phase"))
     PENDING_PODS = Definition("gauge", "Pods in the pipeline.", ("stage",))
     LIMIT_USED_RATIO = Definition("gauge", "The share of a limit in use.", ("pool", "resource"))

@@ -76,6 +76,9 @@ class _Doctor:
             "RBAC", self._rbac, "Run this in a launch worker's pod or as an admin; upgrade the chart to get its rules."
         ):
             self._check("CRDs", self._crds, "Run `tidepack crds --apply`.")
+            if self._settings.deletion_costs:
+                remedy = "Set it as settings.deletionCosts in the chart's values, which then grants that."
+                self._check("Deletion costs", self._deletion_costs, remedy)
         remedy = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
         if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
@@ -120,9 +123,16 @@ class _Doctor:
 
     def _rbac(self) -> str:
         # A pod has only one service account. The watcher's permissions are covered by the Watcher check.
-        if missing := list(permissions.denied(self._client, "launch", self._settings.namespace)):
-            raise OutageError(f"this account may not {', '.join(map(str, missing))}")
+        self._require(permissions.ROLES["launch"])
         return "this account may do all that a launch worker does"
+
+    def _deletion_costs(self) -> str:
+        self._require(permissions.DELETION_COSTS)
+        return "this account may get and patch pods"
+
+    def _require(self, needed: list[permissions.Permission]) -> None:
+        if missing := list(permissions.denied(self._client, needed, self._settings.namespace)):
+            raise OutageError(f"this account may not {', '.join(map(str, missing))}")
 
     def _crds(self) -> str:
         try:

@@ -1,6 +1,6 @@
 """What each role asks of the API server. The chart's RBAC is tested against this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -56,11 +56,12 @@ ROLES = {
         ),
     ],
 }
+DELETION_COSTS = _each("", "pods", "get patch")  # launch workers have these only while that setting is on
 
 
-def denied(client: Client, role: str, namespace: str) -> Iterator[Permission]:
-    """Of the role's permissions, those that the caller lacks."""
-    for permission in ROLES[role]:
+def denied(client: Client, needed: Iterable[Permission], namespace: str) -> Iterator[Permission]:
+    """Of these permissions, those that the caller lacks."""
+    for permission in needed:
         resource, _, subresource = permission.resource.partition("/")
         asked = {"verb": permission.verb, "group": permission.group, "resource": resource, "subresource": subresource}
         asked |= {"namespace": namespace if permission.own_namespace else "", "name": permission.name}

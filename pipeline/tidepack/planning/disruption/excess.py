@@ -1,5 +1,6 @@
 """What the nodes cost above the bound for their pods, and why."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
@@ -7,6 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from tidepack.model.resources import CPU, MEMORY, Resources, is_extended, summed
+from tidepack.model.steering import Excess
 from tidepack.planning.arrays import contenders
 from tidepack.planning.packing.solver import LinearProgramme, SolverError
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -18,7 +20,7 @@ class Cause(StrEnum):
     """The values are public, as labels of a metric and keys of `status`."""
 
     BOOTING = "booting"  # nodes that are paid for and cannot take pods yet
-    DAEMON_SETS = "daemonSets"
+    DAEMON_SETS = "daemonSets"  # more copies of them than the cheapest mix would run
     PACKING = "packing"  # unused room on nodes that stay
     STRAGGLERS = "stragglers"  # unused room on nodes with pods that cannot be evicted
     WAITING = "waiting"  # unused room on surplus nodes
@@ -30,19 +32,37 @@ def excess_by_cause(
 ) -> dict[str, float]:
     """In $/h. A node's excess is its price less what its pods' requests are worth in the cheapest mix of its pool."""
     pools, excess = defaultdict[str, list[StateNode]](list), dict.fromkeys(Cause, 0.0)
-    for node in state.state_nodes.values():
-        if node.claim and not node.claim.unlaunched:
-            pools[node.pool].append(node)
+    for node in _billed(state):
+        pools[node.pool].append(node)
     for pool, nodes in pools.items():
         requests = [state.node_pods(node).requests for node in nodes]
         prices = _unit_prices(context, pool, summed(requests))
         for node, own in zip(nodes, requests, strict=True):
             unused = max(node.price - _worth(prices, own), 0)
             cause = _cause(node, surplus, pinned)
-            daemons = 0 if cause in (Cause.BOOTING, Cause.OVERLAP) else min(_worth(prices, node.daemons), unused)
+            daemons = 0 if cause in (Cause.BOOTING, Cause.OVERLAP) else min(_daemon_excess(prices, node), unused)
             excess[Cause.DAEMON_SETS] += daemons
             excess[cause] += unused - daemons
     return {cause.value: round(amount, 3) for cause, amount in excess.items()}
+
+
+def excess_record(state: ClusterState, by_cause: dict[str, float]) -> Excess | None:
+    """None if the scan worked out no excess, as during a pause."""
+    if not by_cause:
+        return None
+    cost = math.fsum(node.price for node in _billed(state))
+    return Excess(round(max(cost - math.fsum(by_cause.values()), 0), 3), by_cause)
+
+
+def _billed(state: ClusterState) -> list[StateNode]:
+    """Sorted, so that the same nodes always add up to the same amounts."""
+    return [node for _, node in sorted(state.state_nodes.items()) if node.claim and not node.claim.unlaunched]
+
+
+def _daemon_excess(prices: Mapping[str, float], node: StateNode) -> float:
+    """The bound pays for DaemonSets too. They add only what the node would cost above it even if it were full."""
+    daemons = _worth(prices, node.daemons)
+    return min(daemons, max(node.price - (_worth(prices, node.allocatable) - daemons), 0))
 
 
 def _cause(node: StateNode, surplus: Collection[str], pinned: Collection[str]) -> Cause:

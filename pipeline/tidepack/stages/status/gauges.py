@@ -12,6 +12,7 @@ from tidepack.stages.metrics import Metric, MetricValues
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.refresh import pool_usage
+from tidepack.stages.status.target import target_nodes
 from tidepack.state.cluster import ClusterState
 from tidepack.state.snapshot import Snapshot
 
@@ -44,7 +45,25 @@ def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> Metri
     found.count(Metric.BRAKES, "disruption", by=paused.disruption)
     found.count(Metric.BRAKES, "dry-run", by=settings.dry_run)
     found.count(Metric.LAST_SWEEP_TIMESTAMP_SECONDS, by=now)
+    _count_target(found, state)
     return found
+
+
+def _count_target(found: MetricValues, state: ClusterState) -> None:
+    for pool in state.pools:
+        for metric in (Metric.TARGET_NODES, Metric.TARGET_HOURLY_COST, Metric.SURPLUS_NODES):
+            found.count(metric, pool, by=0)
+    staying, surplus = target_nodes(state)
+    for node in staying:
+        found.count(Metric.TARGET_NODES, node.pool)
+        found.count(Metric.TARGET_HOURLY_COST, node.pool, by=node.price)
+    for node in surplus:
+        found.count(Metric.SURPLUS_NODES, node.pool)
+    if excess := state.excess:
+        found.count(Metric.BOUND_HOURLY_COST, by=excess.bound)
+        for cause, amount in excess.by_cause.items():
+            found.count(Metric.EXCESS_HOURLY_COST, cause, by=amount)
+    found.count(Metric.STEERING_REFUSALS, by=len(state.steering_refusals))
 
 
 def launch_stoppers(state: ClusterState, settings: PipelineSettings, now: float) -> Iterator[str]:

@@ -1,0 +1,120 @@
+"""`tidepack release`: takes tidepack's marks off the cluster. It needs only a kubeconfig."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from multiprocessing.pool import ThreadPool
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
+from tidepack.adapters.kube.client import Client, NotFoundError
+from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.manifests.common import Metadata, Object, decode
+from tidepack.manifests.core.nodes import read_node
+from tidepack.manifests.kinds import RESOURCES
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError, counted
+from tidepack.model.nodes import Node, NodePatch
+from tidepack.model.pods import Pod, PodShape
+from tidepack.model.records import Kind
+from tidepack.model.taints import SURPLUS_KEYS, UNREGISTERED
+from tidepack.ports.errors import ConflictError, OutageError
+from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
+from tidepack.stages.nodeclaim.marks import is_marked, unmarking
+from tidepack_workers import wiring
+from tidepack_workers.cli.output import say, warn
+from tidepack_workers.settings import load_settings
+
+_AT_A_TIME = 8
+
+
+def release(only: Collection[str] = ()) -> None:
+    """`only` may name soft-taints and deletion-costs, which can go while tidepack still owns its nodes."""
+    run = Release(wiring.kube_client(load_settings()))
+    if not only:
+        nodes, claims = run.nodes(), run.claims()
+        say(f"Released {counted(nodes, 'node')} and {counted(claims, 'NodeClaim')}. No instance was terminated.")
+    if "soft-taints" in only:
+        say(f"Removed the soft taints of {counted(run.soft_taints(), 'node')}.")
+    if not only or "deletion-costs" in only:
+        say(f"Removed tidepack's deletion cost from {counted(run.deletion_costs(), 'pod')}.")
+    if run.problems:
+        warn(sorted(run.problems))
+        raise OutageError("some marks are left, as the warnings say. Mend their cause, and run this again.")
+
+
+class Release:
+    """Each method returns how many objects it changed. An object that is refused does not stop the others."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._cluster = client, KubeCluster(client)
+        self.problems: list[str] = []
+
+    def nodes(self) -> int:
+        return self._patch_nodes(_full_release)
+
+    def soft_taints(self) -> int:
+        return self._patch_nodes(lambda n: NodePatch(taints=with_surplus_taints(n, 0)) if surplus_keys(n) else None)
+
+    def claims(self) -> int:
+        try:
+            paths = [RESOURCES[Kind.NODE_CLAIM].path(name=meta.name) for meta in self._metadata(Kind.NODE_CLAIM)]
+        except NotFoundError:  # the CRDs are gone already
+            return 0
+        return self._each(partial(self._cluster.lift_finalizer, path) for path in paths)
+
+    def deletion_costs(self) -> int:
+        """Only the metadata is read, so that finished pods and pods that tidepack cannot read are released too."""
+
+        def remove(meta: Metadata) -> bool:
+            self._cluster.set_deletion_cost(Pod(meta.uid, meta.name, PodShape(meta.namespace, {})), 0)
+            return True
+
+        marked = (meta for meta in self._metadata(Kind.POD) if keys.OUR_DELETION_COST in meta.annotations)
+        return self._each(partial(remove, meta) for meta in marked)
+
+    def _metadata(self, kind: Kind) -> Iterator[Metadata]:
+        return (decode(item, Object).metadata for item in self._client.items(RESOURCES[kind].path()))
+
+    def _patch_nodes(self, patch_for: Callable[[Node], NodePatch | None]) -> int:
+        def patch(name: str) -> bool:
+            if (node := self._cluster.node(name)) and (found := patch_for(node)):
+                self._cluster.patch_node(node, found)
+                return True
+            return False
+
+        names = []
+        for item in self._client.items(RESOURCES[Kind.NODE].path()):
+            try:
+                if patch_for(node := read_node(item)):
+                    names.append(node.name)
+            except InputError as error:
+                self.problems.append(f"node {decode(item, Object).metadata.name}: {error}")
+        return self._each(partial(patch, name) for name in names)
+
+    def _each(self, changes: Iterable[Callable[[], bool]]) -> int:
+        with ThreadPool(_AT_A_TIME) as threads:
+            return sum(threads.map(self._attempt, list(changes), chunksize=1))
+
+    def _attempt(self, change: Callable[[], bool]) -> bool:
+        try:
+            return _despite_conflicts(change)
+        except (OutageError, ConflictError) as error:
+            self.problems.append(str(error))
+            return False
+
+
+@retry(retry=retry_if_exception_type(ConflictError), stop=stop_after_attempt(10), reraise=True)
+def _despite_conflicts(change: Callable[[], bool]) -> bool:
+    """Each attempt reads its object afresh."""
+    return change()
+
+
+def _full_release(node: Node) -> NodePatch | None:
+    """The patch that removes tidepack's cordon, taints and finalizer, if the node has any."""
+    unmarked = unmarking(node)
+    taints = tuple(taint for taint in unmarked.taints or () if taint.key not in (UNREGISTERED.key, *SURPLUS_KEYS))
+    finalizers = tuple(finalizer for finalizer in node.finalizers if finalizer != keys.FINALIZER)
+    if not (node.hold_annotated or is_marked(node)) and (taints, finalizers) == (node.taints, node.finalizers):
+        return None
+    annotations = unmarked.annotations | {keys.HOLD: None}
+    return NodePatch(unmarked.labels, annotations, taints, finalizers, False if node.held else unmarked.cordoned)
