@@ -5,8 +5,11 @@ INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 EMBEDDED_REDIS := $(if $(shell command -v redis-server),,[demo])
 # These take several minutes on a real control plane. `make test` runs the same faults in virtual time.
 REAL_OUTAGES := tests/outages/test_*.py
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' pipeline/tidepack/__init__.py)
+IMAGE ?= tidepack
+HELM ?= $(firstword $(wildcard .tools/bin/helm) helm)
 
-.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds tools
+.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds schema release tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
@@ -60,6 +63,18 @@ chaos: .venv/dev-installed tools
 
 crds: .venv/demo-installed
 	$(BIN)/tidepack crds > helm/tidepack/crds/tidepack.yaml
+
+schema: .venv/demo-installed
+	$(BIN)/python -m tests.deploy.schema
+
+# It pushes nothing. The packaged chart names the image that was just built.
+release: .venv/dev-installed tools
+	$(PYTHON) -m tests.image.build --tag $(IMAGE):$(VERSION) --record build/release-image $(ARGS)
+	@grep -qF ' $(IMAGE):$(VERSION)' build/release-image || { echo "An image on the stand-in base cannot be released."; exit 1; }
+	$(BIN)/python -m build --wheel --outdir dist
+	rm -rf build/chart && cp -R helm/tidepack build/chart
+	sed 's|^  repository: .*|  repository: $(IMAGE)|' helm/tidepack/values.yaml > build/chart/values.yaml
+	$(HELM) package build/chart --version $(VERSION) --app-version $(VERSION) --destination dist
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@ image:
   # Build the Dockerfile and push it to a registry of your own; docs/install.md shows how.
   repository: tidepack
   tag: ""  # the chart's appVersion
+  digest: ""  # sha256:..., which pins the image whatever its tag
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -31,8 +32,7 @@ workers:
   launch:
     replicas: 2
     resources: {requests: {cpu: 200m, memory: 512Mi}, limits: {memory: 1Gi}}
-    # For IRSA: {eks.amazonaws.com/role-arn: ...}. Pod Identity needs none.
-    serviceAccountAnnotations: {}
+    serviceAccountAnnotations: {}  # the older name of serviceAccount.annotations
   disrupt:
     replicas: 1
     resources: {requests: {cpu: 200m, memory: 512Mi}, limits: {memory: 2Gi}}
@@ -68,8 +68,10 @@ redis:
   port: 6379
   maxmemory: 768mb
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1536Mi}}
+  # A volume keeps only the confirmations and the metrics' totals across a restart, and it ties Redis to one zone.
   persistence:
-    enabled: true
+    enabled: false
+    keepExisting: true  # an installation that has a volume keeps it, even with enabled: false
     size: 4Gi
     storageClass: ""
 
@@ -92,8 +94,28 @@ nodeAffinity:
 nodeSelector: {kubernetes.io/os: linux}
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
+# Its required node terms hold together with those of nodeAffinity. A podAntiAffinity replaces the spread over hosts.
+affinity: {}
+# One without a labelSelector counts the pods of its own role. DoNotSchedule would keep pods out while a zone is down.
+topologySpreadConstraints:
+  - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+# How long a pod stays on a node that has stopped answering. Kubernetes' own default is 300.
+nodeFailureSeconds: 30
+# Default uses the node's resolver and so needs no CoreDNS, but it cannot find the bundled Redis.
+dnsPolicy: ClusterFirst
+dnsConfig: {}
 podAnnotations: {}
+podLabels: {}
+# These three apply to tidepack's roles, and not to Redis or the hooks.
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# The launch workers' account, which is the one with the AWS role. The chart makes one for each other role.
+serviceAccount:
+  create: true
+  name: ""  # the release's full name and -launch
+  annotations: {}  # for IRSA: {eks.amazonaws.com/role-arn: ...}
 
 networkPolicy:
   enabled: true

@@ -1,16 +1,24 @@
 """The chart as Helm renders it."""
 
+import json
 import subprocess
 
 import pytest
 import yaml
+from pydantic import SecretStr
+from pydantic.alias_generators import to_camel
 
+from benchmarks.workloads import REQUIRED, ZONE, requirement
+from tests.deploy import schema
 from tests.harness.system import ROOT
 from tests.harness.tools import require
+from tidepack import __version__
 from tidepack.adapters.kube.permissions import DELETION_COSTS, ROLES
 from tidepack.manifests.crds.definitions import definitions
+from tidepack_workers.settings import Settings, load_settings
 
 CHART = ROOT / "helm/tidepack"
+UNREACHABLE = "node.kubernetes.io/unreachable"
 EVERYTHING = "autoscaling.mode=keda,monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true"
 
 
@@ -18,9 +26,16 @@ def helm(*arguments):
     return subprocess.run([require("helm"), *map(str, arguments)], capture_output=True, text=True)
 
 
-def render(values=""):
+def render(values="", *more):
     done = helm(
-        "template", "tidepack", CHART, "-n", "tidepack", "--set", f"settings.clusterName=test,{values}".strip(",")
+        "template",
+        "tidepack",
+        CHART,
+        *more,
+        "-n",
+        "tidepack",
+        "--set",
+        f"settings.clusterName=test,{values}".strip(","),
     )
     assert done.returncode == 0, done.stderr
     return {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(done.stdout) if found}
@@ -38,12 +53,95 @@ def test_it_passes_a_strict_lint(values):
         ("settings.region=us-east-1", "settings.clusterName"),
         ("settings.clusterName=a,workers.pak.replicas=2", "pak"),
         ("settings.clusterName=a,settings.redisPassword=secret", "redisPassword"),
+        ("settings.clusterName=a,settings.restartPrize=1", "restartPrize"),
+        ("settings.clusterName=a,settings.minSaving=lots", "minSaving"),
+        ("settings.clusterName=a,settings.batchMaxPods=0", "batchMaxPods"),
+        ("settings.clusterName=a,image.digest=latest", "digest"),
+        ("settings.clusterName=a,dnsPolicy=Default", "redis.external.url"),
         ("settings.clusterName=a,redis.external.url=redis://:secret@host", "/redis/external/url"),
     ],
 )
 def test_wrong_values_are_refused_by_name(values, named):
     done = helm("template", CHART, "--set", values)
     assert done.returncode and named in done.stderr
+
+
+def test_the_committed_schema_is_that_of_the_settings():
+    assert (text := schema.SCHEMA.read_text()) == schema.generated(text), "run `make schema`"
+
+
+def test_every_setting_renders_as_people_give_it_and_is_then_read(tmp_path, monkeypatch):
+    fields = {name: field.default for name, field in Settings.model_fields.items()}
+    given = {to_camel(name): value for name, value in fields.items() if not isinstance(value, SecretStr)}
+    given["hold_seconds"] = given.pop("holdSeconds") + 1
+    (values := tmp_path / "values.json").write_text(json.dumps({"settings": given}))
+    objects = render("settings.restartPrice=0.25,settings.limits.cpu=10,settings.softTaints=false", "-f", values)
+    (written := tmp_path / "settings.yaml").write_text(
+        objects["ConfigMap", "tidepack-settings"]["data"]["settings.yaml"]
+    )
+    monkeypatch.setenv("TIDEPACK_CONFIG", str(written))
+    read = load_settings()
+    assert (read.restart_price, read.limits, read.soft_taints) == (0.25, {"cpu": "10"}, False)
+    assert read.hold_seconds == given["hold_seconds"]
+
+
+def test_the_chart_has_the_version_of_the_code():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+
+
+def test_a_platform_teams_values_reach_the_pods(tmp_path):
+    digest, teams = "sha256:" + "0" * 64, [requirement("team", name) for name in "ab"]
+    values = {
+        "image": {"digest": digest},
+        "podLabels": {"team": "platform", "app.kubernetes.io/name": "other"},
+        "extraVolumes": [{"name": "ca", "configMap": {"name": "ca"}}],
+        "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [t]} for t in teams]}}},
+        "tolerations": [{"key": UNREACHABLE, "operator": "Exists", "tolerationSeconds": 5}],
+        "dnsPolicy": "Default",
+        "serviceAccount": {"name": "autoscaler", "annotations": {"role": "arn"}},
+    }
+    (path := tmp_path / "values.json").write_text(json.dumps(values))
+    objects = render("redis.external.url=redis://outside", "-f", path)
+    off_our_nodes = {"key": "karpenter.sh/nodepool", "operator": "DoesNotExist"}
+    for template in (found["spec"]["template"] for found in objects.values() if "template" in found.get("spec", {})):
+        labels, pod = template["metadata"]["labels"], template["spec"]
+        assert (labels["team"], labels["app.kubernetes.io/name"], pod["dnsPolicy"]) == (
+            "platform",
+            "tidepack",
+            "Default",
+        )
+        assert pod["containers"][0]["image"] == f"tidepack:{__version__}@{digest}"
+        terms = pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+        assert terms == [{"matchExpressions": [off_our_nodes, team]} for team in teams]
+        assert [t["tolerationSeconds"] for t in pod["tolerations"] if t["key"] == UNREACHABLE] == [5]
+    launch = objects["Deployment", "tidepack-launch"]["spec"]["template"]["spec"]
+    assert launch["volumes"][-1] == values["extraVolumes"][0]
+    assert launch["containers"][0]["volumeMounts"][-1] == values["extraVolumeMounts"][0]
+    (subject,) = objects["ClusterRoleBinding", "tidepack-tidepack-launch"]["subjects"]
+    assert launch["serviceAccountName"] == subject["name"] == "autoscaler"
+    annotated = {name for (kind, name), found in objects.items() if "role" in found["metadata"].get("annotations", {})}
+    assert annotated == {"autoscaler"}
+
+
+def test_an_existing_account_is_used_and_not_made():
+    objects = render("serviceAccount.create=false,serviceAccount.name=mine")
+    assert objects["Deployment", "tidepack-launch"]["spec"]["template"]["spec"]["serviceAccountName"] == "mine"
+    assert not {("ServiceAccount", "mine"), ("ServiceAccount", "tidepack-launch")} & objects.keys()
+
+
+def test_nothing_ties_a_role_to_a_zone_unless_redis_is_given_a_volume():
+    objects = render()
+    deployments = {name: found["spec"] for (kind, name), found in objects.items() if kind == "Deployment"}
+    assert "tidepack-redis" in deployments and "StatefulSet" not in {kind for kind, _ in objects}
+    for spec in deployments.values():
+        pod = spec["template"]["spec"]
+        (spread,) = pod["topologySpreadConstraints"]
+        assert (spread["topologyKey"], spread["whenUnsatisfiable"]) == (ZONE, "ScheduleAnyway")
+        assert spread["labelSelector"] == spec["selector"]
+        assert [t["tolerationSeconds"] for t in pod["tolerations"] if t["key"] == UNREACHABLE] == [30]
+    assert render("redis.persistence.enabled=true")["StatefulSet", "tidepack-redis"]["spec"]["volumeClaimTemplates"]
 
 
 def test_the_committed_crds_are_those_of_the_readers():
@@ -102,7 +200,7 @@ def test_an_autoscaler_owns_the_pack_workers_count():
 def test_an_external_redis_replaces_the_bundled_one():
     objects = render("redis.external.url=sentinels://a:26379,redis.external.caSecret=ca,redis.existingSecret=mine")
     settings = yaml.safe_load(objects["ConfigMap", "tidepack-settings"]["data"]["settings.yaml"])
-    assert ("StatefulSet", "tidepack-redis") not in objects
+    assert not [kind for kind, name in objects if name == "tidepack-redis" and kind != "NetworkPolicy"]
     assert (settings["redisUrl"], settings["redisCaFile"]) == ("sentinels://a:26379", "/etc/redis-ca/ca.crt")
     env = objects["Deployment", "tidepack-pack"]["spec"]["template"]["spec"]["containers"][0]["env"]
     assert {entry["valueFrom"]["secretKeyRef"]["name"] for entry in env if "valueFrom" in entry} == {"mine"}

@@ -135,6 +135,7 @@ def test_install_scale_upgrade_and_uninstall(release):
     lease["metadata"] = {"name": "karpenter-leader-election", "namespace": "kube-system"}
     api.apply([KARPENTER_CRD, theirs, lease])
     release.values["settings"]["deletionCosts"] = True
+    release.values["redis"]["persistence"] = {"enabled": True}  # as the first release had by default
     assert "tidepack doctor" in release.deploy()
     release.start()
 
@@ -184,7 +185,9 @@ def test_install_scale_upgrade_and_uninstall(release):
     release.values["settings"]["deletionCosts"] = False
     (last,) = (api.path_of(found | {"apiVersion": "v1", "kind": "Pod"}) for found in judge.pods())
     api.patch(last, {"metadata": {"annotations": dict.fromkeys(COSTS, "7")}})
-    release.deploy("costs-off")
+    del release.values["redis"]["persistence"]
+    assert "Redis has a volume" in release.deploy("costs-off")
+    assert api.find(f"{NAMESPACED}/statefulsets/tidepack-redis")
     assert not COSTS & api.get(last)["metadata"].get("annotations", {}).keys()
     assert release.secrets() == secrets
     assert api.get(POOL_CRD)["spec"]["versions"][0]["additionalPrinterColumns"]
@@ -227,7 +230,7 @@ def _check_what_an_operator_sees(release, pod):
 
     healthy = release.run_in("launch", "tidepack", "doctor")
     assert healthy.returncode == 0, healthy.stdout + healthy.stderr
-    assert "ok    Deletion costs" in healthy.stdout
+    assert "ok    Deletion costs" in healthy.stdout and "ok    Own pods: none of" in healthy.stdout
     sick = release.run_in("watcher", "tidepack", "doctor")
     assert sick.returncode == 1 and "may not get nodes" in sick.stdout and "FAIL  AWS credentials" in sick.stdout
 

@@ -18,7 +18,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* The next three take (list $ ROLE). */}}
+{{/* The next four take (list $ ROLE). */}}
 {{- define "tidepack.metadata" -}}
 {{- $ := first . -}}
 name: {{ include "tidepack.name" $ }}-{{ last . }}
@@ -33,28 +33,15 @@ labels:
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{- define "tidepack.placement" -}}
+{{/* The selector's labels win, or a Deployment would not find its own pods. */}}
+{{- define "tidepack.podLabels" -}}
+{{ merge (include "tidepack.roleSelector" . | fromYaml) ((first .).Values.podLabels | default dict) | toJson }}
+{{- end }}
+
+{{- define "tidepack.serviceAccount" -}}
 {{- $ := first . -}}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
-# Service links would add TIDEPACK_FLOWER_PORT and the like, which are also the names of settings.
-enableServiceLinks: false
-imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
-nodeSelector: {{ toJson $.Values.nodeSelector }}
-tolerations: {{ toJson $.Values.tolerations }}
-affinity:
-  nodeAffinity: {{ toJson $.Values.nodeAffinity }}
-  podAntiAffinity:
-    preferredDuringSchedulingIgnoredDuringExecution:
-      - weight: 100
-        podAffinityTerm:
-          topologyKey: kubernetes.io/hostname
-          labelSelector:
-            matchLabels: {{- include "tidepack.roleSelector" . | nindent 14 }}
+{{- $named := and (eq (last .) "launch") ($.Values.serviceAccount | default dict).name -}}
+{{ $named | default (printf "%s-%s" (include "tidepack.name" $) (last .)) | quote }}
 {{- end }}
 
 {{- define "tidepack.containerSecurity" -}}
@@ -65,7 +52,8 @@ securityContext:
 {{- end }}
 
 {{- define "tidepack.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $digest := .Values.image.digest | default "" -}}
+image: {{ printf "%s:%s@%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) $digest | trimSuffix "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -75,6 +63,13 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{- define "tidepack.redisAddress" -}}
 {{ include "tidepack.name" . }}-redis.{{ .Release.Namespace }}.svc:{{ .Values.redis.port }}
+{{- end }}
+
+{{/* Not empty if the bundled Redis has a volume. An upgrade must not drop the one that 0.1.0 made by default. */}}
+{{- define "tidepack.redisVolume" -}}
+{{- $stored := lookup "apps/v1" "StatefulSet" .Release.Namespace (printf "%s-redis" (include "tidepack.name" .)) -}}
+{{- $kept := and (dig "keepExisting" true .Values.redis.persistence) (dig "spec" "volumeClaimTemplates" list $stored) -}}
+{{- if and (not .Values.redis.external.url) (or .Values.redis.persistence.enabled $kept) }}true{{ end -}}
 {{- end }}
 
 {{- define "tidepack.redisSecret" -}}

@@ -50,7 +50,7 @@ spec:
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
-      labels: {{- include "tidepack.roleSelector" (list $ $role) | nindent 8 }}
+      labels: {{ include "tidepack.podLabels" (list $ $role) }}
     spec:
       serviceAccountName: {{ include "tidepack.name" $ }}-{{ $role }}
       restartPolicy: Never

@@ -3,13 +3,20 @@
 {{- if .Values.flower.enabled }}{{ $_ := set $roles "flower" .Values.flower }}{{ end }}
 {{- range $role, $own := $roles }}
 {{- $scaled := and (eq $role "pack") (ne $.Values.autoscaling.mode "none") }}
+{{- $account := ternary ($.Values.serviceAccount | default dict) dict (eq $role "launch") }}
+{{- if dig "create" true $account }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "tidepack.metadata" (list $ $role) | nindent 2 }}
-  annotations: {{ $own.serviceAccountAnnotations | default dict | toJson }}
+  name: {{ include "tidepack.serviceAccount" (list $ $role) }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "tidepack.labels" $ | nindent 4 }}
+    app.kubernetes.io/component: {{ $role }}
+  annotations: {{ merge dict ($account.annotations | default dict) ($own.serviceAccountAnnotations | default dict) | toJson }}
 automountServiceAccountToken: {{ has $role (list "watcher" "launch") }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -22,11 +29,11 @@ spec:
     matchLabels: {{- include "tidepack.roleSelector" (list $ $role) | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "tidepack.roleSelector" (list $ $role) | nindent 8 }}
+      labels: {{ include "tidepack.podLabels" (list $ $role) }}
       {{- $checksum := include (print $.Template.BasePath "/settings.yaml") $ | sha256sum }}
       annotations: {{ merge (dict "checksum/settings" $checksum) $.Values.podAnnotations | toJson }}
     spec:
-      serviceAccountName: {{ include "tidepack.name" $ }}-{{ $role }}
+      serviceAccountName: {{ include "tidepack.serviceAccount" (list $ $role) }}
       priorityClassName: {{ include "tidepack.priorityClass" $ | quote }}
       terminationGracePeriodSeconds: 60
       {{- include "tidepack.placement" (list $ $role) | nindent 6 }}
@@ -74,11 +81,17 @@ spec:
             {{- if $.Values.redis.external.caSecret }}
             - {name: redis-ca, mountPath: /etc/redis-ca, readOnly: true}
             {{- end }}
+            {{- range $.Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: settings, configMap: {name: {{ include "tidepack.name" $ }}-settings}}
         - {name: tmp, emptyDir: {sizeLimit: 16Mi}}
         {{- with $.Values.redis.external.caSecret }}
         - {name: redis-ca, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- range $.Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- if or $scaled (gt (int $own.replicas) 1) }}
 ---

@@ -45,7 +45,7 @@ metadata:
   name: {{ include "tidepack.globalName" $ }}-{{ $role }}
   labels: {{- include "tidepack.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "tidepack.globalName" $ }}-{{ $role }}}
-subjects: [{kind: ServiceAccount, name: {{ include "tidepack.name" $ }}-{{ $role }}, namespace: {{ $.Release.Namespace | quote }}}]
+subjects: [{kind: ServiceAccount, name: {{ include "tidepack.serviceAccount" (list $ $role) }}, namespace: {{ $.Release.Namespace | quote }}}]
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

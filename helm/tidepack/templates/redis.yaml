@@ -5,18 +5,24 @@ metadata: {{- include "tidepack.metadata" (list . "redis") | nindent 2 }}
 spec:
   selector: {{- include "tidepack.roleSelector" (list . "redis") | nindent 4 }}
   ports: [{name: redis, port: {{ .Values.redis.port }}, targetPort: redis}]
+{{- /* A StatefulSet does not replace a pod whose node has stopped answering, so without a volume this is a Deployment. */}}
+{{- $volume := include "tidepack.redisVolume" . }}
 ---
 apiVersion: apps/v1
-kind: StatefulSet
+kind: {{ if $volume }}StatefulSet{{ else }}Deployment{{ end }}
 metadata: {{- include "tidepack.metadata" (list . "redis") | nindent 2 }}
 spec:
+  {{- if $volume }}
   serviceName: {{ include "tidepack.name" . }}-redis
+  {{- else }}
+  strategy: {type: Recreate}  # two servers behind the Service would each get some of the workers
+  {{- end }}
   replicas: 1
   selector:
     matchLabels: {{- include "tidepack.roleSelector" (list . "redis") | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "tidepack.roleSelector" (list . "redis") | nindent 8 }}
+      labels: {{ include "tidepack.podLabels" (list . "redis") }}
     spec:
       automountServiceAccountToken: false
       priorityClassName: {{ include "tidepack.priorityClass" . | quote }}
@@ -35,7 +41,7 @@ spec:
             - --dir
             - /data
             - --save
-            - {{ ternary "60 1" "" .Values.redis.persistence.enabled | quote }}
+            - {{ ternary "60 1" "" (not (empty $volume)) | quote }}
             # A full disk must not stop the autoscaler: the mirror is rebuilt after every restart anyway.
             - --stop-writes-on-bgsave-error
             - "no"
@@ -56,7 +62,7 @@ spec:
           {{- include "tidepack.containerSecurity" . | nindent 10 }}
           volumeMounts: [{name: data, mountPath: /data}]
   {{- with .Values.redis.persistence }}
-  {{- if not .enabled }}
+  {{- if not $volume }}
       volumes: [{name: data, emptyDir: {}}]
   {{- else }}
   volumeClaimTemplates:

@@ -31,7 +31,7 @@ spec:
   backoffLimit: 3
   template:
     metadata:
-      labels: {{- include "tidepack.roleSelector" (list . "crds") | nindent 8 }}
+      labels: {{ include "tidepack.podLabels" (list . "crds") }}
     spec:
       serviceAccountName: {{ include "tidepack.name" . }}-crds
       restartPolicy: Never

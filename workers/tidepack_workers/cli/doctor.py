@@ -9,6 +9,7 @@ from tidepack.adapters.aws import checks
 from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.kube import permissions
 from tidepack.adapters.kube.client import NotFoundError
+from tidepack.adapters.kube.essentials import ADD_ONS, Essentials
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.common import Object, Source, decode
 from tidepack.manifests.crds.nodeclasses import read_node_class
@@ -79,6 +80,7 @@ class _Doctor:
             if self._settings.deletion_costs:
                 remedy = "Set it as settings.deletionCosts in the chart's values, which then grants that."
                 self._check("Deletion costs", self._deletion_costs, remedy)
+            self._check_essentials()
         remedy = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
         if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
@@ -105,6 +107,13 @@ class _Doctor:
         except (OutageError, InputError) as error:
             self._findings.append(Finding(name, False, str(error), remedy))
         return self._findings[-1].ok
+
+    def _check_essentials(self) -> None:
+        essentials = Essentials(self._client)
+        remedy = "Give its pods a required node affinity for nodes without the label karpenter.sh/nodepool."
+        self._check("Own pods", partial(essentials.own_pods, self._settings.namespace), remedy)
+        for name, selector in ADD_ONS.items():
+            self._check(name, partial(essentials.add_on, selector), remedy)
 
     def _redis(self) -> str:
         with self._store.keys.reaching() as client:
