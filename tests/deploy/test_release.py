@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import workloads
 from tests.deploy.containers import Container
-from tests.harness.process import free_port, wait_for
+from tests.harness.process import MOST_STRETCH, free_port, wait_for
 from tests.harness.system import QUICK, ROOT, System
 from tests.harness.tools import require
 
@@ -53,7 +53,9 @@ class Release:
 
     def helm(self, *arguments):
         command = [require("helm"), *map(str, arguments), "--namespace", "tidepack"]
-        done = subprocess.run(command, env=self.system.env(), capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, env=self.system.env(), capture_output=True, text=True, timeout=120 * MOST_STRETCH
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -84,7 +86,7 @@ class Release:
 
         (pod,) = wait_for(hook_pods, 60, "the hook's pod")
         child = Container(self.system, name, pod["spec"]).child
-        assert child.process.wait(60) == 0, child.log.read_text()
+        assert child.process.wait(60 * MOST_STRETCH) == 0, child.log.read_text()
         child.kill()
         api.patch(
             f"/api/v1/namespaces/tidepack/pods/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}}
@@ -109,7 +111,9 @@ class Release:
     def run_in(self, role, *command):
         """As `kubectl exec` would."""
         container = self.containers[role]
-        return subprocess.run(container.local(command), env=container.env, capture_output=True, text=True, timeout=60)
+        return subprocess.run(
+            container.local(command), env=container.env, capture_output=True, text=True, timeout=60 * MOST_STRETCH
+        )
 
     def ask(self, *arguments):
         done = self.run_in("control", "tidepack", *arguments, "-o", "json")
