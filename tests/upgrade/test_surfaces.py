@@ -61,6 +61,10 @@ def test_crd_fields(release):
 
 def test_chart_values(release):
     schemas = [json.loads((build.chart / "values.schema.json").read_text()) for build in (release, TODAY)]
+    # That chart took any key under `settings`, but one that is no setting then stopped every pod.
+    old, new = (schema["properties"]["settings"] for schema in schemas)
+    assert {to_camel(name) for name in surfaces.settings(release)["properties"]} <= new["properties"].keys()
+    old["additionalProperties"] = False
     assert list(narrowings(*schemas, "values")) == []
     assert_kept(*(shape(yaml.safe_load((b.chart / "values.yaml").read_text()), "values") for b in (release, TODAY)))
 

@@ -85,4 +85,4 @@ RESOURCES = {
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
 # Work goes on without these. One is another project's CRD, and the first release's RBAC does not cover the others.
-OPTIONAL = frozenset((Kind.KARPENTER_POOL, *TEMPLATE_KINDS.values()))
+OPTIONAL = frozenset((Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, *TEMPLATE_KINDS.values()))

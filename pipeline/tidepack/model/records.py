@@ -13,6 +13,7 @@ from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
+from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 
 
@@ -73,6 +74,8 @@ class Kind(StrEnum):
     REFUSED_NODES = "refusednodes"
     NODE_TARGET = "nodetarget"
     RESTARTS = "restarts"
+    EXCESS = "excess"
+    STEERING_REFUSAL = "steeringrefusal"
 
 
 _KINDS = list(Kind)
@@ -125,6 +128,8 @@ TYPES: dict[Kind, type] = {
     Kind.REFUSED_NODES: dict[str, float],
     Kind.NODE_TARGET: NodeTarget,
     Kind.RESTARTS: tuple[Restart, ...],  # those of the last hour, by workload
+    Kind.EXCESS: Excess,
+    Kind.STEERING_REFUSAL: SteeringRefusal,
 }
 RESTORED = "restored"  # the note which says that this epoch has its pods' assignments back
 ONLY = "only"  # the key in a kind that has one record

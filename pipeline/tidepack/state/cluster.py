@@ -45,6 +45,8 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.DISRUPTION_STATUS,
         Kind.NODE_TARGET,
         Kind.RESTARTS,
+        Kind.EXCESS,
+        Kind.STEERING_REFUSAL,
         Kind.TIMER,
         Kind.NOTE,
         Kind.EVENTS,

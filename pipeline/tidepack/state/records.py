@@ -15,6 +15,7 @@ from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.records import ONLY, Event, Kind
 from tidepack.model.resources import Resources
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
+from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 
 _NO_CATALOG = Catalog((), "")
@@ -60,6 +61,7 @@ class Records:
         self.refused_nodes: Mapping[str, Mapping[str, float]] = by_kind[Kind.REFUSED_NODES]
         self.node_targets: Mapping[str, NodeTarget] = by_kind[Kind.NODE_TARGET]  # by NodeClaim
         self.restarts: Mapping[str, tuple[Restart, ...]] = by_kind[Kind.RESTARTS]  # by workload
+        self.steering_refusals: Mapping[str, SteeringRefusal] = by_kind[Kind.STEERING_REFUSAL]
         self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
 
@@ -89,6 +91,11 @@ class Records:
     def removals(self) -> dict[str, Removal] | None:
         removals: dict[str, Removal] | None = self._by_kind[Kind.REMOVALS].get(ONLY)
         return removals
+
+    @property
+    def excess(self) -> Excess | None:
+        excess: Excess | None = self._by_kind[Kind.EXCESS].get(ONLY)
+        return excess
 
     def templates(self, kind: Kind) -> Mapping[str, PodTemplate]:
         """`kind` is one of TEMPLATE_KINDS."""

@@ -20,8 +20,8 @@ class Forbidden(Client):
         raise RefusedError(f"{method} {path}: 403 forbidden")
 
 
-@pytest.mark.parametrize("kind", [*TEMPLATE_KINDS.values(), Kind.POD])
-def test_the_mirror_is_trusted_without_the_templates_and_says_what_is_missing(kind):
+@pytest.mark.parametrize("kind", [*TEMPLATE_KINDS.values(), Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.POD])
+def test_the_mirror_is_trusted_without_the_newer_kinds_and_says_what_is_missing(kind):
     clock, updates = Clock(), queue.Queue()
     store, tasks = MemoryStore(clock), Queue(clock)
     publisher, reflector = Publisher(MemoryMirror(store), tasks, 0), Reflector(Forbidden(), kind, "", updates)

@@ -87,7 +87,7 @@ def oversized(count):
     return [made for n in names for made in (*node(n, L), pod(f"web-{n}", n, "1500m", app="web", affinity=apart))]
 
 
-@pytest.mark.parametrize("nodes", [1, 5])
+@pytest.mark.parametrize("nodes", [1, 25])
 @pytest.mark.parametrize("others", [[], [spot(0)]], ids=["alone", "beside a lighter pool"])
 def test_every_oversized_node_of_a_pool_at_its_limit_is_told_the_limit(nodes, others):
     found, kept = outcome(

@@ -23,6 +23,11 @@ class PauseTarget(StrEnum):
     DISRUPTION = "disruption"
 
 
+class SteeringMark(StrEnum):
+    SOFT_TAINTS = "soft-taints"
+    DELETION_COSTS = "deletion-costs"
+
+
 Files = Annotated[
     list[str] | None, Option("--filename", "-f", metavar="FILE", help="Manifests, folders, or - for standard input.")
 ]
@@ -252,12 +257,15 @@ def resume(
 
 
 @app.command()
-def release(kubeconfig: Kubeconfig = None) -> None:
-    """Lift tidepack's holds, taints and finalizers, once it is down."""
-    from tidepack_workers.cli.pause import release
+def release(
+    kubeconfig: Kubeconfig = None,
+    only: Annotated[list[SteeringMark] | None, Option(help="Lift only these marks of steering.")] = None,
+) -> None:
+    """Lift tidepack's holds, taints, deletion costs and finalizers, once it is down."""
+    from tidepack_workers.cli.release import release
 
     _override(kubeconfig=kubeconfig)
-    release()
+    release(only or ())
 
 
 @app.command()

@@ -59,6 +59,7 @@ def _details(report: Explanation) -> dict[str, str | None]:
             "Batch": report.batch,
             "Launched because": report.launched_because,
             "Alternatives": ", ".join(report.alternatives),
+            "Target layout": report.target.summary,
             "Kept because": report.kept_because,
             "Timings": timings,
         }

@@ -10,6 +10,7 @@ from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
 from tidepack_workers.cli.output import money, print_json, print_table, say
+from tidepack_workers.cli.target import print_target
 from tidepack_workers.settings import load_settings
 
 
@@ -30,6 +31,7 @@ def run(as_json: bool) -> None:
     else:
         _print_notices(report)
         _print_tables(report)
+        print_target(report)
         _print_totals(report)
 
 

@@ -182,10 +182,8 @@ class Reflector(ListWatch):
     def _on_failure(self, error: Exception) -> float | None:
         if self._kind in OPTIONAL and self._kind is not Kind.KARPENTER_POOL and isinstance(error, RefusedError):
             self._version = ""
-            problem = (
-                f"The watcher may not read {self._resource.plural}, so evicted pods' successors are planned like the "
-                f"pods themselves. Upgrade the chart's RBAC: {error}"
-            )
+            plural = self._resource.plural
+            problem = f"The watcher may not read {plural}, so plans do without them. Upgrade the chart's RBAC: {error}"
             self._report(Change([], set(), current=True, problem=problem))
             return _ABSENT_SECONDS
         if self._kind is not Kind.KARPENTER_POOL:

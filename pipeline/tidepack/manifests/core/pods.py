@@ -76,7 +76,7 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         containers=container_sizes(spec) if len(spec.containers) > 1 or spec.init_containers or spec.overhead else (),
         has_users_deletion_cost=users_cost,
         our_deletion_cost=_deletion_cost(our_cost),
-        restart_price=_restart_price(meta.annotations.get(keys.RESTART_PRICE)),
+        restart_price=read_restart_price(meta.annotations.get(keys.RESTART_PRICE)),
         finite=spec.finite,
     )
 
@@ -210,7 +210,7 @@ def _deletion_cost(text: str | None) -> int:
     return int(text) if text and text.removeprefix("-").isdecimal() and len(text) < 12 else 0
 
 
-def _restart_price(text: str | None) -> float | None:
+def read_restart_price(text: str | None) -> float | None:
     """A value that cannot be read is taken as infinite: its author meant to say something, so the node is kept."""
     if text is None:
         return None

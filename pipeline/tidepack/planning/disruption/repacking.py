@@ -111,6 +111,8 @@ class RepackSearch:
         return (not _lighter_pool(thorough) and self.rules.acceptable_replacement(thorough)) or proposal
 
     def _replacements(self, candidates: Sequence[Candidate]) -> Iterator[Proposal]:
+        problems: dict[str, str] = {}  # by pool, why the first of its nodes that was tried cannot be replaced
+        untried = {c.name: c.pool.name for c in candidates if c.name in self.layout.waste}
         for sources in self._sets_to_replace(candidates):
             # A single node is always planned, since its status must name a pod that would have no node.
             if len(sources) > 1 and not self._may_succeed(sources):
@@ -126,8 +128,14 @@ class RepackSearch:
                     yield acceptable
                 else:
                     problem = _NOT_REPAID
-            if problem and len(sources) == 1:
-                self.kept[sources[0].name] = problem
+            if len(sources) == 1:
+                del untried[sources[0].name]
+                if problem:
+                    self.kept[sources[0].name] = problem
+                    problems.setdefault(sources[0].pool.name, problem)
+        for name, pool in untried.items():
+            if pool in problems and name not in self._surplus and self.kept[name] != _NOT_REPAID:
+                self.kept[name] = f"it waits for its turn. Another node of its pool was tried, and {problems[pool]}"
 
     def _may_succeed(self, sources: Sequence[Candidate]) -> bool:
         """Whether the bounds leave a replacement of these nodes a chance."""

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
-from tidepack.model.records import Kind
+from tidepack.model.records import ONLY, Kind
+from tidepack.planning.disruption.excess import excess_record
 from tidepack.planning.disruption.restarts import recent
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.ports.store import Change
@@ -32,6 +33,7 @@ def scan(context: Context) -> str:
                     *_changes(Kind.DISRUPTION_STATUS, state.disruption_statuses, current.statuses()),
                     *_changes(Kind.NODE_TARGET, state.node_targets, targets),
                     *_changes(Kind.RESTARTS, state.restarts, restarts),
+                    *_changes(Kind.EXCESS, {ONLY: state.excess}, {ONLY: excess_record(state, current.excess)}),
                 ]
             )
             if may_need_steering(state, settings, targets):
