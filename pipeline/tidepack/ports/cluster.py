@@ -1,13 +1,24 @@
 """The Kubernetes API."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from tidepack.manifests.common import Document
+from tidepack.manifests.common import Document, Owner
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Event, Kind
+from tidepack.model.surge import Detachment
+
+
+class ReplicaSet(NamedTuple):
+    name: str
+    uid: str
+    deployment: Owner | None
+    replicas: int
+    failing: bool  # the API server refuses the pods that it tries to create
+    pods: list[Pod]  # the detached and the terminating ones too
+    available_at: dict[str, float]  # by UID, when each Ready pod has been so for minReadySeconds
 
 
 class ClusterReader(Protocol):
@@ -23,6 +34,7 @@ class ClusterReader(Protocol):
     def workload(self, namespace: str, owner: str) -> Workload | None:
         """None for a kind of owner that we cannot read. One that is gone wants no replicas."""
 
+    def replica_set(self, namespace: str, name: str) -> ReplicaSet | None: ...
     def lease_renewals(self, name: str) -> list[str]:
         """The last renewal of each held Lease of that name, in any namespace, as its holder wrote it."""
 
@@ -52,6 +64,12 @@ class Cluster(ClusterReader, Protocol):
 
     def delete_pod(self, pod: Pod, grace: int) -> str:
         """Returns the API server's refusal, if any."""
+
+    def detach(self, pod: Pod, replica_set: ReplicaSet, detachment: Detachment) -> None:
+        """Makes the Deployment the pod's controller. The pod goes on serving, and its ReplicaSet makes another."""
+
+    def reattach(self, pod: Pod, *, dry_run: bool = False) -> bool:
+        """Undoes `detach`. False if there was nothing to undo. A dry run only raises what the patch would."""
 
     def set_deletion_cost(self, pod: Pod, cost: int) -> None:
         """A cost of 0 removes ours. A value that someone else wrote is never changed."""

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 import structlog
 
+from tidepack.adapters.kube import surge
 from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked, error_message
 from tidepack.adapters.kube.election import Lease
 from tidepack.manifests.common import Document, Object, Wire, decode, format_time
@@ -25,6 +26,8 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Event, Kind
+from tidepack.model.surge import Detachment
+from tidepack.ports.cluster import ReplicaSet
 from tidepack.ports.errors import BusyError, ConflictError, OutageError
 
 log = structlog.get_logger()
@@ -74,6 +77,9 @@ class KubeCluster:
             return None
         found = self._client.find(api_path(*WORKLOAD_KINDS[kind], namespace, quote(name, safe="")))
         return read_workload(found) if found else Workload(0, missing=True)
+
+    def replica_set(self, namespace: str, name: str) -> ReplicaSet | None:
+        return surge.read_replica_set(self._client, namespace, name)
 
     def lease_renewals(self, name: str) -> list[str]:
         items = self._client.items(api_path("coordination.k8s.io/v1", "leases"), fieldSelector=f"metadata.name={name}")
@@ -201,16 +207,22 @@ class KubeCluster:
         try:
             response = self._client.send(method, path + subresource, body)
             # 404 and 409 usually mean that the pod has gone, but admission can deny with any status.
-            if response.status < 300 or (response.status in (404, 409) and not self._is_running(path, pod.uid)):
+            if response.status < 300 or (response.status in (404, 409) and not self._is_running(pod)):
                 return ""
         except BusyError as error:  # a webhook that hangs looks like this
             return str(error)
         return error_message(response)
 
-    def _is_running(self, path: str, uid: str) -> bool:
-        found = self._client.find(path)
-        pod = read_pod(found) if found else None
-        return pod is not None and pod.uid == uid and not pod.deleted
+    def _is_running(self, pod: Pod) -> bool:
+        found = surge.find_pod(self._client, pod.shape.namespace, pod.name)
+        current = read_pod(found) if found else None
+        return current is not None and current.uid == pod.uid and not current.deleted
+
+    def detach(self, pod: Pod, replica_set: ReplicaSet, detachment: Detachment) -> None:
+        surge.detach(self._client, pod, replica_set, detachment)
+
+    def reattach(self, pod: Pod, *, dry_run: bool = False) -> bool:
+        return surge.reattach(self._client, pod.shape.namespace, pod.name, dry_run=dry_run)
 
     def set_deletion_cost(self, pod: Pod, cost: int) -> None:
         path = _PODS.path(pod.shape.namespace, pod.name)

@@ -32,7 +32,8 @@ class Controller(ABC):
     def sync(self, document: Document) -> None: ...
 
     def on_pod(self, old: Document | None, new: Document | None) -> None:
-        self.enqueue_owner(new or old or {})
+        for pod in filter(None, (old, new)):  # a pod can change its controller
+            self.enqueue_owner(pod)
 
     def enqueue_owner(self, document: Document) -> None:
         if (owner := owner_of(document)).get("kind") == self.kind:

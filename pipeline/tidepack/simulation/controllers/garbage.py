@@ -4,14 +4,14 @@ from functools import partial
 
 from tidepack.manifests.common import Document
 from tidepack.simulation.apiserver.server import ApiServer
-from tidepack.simulation.apiserver.storage import Index, key_of, uid_of
+from tidepack.simulation.apiserver.storage import Index, key_of, owner_of, uid_of
 from tidepack.simulation.controllers.controller import reference
 
 _DELAY = 0.05
 _ORPHANED_POD_SECONDS = 50  # the real collector looks every 20 s, and then waits 40 s for the Node to come back
 _OWNED = {
     "replicasets": ("deployments",),
-    "pods": ("replicasets", "statefulsets", "daemonsets", "jobs"),
+    "pods": ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs"),
     "persistentvolumeclaims": ("pods",),
     "nodeclaims": ("nodepools",),
 }
@@ -46,6 +46,12 @@ class GarbageCollector:
     def _on_pod(self, old: Document | None, new: Document | None) -> None:
         if new and old is None and any("ephemeral" in volume for volume in new["spec"].get("volumes", ())):
             self._api.clock.after(0, self._create_ephemeral_claims, new)
+        elif old and new and (owner := owner_of(new)) and owner != owner_of(old):
+            self._api.clock.after(_DELAY, self._delete_if_ownerless, key_of(new))
+
+    def _delete_if_ownerless(self, key: str) -> None:
+        if (pod := self._api.pods.items.get(key)) and owner_of(pod) and not self._api.workload_of(pod):
+            self._api.delete_pod(key)
 
     def _create_ephemeral_claims(self, pod: Document) -> None:
         claims, meta = self._api["persistentvolumeclaims"], pod["metadata"]

@@ -22,6 +22,7 @@ from tidepack.stages.disruption.validation import (
 from tidepack.stages.nodeclaim.eviction import Evictions, Progress
 from tidepack.stages.nodeclaim.marks import is_in_notice, is_marked_leaving, mark_leaving
 from tidepack.stages.nodeclaim.termination import remove
+from tidepack.stages.surge.moves import surge_sources
 
 _PDB_LAG_SECONDS = 30
 
@@ -36,6 +37,8 @@ def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[
     replacements.review_workloads(context, command.sources)
     now, evictions, sources = context.clock.time(), Evictions(context), []
     remaining = remaining_sources(context, command)
+    if surging := surge_sources(context, command, remaining):
+        return surging
     for claim, node, since in _mark_in_turn(context, remaining):
         if is_in_notice(context, since):
             return "", command

@@ -6,7 +6,7 @@ A workload's record changes only under that workload's lease, since moves that r
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,17 +19,13 @@ from tidepack.model.safeguards import AwaitedWorkload
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context, log
-from tidepack.stages.nodeclaim.eviction import Evictions
+from tidepack.stages.nodeclaim.eviction import Evictions, workload_lease
 from tidepack.state.cluster import ClusterState
 
 _MAX_UNAVAILABLE = 0.25  # of a workload that has no PDB; a Deployment's rollout takes as much by default
 _OWNER_SECONDS = 2  # between two looks at an owner, to see whether it was scaled down
 _LATE_SECONDS = 30
 _UNKNOWN_OWNER_PATIENCE = 6  # times moveTimeoutSeconds
-
-
-def _lease(context: Context, workload: str) -> AbstractContextManager[bool]:
-    return context.store.lease(f"workload:{workload}", context.settings.task_deadline_seconds)
 
 
 class MovePacer:
@@ -70,11 +66,12 @@ class MovePacer:
             at_limit = missing >= max_unavailable(found.ready)
             if (found.problem and missing > 0) or (at_limit and not self._evictions.guards.is_covered(pod)):
                 return False
-        return pod.shape.is_daemon or self._spend(1)
+        return pod.shape.is_daemon or spend_evictions(self._context, 1)
 
     def record(self, pod: Pod, *, evicted: bool) -> None:
         if not evicted and not pod.shape.is_daemon:
-            self._spend(-1)  # or one blocked pod, asked again at every look, would use up the whole rate
+            # Or one blocked pod, asked again at every look, would use up the whole rate.
+            spend_evictions(self._context, -1)
         if evicted and _serves(pod):
             found, now = self._awaited[pod.shape.workload], self._context.clock.time()
             self._awaited[found.key] = replace(found, evicted=found.evicted | {pod.uid}, last_eviction=now, problem="")
@@ -84,22 +81,27 @@ class MovePacer:
     def save(self) -> None:
         changed = ((key, found) for key, found in self._awaited.items() if found != self._stored[key])
         self._context.apply([Change(Kind.AWAITED_WORKLOAD, key, self._stored[key], found) for key, found in changed])
-        if self._evicted:
-            self._count_restarts()
+        count_restarts(self._context, self._evicted, self._replicas)
 
-    def _count_restarts(self) -> None:
-        with self._context.view.current() as state:
-            stored = {key: state.restarts.get(key) for key in self._evicted}
-        now, changes = self._context.clock.time(), []
-        for key, count in self._evicted.items():
-            restart = Restart(now, count / max(self._replicas[key], count))
-            changes.append(Change(Kind.RESTARTS, key, stored[key], (*(stored[key] or ()), restart)))
-        self._context.apply(changes)
 
-    def _spend(self, evictions: int) -> bool:
-        rate = self._context.settings.evictions_per_minute
-        # A small burst, so that no sixty seconds hold much more than the rate.
-        return not self._context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
+def count_restarts(context: Context, restarted: Mapping[str, int], replicas: Mapping[str, int]) -> None:
+    """Both are numbers of pods, by workload."""
+    if not restarted:
+        return
+    with context.view.current() as state:
+        stored = {key: state.restarts.get(key) for key in restarted}
+    now, changes = context.clock.time(), []
+    for key, count in restarted.items():
+        restart = Restart(now, count / max(replicas[key], count))
+        changes.append(Change(Kind.RESTARTS, key, stored[key], (*(stored[key] or ()), restart)))
+    context.apply(changes)
+
+
+def spend_evictions(context: Context, evictions: int) -> bool:
+    """Whether evictionsPerMinute allows so many now. A negative number gives them back."""
+    rate = context.settings.evictions_per_minute
+    # A small burst, so that no sixty seconds hold much more than the rate.
+    return not context.store.take("evictions", max(rate / 10, 1), rate / 60, evictions)
 
 
 @contextmanager
@@ -107,7 +109,8 @@ def paced(context: ClusterContext, evictions: Evictions, claim: NodeClaim, pods:
     pacer = MovePacer(context, evictions)
     workloads = {pod.shape.workload: pod.shape for pod in pods if _serves(pod)}
     with ExitStack() as leases:
-        pacer.begin(claim, {key: s for key, s in workloads.items() if leases.enter_context(_lease(context, key))})
+        leased = {key: shape for key, shape in workloads.items() if leases.enter_context(workload_lease(context, key))}
+        pacer.begin(claim, leased)
         leases.callback(pacer.save)
         yield pacer
 
@@ -167,7 +170,7 @@ def review_workloads(context: ClusterContext, sources: Iterable[str] | None = No
     for review in reviews:
         if (new := _reviewed(context, review)) == (old := review.workload):
             continue
-        with _lease(context, old.key) as held:
+        with workload_lease(context, old.key) as held:
             made = held and context.apply([Change(Kind.AWAITED_WORKLOAD, old.key, old, new)])[0]
         if made and new and new.problem and not old.problem:
             _report(context, new, pools)

@@ -29,6 +29,7 @@ from tidepack.stages.nodeclaim.termination import (
     remove,
 )
 from tidepack.stages.provisioning.batches import send_to_pack
+from tidepack.stages.surge.drains import surge_pods
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
@@ -170,7 +171,10 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     if not holding:
         evictions.evict(pod for pod in pods if pod.uid not in deleted)  # so that they too are asked to stop
     elif not refusal:
-        due = [pod for pod in evictions.due(holding, since) if pod.uid not in deleted]
+        staying = [pod for pod in holding if pod.uid not in deleted]
+        # Behind a Node that is not Ready, a pod does not serve, whatever its status says.
+        surging = surge_pods(context, claim, staying) if node and node.ready else ()
+        due = [pod for pod in evictions.due(holding, since) if pod.uid not in deleted and pod.uid not in surging]
         evictions.evict(pod for pod in due if not (tolerates_removal(pod) and _awaits_replacement(context, pod)))
     if overdue or not holding:
         return ""

@@ -1,6 +1,7 @@
 """Which pods of a leaving node go, in what order, and their eviction. Moves and drains both use it."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -9,7 +10,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
 from tidepack.planning.disruption.candidates import PodGuards
-from tidepack.stages.context import ClusterContext, log
+from tidepack.stages.context import ClusterContext, Context, log
 from tidepack.stages.metrics import Metric
 
 _CRITICAL = 2_000_000_000
@@ -91,6 +92,11 @@ class Evictions:
             self.progress.evicted += 1
             self._context.metrics.count(Metric.EVICTIONS)
             log.debug("evicted", pod=pod.key, node=pod.node)
+
+
+def workload_lease(context: Context, workload: str) -> AbstractContextManager[bool]:
+    """Moves and drains that run side by side can share a workload."""
+    return context.store.lease(f"workload:{workload}", context.settings.task_deadline_seconds)
 
 
 def tolerates_removal(pod: Pod) -> bool:

@@ -1,0 +1,1 @@
+"""Surge: a pod leaves its node only once its successor is Ready."""
