@@ -1,5 +1,7 @@
 """Surge in moves, in virtual time."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks import workloads
@@ -169,6 +171,20 @@ def test_ready_successors_are_evicted_before_their_pods_are_given_back(replicas)
     service.run_until(lambda: service.serving() == 2 * replicas)
     service.pause()
     service.assert_undone(evictions=replicas)
+
+
+def test_a_dry_run_leaves_a_detached_pod_until_it_is_turned_off():
+    service = Service()
+    service.never_start_pods()
+    service.begin_surge()
+    autoscaler = service.simulation.autoscaler
+    settings = autoscaler.context.settings
+    autoscaler.context = replace(autoscaler.context, settings=settings.model_copy(update={"dry_run": True}))
+    service.clock.run(30)
+    assert service.detached()
+    autoscaler.context = replace(autoscaler.context, settings=settings)
+    service.pause()
+    service.assert_undone()
 
 
 def test_a_loss_of_redis_gives_the_pod_back_and_a_later_move_succeeds():

@@ -173,7 +173,9 @@ class Handover:
 
 
 def _awaited(pod: Pod) -> str:
-    return f"the successor of pod {pod.key} is not Ready" if pod.detached else f"pod {pod.key} has not surged yet"
+    if pod.detached:
+        return f"the successor of pod {pod.key} is not Ready, or not yet for minReadySeconds"
+    return f"pod {pod.key} has not surged yet"
 
 
 def _only_waits(pods: Sequence[Pod], max_surge: int) -> bool:
