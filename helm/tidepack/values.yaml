@@ -12,6 +12,7 @@ settings:
   listenAddress: 0.0.0.0
   metricsPort: 8080
   flowerPort: 5555
+  surge: false  # true honours the annotation tidepack.dev/surge, and lets launch workers patch pods
 
 # The text of a price file, with the columns name, on_demand_price and spot_price.
 prices: ""

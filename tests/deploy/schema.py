@@ -17,6 +17,7 @@ _READ_BY_TEMPLATES = {
     "flowerPort": _PORT,
     "dryRun": {"type": "boolean"},
     "deletionCosts": {"type": "boolean"},
+    "surge": {"type": "boolean"},
 }
 # tidepack also reads these from text, and Helm's --set makes text of every fraction.
 _AS_TEXT = {

@@ -18,7 +18,7 @@ from tests.harness.tools import require
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "openssl")
 CONTROLLERS = (
     "deployment,replicaset,daemonset,statefulset,job,disruption,garbagecollector,podgc,namespace,"
-    "serviceaccount,clusterrole-aggregation,nodelifecycle,taint-eviction-controller"
+    "serviceaccount,clusterrole-aggregation,nodelifecycle,taint-eviction-controller,horizontalpodautoscaling"
 )
 
 

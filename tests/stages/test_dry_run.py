@@ -39,6 +39,7 @@ def deliver_every_task(rig, settings):
         "attempt": [(claim.attempt.token,) for claim in state.claims.values()],
         "claim": [(name,) for name in state.claims],
         "move": [(name,) for name in state.commands],
+        "pod": [(uid,) for uid in state.pods],
         "events": [(name,) for name in rig.queue.take(Task.ANNOUNCE)],
     }
     for task in Task:

@@ -6,7 +6,7 @@ metadata:
   labels: {{- include "tidepack.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
@@ -29,6 +29,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   {{- if .Values.settings.deletionCosts }}
   - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  {{- else if dig "surge" true .Values.settings }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- end }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}

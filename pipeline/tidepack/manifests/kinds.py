@@ -14,6 +14,7 @@ from tidepack.manifests.core.storage import (
     read_volume,
     read_volume_claim,
 )
+from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import read_template
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS
 from tidepack.manifests.crds.nodeclaims import read_node_claim
@@ -69,6 +70,7 @@ RESOURCES = {
         kind: Resource(name, *WORKLOAD_KINDS[name], partial(read_template, name), namespaced=True)
         for name, kind in TEMPLATE_KINDS.items()
     },
+    Kind.DEPLOYMENT: Resource("Deployment", "apps/v1", "deployments", read_deployment, namespaced=True),
     Kind.NAMESPACE: Resource("Namespace", "v1", "namespaces", read_namespace),
     Kind.VOLUME_CLAIM: Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", read_volume_claim, True),
     Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
@@ -85,4 +87,6 @@ RESOURCES = {
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
 # Work goes on without these. One is another project's CRD, and the first release's RBAC does not cover the others.
-OPTIONAL = frozenset((Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, *TEMPLATE_KINDS.values()))
+OPTIONAL = frozenset(
+    (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
+)

@@ -52,6 +52,7 @@ class NodePool(Value, frozen=True):
     budgets: tuple[Budget, ...] = (Budget(10, percent=True),)
     template_hash: str = ""
     deleting: bool = False
+    surge: str | None = None  # the annotation, as it was written
 
     def allowance(self, reason: str, size: int, now: float) -> int:
         """The tightest budget in force."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tidepack.model.base import Value, digest
 from tidepack.model.requirements import Clause, Term, matches
 from tidepack.model.resources import Resources
+from tidepack.model.surge import Detachment
 from tidepack.model.taints import Toleration
 
 NamespaceLabels = Mapping[str, Mapping[str, str]]
@@ -145,6 +146,7 @@ class Pod(Value, frozen=True):
     our_deletion_cost: int = 0  # what steering last wrote, which is never 0
     restart_price: float | None = None  # dollars, if the pod overrides the setting
     finite: bool = False  # it runs to completion, as a Job's pod does
+    detached: Detachment | None = None  # it surges: its successor exists already, and takes its place in plans
 
     @property
     def key(self) -> str:
@@ -158,7 +160,7 @@ class Pod(Value, frozen=True):
     @property
     def movable(self) -> bool:
         """Whether it needs another node when its own goes."""
-        return not (self.shape.is_daemon or self.shape.is_static or self.deleted)
+        return not (self.shape.is_daemon or self.shape.is_static or self.deleted or self.detached)
 
     @property
     def pending(self) -> bool:
@@ -182,6 +184,7 @@ class PodDisruptionBudget(Value, frozen=True):
     selector: Term
     allowed: int
     evicts_unhealthy: bool = False  # by its policy, or because it has all the healthy pods that it wants
+    short: bool = False  # it lacks healthy pods, so one more would not let a pod go
 
     def covers(self, shape: PodShape) -> bool:
         return shape.namespace == self.namespace and matches(self.selector, shape.labels)

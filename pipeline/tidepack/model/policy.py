@@ -23,6 +23,7 @@ class Policy(BaseModel):
     keep_replicas_apart: bool = Field(
         True, description="No move brings a service whose replicas run on several nodes onto one."
     )
+    surge: bool = Field(True, description="Honour `tidepack.dev/surge`. It takes the permission to patch pods.")
     size_for_lifetimes: bool = Field(
         True, description="Pods that run to completion get smaller nodes, as the last one to end keeps a whole node."
     )

@@ -15,6 +15,7 @@ from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
+from tidepack.model.surge import Deployment
 
 
 class Event(Value, frozen=True):
@@ -42,6 +43,7 @@ class Kind(StrEnum):
     STATEFUL_SET = "statefulset"
     JOB = "job"
     REPLICATION_CONTROLLER = "replicationcontroller"
+    DEPLOYMENT = "deployment"
     NAMESPACE = "namespace"
     VOLUME_CLAIM = "volumeclaim"
     VOLUME = "volume"
@@ -97,6 +99,7 @@ TYPES: dict[Kind, type] = {
     Kind.NODE_CLASS: NodeClass,
     Kind.DAEMON_SET: PodShape,
     **dict.fromkeys(TEMPLATE_KINDS.values(), PodTemplate),
+    Kind.DEPLOYMENT: Deployment,
     Kind.NAMESPACE: dict[str, str],
     Kind.VOLUME_CLAIM: PersistentVolumeClaim,
     Kind.VOLUME: PersistentVolume,

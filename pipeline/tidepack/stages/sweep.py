@@ -18,6 +18,7 @@ from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
 from tidepack.stages.refused_nodes import review_refused_nodes
 from tidepack.stages.status.gauges import gauges
+from tidepack.stages.surge.undo import strays
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 from tidepack.state.cluster import ClusterState
@@ -95,6 +96,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
             yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id)
     yield from (_Work(Task.ANNOUNCE, key) for key in state.events)
     yield from (_Work(Task.MOVE, name) for name in state.commands)
+    yield from (_Work(Task.UNDO_SURGE, uid) for uid in strays(state))
     for claim in state.claims.values():
         if claim.unlaunched:
             if claim.created < old:

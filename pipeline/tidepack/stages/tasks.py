@@ -45,6 +45,7 @@ class Task(StrEnum):
     ANNOUNCE = Spec("tidepack.announce", LAUNCHING, "status.announce:announce", "events", Lease("events:{}"))
     MOVE = Spec("tidepack.move", LAUNCHING, "disruption.execute:execute", "move", Lease("move:{}"))
     STEER = Spec("tidepack.steer", LAUNCHING, "disruption.steer:steer", lease=Lease("steer"))
+    UNDO_SURGE = Spec("tidepack.undo_surge", LAUNCHING, "surge.undo:undo", "pod", Lease("pod:{}"))
     DISRUPT = Spec(
         "tidepack.disrupt", DISRUPTING, "disruption.scan:scan", "", Lease("disrupt", 2), lambda s: s.disruption_seconds
     )

@@ -37,7 +37,7 @@ _SHAPES_NODES = {
     Kind.NODE_CLASS: attrgetter("launch_hash"),
     Kind.CATALOG: attrgetter("id"),
 }
-_PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted")  # what a StateNode depends on
+_PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted", "detached")  # what shapes a node
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
 # No snapshot holds records of these kinds, so they cannot change a plan.
 _NOT_PLANNED_FROM = frozenset(
@@ -51,6 +51,7 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.NOTE,
         Kind.EVENTS,
         Kind.DISRUPTION_BUDGET,
+        Kind.DEPLOYMENT,
     )
 )
 _REVISIONS = itertools.count()
@@ -82,6 +83,7 @@ class ClusterState(Records):
         self.claims: dict[str, NodeClaim] = {}  # stored and planned ones
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
+        self.detached: dict[str, Pod] = {}  # the pods that wait for their successors, by UID
         # By phase, then by pool, batch, node or retry fingerprint, then by pod UID.
         self.assignments_by: dict[AssignmentPhase, dict[str, dict[str, PodAssignment]]] = {
             phase: {} for phase in AssignmentPhase
@@ -154,6 +156,9 @@ class ClusterState(Records):
             self._shape_users[new.shape.id] += 1
             if new.containers:
                 force_setattr(new, "containers", _shared(new.containers))
+        self.detached.pop(uid, None)
+        if new and new.detached and not new.deleted:
+            self.detached[uid] = new
         # Most events only bring a new status. Pods with volumes are recounted, as their PVCs may have been bound.
         same_placement = old and new and _PLACEMENT(old) == _PLACEMENT(new) and not new.volume_claims
         for pod, value in ((old, None), (new, new)):

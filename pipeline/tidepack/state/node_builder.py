@@ -123,7 +123,7 @@ class NodeBuilder:
             # For topology rules, a pod that will be evicted counts where its replacement has room, and not here.
             assignment = self._records.assignments.get(pod.uid)
             if not (assignment and assignment.reservation and assignment.phase is not AssignmentPhase.REFUSED):
-                self._pod_index.add(name, pod.shape, terminating=bool(pod.deleted))
+                self._pod_index.add(name, pod.shape, terminating=bool(pod.deleted or pod.detached))
         for uid, assignment in reserved:
             if assignment.reservation:
                 shape, pvcs = assignment.reservation, assignment.volume_claims

@@ -17,6 +17,7 @@ from tidepack.model.resources import Resources
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
+from tidepack.model.surge import Deployment
 
 _NO_CATALOG = Catalog((), "")
 
@@ -32,6 +33,7 @@ class Records:
         self.pools: Mapping[str, NodePool] = by_kind[Kind.POOL]
         self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
         self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]  # their templates
+        self.deployments: Mapping[str, Deployment] = by_kind[Kind.DEPLOYMENT]
         self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
         self.pvcs: Mapping[str, PersistentVolumeClaim] = by_kind[Kind.VOLUME_CLAIM]
         self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]

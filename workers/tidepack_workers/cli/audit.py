@@ -29,7 +29,7 @@ from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines, first_names, pri
 from tidepack_workers.settings import load_settings
 
 _MAX_BLOCKERS = 20  # on a terminal; the JSON has them all
-_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity")  # the first release needed no access to these
+_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
 
 
 def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: float) -> None:

@@ -132,7 +132,7 @@ class _Doctor:
 
     def _rbac(self) -> str:
         # A pod has only one service account. The watcher's permissions are covered by the Watcher check.
-        self._require(permissions.ROLES["launch"])
+        self._require(permissions.ROLES["launch"] + (permissions.SURGE if self._settings.surge else []))
         return "this account may do all that a launch worker does"
 
     def _deletion_costs(self) -> str:

@@ -8,6 +8,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from tidepack.adapters.kube.client import Client, NotFoundError
 from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.kube.surge import detached_pods
 from tidepack.manifests.common import Metadata, Object, decode
 from tidepack.manifests.core.nodes import read_node
 from tidepack.manifests.kinds import RESOURCES
@@ -20,6 +21,7 @@ from tidepack.model.taints import SURPLUS_KEYS, UNREGISTERED
 from tidepack.ports.errors import ConflictError, OutageError
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 from tidepack.stages.nodeclaim.marks import is_marked, unmarking
+from tidepack.stages.surge.undo import release_pods
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import say, warn
 from tidepack_workers.settings import load_settings
@@ -33,6 +35,8 @@ def release(only: Collection[str] = ()) -> None:
     if not only:
         nodes, claims = run.nodes(), run.claims()
         say(f"Released {counted(nodes, 'node')} and {counted(claims, 'NodeClaim')}. No instance was terminated.")
+        if pods := run.surges():
+            say(f"Undid the surge of {counted(pods, 'pod')}.")
     if "soft-taints" in only:
         say(f"Removed the soft taints of {counted(run.soft_taints(), 'node')}.")
     if not only or "deletion-costs" in only:
@@ -51,6 +55,9 @@ class Release:
 
     def nodes(self) -> int:
         return self._patch_nodes(_full_release)
+
+    def surges(self) -> int:
+        return release_pods(self._cluster, detached_pods(self._client))
 
     def soft_taints(self) -> int:
         return self._patch_nodes(lambda n: NodePatch(taints=with_surplus_taints(n, 0)) if surplus_keys(n) else None)

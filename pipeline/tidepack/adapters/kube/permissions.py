@@ -57,6 +57,7 @@ ROLES = {
     ],
 }
 DELETION_COSTS = _each("", "pods", "get patch")  # launch workers have these only while that setting is on
+SURGE = _each("", "pods", "patch")  # likewise
 
 
 def denied(client: Client, needed: Iterable[Permission], namespace: str) -> Iterator[Permission]:

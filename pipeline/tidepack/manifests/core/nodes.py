@@ -75,4 +75,6 @@ def read_volume_limits(source: Source) -> Resources:
 
 
 def read_namespace(source: Source) -> dict[str, str]:
-    return decode(source, Object).metadata.labels
+    """Its labels. The one annotation that matters is kept among them."""
+    meta = decode(source, Object).metadata
+    return meta.labels | {key: value for key, value in meta.annotations.items() if key == keys.SURGE}

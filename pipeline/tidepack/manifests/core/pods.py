@@ -22,6 +22,7 @@ from tidepack.manifests.common import (
 )
 from tidepack.manifests.core.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
 from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, container_sizes, pod_requests
+from tidepack.manifests.core.surge import read_detachment
 from tidepack.model import labels as keys
 from tidepack.model.arrivals import DAEMON_SET_REVISION
 from tidepack.model.base import InputError
@@ -49,8 +50,10 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
     meta, spec = pod.metadata, pod.spec
     conditions = {condition.type: condition for condition in pod.status.conditions}
     scheduled, ready = conditions.get("PodScheduled"), conditions.get("Ready")
+    detached = read_detachment(meta)
+    owner = f"ReplicaSet/{detached.replica_set}" if detached else meta.controller
     with within("spec"):
-        shape = to_shape(pod, meta.namespace, meta.controller, defaults)
+        shape = to_shape(pod, meta.namespace, owner, defaults)
     cost, our_cost = meta.annotations.get(keys.DELETION_COST), meta.annotations.get(keys.OUR_DELETION_COST)
     users_cost = cost is not None and cost != our_cost
     return Pod(
@@ -78,6 +81,7 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
         our_deletion_cost=_deletion_cost(our_cost),
         restart_price=read_restart_price(meta.annotations.get(keys.RESTART_PRICE)),
         finite=spec.finite,
+        detached=detached,
     )
 
 
@@ -303,4 +307,5 @@ def read_disruption_budget(source: Source) -> PodDisruptionBudget:
         label_selector(spec.selector),
         budget.status.disruptions_allowed if budget.status else assumed_allowed,
         evicts_unhealthy=healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        short=budget.status is not None and budget.status.current_healthy < budget.status.desired_healthy,
     )

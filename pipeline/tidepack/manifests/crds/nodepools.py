@@ -129,6 +129,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         budgets=tuple(_budget(budget, index) for index, budget in enumerate(spec.disruption.budgets)),
         template_hash=digest([*hashed, node.node_class_ref.name, grace]),
         deleting=meta.deletion_timestamp is not None,
+        surge=(node_meta.annotations | meta.annotations).get(keys.SURGE),
     )
 
 

@@ -13,6 +13,7 @@ from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_d
 from tidepack.manifests.core.podspec import PodObject
 from tidepack.manifests.core.requests import ContainerDefaults
 from tidepack.manifests.core.storage import to_pvc
+from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import template_record
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
@@ -151,7 +152,10 @@ class _Reader:
             with suppress(InputError):  # a bad template is refused later, with the place of the fault
                 if record := template_record(document):
                     self._records[record[0]][record[1]] = record[2]
-            return controllers.read_controller(document)
+            controller = controllers.read_controller(document)
+            if kind == "Deployment":
+                self._records[Kind.DEPLOYMENT][f"{controller.namespace}/{controller.name}"] = read_deployment(document)
+            return controller
         if kind in autoscalers.KINDS:
             return autoscalers.read_autoscaler(document)
         if kind in _LAYOUTS:

@@ -10,6 +10,7 @@ from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.records import Kind
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import Resources
+from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
 from tidepack.state.node_pods import NodePods
@@ -32,11 +33,11 @@ class Candidate:
 class PodGuards:
     """The rules that keep a node: do-not-disrupt, a missing controller, PDBs, and a successor that is yet to come."""
 
-    def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float) -> None:
+    def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float, surge: SurgeRules | None = None) -> None:
         self._budgets = SelectorIndex(budgets, lambda budget: anchors(budget.selector))
         self._covering: dict[str, list[PodDisruptionBudget]] = {}
         self._evictable: set[str] = set()  # shapes of which only do-not-disrupt can protect a pod
-        self._now = now
+        self._now, self._surge = now, surge
 
     def blocker(self, pods: Iterable[Pod]) -> str:
         """Why one of the pods may not be evicted, or "" if all may."""
@@ -55,7 +56,12 @@ class PodGuards:
             if len(covering) > 1:
                 return f"pod {pod.key} cannot be evicted: two PDBs match it, {covering[0].name} and {covering[1].name}"
             if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):
-                return f"PDB {covering[0].namespace}/{covering[0].name} allows no disruption of pod {pod.key}"
+                why = f"PDB {covering[0].namespace}/{covering[0].name} allows no disruption of pod {pod.key}"
+                if not (self._surge and pod.ready and not covering[0].short and self._surge.has_opted_in(pod)):
+                    return why
+                if obstacle := self._surge.obstacle(pod):
+                    return f"{why}, which cannot surge, because {obstacle}"
+                continue  # its successor will give the PDB a pod to spare
             if pod.running and pod.ready:  # no pod of its shape faces stricter rules
                 self._evictable.add(pod.shape.id)
         return ""
@@ -94,6 +100,8 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
             kept[name] = "pods are planned on it"
         elif name in receiving:
             kept[name] = "it is taking in the pods of a move"
+        elif any(pod.node == node.name for pod in state.detached.values()):
+            kept[name] = "one of its pods is being given back to its ReplicaSet"
         elif awaited := _awaited_by_its_job(state, state_node):
             kept[name] = f"pod {awaited.key} is terminating, and its Job makes the next one only when it is gone"
         else:

@@ -12,6 +12,7 @@ from tidepack.planning.disruption.budgets import Allowance, Budgets
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on
 from tidepack.planning.disruption.proposal import Proposal
 from tidepack.planning.disruption.restarts import RestartCosts
+from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.planning.disruption.target import TargetLayout
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.trials import TrialCache, Trials
@@ -60,7 +61,7 @@ class ScanContext:
 
     @cached_property
     def _guards(self) -> PodGuards:
-        return PodGuards(self.state.budgets.values(), self.now)
+        return PodGuards(self.state.budgets.values(), self.now, SurgeRules(self.state, self.scheduling.policy))
 
     def pod_blocker(self, candidate: Candidate) -> str:
         """Why one of the node's pods may not be evicted, or "" if all may."""

@@ -12,7 +12,9 @@ from tidepack.model.nodepools import EMPTY, UNDERUTILIZED, NodePool
 from tidepack.model.pods import Pod
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
+from tidepack.model.surge import Deployment
 from tidepack.planning.disruption.candidates import PodGuards
+from tidepack.planning.disruption.surge import SurgeRules, deployment_key
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.prices import missing_price
 from tidepack.reports.auditing.projection import Projection
@@ -33,13 +35,14 @@ class Blocker:
 def holding_nodes(projection: Projection) -> dict[Blocker, list[str]]:
     """The blockers that forbid the removal of certain nodes, and those nodes. A node can have several."""
     state, held = projection.state, dict[Blocker, list[str]]()
-    guards = PodGuards(state.budgets.values(), projection.now)
+    surge = SurgeRules(state, projection.planner.policy)
+    guards = PodGuards(state.budgets.values(), projection.now, surge)
     for name, node in sorted(state.state_nodes.items()):
         found = list(_of_node(state, node))
         if pool := state.pools.get(node.pool):
             found += _of_pool(pool, empty=not state.node_pods(node).movable)
             for pod in state.node_pods(node).all:
-                found += _of_pod(state, pod, why) if (why := guards.blocker([pod])) else ()
+                found += _of_pod(state, surge, pod, why) if (why := guards.blocker([pod])) else ()
             found += (_unreadable_price(pod) for pod in state.node_pods(node).movable if pod.restart_price == math.inf)
         for blocker in dict.fromkeys(found):
             held.setdefault(blocker, []).append(name)
@@ -110,7 +113,7 @@ def _policy(pool: NodePool) -> Blocker:
     )
 
 
-def _of_pod(state: ClusterState, pod: Pod, why: str) -> list[Blocker]:
+def _of_pod(state: ClusterState, surge: SurgeRules, pod: Pod, why: str) -> list[Blocker]:
     """Everything that forbids the eviction of a pod, of which `why` is only the first."""
     found, shape = [], pod.shape
     if pod.protected_until == math.inf:
@@ -123,8 +126,13 @@ def _of_pod(state: ClusterState, pod: Pod, why: str) -> list[Blocker]:
         cause = f"the PDBs {' and '.join(covering)} match the same pods"
         found.append(Blocker(cause, "let only one of them select each pod", partial(_lift_pdbs, covering)))
     elif covering and state.budgets[covering[0]].allowed < 1:
+        cause = f"PDB {covering[0]} allows no disruption"
         change = "add a replica, make the unready ones Ready, or let it allow one unavailable pod"
-        found.append(Blocker(f"PDB {covering[0]} allows no disruption", change, partial(_lift_pdbs, covering)))
+        if state.budgets[covering[0]].short or not (pod.ready and deployment_key(shape)) or surge.obstacle(pod):
+            found.append(Blocker(cause, change, partial(_lift_pdbs, covering)))
+        elif not surge.has_opted_in(pod):
+            change = f'annotate its Deployment with tidepack.dev/surge: "true", or {change}'
+            found.append(Blocker(cause, change, partial(_opt_in_to_surge, covering[0])))
     return found or [Blocker(why, "let the pod be evicted")]
 
 
@@ -174,6 +182,13 @@ def _change_siblings(pod: Pod, projection: Projection, **changes: object) -> Non
 def _own(uid: str, projection: Projection) -> None:
     pod = projection.state.pods[uid]
     projection.state.set(Kind.POD, uid, replace(pod, shape=pod.shape.changed(owner=f"ReplicaSet/{pod.name}")))
+
+
+def _opt_in_to_surge(budget_key: str, projection: Projection) -> None:
+    state, budget = projection.state, projection.state.budgets.get(budget_key)
+    for key in {deployment_key(pod.shape) for pod in state.pods.values() if budget and budget.covers(pod.shape)}:
+        if key:  # a dump may lack the Deployment
+            state.set(Kind.DEPLOYMENT, key, replace(state.deployments.get(key, Deployment()), surge="true"))
 
 
 def _lift_pdbs(budget_keys: list[str], projection: Projection) -> None:

@@ -8,6 +8,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import summed
 from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, find_candidates, pods_on
+from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -71,7 +72,7 @@ class Repack:
 def repack(projection: Projection) -> Repack:
     state = projection.state
     candidates, kept = find_candidates(state, projection.planner.policy.min_priority)
-    guards = PodGuards(state.budgets.values(), projection.now)
+    guards = PodGuards(state.budgets.values(), projection.now, SurgeRules(state, projection.planner.policy))
     for candidate in candidates:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or missing_price(candidate.state_node):
             kept[candidate.name] = blocker

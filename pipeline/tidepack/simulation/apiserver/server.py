@@ -138,6 +138,8 @@ class ApiServer(Storage):
         request = Request(method, plural, f"{namespace}/{name}" if namespace and name else name, subresource, body)
         for hook in self.request_hooks:
             hook(request)
+        if name and query.get("dryRun"):
+            return self[plural].get(request.key)
         if name:
             return self._on_object(request)
         if method == "GET":

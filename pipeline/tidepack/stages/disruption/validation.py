@@ -11,6 +11,7 @@ from tidepack.model.requirements import satisfies
 from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.disruption.candidates import PodGuards
+from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption.replacements import max_unavailable
 from tidepack.stages.nodeclaim.eviction import has_returned, tolerates_removal
@@ -92,18 +93,18 @@ def pdb_objections(
     context: ClusterContext, command: DisruptionCommand, sources: list[tuple[NodeClaim, Node]]
 ) -> dict[str, str]:
     """Returns the objection of a PDB for each NodeClaim that has one. Any other obstacle is raised."""
-    guards = PodGuards(context.cluster.budgets(), context.clock.time())
-    objections, staying = {}, {}
+    budgets, guarded, staying = context.cluster.budgets(), {}, {}
     for claim, node in sources:
         try:
             pods = _still_guarded(command, _verified_pods(context, command, claim, node))
         except CalledOffError as why:
             staying[claim.name] = str(why)
             continue
-        if not is_forced(command, claim) and (blocker := guards.blocker(pods)):
-            objections[claim.name] = blocker
+        guarded[claim.name] = [] if is_forced(command, claim) else pods
     object_to(staying)
-    return objections
+    with context.view.current() as state:
+        guards = PodGuards(budgets, context.clock.time(), SurgeRules(state, context.settings))
+        return {name: blocker for name, pods in guarded.items() if (blocker := guards.blocker(pods))}
 
 
 def check_owners(context: ClusterContext, sources: list[tuple[NodeClaim, Node]]) -> None:

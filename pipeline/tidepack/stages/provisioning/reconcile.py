@@ -57,7 +57,7 @@ def reconcile_assignments(context: Context, state: ClusterState) -> None:
                 if assignment.reservation:
                     if node_lost or is_void(state, pod, assignment, now):
                         finished.append(Change(Kind.ASSIGNMENT, uid, assignment, None))
-                    elif pod is None or pod.deleted:
+                    elif pod is None or pod.deleted or pod.detached:
                         evicted[uid] = assignment
                 elif pod is None or not pod.pending:
                     if not (pod and pod.nominated and not pod.deleted):  # it may yet be bound, and need a confirmation
