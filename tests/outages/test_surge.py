@@ -155,7 +155,7 @@ def test_no_ending_leaves_a_pod_behind(tmp_path, shared_aws):
         assert clients.fewest == {"web": 1} and len(clients.evicted) == 2
 
         # The chart's permissions are enough, and the garbage collector needs no help from tidepack.
-        chart = render({"settings": {"surge": True}})
+        chart = render("settings.surge=true")
         api.apply([made for (kind, _), made in chart.items() if kind == "ServiceAccount" or "ClusterRole" in kind])
         cluster = KubeCluster(Client(str(system.plane.kubeconfig_for("tidepack", "tidepack-launch"))))
         (owner,) = active(api, "web")[0]["metadata"]["ownerReferences"]

@@ -148,7 +148,7 @@ def test_a_bad_max_surge_is_refused_by_its_place(tmp_path):
         tidepack("plan", tmp_path, [web(strategy={"rollingUpdate": {"maxSurge": "many"}})])
 
 
-@pytest.mark.parametrize(("values", "granted"), [("", True), ("settings.surge=false", False)])
+@pytest.mark.parametrize(("values", "granted"), [("", False), ("settings.surge=true", True)])
 def test_the_chart_grants_the_patch_of_pods_only_while_the_setting_is_on(values, granted):
     roles = [found for (kind, _), found in render(values).items() if kind == "ClusterRole"]
     rules = [rule for role in roles for rule in role["rules"] if "pods" in rule["resources"]]
