@@ -4,14 +4,17 @@ import argparse
 
 from benchmarks.e2e import control_plane, simulated, watcher, workers
 
+BINDINGS = ["direct", "scheduler"]
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*")
 parser.add_argument("--workload", help="for `burst`: a List of manifests")
 parser.add_argument("--catalog", help="for `burst`: the types and prices that the EC2 double offers")
+parser.add_argument("--binding", choices=BINDINGS, help="for `burst`: only this mode")
 parser.add_argument("--runs", type=int, default=3)
 arguments = parser.parse_args()
+bindings = [arguments.binding] if arguments.binding else BINDINGS
 PARTS = {
-    "burst": lambda: control_plane.burst(arguments.workload, arguments.catalog, arguments.runs),
+    "burst": lambda: control_plane.burst(arguments.workload, arguments.catalog, bindings, arguments.runs),
     "first-fleet": control_plane.first_fleet,
     "many-nodes": control_plane.many_nodes,
     "large": simulated.large,

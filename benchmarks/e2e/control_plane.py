@@ -1,5 +1,6 @@
 """Measurements on the real control plane, against the strict EC2 double, with default settings."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -59,14 +60,14 @@ def _time_to_bind(system, objects, pods):
     return time.monotonic() - started
 
 
-def burst(workload, catalog, runs):
+def burst(workload, catalog, bindings, runs):
     """From creating the Deployments until every pod is bound."""
     objects, pods = _workload(workload)
     bound = plan_inventory(parse(objects), read_catalog(catalog)).lower_bound
     with StrictAws(catalog=catalog or SAMPLE) as aws:
-        for binding, count in (("direct", runs), ("scheduler", 1)):
+        for binding in bindings:
             seconds = []
-            for _ in range(count):
+            for _ in range(runs):
                 aws.reset(catalog=catalog or SAMPLE)
                 with ready_system(aws, objects, binding=binding) as system:
                     judge = system.judge
@@ -75,7 +76,7 @@ def burst(workload, catalog, runs):
                     sizes = [entry["pods"] for entry in system.logs() if entry["event"] == "batch closed"]
                     print(f"  {pods:,} pods bound in {seconds[-1]:.1f} s on {len(judge.ours())} nodes,", end=" ")
                     print(f"${cost:.2f}/h, {cost / bound - 1:.1%} over the bound of {bound:.2f}; batches {sizes}")
-                    print("    problems:", system.verdict() or "none")
+                    print(f"    load average {os.getloadavg()[0]:.1f}; problems:", system.verdict() or "none")
                     print_stages(system.confirmations)
             print(f"  binding {binding}: median {statistics.median(seconds):.1f} s")
 
