@@ -12,6 +12,7 @@ from tidepack.planning.scheduling.preferences import preferences
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context
 from tidepack.stages.provisioning.batches import awaits_scheduler, send_to_pack
+from tidepack.stages.provisioning.displaced import replan_displaced
 from tidepack.stages.provisioning.reconcile import reconcile_assignments, restore_assignments
 from tidepack.stages.provisioning.windows import closing_time
 from tidepack.stages.scope import could_serve, in_scope
@@ -51,6 +52,9 @@ def _run(context: Context) -> str:
             restore_assignments(context, state)
     with context.view.current() as state:
         reconcile_assignments(context, state)
+    if context.settings.binding == "scheduler":
+        with context.view.current() as state:
+            replan_displaced(context, state)
     with context.view.current() as state:
         context.apply([*_new_pods(context, state), *_retries(context, state)])
     with context.view.current() as state:

@@ -1,6 +1,6 @@
 """Turns a plan into NodeClaims, and says what must be unchanged for the plan to hold."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from tidepack.model import labels as keys
@@ -21,7 +21,9 @@ _FLEET_SIZE = 25  # each NodeClaim is written before the call, so a larger fleet
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
-def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", move: str = "") -> list[NodeClaim]:
+def make_claims(
+    context: Context, plan: Plan, origin: str, *, batch: str = "", move: str = "", standby: Container[str] = ()
+) -> list[NodeClaim]:
     """In the order of `plan.nodes`, which it renames. Equal nodes share an attempt, and so a fleet call."""
     for node in plan.nodes:
         prices = node.offerings.price
@@ -31,7 +33,7 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
         )
         node.name = f"{node.target.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
     plan.nodes.sort(key=lambda node: node.options)
-    claims = []
+    claims, now = [], context.clock.time()
     for _, equal in groupby(plan.nodes, key=lambda node: node.options):
         nodes = list(equal)
         for start in range(0, len(nodes), _FLEET_SIZE):
@@ -39,19 +41,24 @@ def make_claims(context: Context, plan: Plan, origin: str, *, batch: str = "", m
             attempt = LaunchAttempt(
                 context.random.randbytes(16).hex(), tuple(node.name for node in fleet), context.view.epoch
             )
-            claims += [_claim(node, attempt, origin, batch, move, context.clock.time()) for node in fleet]
+            claims += [_claim(node, attempt, _reason(node, origin, standby), batch, move, now) for node in fleet]
     return claims
 
 
-def _claim(node: NewNode, attempt: LaunchAttempt, origin: str, batch: str, move: str, now: float) -> NodeClaim:
-    target, state_node = node.target, node.as_state_node(len(node.options))
-    pool, asked = target.pool, node.requests
+def _reason(node: NewNode, origin: str, standby: Container[str]) -> str:
+    target, pool, asked = node.target, node.target.pool, node.requests
+    pods = counted(sum(pod.uid not in standby for pod in node.pods), "pod")
     sizes = f"{format_amount(CPU, asked.get(CPU, 0))} cpu, {format_amount(MEMORY, asked.get(MEMORY, 0))}"
-    reason = (
-        f"{origin} put {counted(len(node.pods), 'pod')} ({sizes}) on it. At ${node.price:g}/h, {node.types[0]} is the "
+    return (
+        f"{origin} put {pods} ({sizes}) on it. At ${node.price:g}/h, {node.types[0]} is the "
         f"cheapest type of pool {pool.name} in {target.zone} that holds them and its DaemonSets"
         + (" and leaves enough alternatives." if node.essential > 1 else ".")
     )
+
+
+def _claim(node: NewNode, attempt: LaunchAttempt, reason: str, batch: str, move: str, now: float) -> NodeClaim:
+    target, state_node = node.target, node.as_state_node(len(node.options))
+    pool, asked = target.pool, node.requests
     return NodeClaim(
         name=node.name,
         pool=pool.name,

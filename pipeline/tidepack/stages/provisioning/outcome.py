@@ -33,6 +33,7 @@ class BatchOutcome:
     events: list[Event] = field(default_factory=list)
     follow_ups: list[Batch] = field(default_factory=list)
     refused: int = 0
+    standby: set[str] = field(default_factory=set)  # the UIDs of pods that are planned on a node beyond its room
 
     def __post_init__(self) -> None:
         self.now = self.context.clock.time()
@@ -78,7 +79,8 @@ class BatchOutcome:
                 pod.uid, transitions.place(old, node, dropped, self.now, self.configuration, new_node=node in new)
             )
             where = f"a new {new[node].options[0]}, NodeClaim {node}" if node in new else node
-            planned = f"Batch {self.batch.id} planned it on {where}"
+            verb = "put it on standby for" if pod.uid in self.standby else "planned it on"
+            planned = f"Batch {self.batch.id} {verb} {where}"
             if dropped:
                 self._record_event(pod, "Relaxed", f"{planned}, without: {'; '.join(dropped)}.")
             elif self.batch.pods <= _QUIET_ABOVE or (pod.shape.owner and pod.shape.id not in announced):

@@ -23,8 +23,10 @@ from tidepack.stages.provisioning.batches import dispatch
 from tidepack.stages.provisioning.commit import guards, make_claims, placements
 from tidepack.stages.provisioning.crashes import FATAL_STARTS, split
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
+from tidepack.stages.provisioning.like_shapes import on_like_shapes
 from tidepack.stages.provisioning.outcome import BatchOutcome
 from tidepack.stages.provisioning.reconcile import wake_held
+from tidepack.stages.provisioning.standby import put_on_standby
 from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
@@ -79,7 +81,10 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         levels = {uid: assignment.level for uid, assignment in assignments.items() if assignment.level}
         avoid = {uid: assignment.avoid for uid, assignment in assignments.items() if assignment.avoid}
         scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
-        plan = plan_pods(scheduling, PlanRequest(pods, levels, avoid, launch=not state.pause.launches), relax=dry)
+        request = PlanRequest(pods, levels, avoid, launch=not state.pause.launches)
+        plan = plan_pods(scheduling, request, relax=dry)
+        if context.settings.binding == "scheduler":
+            plan = on_like_shapes(scheduling, request, plan, relax=dry)
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=dry)
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
@@ -89,6 +94,9 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
             for state_node, pod in placements(plan):
                 outcome.refuse(pod, f"Dry run, as dryRun is set. It would go on {types.get(state_node, state_node)}.")
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
+        cost = plan.cost  # the lower bound is for all of the nodes
+        if context.settings.binding == "scheduler":
+            outcome.standby = put_on_standby(plan)
         _refuse_or_relax(outcome, plan)
         result = _commit(outcome.copy(), scheduling, plan, granted)
         # Every plan wants the same few gaps on existing nodes. Losing them must not cost a large plan its new nodes.
@@ -101,9 +109,11 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
     if not result.committed:
         return ""
     context.metrics.count(Metric.RELAXATIONS, by=sum(later.pods for later in outcome.follow_ups if later.relaxing))
-    context.metrics.count(Metric.PLANNED_COST, by=plan.cost)
+    context.metrics.count(Metric.PLANNED_COST, by=cost)
     context.metrics.count(Metric.PLANNED_BOUND, by=plan.lower_bound)
     context.metrics.count(Metric.SOLVER_FAILURES, by=plan.solver_failed)
+    if outcome.standby:
+        summary += f"; launching {counted(len(plan.nodes), 'node')}, with {len(outcome.standby):,} on standby"
     log.info(summary, batch=batch.id, claims=[node.name for node in plan.nodes[:20]])
     return summary
 
@@ -154,7 +164,7 @@ def _commit(
 ) -> CommitResult:
     """If the plan is committed, this also sends the tasks that follow."""
     context, batch = outcome.context, outcome.batch
-    claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id)
+    claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id, standby=outcome.standby)
     outcome.place(plan, claims)
     announcements = queue_events(batch.id, outcome.events)
     changes = [Change(Kind.BATCH, batch.id, batch, None), *outcome.changes, *announcements]
