@@ -15,6 +15,7 @@ from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 
 _QUIET_SECONDS = 2  # without a bind, after which the scheduler has done what it can; bind times are whole seconds
+_BURST_SECONDS = 30  # batches that were planned within so long of each other are replanned together
 
 _Waiting = Mapping[str, PodAssignment]  # by UID, the pods of one batch that have room and are not yet bound
 
@@ -26,10 +27,18 @@ def replan_displaced(context: Context, state: ClusterState) -> None:
     for claim in state.claims.values():
         if claim.batch in claims and not claim.leaving:
             claims[claim.batch].append(claim)
-    for batch, waiting in batches.items():
-        bought = claims[batch]
-        if _scheduler_is_done(state, waiting, bought, now) and _is_displaced(state, waiting, bought):
-            replan(context, _with_launches_forgiven(context, waiting, bought), "displaced")
+    done = [batch for batch, waiting in batches.items() if _scheduler_is_done(state, waiting, claims[batch], now)]
+    # Nodes that are about to open will take some of these pods, and leave others over.
+    since = {batch: max(assignment.since for assignment in waiting.values()) for batch, waiting in batches.items()}
+    oldest = min((since[batch] for batch in done), default=now)
+    if any(since[batch] < oldest + _BURST_SECONDS for batch in since.keys() - done):
+        return
+    updates: Updates = {}
+    for batch in done:
+        if _is_displaced(state, batches[batch], claims[batch]):
+            updates = {**updates, **_with_launches_forgiven(context, batches[batch], claims[batch])}
+    if updates:
+        replan(context, updates, "displaced")
 
 
 def _waiting_by_batch(state: ClusterState) -> dict[str, dict[str, PodAssignment]]:
