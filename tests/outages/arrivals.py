@@ -133,12 +133,12 @@ def a_disk_that_is_smaller_than_its_volume_is_paid_for_once(lane):
 @arrival()
 def a_node_waits_for_the_successor_of_a_terminating_stateful_set_pod(lane):
     lane.start()
-    database = annotated(lane.deployment("db", 1), {STOPS_AFTER: 20}) | {"kind": "StatefulSet"}
-    [claim] = lane.run(database)
+    database = annotated(lane.deployment("db", 1), {STOPS_AFTER: 45}) | {"kind": "StatefulSet"}
+    lane.run(database)
     [old] = lane.pods()
-    lane.consolidate()
+    lane.change(disruption={"consolidateAfter": "15s"})  # it bridges the gap between the pod's end and its successor
     lane.promise_at_most(1)
     lane.promise("the node is not tainted", lambda: not lane.tainted)
     lane.api.delete(f"/api/v1/namespaces/default/pods/{old['metadata']['name']}")
-    lane.await_kept_because(claim, "is terminating")
     lane.until(lambda: lane.serving - {old["metadata"]["uid"]}, "its successor")
+    assert lane.bought() == [S]

@@ -20,8 +20,12 @@ class NodePods:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the node gains or loses a movable pod."""
-        return digest(sorted(pod.uid for pod in self.movable))
+        """Changes when the node gains or loses a movable pod, which starts consolidateAfter again.
+
+        A StatefulSet's pod is lost only when it is gone, since its successor cannot ask for the room any sooner.
+        """
+        awaited = (pod for pod in self.terminating if pod.shape.owner.startswith("StatefulSet/"))
+        return digest(sorted(pod.uid for pod in (*self.movable, *awaited)))
 
     @cached_property
     def requests(self) -> Resources:

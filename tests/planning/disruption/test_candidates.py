@@ -4,10 +4,11 @@ import pytest
 
 from benchmarks.workloads import deployment
 from tests.planning.disruption.lasting import lasting_cluster
-from tests.planning.disruption.support import decide, move, node, pdb, pod
+from tests.planning.disruption.support import NOW, decide, move, node, pdb, pod, pool
 from tests.planning.support import L, M, S
 from tests.simulation.support import job
 from tests.state.arrivals import mirror
+from tidepack.model.records import Kind
 
 KEPT = {"karpenter.sh/do-not-disrupt": "true"}
 
@@ -31,6 +32,16 @@ def test_only_a_stateful_sets_terminating_pod_keeps_its_node(kind):
     leaving["metadata"]["ownerReferences"][0]["kind"] = kind
     decision, kept = decide(lasting_cluster(node("one", S), leaving))
     assert (decision is None) == ("is terminating" in kept.get("one", "")) == (kind == "StatefulSet")
+
+
+def test_consolidate_after_counts_from_when_a_stateful_sets_pod_is_gone():
+    leaving = pod("db-0", "one")
+    leaving["metadata"]["deletionTimestamp"] = "2026-07-06T12:00:20Z"
+    leaving["metadata"]["ownerReferences"][0]["kind"] = "StatefulSet"
+    state = lasting_cluster(pool(after="10s"), node("one", S), leaving)
+    assert move(state) is None
+    state.set(Kind.POD, next(iter(state.pods)), None)
+    assert [move(state, now=NOW + seconds) for seconds in (60, 71)] == [None, ("Empty", ["one"], [])]
 
 
 @pytest.mark.parametrize("policy", ["Failed", "TerminatingOrFailed"])
