@@ -17,6 +17,7 @@ def system(tmp_path_factory, shared_aws):
     shared_aws.reset()
     with OutageSystem(tmp_path_factory.mktemp("arrivals"), shared_aws, settings=UNHURRIED) as system:
         system.kubelets.behaviour = lambda instance: BOOTS.get(instance.tags.get(POOL_TAG))
+        system.await_sweeps(1, timeout=300)  # a slow start must not use up the scenarios' patience
         yield system
 
 

@@ -177,6 +177,7 @@ def system(tmp_path_factory, shared_aws):
         command += ["--flex-volume-plugin-dir=flex"]
         controllers = Child(command, system.directory / "volume-controllers.log", {}, system.directory)
         try:
+            system.await_sweeps(1, timeout=300)  # a slow start must not use up the scenarios' patience
             yield system
         finally:
             controllers.kill()

@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.workloads import HOST, pod_rule
-from tests.planning.disruption.lasting import lasting_cluster
-from tests.planning.disruption.support import decide, node, pod, pool
+from tests.planning.disruption.support import cluster, decide, node, pod, pool
 from tests.planning.support import POOL, SAMPLE, L, M, S, taint
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model.catalog import ANY, UnavailableOffering
@@ -39,7 +38,7 @@ def outcome(state, **options):
 
 
 def launched(*objects):
-    return outcome(lasting_cluster(*objects, catalog=CATALOG))[0]
+    return outcome(cluster(*objects, catalog=CATALOG))[0]
 
 
 @pytest.mark.parametrize(("weight", "moves"), [(100, True), (50, True), (10, False)])
@@ -69,7 +68,7 @@ def test_a_pool_exactly_at_its_limit_loses_no_node_to_a_lighter_one(cpu):
 
 
 def test_a_pool_without_capacity_loses_no_node_to_a_lighter_one():
-    state = lasting_cluster(pool(weight=50), spot(0), node("roomy", L, "1500m"), catalog=CATALOG)
+    state = cluster(pool(weight=50), spot(0), node("roomy", L, "1500m"), catalog=CATALOG)
     missing = UnavailableOffering(ANY, ANY, "on-demand", until=2**40, cause="InsufficientInstanceCapacity")
     state.set(Kind.UNAVAILABLE_OFFERING, missing.key, missing)
     found, kept = outcome(state)
@@ -90,15 +89,13 @@ def oversized(count):
 @pytest.mark.parametrize("nodes", [1, 25])
 @pytest.mark.parametrize("others", [[], [spot(0)]], ids=["alone", "beside a lighter pool"])
 def test_every_oversized_node_of_a_pool_at_its_limit_is_told_the_limit(nodes, others):
-    found, kept = outcome(
-        lasting_cluster(pool(weight=50, limits={"nodes": nodes}), others, oversized(nodes), catalog=CATALOG)
-    )
+    found, kept = outcome(cluster(pool(weight=50, limits={"nodes": nodes}), others, oversized(nodes), catalog=CATALOG))
     assert found is None
     assert ["limit" in reason for reason in kept.values()] == [True] * nodes
 
 
 def test_the_cluster_wide_limit_is_told_too():
-    found, kept = outcome(lasting_cluster(oversized(1)), planner=Planner(Policy(limits={"nodes": 1})))
+    found, kept = outcome(cluster(oversized(1)), planner=Planner(Policy(limits={"nodes": 1})))
     assert found is None and "the cluster-wide nodes limit is 1, with 1 in use" in kept["n0"]
 
 
@@ -107,5 +104,5 @@ def test_room_for_one_small_node_under_the_limit_is_enough_to_begin():
 
 
 def test_a_drifted_node_of_a_pool_at_its_limit_goes_where_a_pending_pod_would():
-    state = lasting_cluster(pool(weight=50, limits={"cpu": 4}), spot(0), node("old", M, "3800m"), catalog=CATALOG)
+    state = cluster(pool(weight=50, limits={"cpu": 4}), spot(0), node("old", M, "3800m"), catalog=CATALOG)
     assert outcome(drifted(state))[0] == [("spot", M)]

@@ -4,8 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.workloads import HOST, ZONE, requirement, spread
-from tests.planning.disruption.lasting import lasting_cluster
-from tests.planning.disruption.support import decide, move, node, pod, pool
+from tests.planning.disruption.support import cluster, decide, move, node, pod, pool
 from tests.planning.support import TYPE, A, B, C, L, M, S, bound_claim, mounts, pod_wish, prefers, storage_class
 from tests.planning.volumes import ephemeral
 from tidepack.model.policy import Policy
@@ -48,12 +47,12 @@ def sharing_one_volume():
 
 
 def test_pods_that_share_a_read_write_once_claim_are_not_split():
-    assert move(lasting_cluster(pool(types=[S, L]), sharing_one_volume())) is None
-    assert move(lasting_cluster(sharing_one_volume())) == ("Underutilized", ["old"], [M])
+    assert move(cluster(pool(types=[S, L]), sharing_one_volume())) is None
+    assert move(cluster(sharing_one_volume())) == ("Underutilized", ["old"], [M])
 
 
 def test_they_do_not_move_while_the_scheduler_could_part_them():
-    decision, kept = decide(lasting_cluster(sharing_one_volume(), node("roomy", S, annotations=KEPT)))
+    decision, kept = decide(cluster(sharing_one_volume(), node("roomy", S, annotations=KEPT)))
     assert decision is None
     assert kept["old"].endswith(
         "It shares the ReadWriteOnce claim default/data with other pods, and the scheduler could put it on roomy "
@@ -66,14 +65,12 @@ def test_an_ephemeral_volume_is_made_anew_where_its_class_allows(zones, goes):
     data, volume = bound_claim("web-scratch", A)
     data["spec"]["storageClassName"] = "disks"
     nodes = node("old", S), node("kept", S, zone=B, annotations=KEPT)
-    state = lasting_cluster(
-        *nodes, storage_class("disks", *zones), data, volume, pod("web", "old", volumes=ephemeral("disks"))
-    )
+    state = cluster(*nodes, storage_class("disks", *zones), data, volume, pod("web", "old", volumes=ephemeral("disks")))
     assert move(state) == (("Underutilized", ["old"], []) if goes else None)
 
 
 def test_a_node_goes_if_the_host_spread_is_no_worse_for_it():
-    assert move(lasting_cluster(hosts((4, 4, 4, 1), **BY_HOST))) == ("Underutilized", ["n4"], [])
+    assert move(cluster(hosts((4, 4, 4, 1), **BY_HOST))) == ("Underutilized", ["n4"], [])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +85,7 @@ def test_a_node_goes_if_the_host_spread_is_no_worse_for_it():
     ],
 )
 def test_replicas_are_not_crowded_more_than_today(counts, wish, goes):
-    assert can_delete(lasting_cluster(hosts(counts, **wish)), f"n{len(counts)}") == goes
+    assert can_delete(cluster(hosts(counts, **wish)), f"n{len(counts)}") == goes
 
 
 @pytest.mark.parametrize(
@@ -102,18 +99,18 @@ def test_replicas_are_not_crowded_more_than_today(counts, wish, goes):
     ],
 )
 def test_a_move_need_not_spread_pods_over_more_zones_and_may_not_leave_one(counts, zones, when, goes):
-    state = lasting_cluster(hosts(counts, zones, topologySpreadConstraints=[spread(WEB, when=when)]))
+    state = cluster(hosts(counts, zones, topologySpreadConstraints=[spread(WEB, when=when)]))
     assert can_delete(state, "n3") == goes
 
 
 @pytest.mark.parametrize("when", ["DoNotSchedule", "ScheduleAnyway"])
 def test_a_replacement_opens_no_new_zone(when):
-    state = lasting_cluster(node("old", L), replicas("old", 4, topologySpreadConstraints=[spread(WEB, when=when)]))
+    state = cluster(node("old", L), replicas("old", 4, topologySpreadConstraints=[spread(WEB, when=when)]))
     assert move(state) == ("Underutilized", ["old"], [S])
 
 
 def test_a_drifted_node_with_eight_replicas_gets_one_replacement():
-    assert move(drifted(lasting_cluster(node("old", M), replicas("old", 8, **BY_HOST)), "old")) == (
+    assert move(drifted(cluster(node("old", M), replicas("old", 8, **BY_HOST)), "old")) == (
         "Drifted",
         ["old"],
         [S],
@@ -121,7 +118,7 @@ def test_a_drifted_node_with_eight_replicas_gets_one_replacement():
 
 
 def test_replicas_that_prefer_to_be_apart_and_are_not_may_stay_together():
-    assert move(lasting_cluster(node("old", L), replicas("old", 4, **APART))) == ("Underutilized", ["old"], [S])
+    assert move(cluster(node("old", L), replicas("old", 4, **APART))) == ("Underutilized", ["old"], [S])
 
 
 @pytest.mark.parametrize(
@@ -135,12 +132,12 @@ def test_replicas_that_prefer_to_be_apart_and_are_not_may_stay_together():
     ],
 )
 def test_only_a_preference_that_is_met_keeps_a_pod_in_its_zone(wish, goes):
-    assert can_delete(lasting_cluster(hosts((0, 1), (B, A), affinity=wish)), "n2") == goes
+    assert can_delete(cluster(hosts((0, 1), (B, A), affinity=wish)), "n2") == goes
 
 
 def test_only_drift_gives_up_a_preference_that_no_new_node_can_meet():
     objects = pool(types=[S]), node("old", L), pod("web", "old", affinity=prefers((1, requirement(TYPE, L))))
-    state = drifted(lasting_cluster(*objects), "old")
+    state = drifted(cluster(*objects), "old")
     assert move(state) == ("Drifted", ["old"], [S])
     context = Planner(Policy()).prepare(state.snapshot(), state.pods.values())
     assert simulate_removal(context, find_candidates(state)[0], launch=True).plan.refused
@@ -148,7 +145,7 @@ def test_only_drift_gives_up_a_preference_that_no_new_node_can_meet():
 
 @pytest.mark.parametrize("nodes", [1, 25])
 def test_every_drifted_node_of_a_pool_at_its_limit_is_told_the_limit(nodes):
-    state = lasting_cluster(pool(limits={"nodes": nodes}), *(node(f"n{number}", M, "3") for number in range(nodes)))
+    state = cluster(pool(limits={"nodes": nodes}), *(node(f"n{number}", M, "3") for number in range(nodes)))
     for name in list(state.claims):
         drifted(state, name)
     decision, kept = decide(state)
