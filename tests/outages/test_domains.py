@@ -22,6 +22,8 @@ from tests.planning.support import A, B, C, L, S, bought, bound_claim, claim, mo
 
 pytestmark = pytest.mark.timeout(900)
 _VOLUME_CONTROLLERS = "persistentvolume-binder,ephemeral-volume,pvc-protection"
+# The default. The harness's 8 s are less than the scheduler's longest back-off, and binding a volume takes more.
+_SETTINGS = UNHURRIED | {"reservationSeconds": 30}
 _CONSOLIDATE = {"consolidateAfter": "0s"}
 
 
@@ -171,7 +173,7 @@ SCENARIOS = {
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, shared_aws):
     shared_aws.reset()
-    with OutageSystem(tmp_path_factory.mktemp("domains"), shared_aws, settings=UNHURRIED) as system:
+    with OutageSystem(tmp_path_factory.mktemp("domains"), shared_aws, settings=_SETTINGS) as system:
         command = [require("kube-controller-manager"), "--secure-port=0", "--leader-elect=false"]
         command += [f"--kubeconfig={system.plane.kubeconfig}", f"--controllers={_VOLUME_CONTROLLERS}"]
         command += ["--flex-volume-plugin-dir=flex"]
