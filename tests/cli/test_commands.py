@@ -6,7 +6,6 @@ import pytest
 import yaml
 from pydantic.alias_generators import to_camel
 
-from benchmarks import workloads
 from tests.harness.system import ROOT, TIDEPACK
 from tidepack import __version__
 from tidepack.model.base import InputError
@@ -114,26 +113,3 @@ def test_selectors_read_as_kubectls_do():
 def test_failures_are_one_line(arguments, code, message):
     done = tidepack(*arguments, TIDEPACK_REDIS_URL="redis://127.0.0.1:9", TIDEPACK_METRICS_PORT="0")
     assert done.returncode == code and message in done.stderr and len(done.stderr.splitlines()) == 1, done.stderr
-
-
-def test_convert_keeps_values_and_lists_what_is_lost():
-    kinds = [workloads.requirement("karpenter.sh/capacity-type", "reserved", "spot") | {"minValues": 1}]
-    pool = workloads.pool(requirements=kinds, weight=10, limits={"cpu": 100}, replicas=3)
-    pool["metadata"] |= {"uid": "u", "annotations": {"karpenter.sh/nodepool-hash": "1", "team": "a"}}
-    node_class = workloads.node_class(kubelet={"maxPods": 58}, detailedMonitoring=True, context="x")
-    windows = workloads.node_class("windows", amiSelectorTerms=[{"alias": "windows2022@latest"}])
-    theirs = [
-        pool | {"apiVersion": "karpenter.sh/v1"},
-        *(c | {"apiVersion": "karpenter.k8s.aws/v1"} for c in (node_class, windows)),
-    ]
-
-    done = tidepack("convert", "-f", "-", input=yaml.safe_dump_all([*theirs, workloads.deployment("web", 1)]))
-
-    ours, our_class = yaml.safe_load_all(done.stdout)
-    assert ours["apiVersion"] == our_class["apiVersion"] == "tidepack.dev/v1"
-    assert ours["metadata"] == {"name": "general", "annotations": {"team": "a"}}
-    assert ours["spec"]["weight"] == 10 and ours["spec"]["template"]["spec"]["requirements"] == kinds
-    assert our_class["spec"]["kubelet"] == {"maxPods": 58} and our_class["spec"]["detailedMonitoring"] is True
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 4
-    assert all(lost in done.stderr for lost in ("spec.replicas", "`reserved`", "spec.context", "windows2022"))
-    assert tidepack("convert", "-f", "-", input=done.stdout.replace("- reserved", "")).returncode == 0

@@ -80,11 +80,15 @@ def _selects_something(selector: SubnetTerm) -> bool:
     return any(value for name, value in msgspec.structs.asdict(selector).items() if name != "owner")
 
 
+def is_reserved_tag(key: str) -> bool:
+    return key.lower().startswith(_RESERVED_TAGS) or key == "eks:eks-cluster-name"
+
+
 def _check_tags(tags: dict[str, str]) -> None:
     if len(tags) > _MAX_TAGS:
         raise InputError(f"spec.tags: at most {_MAX_TAGS} are allowed")
     for key, value in tags.items():
-        if key.lower().startswith(_RESERVED_TAGS) or key == "eks:eks-cluster-name":
+        if is_reserved_tag(key):
             raise InputError(f"spec.tags: the key {key} is reserved")
         if not 0 < len(key) <= 127 or len(value) > 256:
             raise InputError(f"spec.tags: {key[:40]!r} passes EC2's limits of 127 characters a key and 256 a value")

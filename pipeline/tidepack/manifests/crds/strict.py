@@ -13,20 +13,18 @@ from tidepack.model.resources import NVIDIA_GPU
 
 T = TypeVar("T")
 
-# Karpenter has these fields, so they are reported as unsupported and not as typos.
-_UNSUPPORTED = frozenset(
-    (
-        "replicas",
-        "capacityReservationSelectorTerms",
-        "context",
-        "ipPrefixCount",
-        "networkInterfaces",
-        "placementGroupSelector",
-        "connectionTracking",
-        "cpuOptions",
-        "volumeInitializationRate",
-    )
-)
+# Karpenter has these fields, so they are reported as unsupported and not as typos, with what to do instead.
+_UNSUPPORTED = {
+    "replicas": "the pool follows its pods, so keep nodes that must always run in a node group",
+    "capacityReservationSelectorTerms": "an on-demand node still uses an open reservation of its type and zone",
+    "context": "keep the nodes that need it on Karpenter",
+    "ipPrefixCount": "set WARM_PREFIX_TARGET on the VPC CNI",
+    "networkInterfaces": "keep the nodes that need EFA or further interfaces where they are",
+    "placementGroupSelector": "keep the nodes that need a placement group where they are",
+    "connectionTracking": "nodes get EC2's default timeouts",
+    "cpuOptions": "nodes get their type's default, so keep those that need another where they are",
+    "volumeInitializationRate": "enable fast snapshot restore on the snapshot",
+}
 
 
 def as_document(source: Source) -> Document:
@@ -45,24 +43,32 @@ def read_spec(document: Document, kind: type[T], dropped: list[str] | None = Non
         return decode(document["spec"], kind)
 
 
-def unknown_fields(value: object, info: inspect.Type, path: str) -> Iterator[str]:
+def unknown_fields(value: object, info: inspect.Type, path: str, *, keep_typos: bool = False) -> Iterator[str]:
+    """Removes each field that it reports. With `keep_typos`, those are only the fields that Karpenter has."""
+    for holder, name, known, place in _strangers(value, info, path):
+        if name in _UNSUPPORTED:
+            yield f"{place}.{name}: tidepack does not support this field; {_UNSUPPORTED[name]}"
+        elif keep_typos:
+            continue
+        else:
+            yield f"{place}.{name[:80]}: unknown field{suggestion(name, known)}"
+        del holder[name]
+
+
+def _strangers(value: object, info: inspect.Type, path: str) -> Iterator[tuple[Document, str, list[str], str]]:
     if isinstance(info, inspect.UnionType):
         for option in info.types:
-            yield from unknown_fields(value, option, path)
+            yield from _strangers(value, option, path)
     elif isinstance(info, inspect.VarTupleType) and isinstance(value, list):
         for index, item in enumerate(value):
-            yield from unknown_fields(item, info.item_type, f"{path}[{index}]")
+            yield from _strangers(item, info.item_type, f"{path}[{index}]")
     elif isinstance(info, inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in info.fields}
         for name in list(value):
             if name in fields:
-                yield from unknown_fields(value[name], fields[name], f"{path}.{name}")
-                continue
-            if name in _UNSUPPORTED:
-                yield f"{path}.{name}: tidepack does not support this field"
+                yield from _strangers(value[name], fields[name], f"{path}.{name}")
             else:
-                yield f"{path}.{name[:80]}: unknown field{suggestion(name, list(fields))}"
-            del value[name]
+                yield value, name, list(fields), path
 
 
 def check_resource_names(names: Iterable[str], standard: Sequence[str], field: str) -> None:

@@ -1,0 +1,1 @@
+"""Other autoscalers' manifests: Karpenter's, EKS Auto Mode's and eksctl's."""
