@@ -27,7 +27,7 @@ def class_spec(draft: Draft, cluster: ClusterConfig, group: NodeGroup, managed: 
     if group.override_bootstrap_command and not _is_node_config(group.override_bootstrap_command):
         advice = "move what else it does to preBootstrapCommands"
         draft.obstacle = f"overrideBootstrapCommand: tidepack joins its nodes itself; {advice}"
-    return {
+    spec = {
         "amiFamily": family,
         "amiSelectorTerms": [image],
         **_role(draft, cluster, group),
@@ -43,6 +43,7 @@ def class_spec(draft: Draft, cluster: ClusterConfig, group: NodeGroup, managed: 
         },
         "detailedMonitoring": group.enable_detailed_monitoring,
     }
+    return {name: value for name, value in spec.items() if value or name == "securityGroupSelectorTerms"}
 
 
 def _role(draft: Draft, cluster: ClusterConfig, group: NodeGroup) -> Document:
