@@ -46,6 +46,11 @@ def test_taints_may_be_a_map():
     ]
 
 
+@pytest.mark.parametrize(("lifetime", "expiry"), [(None, "Never"), (0, "Never"), (86400, "86400s")])
+def test_nodes_expire_only_if_the_groups_do(lifetime, expiry):
+    assert convert(cluster(kind="nodeGroups", maxInstanceLifetime=lifetime)).node("web")["expireAfter"] == expiry
+
+
 def test_an_instance_selector_becomes_requirements():
     done = convert(cluster(instanceSelector={"vCPUs": 4, "memory": 16, "gpus": 0, "cpuArchitecture": "x86_64"}))
 
@@ -110,6 +115,7 @@ def test_a_loss_says_what_to_do_instead(group, advice):
         ({"overrideBootstrapCommand": "/etc/eks/bootstrap.sh shop"}, "overrideBootstrapCommand"),
         ({"taint": [{"key": "a", "effect": "NoSchedule"}]}, "did you mean taints"),
         ({"taints": [{"key": "a", "effect": "Never"}]}, "effect"),
+        ({"ami": "ami-1"}, "amiFamily is missing"),
         ({"subnets": ["private-one"]}, "private-one"),
     ],
 )
@@ -117,6 +123,20 @@ def test_a_group_that_cannot_be_rebuilt_is_left_out_whole(group, cause):
     done = convert(cluster(**group))
 
     assert not done.text and done.lost("node group web", cause, "left out")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"kind": "CLUSTERCONFIG"}, "did you mean ClusterConfig"),
+        ({"metadata": {"name": "my shop"}}, "metadata.name"),
+        ({"nodegroups": []}, "did you mean nodeGroups"),
+    ],
+)
+def test_a_mistake_above_the_groups_is_named(change, cause):
+    done = convert(cluster() | change)
+
+    assert not done.text and done.lost(cause)
 
 
 def test_a_plan_reads_the_groups_and_the_labels_that_name_them(tmp_path):
@@ -138,3 +158,20 @@ def test_an_audit_counts_a_groups_nodes_as_its_pools(tmp_path):
 
     assert report["blocked"] == [{"node": "c", "reason": "no pool owns it"}]
     assert report["nodesScanned"] == 2 and report["reachableCost"] < report["currentCost"] / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "annotation"),
+    [
+        ("eksctl", {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}),
+        ("v1beta1", {"karpenter.sh/do-not-evict": "true"}),
+    ],
+)
+def test_a_protection_that_would_lapse_is_named(name, annotation):
+    exposed, covered = (workloads.deployment(app, 1) for app in ("exposed", "covered"))
+    exposed["spec"]["template"]["metadata"]["annotations"] = annotation
+    covered["spec"]["template"]["metadata"]["annotations"] = annotation | {"karpenter.sh/do-not-disrupt": "true"}
+
+    done = convert(exposed, covered, *sample(name))
+
+    assert done.losses == [done.lost("Deployment default/exposed: ", "do-not-disrupt")]

@@ -19,8 +19,9 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.stages.settings import PipelineSettings
 
 SEEDS = int(os.environ.get("DIFF_SEEDS", "2"))
-# These tasks only look for lost work. Running them less often makes the hours cheap.
-SETTINGS = PipelineSettings(sweep_seconds=20, reap_seconds=1800, refresh_seconds=600)
+# These tasks only look for lost work, so they may run less often. A price for restarts would delay consolidation for
+# hours, and a diff says only where that ends.
+SETTINGS = PipelineSettings(reap_seconds=1800, refresh_seconds=600, restart_price=0)
 INSTANCE = "karpenter.k8s.aws/instance-"
 
 
@@ -65,8 +66,9 @@ def new_taint(pool, node_class, now):
 
 
 def in_closed_hours(pool, node_class, now):
-    hour = datetime.fromtimestamp(now, UTC).hour
-    pool["spec"]["disruption"]["budgets"].append({"nodes": "0", "schedule": f"0 {hour} * * *", "duration": "2h"})
+    at = datetime.fromtimestamp(now, UTC)
+    closed = {"nodes": "0", "schedule": f"{at.minute} {at.hour} * * *", "duration": "10m"}
+    pool["spec"]["disruption"]["budgets"].append(closed)
     return new_label(pool, node_class, now)
 
 
@@ -81,7 +83,7 @@ def generated(seed):
     """Services, some under a PDB, and one that must stay in its zone. Odd rounds of the changes consolidate too."""
     rng = random.Random(seed)
     pool, *objects = workloads.services(
-        40 if seed < 2 else rng.choice((60, 120, 200) if seed < len(CHANGES) else (40, 60, 90)), seed
+        40 if seed < 2 else rng.choice((40, 60, 120)), seed
     )
     objects = [made for made in objects if made["kind"] != "EC2NodeClass"]
     node_of(pool)["requirements"].append(
@@ -112,9 +114,9 @@ def run_to_rest(made, quiet_seconds):
 def test_what_the_diff_says_then_happens(seed, tmp_path):
     (pool, objects, timings), change = generated(seed), CHANGES[seed % len(CHANGES)]
     consolidates = pool["spec"]["disruption"]["consolidateAfter"] != "Never"
-    quiet = 2 * 3600 + 600 if consolidates or change is in_closed_hours else 400
+    quiet = 900 if change is in_closed_hours else 400
     made = simulation([pool, *objects], catalog=read_catalog(None), settings=SETTINGS, timings=timings)
-    run_to_rest(made, quiet if consolidates else 200)
+    run_to_rest(made, 400 if consolidates else 150)
     pool, node_class, start = copy.deepcopy(pool), workloads.node_class(), made.clock.elapsed
     field = change(pool, node_class, made.clock.time())
     claims = made.cluster.api["nodeclaims"].items

@@ -42,15 +42,16 @@ class FieldChange(NamedTuple):
 
 def _rule(rule: Document) -> str:
     values = f" [{', '.join(rule['values'])}]" if rule.get("values") else ""
-    return rule["operator"] + values + (f" minValues {rule['minValues']}" if rule.get("minValues") else "")
+    least = f" minValues {rule['minValues']}" if rule.get("minValues") else ""
+    return f"{rule['operator']}{values}{least}"
 
 
 def fields_of(document: Document) -> Document:
     """The spec of a valid object, with typed values. A class's has the fields that its hashes cover, and no more."""
     if document["kind"] != "NodePool":
-        return _plain(read_spec(document, NodeClassSpec))
+        return plain(read_spec(document, NodeClassSpec))
     pool = read_spec(document, PoolSpec)
-    spec, by_key = _plain(pool), dict[str, list[Document]]()
+    spec, by_key = plain(pool), dict[str, list[Document]]()
     node = spec["template"]["spec"]
     for rule in node.get("requirements", ()):
         by_key.setdefault(rule["key"], []).append(rule)
@@ -58,12 +59,13 @@ def fields_of(document: Document) -> Document:
     node |= {"requirements": by_key, "expireAfter": pool.template.spec.expire_after}
     node["nodeClassRef"] = {"name": pool.template.spec.node_class_ref.name}
     spec["template"].setdefault("metadata", {})
-    spec["disruption"] = {f.encode_name: _plain(getattr(pool.disruption, f.name)) for f in fields(pool.disruption)}
+    spec["disruption"] = plain({f.encode_name: getattr(pool.disruption, f.name) for f in fields(pool.disruption)})
     return spec
 
 
-def _plain(value: object) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(value))
+def plain(spec: object) -> Document:
+    """Encodes a parsed struct, so that each value has its proper type whether or not the file quoted it."""
+    return msgspec.json.decode(msgspec.json.encode(spec), type=Document)
 
 
 def changes(before: Document, after: Document, path: Path = ()) -> Iterator[FieldChange]:

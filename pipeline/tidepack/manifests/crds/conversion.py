@@ -1,11 +1,9 @@
 """Makes NodePools and EC2NodeClasses that are fit to apply from those of other autoscalers."""
 
 from collections.abc import Callable, Container, Iterable
-from typing import Any
-
-import msgspec
 
 from tidepack.manifests.common import Document, Object, decode
+from tidepack.manifests.crds.changes import plain
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
 from tidepack.manifests.crds.strict import read_spec
@@ -57,7 +55,7 @@ def convert(
         try:
             if draft.kind == POOL:
                 _check_class_of(draft, dropped, finished)
-            document = None if draft.assumed else _finish(draft, role, check_class)
+            document = {} if draft.assumed else _finish(draft, role, check_class)
         except InputError as error:
             dropped.update([draft.name] if draft.kind == NODE_CLASS else [])
             refuse(draft.place, error)
@@ -115,18 +113,18 @@ def _finish(draft: Draft, role: str, check_class: ClassCheck) -> Document:
     return {"apiVersion": OURS, "kind": draft.kind, "metadata": metadata, "spec": spec}
 
 
-def _pool_spec(draft: Draft) -> Any:
+def _pool_spec(draft: Draft) -> Document:
     read_pool(draft.document, draft.losses)  # so that a field's place in a message is the user's
     drop_reservations(draft)
     if draft.origin is not Origin.TIDEPACK:
         lift_zero_limits(draft)
     read_pool(draft.document)
-    spec = _plain(read_spec(draft.document, PoolSpec))
+    spec = plain(read_spec(draft.document, PoolSpec))
     spec["template"]["spec"]["nodeClassRef"] |= {"group": keys.GROUP, "kind": NODE_CLASS}
     return spec
 
 
-def _class_spec(draft: Draft, role: str, check_class: ClassCheck) -> Any:
+def _class_spec(draft: Draft, role: str, check_class: ClassCheck) -> Document:
     if role and draft.spec:
         draft.spec.pop("instanceProfile", None)
         draft.spec["role"] = role
@@ -137,9 +135,4 @@ def _class_spec(draft: Draft, role: str, check_class: ClassCheck) -> Any:
         draft.losses.append(f"spec.role: Auto Mode's node role cannot join nodes that Auto Mode does not run; {advice}")
     spec = read_node_class(draft.document, draft.losses).spec
     check_class(spec)
-    return _plain(spec)
-
-
-def _plain(spec: object) -> Any:
-    """Encodes the parsed struct, so that each value has its proper type whether or not the file quoted it."""
-    return msgspec.json.decode(msgspec.json.encode(spec))
+    return plain(spec)

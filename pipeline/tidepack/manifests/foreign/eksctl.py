@@ -22,6 +22,7 @@ CAPACITY_LABEL = "eks.amazonaws.com/capacityType"
 CAPACITY_TYPES = {"SPOT": keys.SPOT, "ON_DEMAND": keys.ON_DEMAND}
 
 _LISTS = ("managedNodeGroups", "nodeGroups")
+_CLUSTER_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_]{0,99}")
 _STAY = "keep the nodes that need it in the group"
 _TARGETS = "register pods or nodes with a TargetGroupBinding"
 _ELSEWHERE = {
@@ -52,6 +53,8 @@ def node_groups(document: Document) -> Iterator[tuple[str, ClusterConfig, Docume
         if hint := suggestion(name, _LISTS, 0.8):
             raise InputError(f"{name[:80]}: unknown field{hint}")
     cluster = decode(document, ClusterConfig)
+    if not _CLUSTER_NAME.fullmatch(name := cluster.metadata.name):  # it goes into selectors and a role's name
+        raise InputError(f"metadata.name: {name[:100]!r} is not a cluster's name of letters, digits, '-' and '_'")
     for field, groups in zip(_LISTS, (cluster.managed_node_groups, cluster.node_groups), strict=True):
         for index, group in enumerate(groups):
             place = f"node group {str(group['name'])[:80]}" if "name" in group else f"{field}[{index}]"
@@ -60,7 +63,7 @@ def node_groups(document: Document) -> Iterator[tuple[str, ClusterConfig, Docume
 
 def translate(file: str, source: str, cluster: ClusterConfig, fields: Document, managed: bool) -> list[Draft]:
     pool, node_class = (Draft(file, source, Origin.EKSCTL, {}) for _ in range(2))
-    lifetime, template = fields.get("maxInstanceLifetime"), fields.pop("launchTemplate", None)
+    lifetime, template = str(fields.get("maxInstanceLifetime", 0)), fields.pop("launchTemplate", None)
     bottlerocket = fields.pop("bottlerocket", {})
     for name in (*_ELSEWHERE, *_NEEDLESS):
         if (value := fields.pop(name, None)) and str(value).lower() != "false" and name in _ELSEWHERE:
@@ -72,10 +75,12 @@ def translate(file: str, source: str, cluster: ClusterConfig, fields: Document, 
         pool.losses.append(f"{problem.removeprefix('.')}; {_STAY}")
     group = decode(fields, NodeGroup)
     name = pool_name(group.name)
-    pool.document = new_object(POOL, name, _pool_spec(pool, group, f"{lifetime}s" if lifetime else "Never"))
+    pool.document = new_object(POOL, name, _pool_spec(pool, group, "Never" if lifetime == "0" else f"{lifetime}s"))
     node_class.document = new_object(NODE_CLASS, name, class_spec(node_class, cluster, group, managed, bottlerocket))
     drop_reserved_tags(node_class)
     choose_family(node_class, "amiFamily")
+    if group.ami.startswith("ami-") and "amiFamily" not in fields:
+        node_class.obstacle = "amiFamily is missing, and it tells how the image joins; name the image's family"
     if template:
         node_class.obstacle = "launchTemplate: its content is not in the file; write its settings into the group"
     return [pool, node_class]

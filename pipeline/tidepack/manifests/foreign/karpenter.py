@@ -21,7 +21,7 @@ _BARE_VERSION = re.compile(r"(?<=^bottlerocket@)(?=\d)")
 
 def translate_pool(draft: Draft) -> None:
     spec, node = draft.spec, draft.node_spec
-    if _is_beta(draft):
+    if is_beta(draft):
         disruption = map_at(spec, "disruption")
         if disruption.get("consolidationPolicy") == "WhenUnderutilized":
             disruption["consolidationPolicy"] = "WhenEmptyOrUnderutilized"
@@ -40,7 +40,7 @@ def translate_pool(draft: Draft) -> None:
 
 def translate_class(draft: Draft) -> None:
     spec = draft.spec
-    if spec and _is_beta(draft):
+    if spec and is_beta(draft):
         if not spec.get("amiSelectorTerms") and "amiFamily" in spec:
             spec["amiSelectorTerms"] = [{"alias": f"{str(spec['amiFamily']).lower()}@latest"}]
         options = spec.setdefault("metadataOptions", {})
@@ -97,5 +97,5 @@ def _drop_expressions(draft: Draft) -> None:
                 draft.losses.append(f"spec.kubelet.{prefix}{name[:80]}: tidepack evaluates no expression; {advice}")
 
 
-def _is_beta(draft: Draft) -> bool:
+def is_beta(draft: Draft) -> bool:
     return str(draft.document.get("apiVersion")).endswith("/v1beta1")

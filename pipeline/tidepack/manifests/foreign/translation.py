@@ -3,8 +3,10 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from unicodedata import normalize
 
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.foreign import auto_mode, eksctl, karpenter
 from tidepack.manifests.foreign.draft import (
     NODE_CLASS,
@@ -22,13 +24,14 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 
 _KARPENTER = ("karpenter.sh", "karpenter.k8s.aws")
+_KIND_OF = {eksctl.GROUP: eksctl.KIND, auto_mode.GROUP: auto_mode.KIND}
 _MAX_NAMED = 3
 
 
 class Translation:
     def __init__(self, refuse: Callable[[str, InputError], None]) -> None:
         """`refuse` is given the place of each object that cannot be translated at all."""
-        self._refuse = refuse
+        self._refuse, self._from_v1beta1 = refuse, False
         self.drafts: list[Draft] = []
         self.refused_classes: set[str] = set()
         self.advice: list[str] = []  # on what workloads and volumes need before they can move
@@ -44,6 +47,8 @@ class Translation:
                 kind in (POOL, NODE_CLASS) and group in (*_KARPENTER, keys.GROUP)
             ):
                 self._read_object(file, copy.deepcopy(document))  # YAML's aliases share their values
+            elif group in _KIND_OF and (hint := suggestion(normalize("NFKC", kind), [_KIND_OF[group]], 0.8)):
+                self._refuse(file, InputError(f"unknown kind {kind[:80]!r}{hint}"))
             elif is_tied(document):
                 tied.append((file, copy.deepcopy(document)))
             else:
@@ -68,6 +73,7 @@ class Translation:
     def _read_object(self, file: str, document: Document) -> None:
         origin = Origin.TIDEPACK if group_of(document) == keys.GROUP else Origin.KARPENTER
         draft = Draft(file, f"{document['kind']} {name_of(document)[:253]}".strip(), origin, document)
+        self._from_v1beta1 |= karpenter.is_beta(draft)
         try:
             if draft.kind == auto_mode.KIND:
                 draft.origin = Origin.AUTO_MODE
@@ -138,7 +144,7 @@ class Translation:
                 self.drafts.append(own)
 
     def _relabel(self, documents: Iterable[Document]) -> None:
-        relabelling, needing = Relabelling(self.from_auto_mode, self.group_pools), defaultdict(list)
+        relabelling, needing = Relabelling(self.from_auto_mode, self._from_v1beta1, self.group_pools), defaultdict(list)
         for document in documents:
             namespace = map_at(document, "metadata").get("namespace")
             for advice in relabelling.apply(document):

@@ -1,4 +1,4 @@
-"""Workloads and volumes that depend on what only Auto Mode's nodes or a node group's have."""
+"""Workloads and volumes that depend on what only another autoscaler or its nodes provide."""
 
 from collections.abc import Collection, Iterator
 
@@ -16,6 +16,8 @@ _POD_SPECS = {
     ),
 }
 _DOMAINS = (f"{auto_mode.GROUP}/", "alpha.eksctl.io/")
+_NOT_SAFE, _DO_NOT_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-evict"
+_PROTECTIONS = {_NOT_SAFE: "false", _DO_NOT_EVICT: "true"}
 
 
 def is_tied(document: Document) -> bool:
@@ -25,14 +27,26 @@ def is_tied(document: Document) -> bool:
     spec = map_at(document, *_POD_SPECS[document["kind"]])
     selected = (*map_at(spec, "nodeSelector"), *(str(rule.get("key")) for rule in _expressions(spec)))
     spread = (str(rule.get("topologyKey")) for rule in maps_in(spec, "topologySpreadConstraints"))
-    return any(key.startswith(_DOMAINS) for key in (*selected, *spread))
+    return any(key.startswith(_DOMAINS) for key in (*selected, *spread)) or bool(_old_protections(document))
+
+
+def _annotations(document: Document) -> Document:
+    return map_at(document, *_POD_SPECS[document["kind"]][:-1], "metadata", "annotations")
+
+
+def _old_protections(document: Document) -> list[str]:
+    """The annotations that keep the pod in place today, unless it has one that tidepack honours too."""
+    annotations = _annotations(document)
+    found = [key for key, value in _PROTECTIONS.items() if str(annotations.get(key)).lower() == value]
+    return found if found and annotations.keys().isdisjoint(keys.DO_NOT_DISRUPT) else []
 
 
 class Relabelling:
     """Changes a workload as its owner must, for it to run on the converted pools."""
 
-    def __init__(self, from_auto_mode: bool, group_pools: Collection[str]) -> None:
+    def __init__(self, from_auto_mode: bool, from_v1beta1: bool, group_pools: Collection[str]) -> None:
         self._from_auto_mode, self._group_pools = from_auto_mode, group_pools
+        self._was_honoured = {_NOT_SAFE: bool(group_pools), _DO_NOT_EVICT: from_v1beta1}
 
     def apply(self, document: Document) -> list[str]:
         """Returns what the owner has to do, once for each change."""
@@ -52,6 +66,10 @@ class Relabelling:
         for rule in maps_in(spec, "topologySpreadConstraints"):
             if new := self._rule(str(rule.get("topologyKey")), "Exists", [], advice):
                 rule["topologyKey"] = new["key"]
+        for key in _old_protections(document):
+            if self._was_honoured[key]:
+                _annotations(document)[keys.DO_NOT_DISRUPT[0]] = "true"
+                advice.append(f'tidepack does not honour {key}; add the annotation {keys.DO_NOT_DISRUPT[0]}: "true"')
         return list(dict.fromkeys(advice))
 
     def _rule(self, key: str, operator: str, values: list[str], advice: list[str]) -> Document | None:

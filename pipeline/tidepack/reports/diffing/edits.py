@@ -15,7 +15,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.reports.diffing.resolution import resolved_after
-from tidepack.reports.diffing.running import Objects, RunningCluster
+from tidepack.reports.diffing.running import Objects, RunningCluster, as_stored
 from tidepack.state.cluster import ClusterState
 
 
@@ -76,7 +76,7 @@ def apply(state: ClusterState, today: ClusterState, kind: str, document: Documen
         pool = read_pool(document)
         state.set(Kind.POOL, pool.name, pool)
         return {}
-    new = read_node_class(document)
+    new = read_node_class(as_stored(document, today))
     old, found = today.node_classes.get(new.name), today.resolved.get(new.name)
     resolved, guesses = resolved_after(old, found, new, today.catalog)
     state.set(Kind.NODE_CLASS, new.name, new)

@@ -15,7 +15,6 @@ from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, map_at,
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.catalog import Catalog
-from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import ONLY, Kind
 from tidepack.reports.diffing.resolution import resolved_from_status
 from tidepack.state.cluster import ClusterState
@@ -72,18 +71,17 @@ def _add(cluster: RunningCluster, document: Document) -> None:
     if document["kind"] == POOL:
         state.set(Kind.POOL, name, read_pool(document))
     else:
-        claims = [claim for claim in state.claims.values() if claim.node_class == name]
-        document = _as_stored(document, claims)
+        document = as_stored(document, state)
         node_class = read_node_class(document)
         state.set(Kind.NODE_CLASS, name, node_class)
         state.set(Kind.RESOLVED, name, resolved_from_status(node_class, document))
     cluster.objects[document["kind"], name] = document
 
 
-def _as_stored(document: Document, claims: list[NodeClaim]) -> Document:
-    """A class's hash tells 1 from "1", and a dump is read as text. This picks the spelling that its nodes have."""
-    hashes, document = Counter(claim.class_hash for claim in claims), copy.deepcopy(document)
-    read_node_class(document)
+def as_stored(document: Document, state: ClusterState) -> Document:
+    """A class's hash tells 1 from "1", and a file is read as text. This picks the spelling that its nodes have."""
+    name, document = read_node_class(document).name, copy.deepcopy(document)
+    hashes = Counter(claim.class_hash for claim in state.claims.values() if claim.node_class == name)
     kubelet = map_at(document, "spec", "kubelet")
     holders = [map_at(kubelet, name) for name in ("kubeReserved", "systemReserved", "evictionHard", "evictionSoft")]
     places = [(holder, name) for holder in holders for name in holder] + [(kubelet, "reservedSystemCPUs")]
