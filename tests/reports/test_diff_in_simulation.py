@@ -82,9 +82,7 @@ CHANGES = (without_a_zone, new_user_data, new_label, one_category, fewer_pods, n
 def generated(seed):
     """Services, some under a PDB, and one that must stay in its zone. Odd rounds of the changes consolidate too."""
     rng = random.Random(seed)
-    pool, *objects = workloads.services(
-        40 if seed < 2 else rng.choice((40, 60, 120)), seed
-    )
+    pool, *objects = workloads.services(40 if seed < 2 else rng.choice((40, 60, 120)), seed)
     objects = [made for made in objects if made["kind"] != "EC2NodeClass"]
     node_of(pool)["requirements"].append(
         requirement(INSTANCE + "cpu", "3" if seed < 2 else str(rng.choice((3, 5, 9))), operator="Lt")
