@@ -18,7 +18,7 @@ from tests.simulation.support import simulation
 from tidepack.manifests.crds.definitions import definitions
 from tidepack.manifests.files.catalog import read_catalog
 
-DUMPED = "tidepack,nodes,pods,ds,rs,sts,jobs,pdb,ns,pv,pvc,sc,csinodes,csidrivers"
+DUMPED = "tidepack,nodes,pods,deploy,ds,rs,sts,jobs,pdb,ns,pv,pvc,sc,csinodes,csidrivers"
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from tidepack.model.records import TEMPLATE_KINDS, Kind
 from tidepack.ports.errors import RefusedError
 
 Listed = Iterator[tuple[str, Document]]
-_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity")  # the first release needed no access to these
+_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
 
 
 def foreign_pools(client: Client) -> Listed:
