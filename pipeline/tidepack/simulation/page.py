@@ -1,19 +1,15 @@
 """One HTML page of a run. It holds its own scripts and loads nothing."""
 
 from collections import Counter
-from html import escape
-from importlib.resources import files
-from string import Template
 from typing import Any
 
 from plotly import graph_objects as go
 from plotly.subplots import make_subplots
 
-from tidepack.model.base import printable
+from tidepack.reports.page import BLUE, GREEN, GREY, ORANGE, RED, chart, items, page, text
 from tidepack.simulation.result import Result, figures
 from tidepack.simulation.run import Simulation
 
-_BLUE, _GREY, _ORANGE, _GREEN, _RED = "#1f6feb", "#8b949e", "#d9822b", "#2da44e", "#cf222e"
 _BARS = 120
 _VIOLATIONS_SHOWN = 100
 
@@ -31,34 +27,20 @@ def render_page(title: str, simulation: Simulation, result: Result) -> str:
     figure.update_xaxes(range=[0, simulation.scenario.seconds / seconds], showticklabels=True)
     figure.update_xaxes(title_text=f"{unit} from the start", row=4)
     if warm_up := simulation.scenario.warm_up_seconds:
-        figure.add_vrect(0, warm_up / seconds, fillcolor=_GREY, opacity=0.12, line_width=0)
+        figure.add_vrect(0, warm_up / seconds, fillcolor=GREY, opacity=0.12, line_width=0)
     legend = {"orientation": "h", "y": 1.07, "x": 0}
     figure.update_layout(template="plotly_white", height=1000, margin={"l": 60, "r": 10, "t": 70}, legend=legend)
     violations = [f"{v.invariant} at {v.at:,.0f} s: {v.subject}: {v.message}" for v in result.violations]
-    return Template(files(__package__).joinpath("page.html").read_text()).substitute(
-        title=_text(title),
-        description=_text(simulation.scenario.description),
-        figures="".join(f"<div><dt>{_text(n)}</dt><dd>{_text(v)}</dd></div>" for n, v in figures(result)),
-        violations=_items(violations[:_VIOLATIONS_SHOWN]),
-        warnings=_items(result.warnings),
-        chart=figure.to_html(full_html=False, div_id="chart", config={"displaylogo": False}),
-    )
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
-
-
-def _items(lines: list[str]) -> str:
-    return "".join(f"<li>{_text(line)}</li>" for line in lines)
+    broken, warnings = items("violations", violations[:_VIOLATIONS_SHOWN]), items("warnings", result.warnings)
+    return page("simulate", title, simulation.scenario.description, figures(result), broken, chart(figure), warnings)
 
 
 def _costs(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     start, end = simulation.scenario.warm_up_seconds, simulation.scenario.seconds
     times = [(start + (step + 0.5) * (end - start) / len(result.costs)) / unit for step in range(len(result.costs))]
-    lines = [("lower bound", result.lower_bounds, _GREY, None), ("tidepack", result.costs, _BLUE, "tonexty")]
+    lines = [("lower bound", result.lower_bounds, GREY, None), ("tidepack", result.costs, BLUE, "tonexty")]
     if result.recorded:
-        lines.append(("recorded", result.recorded.costs, _ORANGE, None))
+        lines.append(("recorded", result.recorded.costs, ORANGE, None))
     return [
         go.Scatter(
             x=times,
@@ -76,10 +58,10 @@ def _costs(simulation: Simulation, result: Result, unit: int) -> list[Any]:
 
 def _nodes(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     traces, rows = [], list(enumerate(zip(simulation.cluster.ec2.machines.values(), result.nodes, strict=True), 1))
-    for capacity_type, color in (("on-demand", _BLUE), ("spot", _GREEN)):
+    for capacity_type, color in (("on-demand", BLUE), ("spot", GREEN)):
         if own := [(row, m, life) for row, (m, life) in rows if m.request.capacity_type == capacity_type]:
             labels = [
-                _text(f"{m.instance.instance_type} in {m.instance.zone}, pool {m.request.pool}, ${m.price:g}/h")
+                text(f"{m.instance.instance_type} in {m.instance.zone}, pool {m.request.pool}, ${m.price:g}/h")
                 for _, m, _ in own
             ]
             bars = go.Bar(
@@ -104,13 +86,13 @@ def _waits(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     for pod in simulation.history.pods.values():
         bar = int(pod.created * _BARS / end)
         longest[bar] = max(longest.get(bar, 0), round(pod.wait(end), 1))
-    return [_bars(longest, end / _BARS / unit, _ORANGE, "%{y} s")]
+    return [_bars(longest, end / _BARS / unit, ORANGE, "%{y} s")]
 
 
 def _evictions(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     end = simulation.scenario.seconds
     moments = (pod.evicted for pod in simulation.history.pods.values() if pod.evicted is not None)
-    return [_bars(dict(Counter(int(moment * _BARS / end) for moment in moments)), end / _BARS / unit, _RED, "%{y}")]
+    return [_bars(dict(Counter(int(moment * _BARS / end) for moment in moments)), end / _BARS / unit, RED, "%{y}")]
 
 
 def _bars(heights: dict[int, float], width: float, color: str, hover: str) -> Any:

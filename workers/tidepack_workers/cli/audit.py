@@ -5,39 +5,38 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-import msgspec
-
-from tidepack.adapters.kube.client import Client, NotFoundError
+from tidepack.adapters.kube.client import Client
 from tidepack.manifests.common import Document
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
-from tidepack.manifests.files.inventory import read_inventory
-from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
+from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import counted
-from tidepack.model.records import ONLY, TEMPLATE_KINDS, Kind
+from tidepack.model.records import ONLY, Kind
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
-from tidepack.ports.errors import RefusedError
 from tidepack.reports.audit import AuditReport, audit
 from tidepack.reports.auditing.held_back import BlockerReport
 from tidepack.reports.caveats import caveats
 from tidepack.reports.plan import PlannedNode
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
-from tidepack_workers.cli.output import money, print_json, print_table, say, warn
+from tidepack_workers.cli.listing import foreign_pools, own_objects
+from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
+from tidepack_workers.cli.pages import check_writable, write_page
 from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines, first_names, print_nodes
 from tidepack_workers.settings import load_settings
 
 _MAX_BLOCKERS = 20  # on a terminal; the JSON has them all
-_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
 
 
-def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: float) -> None:
+def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: float, html_file: str | None) -> None:
+    if html_file:
+        check_writable(html_file)
     gc.disable()  # reading frees little, so collecting garbage would only cost time
     settings, catalog = load_settings(), read_catalog(catalog_file)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
     objects = read_objects(files) if files else _from_cluster(wiring.kube_client(settings), warnings)
-    inventory = read_inventory(objects, lenient=True)
+    inventory = read_any_inventory(objects, lenient=True)
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     gc.freeze()
@@ -50,6 +49,10 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
     if not state.nodes:
         warnings.append("There are no Nodes to audit.")
     report.warnings = list(dict.fromkeys(warnings + report.warnings + caveats(state) + inventory.warnings))
+    if html_file:
+        from tidepack.reports.audit_page import render_page
+
+        write_page(html_file, render_page(report, time.time(), HOURS_PER_MONTH, sample_prices=not catalog_file))
     if as_json:
         print_json(report)
     else:
@@ -59,21 +62,8 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
 
 def _from_cluster(client: Client, warnings: list[str]) -> Iterator[tuple[str, Document]]:
     """Makes only list calls. If Karpenter and tidepack have a pool or class of the same name, tidepack's wins."""
-    wanted = [(KARPENTER, "nodepools", "NodePool"), (KARPENTER_AWS, "ec2nodeclasses", "EC2NodeClass")]
-    skipped = (Kind.NODE_CLAIM, Kind.PAUSE, Kind.KARPENTER_POOL)
-    wanted += [(r.api_version, r.plural, r.name) for kind, r in RESOURCES.items() if kind not in skipped]
-    for api_version, plural, kind in wanted:
-        try:
-            for item in client.items(api_path(api_version, plural)):
-                document = msgspec.json.decode(item)
-                document["metadata"].pop("managedFields", None)
-                yield "the cluster", document | {"apiVersion": api_version, "kind": kind}
-        except NotFoundError:
-            continue
-        except RefusedError:
-            if kind not in _DISPENSABLE:
-                raise
-            warnings.append(f"You may not list {plural}, so the audit does without them and may be less exact.")
+    yield from foreign_pools(client)
+    yield from own_objects(client, warnings, node_claims=False)
 
 
 def _print(report: AuditReport) -> None:

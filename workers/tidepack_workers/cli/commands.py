@@ -17,6 +17,12 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class DiffFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
 class PauseTarget(StrEnum):
     ALL = "all"
     LAUNCHES = "launches"
@@ -93,13 +99,40 @@ def audit(
     max_seconds: Annotated[
         float, Option(min=0, metavar="N", help="Simulate no further move after this long, and say so.")
     ] = 30,
+    html: Annotated[str | None, Option(metavar="FILE", help="Also write one page to show a manager.")] = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Show what a cluster costs, what tidepack would save, and what holds back more. Read-only."""
     from tidepack_workers.cli.audit import run
 
     _override(kubeconfig=kubeconfig)
-    run(_files(files, more), catalog, output is Format.JSON, max_seconds)
+    run(_files(files, more), catalog, output is Format.JSON, max_seconds, html)
+
+
+@app.command()
+def diff(
+    files: Files = None,
+    more: MoreFiles = None,
+    dump: Annotated[
+        list[str] | None, Option(metavar="FILE", help="The cluster's objects, instead of the cluster.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    catalog: CatalogFile = None,
+    max_seconds: Annotated[float, Option(min=0, metavar="N", help="The time for each simulation.")] = 60,
+    output: Annotated[DiffFormat, Option("--output", "-o", help="Markdown is for a pull request.")] = DiffFormat.TABLE,
+) -> None:
+    """Show what applying pools and node classes would do. Read-only.
+
+    \b
+    A dump is the output of
+    kubectl get tidepack,nodes,pods,deploy,ds,rs,sts,jobs,pdb,ns,pv,pvc,sc,csinodes,csidrivers -A -o json
+
+    Exits as kubectl diff does: with 0 when nothing differs, 1 when something does, and more on an error.
+    """
+    from tidepack_workers.cli.diff import run
+
+    _override(kubeconfig=kubeconfig)
+    raise typer.Exit(run(_files(files, more), dump or [], catalog, output, max_seconds))
 
 
 @app.command()
@@ -158,14 +191,18 @@ def record(
 
 
 @app.command()
-def convert(files: Files = None, more: MoreFiles = None) -> None:
-    """Turn Karpenter's manifests into tidepack's.
+def convert(
+    files: Files = None,
+    more: MoreFiles = None,
+    role: Annotated[str, Option(metavar="NAME", help="The IAM role for the nodes of every class.")] = "",
+) -> None:
+    """Turn the manifests of Karpenter, EKS Auto Mode or eksctl into tidepack's.
 
     What cannot be carried over is listed on standard error, and the exit code is then 1.
     """
     from tidepack_workers.cli.convert import run
 
-    raise typer.Exit(run(_files(files, more)))
+    raise typer.Exit(run(_files(files, more), role))
 
 
 @app.command()

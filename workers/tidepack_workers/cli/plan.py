@@ -7,7 +7,7 @@ from statistics import fmean
 
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
-from tidepack.manifests.files.inventory import read_inventory
+from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
 from tidepack.planning.plan import over_bound
@@ -32,7 +32,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
         raise InputError("name the manifests with -f FILE, -f FOLDER or -f -")
     gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     settings = load_settings()
-    catalog, inventory = read_catalog(catalog_file), read_inventory(read_objects(files), max_replicas=max_replicas)
+    catalog, inventory = read_catalog(catalog_file), read_any_inventory(read_objects(files), max_replicas=max_replicas)
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]

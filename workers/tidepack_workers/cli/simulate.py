@@ -17,6 +17,7 @@ from tidepack.simulation.reader import read_scenario
 from tidepack.simulation.result import Result, figures, summarize
 from tidepack.simulation.run import Simulation
 from tidepack_workers.cli.output import print_json, print_table, say, warn
+from tidepack_workers.cli.pages import check_writable, write_page
 from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import load_settings
@@ -42,7 +43,7 @@ def run(
     if boot_seconds is not None:
         scenario = replace(scenario, timings=replace(scenario.timings, boot_seconds=boot_seconds))
     if html_file:
-        _write(html_file, "", "a")  # now, so that a wrong path does not waste a long run
+        check_writable(html_file)
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)  # as in a worker, whose view is just as large and long-lived
     rates = NO_FAULTS if fault_seed is None else FaultRates()
@@ -55,7 +56,7 @@ def run(
     if html_file:
         from tidepack.simulation.page import render_page
 
-        _write(html_file, render_page(Path(files[0]).name, simulation, result), "w")
+        write_page(html_file, render_page(Path(files[0]).name, simulation, result))
     simulation.clock.close()
     if as_json:
         print_json(msgspec.to_builtins(result))
@@ -68,14 +69,6 @@ def run(
 def _bar(progress: Progress, title: str) -> Callable[[float], None]:
     task = progress.add_task(title, total=1)
     return lambda share: progress.update(task, completed=share)
-
-
-def _write(path: str, text: str, mode: str) -> None:
-    try:
-        with open(path, mode, encoding="utf-8") as stream:
-            stream.write(text)
-    except OSError as error:
-        raise InputError(f"--html: {path}: {error.strerror}") from None
 
 
 def _print(result: Result) -> None:
