@@ -10,6 +10,7 @@ import msgspec
 
 from tidepack.adapters.redis.codec import Codec
 from tidepack.adapters.redis.connection import Keyspace
+from tidepack.adapters.redis.history import RedisHistory
 from tidepack.model.assignments import Confirmation
 from tidepack.model.base import digest
 from tidepack.model.records import MIRRORED, Kind
@@ -18,6 +19,7 @@ from tidepack.ports.store import Change, ChangeFeed, CommitGuards, CommitResult
 
 _PAGE = 5000
 _GAUGE_SECONDS = 300
+_GAUGE_GROUPS = "sweep", "reap", "account"
 _SET_ASIDE_SECONDS = 600  # also the least time between two rebuilds of the mirror for the same bytes
 _KINDS: dict[str, Kind] = {kind: kind for kind in Kind}
 _Raw = tuple[str, str, bytes]
@@ -28,6 +30,7 @@ class RedisStore:
         self.keys, self._prefix = keys, keys.prefix
         self._tokens: dict[tuple[int, str], str] = {}
         self._codec = Codec()
+        self.history = RedisHistory(keys)
 
     def read(self, epoch: str, position: int) -> ChangeFeed:
         if epoch and (changes := self._changes(epoch, position)):
@@ -139,17 +142,14 @@ class RedisStore:
     def metrics(self) -> dict[str, float]:
         with self.keys.reaching() as client:
             values = {key.decode(): float(value) for key, value in client.hgetall(self._prefix + "metrics").items()}
-            for stored in filter(None, client.mget(f"{self._prefix}gauges:{group}" for group in ("sweep", "reap"))):
+            for stored in filter(None, client.mget(f"{self._prefix}gauges:{group}" for group in _GAUGE_GROUPS)):
                 values |= msgspec.json.decode(stored)
         return values
 
-    def confirmations(self, after: str = "0", wait: float = 0) -> list[tuple[str, Confirmation]]:
+    def confirmations(self, after: str = "0") -> list[tuple[str, Confirmation]]:
         """One page, oldest first, each with its place in the stream."""
         with self.keys.reaching() as client:
-            stream = self._prefix + "confirmations"
-            if wait:
-                client.xread({stream: after}, count=1, block=int(wait * 1000))
-            return _confirmations(client.xrange(stream, f"({after}", count=_PAGE))
+            return _confirmations(client.xrange(self._prefix + "confirmations", f"({after}", count=_PAGE))
 
     def last_confirmation(self) -> str:
         with self.keys.reaching() as client:

@@ -1,0 +1,1 @@
+"""Records what happened to nodes and pods, and what it cost."""
