@@ -37,6 +37,7 @@ def main():
     parser.add_argument(
         "--boot-seconds", metavar="N", type=seconds, default=30, help="from a launch to its Node (default: 30)"
     )
+    parser.add_argument("--settings", metavar="FILE", help="a YAML file of tidepack's settings")
     arguments = parser.parse_args()
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -44,7 +45,9 @@ def main():
     try:
         from tests.sandbox.run import run  # Importing the harness makes temporary files, so the handlers come first.
 
-        return run(arguments.directory, arguments.filename, arguments.catalog, arguments.boot_seconds)
+        return run(
+            arguments.directory, arguments.filename, arguments.catalog, arguments.boot_seconds, arguments.settings
+        )
     except KeyboardInterrupt:
         return 0
 

@@ -1,11 +1,16 @@
 """Reads and checks the sandbox's files before anything is started."""
 
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel, to_snake
+
 from tests.harness.ec2 import ZONES
 from tests.harness.ec2.catalog import specs
+from tidepack.manifests.common import at
 from tidepack.manifests.crds.conversion import convert
 from tidepack.manifests.files.catalog import read_catalog
-from tidepack.manifests.files.documents import read_objects
+from tidepack.manifests.files.documents import parse, read_objects, read_text
 from tidepack.model.base import InputError
+from tidepack.stages.settings import PipelineSettings
 
 
 def read_pools_and_classes(paths):
@@ -42,6 +47,24 @@ def _objects(path):
         yield from ((file, item) for item in listed)
         if file == path or path == "-":  # In a folder, other files follow.
             return
+
+
+def read_settings(path):
+    """Only those that shape the pipeline. The others say where things are, and the sandbox decides that."""
+    settings = {}
+    with at(path):
+        for document in filter(None, parse(read_text(path))):
+            if not isinstance(document, dict):
+                raise InputError("settings are a map of names to values")
+            settings |= {to_snake(name): value for name, value in document.items()}
+        for name in settings.keys() - PipelineSettings.model_fields.keys():
+            raise InputError(f"{to_camel(name)}: the sandbox takes only settings of planning and disruption")
+        try:
+            PipelineSettings(**settings)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{to_camel(str(first['loc'][0]))}: {first['msg']}") from None
+    return settings
 
 
 def read_types(path):

@@ -14,7 +14,7 @@ from tests.harness.system import TIDEPACK, Stack
 from tests.harness.tools import tool
 from tests.sandbox.account import OpenAccount
 from tests.sandbox.directory import claimed
-from tests.sandbox.inputs import read_pools_and_classes, read_types
+from tests.sandbox.inputs import read_pools_and_classes, read_settings, read_types
 from tidepack.model.base import InputError, printable
 
 QPS = 100
@@ -24,10 +24,10 @@ QUEUES = ("control", "pack", "launch", "disrupt")
 ROLES = {"watcher": ("watcher",), "beat": ("beat",)} | {queue: ("worker", "--queues", queue) for queue in QUEUES}
 
 
-def run(directory, files, catalog, boot_seconds):
+def run(directory, files, catalog, boot_seconds, settings_file=None):
     """Returns an exit code if the sandbox fails. Otherwise only KeyboardInterrupt ends it."""
     try:
-        _serve(directory.resolve(), files, catalog, boot_seconds)
+        _serve(directory.resolve(), files, catalog, boot_seconds, settings_file)
     except InputError as error:
         _tell("error", error)
         return 2
@@ -36,16 +36,17 @@ def run(directory, files, catalog, boot_seconds):
         return 1
 
 
-def _serve(directory, files, catalog, boot_seconds):
+def _serve(directory, files, catalog, boot_seconds, settings_file):
     objects, warnings = read_pools_and_classes(files)
     types = read_types(catalog) if catalog else None
+    settings = read_settings(settings_file) if settings_file else {}
     if missing := [name for name in PROGRAMS if not tool(name)]:
         raise InputError(f"{missing[0]} is not installed; with micromamba on the path, `make sandbox` installs it")
     for warning in warnings:
         _tell("warning", warning)
     with claimed(directory) as state, OpenAccount(types) as aws:
         port = free_port()
-        with Stack(state, aws, settings={"metricsPort": port}, roles=ROLES, qps=QPS) as stack:
+        with Stack(state, aws, settings=settings | {"metricsPort": port}, roles=ROLES, qps=QPS) as stack:
             stack.kubelets.behaviour = lambda instance: _boot(stack.api, instance, boot_seconds)
             _apply(stack.api, objects)
             _await_ready(stack)

@@ -8,7 +8,7 @@ import yaml
 from benchmarks import workloads
 from tests.sandbox.account import REGION_CATALOG, OpenAccount
 from tests.sandbox.directory import claimed
-from tests.sandbox.inputs import read_pools_and_classes, read_types
+from tests.sandbox.inputs import read_pools_and_classes, read_settings, read_types
 from tests.sandbox.run import run
 from tests.sandbox.test_sandbox import CATALOG
 from tidepack.model.base import InputError
@@ -69,3 +69,12 @@ def test_the_default_catalog_is_offered_whole_and_any_image_or_profile_is_found(
             assert aws.images.by_id[image].architecture == "arm64"
         assert aws.client("ssm").get_parameter(Name="/theirs/image")["Parameter"]["Value"] in aws.images.by_id
         assert aws.client("iam").get_instance_profile(InstanceProfileName="theirs")["InstanceProfile"]["Roles"]
+
+
+def test_only_valid_settings_of_the_pipeline_are_taken(tmp_path):
+    (path := tmp_path / "settings.yaml").write_text("restartPrice: 0")
+    assert read_settings(str(path)) == {"restart_price": 0}
+    for text, message in (("redisUrl: redis://x", "redisUrl: the sandbox takes only"), ("restartPrice: -1", "greater")):
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_settings(str(path))
