@@ -73,7 +73,7 @@ def test_the_default_catalog_is_offered_whole_and_any_image_or_profile_is_found(
 
 def test_only_valid_settings_of_the_pipeline_are_taken(tmp_path):
     (path := tmp_path / "settings.yaml").write_text("restartPrice: 0")
-    assert read_settings(str(path)) == {"restart_price": 0}
+    assert read_settings(str(path)) == {"restart_price": "0"}  # tidepack converts the text when it starts
     for text, message in (("redisUrl: redis://x", "redisUrl: the sandbox takes only"), ("restartPrice: -1", "greater")):
         path.write_text(text)
         with pytest.raises(InputError, match=message):

@@ -29,6 +29,7 @@ from tidepack.state.nodes import StateNode
 # The bill stays this far behind, so that the launches and entries of its last moments have arrived.
 _LAG_SECONDS = 5
 _LATE_LAUNCH_SECONDS = 60  # a launch that reaches the mirror later still is recorded when its node ends
+_NO_POOL = "(others)"  # for restarts on nodes that are not ours, as in a migration; no pool can have this name
 
 
 class _Lifetime(NamedTuple):
@@ -93,7 +94,7 @@ def _gauges(state: ClusterState, hourly: Mapping[str, PoolUsage]) -> MetricValue
     gauges = MetricValues()
     for name, pool in state.pools.items():
         usage = hourly.get(name, PoolUsage())
-        gauges.count(Metric.BOUND_HOURLY_COST, name, by=usage.bound)
+        gauges.count(Metric.POOL_BOUND_HOURLY_COST, name, by=usage.bound)
         if pool.baseline:
             with suppress(InputError):  # `tidepack savings` says what is wrong with it
                 gauges.count(Metric.BASELINE_HOURLY_COST, name, by=read_baseline(pool.baseline).cost_of(usage))
@@ -109,4 +110,4 @@ def _costs(lifetimes: Mapping[str, _Lifetime], start: float, end: float) -> Iter
 def _restarts(entries: Sequence[HistoryEntry], end: float) -> Iterator[dict[str, PoolUsage]]:
     for entry in entries:
         if entry.action in RESTARTS and entry.time <= end:
-            yield {entry.pool or "unknown": PoolUsage(restarts={entry.reason: 1})}
+            yield {entry.pool or _NO_POOL: PoolUsage(restarts={entry.reason: 1})}

@@ -1,5 +1,6 @@
 """Words the entries of the history."""
 
+import re
 from collections import Counter
 
 from msgspec.structs import replace
@@ -12,14 +13,15 @@ from tidepack.state.cluster import ClusterState
 
 # These bound an entry's size.
 _MESSAGE_LENGTH, _WORKLOADS = 600, 10
+_TEMPLATE_HASH = re.compile("[4-9bcdf]{7,10}")  # for a pod that has lost its label of that name
 
 
 def workload_of(pod: Pod) -> str:
     """As namespace/Kind/name. A ReplicaSet's pod counts as its Deployment's, and a bare pod stands for itself."""
     shape, (kind, _, name) = pod.shape, pod.shape.owner.partition("/")
-    template = shape.labels.get("pod-template-hash")
-    if kind == "ReplicaSet" and template and name.endswith(f"-{template}"):
-        return f"{shape.namespace}/Deployment/{name.removesuffix(f'-{template}')}"
+    deployment, _, suffix = name.rpartition("-")
+    if kind == "ReplicaSet" and (suffix == shape.labels.get("pod-template-hash") or _TEMPLATE_HASH.fullmatch(suffix)):
+        return f"{shape.namespace}/Deployment/{deployment}"
     return f"{shape.namespace}/{shape.owner or f'Pod/{pod.name}'}"
 
 

@@ -16,7 +16,7 @@ from tidepack.stages.history.entries import launch_entry, pod_entry, removal_cau
 class _Cause(NamedTuple):
     claim: NodeClaim | None
     reason: str = "Unknown"
-    message: str = "The node was being drained."
+    message: str = "No move or removal was on record for its node."
 
 
 class RecordedEvictions:
@@ -60,7 +60,7 @@ class RecordedEvictions:
                 claim = (
                     state.claim_of(node) if node else next((c for c in state.claims.values() if c.node == name), None)
                 )
-                move = next((m for m in state.commands.values() if claim and claim.name in m.sources), None)
+                move = next((m for m in state.commands.values() if (claim.name if claim else name) in m.sources), None)
             if claim and not (claim.removal or move):  # the mirror is a moment behind the removal
                 claim = self._context.cluster.claim(claim.name) or claim
         if claim and claim.removal:
