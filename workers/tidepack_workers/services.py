@@ -4,9 +4,9 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from celery import signals
 
@@ -15,6 +15,9 @@ from tidepack.stages.tasks import QUEUES
 from tidepack_workers.broker import PERIOD, TIME_LIMIT, make_app
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from tidepack.stages.view import ClusterView
 
 _CPU_BOUND = {"pack", "disrupt"}
 _THREADS = 16
@@ -62,6 +65,8 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
         if all(time.time() - (request.time_start or time.time()) < TIME_LIMIT for request in active):
             touch(settings)
 
+    if "launch" in queues and not settings.simulator_url:
+        _answer_queries(settings, None if forking else lambda: runtime.context().view)
     (signals.worker_process_init if forking else signals.worker_ready).connect(warm_up, weak=False)
     signals.heartbeat_sent.connect(beat_if_well, weak=False)
     worker = app.Worker(
@@ -76,6 +81,17 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
     )
     worker.start()
     raise SystemExit(worker.exitcode)
+
+
+def _answer_queries(settings: Settings, view: Callable[[], "ClusterView"] | None) -> None:
+    """`view` is the worker's own copy of the mirror. A worker that forks has none in its main process."""
+    from tidepack_workers.answers import Installation, responder
+
+    queries = responder(Installation(settings, view))
+    if view:
+        queries.start()  # at once, since a worker is never ready while Redis is down
+    else:  # no thread may be running when it forks
+        signals.worker_ready.connect(lambda **_: queries.start(), weak=False)
 
 
 def run_beat() -> None:

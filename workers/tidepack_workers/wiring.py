@@ -1,11 +1,15 @@
 """Builds the adapters that the settings ask for."""
 
+import os
+
 from tidepack.adapters.aws.api import Aws, Take
 from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.redis.connection import Address, Keyspace
 from tidepack.ports.cloud import Cloud
 from tidepack_workers.settings import Settings
+
+CONTEXT_VARIABLE = "TIDEPACK_CONTEXT"  # what --context sets
 
 
 def redis_address(settings: Settings) -> Address:
@@ -23,7 +27,8 @@ def keyspace(settings: Settings) -> Keyspace:
 
 
 def kube_client(settings: Settings) -> Client:
-    return Client(settings.kubeconfig, simulator=settings.simulator_url)
+    """It honours --kubeconfig and --context, once the command has called `use_cluster`."""
+    return Client(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
 
 
 def cloud(settings: Settings, take: Take | None = None) -> Cloud:

@@ -1,6 +1,5 @@
 """Every command and flag. Each imports its own code when it runs, so that `--help` stays quick."""
 
-import os
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,13 +7,11 @@ import typer
 from typer import Argument, Option
 
 from tidepack import __version__
+from tidepack_workers.cli import inspection
+from tidepack_workers.cli.flags import Format, Kubeconfig, KubeContext, Namespace, Output, use_cluster
+from tidepack_workers.cli.flags import override as _override
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
 
 
 class DiffFormat(StrEnum):
@@ -42,9 +39,6 @@ MoreFiles = Annotated[list[str] | None, Argument(metavar="FILE", hidden=True)]
 CatalogFile = Annotated[
     str | None, Option("--catalog", metavar="CSV", help="Instance types and prices, from `tidepack catalog`.")
 ]
-Output = Annotated[Format, Option("--output", "-o", help="For people, or for programs.")]
-Kubeconfig = Annotated[str | None, Option(metavar="FILE", help="A kubeconfig file, instead of the usual ones.")]
-Namespace = Annotated[str | None, Option("--namespace", "-n", help="The namespace that tidepack runs in.")]
 
 
 def _version(asked: bool) -> None:
@@ -53,22 +47,25 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _override(**settings: str | None) -> None:
-    """Flags beat the environment, and reach child processes through it."""
-    os.environ.update({f"TIDEPACK_{name.upper()}": value for name, value in settings.items() if value})
-
-
 def _files(files: list[str] | None, more: list[str] | None) -> list[str]:
     return [*(files or ()), *(more or ())]
 
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def root(
+    ctx: typer.Context,
     config: Annotated[str | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    namespace: Annotated[str | None, Option("--namespace", "-n", help="The same as after the command.")] = None,
     version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """A Kubernetes node autoscaler for AWS that packs pods by price."""
     _override(config=config)
+    # As with kubectl, these may come before the command.
+    use_cluster(kubeconfig, context)
+    given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
+    ctx.default_map = {str(ctx.invoked_subcommand): {name: value for name, value in given.items() if value}}
 
 
 @app.command()
@@ -95,6 +92,7 @@ def audit(
     files: Files = None,
     more: MoreFiles = None,
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     catalog: CatalogFile = None,
     max_seconds: Annotated[
         float, Option(min=0, metavar="N", help="Simulate no further move after this long, and say so.")
@@ -105,7 +103,7 @@ def audit(
     """Show what a cluster costs, what tidepack would save, and what holds back more. Read-only."""
     from tidepack_workers.cli.audit import run
 
-    _override(kubeconfig=kubeconfig)
+    use_cluster(kubeconfig, context)
     run(_files(files, more), catalog, output is Format.JSON, max_seconds, html)
 
 
@@ -117,6 +115,7 @@ def diff(
         list[str] | None, Option(metavar="FILE", help="The cluster's objects, instead of the cluster.")
     ] = None,
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     catalog: CatalogFile = None,
     max_seconds: Annotated[float, Option(min=0, metavar="N", help="The time for each simulation.")] = 60,
     output: Annotated[DiffFormat, Option("--output", "-o", help="Markdown is for a pull request.")] = DiffFormat.TABLE,
@@ -131,7 +130,7 @@ def diff(
     """
     from tidepack_workers.cli.diff import run
 
-    _override(kubeconfig=kubeconfig)
+    use_cluster(kubeconfig, context)
     raise typer.Exit(run(_files(files, more), dump or [], catalog, output, max_seconds))
 
 
@@ -181,12 +180,13 @@ def record(
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="Where the scenario goes.")],
     length: Annotated[str, Option("--for", metavar="DURATION", help="How long to record; Ctrl-C ends it.")] = "24h",
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     catalog: CatalogFile = None,
 ) -> None:
     """Watch a cluster and write a scenario of it for `tidepack simulate`. Read-only."""
     from tidepack_workers.cli.record import run
 
-    _override(kubeconfig=kubeconfig)
+    use_cluster(kubeconfig, context)
     run(output, length, catalog)
 
 
@@ -218,65 +218,30 @@ def catalog(region: Annotated[str | None, Option(help="The AWS region.")] = None
 def crds(
     apply: Annotated[bool, Option("--apply", help="Install or upgrade them instead.")] = False,
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
 ) -> None:
     """Print the CustomResourceDefinitions."""
     from tidepack_workers.cli.setup import crds
 
-    _override(kubeconfig=kubeconfig)
+    use_cluster(kubeconfig, context)
     crds(apply)
 
 
-@app.command()
-def doctor(kubeconfig: Kubeconfig = None, output: Output = Format.TABLE) -> None:
-    """Check Redis, RBAC, CRDs, AWS permissions and node classes."""
-    from tidepack_workers.cli.doctor import run
-
-    _override(kubeconfig=kubeconfig)
-    raise typer.Exit(run(output is Format.JSON))
-
-
-@app.command()
-def status(output: Output = Format.TABLE) -> None:
-    """Show pools, windows, queues, workers, NodeClaims and cost."""
-    from tidepack_workers.cli.status import run
-
-    run(output is Format.JSON)
-
-
-@app.command()
-def explain(
-    subject: Annotated[list[str], Argument(metavar="pod NAMESPACE/NAME | node NAME", hidden=True)],
-    namespace: Annotated[str, Option("--namespace", "-n", help="The pod's namespace.")] = "default",
-    output: Output = Format.TABLE,
-) -> None:
-    """Explain what happened to one pod or node, and why."""
-    from tidepack_workers.cli.explain import run
-
-    run(subject, namespace, output is Format.JSON)
-
-
-@app.command()
-def events(
-    since_start: Annotated[bool, Option("--all", help="Begin with the oldest one kept.")] = False,
-    follow: Annotated[bool, Option(help="Wait for more.")] = True,
-    output: Output = Format.TABLE,
-) -> None:
-    """Follow the stream of bind confirmations."""
-    from tidepack_workers.cli.events import run
-
-    run(since_start or not follow, follow, output is Format.JSON)
+for command in inspection.COMMANDS:
+    app.command()(command)
 
 
 @app.command()
 def pause(
     what: Annotated[PauseTarget, Argument()] = PauseTarget.ALL,
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     namespace: Namespace = None,
 ) -> None:
     """Stop launches, voluntary disruption or both."""
     from tidepack_workers.cli.pause import set_pause_state
 
-    _override(kubeconfig=kubeconfig, namespace=namespace)
+    use_cluster(kubeconfig, context, namespace)
     set_pause_state(what, "paused")
 
 
@@ -284,24 +249,26 @@ def pause(
 def resume(
     what: Annotated[PauseTarget, Argument()] = PauseTarget.ALL,
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     namespace: Namespace = None,
 ) -> None:
     """Undo a pause."""
     from tidepack_workers.cli.pause import set_pause_state
 
-    _override(kubeconfig=kubeconfig, namespace=namespace)
+    use_cluster(kubeconfig, context, namespace)
     set_pause_state(what, "running")
 
 
 @app.command()
 def release(
     kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     only: Annotated[list[SteeringMark] | None, Option(help="Lift only these marks of steering.")] = None,
 ) -> None:
     """Lift tidepack's holds, taints, deletion costs and finalizers, once it is down."""
     from tidepack_workers.cli.release import release
 
-    _override(kubeconfig=kubeconfig)
+    use_cluster(kubeconfig, context)
     release(only or ())
 
 

@@ -21,7 +21,9 @@ from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
 from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
+from tidepack_workers.answers import Installation
 from tidepack_workers.cli.output import print_json, say
+from tidepack_workers.queries import DoctorQuery, Outcome
 from tidepack_workers.settings import load_settings
 
 _ATTACH_POLICY = "Attach the controller policy of config/cloudformation.yaml to the launch workers' role."
@@ -39,8 +41,12 @@ class DoctorReport(Report):
     checks: list[Finding]
 
 
-def run(as_json: bool) -> int:
-    findings = _Doctor().examine()
+def answer(_: Installation, query: DoctorQuery) -> Outcome:
+    return Outcome(report(_Doctor().examine(), query.output == "json"))
+
+
+def report(findings: list[Finding], as_json: bool) -> int:
+    """Prints the findings, and returns the exit code."""
     if as_json:
         print_json(DoctorReport(FORMAT, findings))
     else:

@@ -1,41 +1,29 @@
 """`tidepack events`."""
 
-import sys
-import time
-from contextlib import suppress
+import re
 
 import msgspec
 
-from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.common import format_time
 from tidepack.model.assignments import Confirmation
-from tidepack.model.base import printable
-from tidepack.ports.errors import OutageError
-from tidepack_workers import wiring
-from tidepack_workers.settings import load_settings
+from tidepack.model.base import InputError, printable
+from tidepack_workers.answers import Installation
+from tidepack_workers.cli.output import print_data
+from tidepack_workers.queries import EventsQuery, Outcome
 
 
-def run(from_start: bool, follow: bool, as_json: bool) -> None:
-    store = RedisStore(wiring.keyspace(load_settings()))
-    newest = store.last_confirmation()  # also fails at once if Redis cannot be reached
-    after = "0" if from_start else newest
-    with suppress(KeyboardInterrupt):
-        while True:
-            try:
-                page = store.confirmations(after, wait=2 if follow else 0)
-            except OutageError as error:
-                if not follow:
-                    raise
-                print(f"warning: {error}", file=sys.stderr)
-                time.sleep(2)
-                continue
-            if page:
-                after = page[-1][0]
-                print(
-                    "\n".join(msgspec.json.encode(c).decode() if as_json else _describe(c) for _, c in page), flush=True
-                )
-            elif not follow:
-                return
+def answer(installation: Installation, query: EventsQuery) -> Outcome:
+    """One page."""
+    store = installation.store
+    if not query.after:
+        return Outcome(cursor=store.last_confirmation())
+    if not re.fullmatch(r"\d+(-\d+)?", query.after):
+        raise InputError(f"{query.after[:40]!r} is not a place in the stream of confirmations")
+    page = store.confirmations(query.after)
+    if wanted := [found for _, found in page if query.namespace in ("", found.pod.partition("/")[0])]:
+        as_json = query.output == "json"
+        print_data("\n".join(msgspec.json.encode(c).decode() if as_json else _describe(c) for c in wanted))
+    return Outcome(cursor=page[-1][0] if page else query.after)
 
 
 def _describe(confirmation: Confirmation) -> str:

@@ -1,47 +1,30 @@
 """`tidepack explain`."""
 
-from tidepack.adapters.redis.clock import ClusterClock
-from tidepack.adapters.redis.store import RedisStore
-from tidepack.model.base import InputError
-from tidepack.planning.planner import Planner
 from tidepack.reports.explain import Explanation, ManagedNodeExplanation, PodExplanation, explain_node, explain_pod
-from tidepack.stages.view import ClusterView
-from tidepack_workers import wiring
+from tidepack_workers.answers import Installation
 from tidepack_workers.cli.output import print_json, say
-from tidepack_workers.settings import load_settings
-
-_KINDS = {
-    "pod": "pod",
-    "pods": "pod",
-    "po": "pod",
-    "node": "node",
-    "nodes": "node",
-    "nodeclaim": "node",
-    "claim": "node",
-}
+from tidepack_workers.queries import ExplainQuery, Outcome
 
 
-def run(subject: list[str], namespace: str, as_json: bool) -> None:
-    word, _, name = "/".join(subject).partition("/")  # kubectl's `pod/NAME` works too
-    if word not in _KINDS or not name or len(subject) > 2:
-        raise InputError("say what to explain: `pod NAMESPACE/NAME` or `node NAME`")
-    settings = load_settings()
-    store = RedisStore(wiring.keyspace(settings))
+def answer(installation: Installation, query: ExplainQuery) -> Outcome:
     report: Explanation
-    with ClusterView(store).current() as state:
-        if _KINDS[word] == "node":
-            report = explain_node(state, name)
-        else:
-            key = name if "/" in name else f"{namespace}/{name}"
-            now = ClusterClock(store.keys).time()
-            report = explain_pod(state, settings, Planner(settings), key, store.all_confirmations(), now)
-    if as_json:
+    if query.kind == "node":
+        with installation.view.current() as state:
+            report = explain_node(state, query.name)
+    else:
+        # The stream is read first, because a launch worker's tasks wait while the view is held.
+        binds = [found for found in installation.store.all_confirmations() if found.pod == query.name]
+        now = installation.clock.time()
+        with installation.view.current() as state:
+            report = explain_pod(state, installation.settings, installation.planner, query.name, binds, now)
+    if query.output == "json":
         print_json(report)
     else:
         say(report.summary, "bold")
         for title, text in _details(report).items():
             if text:
                 say(f"  {title}: {text}")
+    return Outcome()
 
 
 def _details(report: Explanation) -> dict[str, str | None]:

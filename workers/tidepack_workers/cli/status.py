@@ -2,37 +2,33 @@
 
 from msgspec.structs import astuple
 
-from tidepack.adapters.redis.clock import ClusterClock
-from tidepack.adapters.redis.store import RedisStore
 from tidepack.reports.status import StatusReport, status_report
-from tidepack.stages.view import ClusterView, NotReadyError
+from tidepack.stages.view import NotReadyError
 from tidepack.state.cluster import ClusterState
-from tidepack_workers import wiring
-from tidepack_workers.broker import CeleryQueue, make_app
+from tidepack_workers.answers import Installation
+from tidepack_workers.broker import CeleryQueue
 from tidepack_workers.cli.output import money, print_json, print_table, say
 from tidepack_workers.cli.target import print_target
-from tidepack_workers.settings import load_settings
+from tidepack_workers.queries import Outcome, StatusQuery
 
 
-def run(as_json: bool) -> None:
-    settings = load_settings()
-    store = RedisStore(wiring.keyspace(settings))
-    now = ClusterClock(store.keys).time()
+def answer(installation: Installation, query: StatusQuery) -> Outcome:
+    settings, now, app = installation.settings, installation.clock.time(), installation.celery
     try:
-        with ClusterView(store).current() as state:
+        with installation.view.current() as state:
             report = status_report(settings, state, now, mirror_current=True)
     except NotReadyError:
         report = status_report(settings, ClusterState(live=True), now, mirror_current=False)
-    app = make_app(settings)
-    report.queues = CeleryQueue(app, store.keys).depths()
+    report.queues = CeleryQueue(app, installation.store.keys).depths()
     report.workers = sorted(app.control.inspect(timeout=1).ping() or ())
-    if as_json:
+    if query.output == "json":
         print_json(report)
     else:
         _print_notices(report)
         _print_tables(report)
         print_target(report)
         _print_totals(report)
+    return Outcome()
 
 
 def _print_notices(report: StatusReport) -> None:

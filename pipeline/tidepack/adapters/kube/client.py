@@ -44,8 +44,8 @@ class Page(msgspec.Struct):
 class Client:
     """It connects at its first call, so a worker that never needs the cluster needs no credentials."""
 
-    def __init__(self, kubeconfig: str = "", *, simulator: str = "") -> None:
-        self._kubeconfig, self._simulator = kubeconfig, simulator
+    def __init__(self, kubeconfig: str = "", context: str = "", *, simulator: str = "") -> None:
+        self._kubeconfig, self._context, self._simulator = kubeconfig, context, simulator
         self._api: Any = None
         self._lock = threading.Lock()
         self._last_date = "", 0.0
@@ -59,20 +59,27 @@ class Client:
                 try:
                     if self._simulator:
                         settings.host, settings.proxy = self._simulator, None
-                    elif not self._kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ:
+                    elif not (self._kubeconfig or self._context) and "KUBERNETES_SERVICE_HOST" in os.environ:
                         config.load_incluster_config(settings)
                     else:
                         config.load_kube_config(
-                            self._kubeconfig or None, client_configuration=settings, persist_config=False
+                            self._kubeconfig or None, self._context or None, settings, persist_config=False
                         )
                 except Exception as error:  # the loader passes on whatever a malformed file causes
                     problem = (
                         str(error) if isinstance(error, config.ConfigException) else "it is not a valid kubeconfig"
                     )
+                    if self._context and (known := context_names(self._kubeconfig)) and self._context not in known:
+                        problem = f"there is no context {self._context!r}; it has {', '.join(known)}"
                     raise InputError(f"{self._kubeconfig or 'kubeconfig'}: {problem}") from None
                 settings.connection_pool_maxsize = 64
                 self._api = client.ApiClient(settings)
             return self._api
+
+    def context_namespace(self) -> str:
+        """The namespace that the kubeconfig's context names, if any."""
+        contexts, current = _contexts(self._kubeconfig)
+        return str(contexts.get(self._context or current, {}).get("namespace") or "")
 
     def send(
         self, method: str, path: str, body: object = None, content_type: str = "", *, stream: float = 0, **query: object
@@ -129,6 +136,22 @@ class Client:
 
     def items(self, path: str, **query: str) -> Iterator[msgspec.Raw]:
         return (item for page in self.pages(path, **query) for item in page.items or ())
+
+
+def context_names(kubeconfig: str) -> list[str]:
+    return sorted(_contexts(kubeconfig)[0])
+
+
+def _contexts(kubeconfig: str) -> tuple[dict[str, dict[str, object]], str]:
+    """The contexts by name, and the current one. A file that cannot be read has none; a call will say why."""
+    from kubernetes.config import kube_config
+
+    try:
+        merged = kube_config.KubeConfigMerger(kubeconfig or kube_config.KUBE_CONFIG_DEFAULT_LOCATION).config
+        contexts = {str(entry["name"]): dict(entry["context"].value) for entry in merged["contexts"]}
+        return contexts, merged.safe_get("current-context") or ""
+    except Exception:  # the loader passes on whatever a malformed file causes
+        return {}, ""
 
 
 def error_message(response: urllib3.BaseHTTPResponse) -> str:
