@@ -23,4 +23,4 @@ metadata:
   name: {{ include "tidepack.globalName" . }}-queries-launch
   labels: {{- include "tidepack.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "tidepack.globalName" . }}-queries-launch}
-subjects: [{kind: ServiceAccount, name: {{ include "tidepack.name" . }}-launch, namespace: {{ .Release.Namespace | quote }}}]
+subjects: [{kind: ServiceAccount, name: {{ include "tidepack.serviceAccount" (list . "launch") }}, namespace: {{ .Release.Namespace | quote }}}]
