@@ -755,3 +755,49 @@ spec:
                 type: string
               drainDeadline:
                 type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queries.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: Query
+    plural: queries
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          spec:
+            type: object
+            properties:
+              command:
+                type: string
+                maxLength: 253
+              arguments:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              installation:
+                type: string
+                maxLength: 253
+            required:
+            - command
+          status:
+            type: object
+            properties:
+              worker:
+                type: string
+                maxLength: 253
+              answer:
+                type: string
+                format: byte
+        required:
+        - spec

@@ -53,6 +53,7 @@ class NodePool(Value, frozen=True):
     template_hash: str = ""
     deleting: bool = False
     surge: str | None = None  # the annotation, as it was written
+    baseline: str = ""  # the text of the annotation that `migrate` wrote
 
     def allowance(self, reason: str, size: int, now: float) -> int:
         """The tightest budget in force."""

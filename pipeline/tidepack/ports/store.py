@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tidepack.model.assignments import Confirmation
 from tidepack.model.records import Kind
+from tidepack.ports.history import History
 
 
 class Change(NamedTuple):
@@ -64,6 +65,8 @@ class ChangeFeed(NamedTuple):
 
 
 class Store(Protocol):
+    @property
+    def history(self) -> History: ...
     def read(self, epoch: str, position: int) -> ChangeFeed:
         """What has changed after `position`, or everything if that is no longer known."""
 

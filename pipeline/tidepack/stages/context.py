@@ -8,13 +8,16 @@ from typing import Generic, TypeVar
 
 import structlog
 
+from tidepack.model.history import HistoryEntry
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Event, Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports.clock import Clock
 from tidepack.ports.cluster import Cluster
+from tidepack.ports.errors import OutageError
 from tidepack.ports.queue import Queue
 from tidepack.ports.store import Change, CommitGuards, CommitResult, Store
+from tidepack.stages.history.entries import event_entry
 from tidepack.stages.metrics import MetricValues
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
@@ -58,14 +61,25 @@ class Context:
         """Makes all of the changes or none."""
         return self.store.commit(self.view.epoch, changes, guards)
 
+    def record_history(self, entries: Sequence[HistoryEntry]) -> bool:
+        """Returns False if the store failed. No step may fail for want of its entry."""
+        try:
+            if entries and not self.settings.dry_run:
+                self.store.history.record(entries)
+        except OutageError as error:
+            log.warning("the history was not written", error=str(error))
+            return False
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterContext(Context):
     cluster: Cluster
 
     def record_event(self, claim: NodeClaim, reason: str, message: str, *, warning: bool = False) -> None:
-        """Logs the message, and posts it on the NodeClaim and on its Node."""
+        """Logs the message, and posts it on the NodeClaim and on its Node, and keeps it in the history."""
         (log.warning if warning else log.info)(message, claim=claim.name, batch=claim.batch, reason=reason)
+        self.record_history([event_entry(claim, reason, message, self.clock.time())])
         self.cluster.post(Event(Kind.NODE_CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
         if claim.node:
             # kubectl looks a node's Events up by its name in place of a UID, as the kubelet writes them.

@@ -57,6 +57,7 @@ class Task(StrEnum):
     INTERRUPTIONS = Spec(
         "tidepack.interruptions", LAUNCHING, "nodeclaim.interruptions:interruptions", period=lambda _: 2
     )
+    ACCOUNT = Spec("tidepack.account", DISRUPTING, "history.account:account", period=lambda _: 15)
 
     @cached_property
     def stage(self) -> Callable[..., str]:

@@ -7,6 +7,7 @@ from msgspec import NODEFAULT, inspect
 from tidepack.manifests.common import Document
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import PoolSpec
+from tidepack.manifests.crds.queries import query_definition
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.nodeclasses import NodeClassSpec
@@ -68,6 +69,7 @@ def definitions() -> list[Document]:
         _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": conditions | {"resources": _OPEN}}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
         _definition(Kind.NODE_CLAIM, "tclaim", NodeClaimSpec, _schema(inspect.type_info(NodeClaimStatus))),
+        query_definition(),
     ]
 
 

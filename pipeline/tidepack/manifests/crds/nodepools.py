@@ -130,6 +130,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         template_hash=digest([*hashed, node.node_class_ref.name, grace]),
         deleting=meta.deletion_timestamp is not None,
         surge=(node_meta.annotations | meta.annotations).get(keys.SURGE),
+        baseline=meta.annotations.get(f"{keys.GROUP}/baseline", "")[:2000],
     )
 
 

@@ -36,7 +36,7 @@ def excess_by_cause(
         pools[node.pool].append(node)
     for pool, nodes in pools.items():
         requests = [state.node_pods(node).requests for node in nodes]
-        prices = _unit_prices(context, pool, summed(requests))
+        prices = unit_prices(context, pool, summed(requests))
         for node, own in zip(nodes, requests, strict=True):
             unused = max(node.price - _worth(prices, own), 0)
             cause = _cause(node, surplus, pinned)
@@ -79,7 +79,7 @@ def _worth(prices: Mapping[str, float], requests: Resources) -> float:
     return sum(price * requests.get(resource, 0) for resource, price in prices.items())
 
 
-def _unit_prices(context: SchedulingContext, pool: str, demand: Resources) -> dict[str, float]:
+def unit_prices(context: SchedulingContext, pool: str, demand: Resources) -> dict[str, float]:
     """The dual values of buying the demand in fractions of nodes. No offering's room is worth more than it costs."""
     resources: Sequence[str] = [r for r in (CPU, MEMORY, *sorted(filter(is_extended, demand))) if demand.get(r)]
     offerings = context.offerings

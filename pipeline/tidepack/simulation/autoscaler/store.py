@@ -12,6 +12,7 @@ from tidepack.model.base import encode
 from tidepack.model.records import TYPES, Kind
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change, ChangeFeed, CommitGuards, CommitResult
+from tidepack.simulation.autoscaler.history import MemoryHistory
 from tidepack.simulation.clock import VirtualClock
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
@@ -28,6 +29,7 @@ class MemoryStore:
     def wipe(self) -> None:
         """Loses everything, as a Redis that restarts without its data."""
         self._epochs += 1
+        self.history = MemoryHistory()
         self.epoch, self.trusted = f"epoch-{self._epochs}", False
         self.records: dict[Kind, dict[str, object]] = {kind: {} for kind in Kind}
         self._changes: list[tuple[Kind, str, object]] = []

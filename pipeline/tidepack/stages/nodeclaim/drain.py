@@ -17,6 +17,7 @@ from tidepack.ports.cloud import Instance, Instances, InstanceState
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 from tidepack.stages import scope
 from tidepack.stages.context import CloudContext, ClusterContext, Context
+from tidepack.stages.history.removals import record_termination
 from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
 from tidepack.stages.nodeclaim.termination import (
@@ -122,6 +123,7 @@ def _end(context: CloudContext[Instances], claim: NodeClaim, node: Node | None) 
             message = f"Its Node is Ready, but EC2 does not list {claim.instance_id} as running. Check the account."
             report_blocked(context, claim, "DrainBlocked", message)
         return f"{claim.instance_id} is not listed", _SLOW_STEP
+    record_termination(context, claim)
     if node := current_node(context, claim):
         cluster.delete_node(node)
     cluster.finish_claim(claim)

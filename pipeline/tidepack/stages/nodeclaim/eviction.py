@@ -11,6 +11,7 @@ from tidepack.model.resources import CPU, MEMORY
 from tidepack.model.taints import DISRUPTED, untolerated
 from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.stages.context import ClusterContext, Context, log
+from tidepack.stages.history.removals import RecordedEvictions
 from tidepack.stages.metrics import Metric
 
 _CRITICAL = 2_000_000_000
@@ -37,6 +38,7 @@ class Evictions:
     def __init__(self, context: ClusterContext) -> None:
         self._context, self._now = context, context.clock.time()
         self.progress = Progress()
+        self._recorded = RecordedEvictions(context)
 
     @cached_property
     def guards(self) -> PodGuards:
@@ -71,7 +73,7 @@ class Evictions:
             elif pacer and not pacer.allows(pod):
                 self.progress.paced = True
             else:
-                refusal = self._context.cluster.evict(pod)
+                refusal = self._recorded.evict(pod)
                 self._note(pod, refusal)
                 if pacer:
                     pacer.record(pod, evicted=not refusal)
@@ -81,7 +83,7 @@ class Evictions:
         now, deleted = self._now, set()
         for pod in pods if deadline else ():
             if now >= deadline - pod.grace and not 0 < pod.deleted <= max(deadline, now) + 2:
-                self._note(pod, self._context.cluster.delete_pod(pod, max(int(deadline - now), 1)))
+                self._note(pod, self._recorded.delete(pod, max(int(deadline - now), 1)))
                 deleted.add(pod.uid)
         return deleted
 
