@@ -1,0 +1,1 @@
+"""Plans a migration: which nodes are drained, what takes their pods, and how long that takes."""
