@@ -88,20 +88,47 @@ def test_it_survives_ctrl_c_and_a_loss_of_redis():
     assert set(world.cluster.ec2.machines) == bought
 
 
-def test_a_crash_before_the_limits_are_written_starts_nothing_and_loses_nothing():
+@pytest.mark.parametrize("when", ["remembered", "switched off"])
+def test_a_crash_at_the_start_loses_no_limits(when):
     world = World(services())
 
     def crash(method, path):
-        if method == "PATCH" and THEIR_POOLS in path and world.pool["status"]["migration"].get("request"):
+        remembered = world.pool["status"].get("migration", {}).get("limits")
+        if remembered and (when == "remembered" or world.limits != LIMITS):
             raise Killed
 
     world.before_request = crash
     assert isinstance(world.migrate(), Killed)
-    world.clock.run(10)
-    assert (world.marks(), world.cost()) == ({}, 0)
     world.before_request = lambda method, path: None
+    world.start()
+    world.finish(world.cost)
+    world.kill()
+    assert world.migrate(abort=True) == 0
+    assert world.limits == LIMITS
+
+
+def test_new_pods_are_served_if_gitops_switches_karpenter_off_on_the_way_back():
+    world = World(services(), budget="100%")
     assert world.migrate() == 0
-    assert world.report["karpenterLimits"][0]["original"] == LIMITS
+    world.start(back=True)
+    world.finish(lambda: "tainting" in world.progress["message"])
+    world.set_limits(LIMITS | {"cpu": "0"})
+    world.cluster.apply(workloads.deployment("late", 1, "3500m"))
+    world.finish(lambda: world.restarts["late"] and all(map(is_ready, world.pods())))
+    assert world.progress["phase"] == "Running"
+    assert "something has changed the limits" in world.stderr.getvalue()
+
+
+def test_a_rollout_on_the_way_is_served_and_a_newer_node_is_left_alone():
+    world = World(services())
+    world.start()
+    world.finish(world.cost)
+    world.cluster.apply(workloads.deployment("api", 4, "800m"))
+    newcomer = world.launch("us-east-1a", 0)
+    assert world.finish() == 1
+    assert (world.report["phase"], world.report["newNodes"]) == ("Done", [newcomer])
+    assert newcomer not in world.marks()
+    assert all(map(is_ready, world.pods())) and world.harm() == []
 
 
 @pytest.mark.parametrize("moved", [0, 5])
@@ -239,3 +266,13 @@ def test_bad_input_is_refused_by_name():
     assert "earlier limits are not known" in str(world.migrate(back=True))
     world.api["nodepools"].patch("general", {"status": {"migration": {"format": 2}}})
     assert "a later release" in str(world.migrate())
+
+
+def test_new_pods_are_served_if_our_nodes_use_up_the_limits_that_gitops_restores():
+    world = World(services(), budget="100%")
+    assert world.migrate() == 0
+    world.until(lambda: not world.other.owned)
+    world.set_limits({"cpu": "8"})
+    world.cluster.apply(workloads.deployment("late", 2, "3500m"))
+    world.until(lambda: world.restarts["late"] and all(map(is_ready, world.pods())), 90)
+    assert world.other.launched == 0

@@ -36,34 +36,33 @@ class World:
         self.run = support.simulation([pool], catalog=CATALOG, settings=settings, **options)
         self.cluster, self.clock, self.api = self.run.cluster, self.run.clock, self.run.cluster.api
         self._labels = {POOL_LABEL: "general"} if karpenter else {"eks.amazonaws.com/nodegroup": "workers"}
-        self.other = OtherSide(self._launch, self.api.nodes.delete, 4)
+        self.other = OtherSide(self.launch, self.api.nodes.delete, 4)
         self.restarts, self.requests, self.exit_code = Counter(), [], None
         self.before_request = lambda method, path: None
         self._names = iter(range(1000))
         for number in range(nodes):
-            self.other.owned.add(self._launch(workloads.ZONES[number % 3], 0))
+            self.other.owned.add(self.launch(workloads.ZONES[number % 3], 0))
         if karpenter:
             self.api[THEIR_POOLS].create(workloads.pool(limits=LIMITS))
             self.api["leases"].create({"metadata": {"name": "karpenter-leader-election", "namespace": "kube-system"}})
+            self._control()
             self.clock.every(2, self._control)
-        self.karpenter_runs = True
         self.clock.run(1)
         self.cluster.load(objects)
         self.api.pods.observers.append(self._count_restart)
         self.clock.run(10)
         self.until(lambda: all(map(is_ready, self.pods())))
 
-    def _launch(self, zone, seconds=30):
+    def launch(self, zone, seconds=30):
         name = f"other-{next(self._names)}"
         labels = self._labels | {"node.kubernetes.io/instance-type": "m5.xlarge"}
         self.clock.after(seconds, self.cluster.apply, support.node(name, "4", "15Gi", zone=zone, labels=labels))
         return name
 
     def _control(self):
-        if self.karpenter_runs:
-            lease = {"spec": {"holderIdentity": "karpenter", "renewTime": str(self.clock.time())}}
-            self.api["leases"].patch("kube-system/karpenter-leader-election", lease)
-            self.other.step(self.clock.time(), self.limits, self.api.nodes.items.values(), self.pods())
+        lease = {"spec": {"holderIdentity": "karpenter", "renewTime": str(self.clock.time())}}
+        self.api["leases"].patch("kube-system/karpenter-leader-election", lease)
+        self.other.step(self.clock.time(), self.limits, self.api.nodes.items.values(), self.pods())
 
     def _count_restart(self, old, new):
         if old is None and is_workload(new) and self.requests:

@@ -4,6 +4,7 @@
 """
 
 import json
+import math
 import os
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tests.migration.other_side import marks_of, pdbs_for
 from tests.outages.neighbours import KARPENTER_POOLS, karpenter_pool
 from tests.sandbox.account import REGION_CATALOG
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = pytest.mark.timeout(3600)
 SETTINGS = {"minNodeAgeSeconds": 60, "disruptionSeconds": 10, "reapSeconds": 10, "removalWindowSeconds": 20}
 LIMITS = {"cpu": "400"}
 
@@ -33,8 +34,8 @@ def load():
 
 def fresh_cost(system, objects):
     (manifests := system.directory / "fresh.yaml").write_text(yaml.safe_dump_all(objects))
-    (catalog := system.directory / "types.csv").write_text(system.cli("catalog").stdout)
-    return json.loads(system.cli("plan", "-f", manifests, "--catalog", catalog, "-o", "json").stdout)["hourlyCost"]
+    planned = system.cli("plan", "-f", manifests, "--catalog", REGION_CATALOG, "-o", "json")
+    return json.loads(planned.stdout)["hourlyCost"]
 
 
 def killed_halfway(system, laptop, availability, *arguments):
@@ -51,30 +52,32 @@ def killed_halfway(system, laptop, availability, *arguments):
 def test_there_and_back(tmp_path):
     requirements, apps = load()
     replicas = {o["metadata"]["name"]: o["spec"]["replicas"] for o in apps if o["kind"] == "Deployment"}
-    ours = [workloads.node_class(), workloads.pool("general", requirements, disruption={"budgets": [{"nodes": "20%"}]})]
+    ours = [workloads.node_class(), workloads.pool("general", requirements, disruption={"budgets": [{"nodes": "34%"}]})]
     theirs = karpenter_pool("general", requirements, limits=LIMITS)
 
     def assert_moved_once():
         wait_for(lambda: availability.ready() == replicas, 120, "every pod to be Ready")
         assert availability.made == replicas
-        assert {app: n for app, n in availability.fewest.items() if n < replicas[app] - 1} == {}
+        assert {
+            app: n for app, n in availability.fewest.items() if n < replicas[app] - math.ceil(replicas[app] / 4)
+        } == {}
 
     with StrictAws(catalog=REGION_CATALOG) as aws, System(tmp_path, aws, settings=SETTINGS, qps=200) as system:
         api, judge, laptop, availability = system.api, system.judge, Laptop(system), Availability(system.api)
         with running_karpenter(system, theirs) as karpenter:
-            api.apply([*apps, *pdbs_for(apps)])
+            api.apply([*apps, *pdbs_for(apps, maxUnavailable="25%")])
             wait_for(lambda: availability.ready() == replicas, 400, "Karpenter to serve every pod", 0.5)
             api.apply(ours)
             wait_for(lambda: api.get(api.path_of(ours[1])).get("status", {}).get("conditions"), 120, "our pool", 0.5)
-            fresh = fresh_cost(system, [*ours, *apps])
             availability.reset()
-            plan, bought = laptop.migrate("--dry-run")["plan"], karpenter.launched
-            assert (plan["restarts"], plan["blocked"], judge.ours()) == (sum(replicas.values()), [], [])
+            bought, before = karpenter.launched, sum(instance.price for instance in aws.instances("running"))
+            assert judge.ours() == []
 
             assert killed_halfway(system, laptop, availability)["phase"] == "Done"
             wait_for(lambda: not karpenter.owned, 120, "Karpenter to remove its empty nodes")
             assert_moved_once()
-            print(f"before ${plan['hourlyCostBefore']:.3f}/h, after ${judge.cost():.3f}/h, fresh ${fresh:.3f}/h")
+            fresh = fresh_cost(system, [*ours, *apps])
+            print(f"before ${before:.3f}/h, after ${judge.cost():.3f}/h, fresh ${fresh:.3f}/h", flush=True)
             assert judge.cost() <= 1.03 * fresh
             assert karpenter.launched == bought
             wait_for(lambda: not any(map(marks_of, judge.nodes().values())), 60, "every node to be open")

@@ -82,6 +82,7 @@ class MigrationPlan(_Part, frozen=True):
     seconds: int = 0
     cost_before: float = 0
     cost_after: float | None = None  # unknown on the way back, where the other side chooses the nodes
+    closes_pool: bool = False
     baseline: Baseline | None = None
     warnings: tuple[str, ...] = ()
 
@@ -99,6 +100,8 @@ class MigrationRequest(_Part, frozen=True):
     karpenter_pools: tuple[str, ...]
     nodes: tuple[str, ...]  # the UIDs of the Nodes to drain
     staying: tuple[str, ...] = ()  # and of those that only take no pods meanwhile
+    # On the way back to cluster-autoscaler, our pool launches nothing, or both would buy. Karpenter has its own guard.
+    closes_pool: bool = False
     aborted: bool = False
 
 

@@ -10,7 +10,7 @@ from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.migration import MigrationPhase, MigrationProgress, MigrationRequest, MigrationState
 from tidepack.model.nodepools import NodePool
 from tidepack.model.records import Event, Kind
-from tidepack.planning.disruption.candidates import Candidate, PodGuards
+from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.planning.migration.sources import remaining
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
@@ -24,6 +24,7 @@ from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 _HEARTBEAT_SECONDS = 20
+_RUNNING = MigrationPhase.RUNNING
 
 
 class _Step(NamedTuple):
@@ -78,33 +79,37 @@ def _step(
     now, settings = context.clock.time(), context.settings
     rules = MigrationRules(state, settings, now, pool, request.karpenter_pools, back=request.back)
     candidates, moves = [rules.candidate(found) for found in remaining(state, request)], moves_of(state, pool.name)
-    pods = [pod for candidate in candidates for pod in candidate.pods]
-    progress = MigrationProgress(request.id, MigrationPhase.RUNNING, len(candidates), len(pods), "")
+    progress = MigrationProgress(request.id, _RUNNING, len(candidates), sum(len(c.pods) for c in candidates), "")
     starting = set() if request.back else starting_nodes(state, candidates)
-    left, all_placed = len(candidates) + len(pods), not any(lacks_room(state, pod) for pod in pods)
+    lacking = [] if request.back else [c for c in candidates if any(lacks_room(state, pod) for pod in c.pods)]
+
+    left = progress.nodes_left + progress.pods_left
     working = stored if stored and stored.progress.id == request.id else MigrationState(progress, left, now)
-    # A long grace period is no stall. Nor is it progress when a pod that came back is evicted again.
+    # A long grace period is no stall. A launch that fails and is made again is no progress.
     stopping = any(now < pod.deleted for found in candidates for pod in state.node_pods(found.state_node).terminating)
-    if left < working.least_left or (stopping and moves) or (working.booting and not starting and all_placed):
+    if left < working.least_left or (stopping and moves) or (working.booting and not (starting or lacking)):
         working = replace(working, least_left=min(left, working.least_left), changed=now)
     working = replace(working, booting=bool(starting))
-    patience = settings.move_timeout_seconds + (settings.registration_timeout_seconds if starting else 0)
-    if outcome := working.outcome or _outcome(
-        request, progress, bool(moves), now - working.changed > patience, working
-    ):
+    idle = now - working.changed
+    overdue = idle > settings.move_timeout_seconds + (settings.registration_timeout_seconds if starting else 0)
+    if outcome := working.outcome or _outcome(request, progress, working.progress, moving=bool(moves), overdue=overdue):
         taints = TaintRules(state, pool.name, None, spreading=False)
         unfinished = taints.wrong or any(move.step is not CommandStep.SETTLING for move in moves)
         progress = replace(progress, message="lifting its taints") if unfinished else outcome
         return _Step(replace(working, outcome=outcome), progress, taints)
+
     obstacle = rules.obstacle(len(request.nodes) + len(request.staying)) or rules.limits_obstacle()
     taints = TaintRules(state, pool.name, request, spreading=not obstacle)
+    if lacking and not moves:
+        context.send_later(Task.PLAN_MIGRATION, pool.name, delay=0.1)
     if moves:
-        message = _describe_move(state, moves[0], now)
+        waiting = _move_blocker(state, moves[0], now) if idle > _HEARTBEAT_SECONDS else ""
+        message = f"{describe(moves[0])}; {waiting}" if waiting else describe(moves[0])
     elif obstacle:
         message = f"waiting, as {obstacle}"
     elif taints.wrong:
         message = "tainting the nodes"
-    elif not request.back and _plans_room(context, state, pool, rules, candidates):
+    elif any(not (rules.blocker(found) or rules.delay(found)) for found in lacking):
         message = "planning room for the pods"
     elif starting:
         message = f"waiting for {counted(len(starting), 'new node')} to start"
@@ -114,33 +119,22 @@ def _step(
 
 
 def _outcome(
-    request: MigrationRequest, progress: MigrationProgress, moving: bool, overdue: bool, working: MigrationState
+    request: MigrationRequest, progress: MigrationProgress, last: MigrationProgress, *, moving: bool, overdue: bool
 ) -> MigrationProgress | None:
     if request.aborted:
         return replace(progress, phase=MigrationPhase.ABORTED, message="it was aborted, and its marks are lifted")
-    if overdue:
-        message = f"it got no further within moveTimeoutSeconds, and was last {working.progress.message}"
-        return replace(progress, phase=MigrationPhase.STALLED, message=message)
     if not (progress.nodes_left or moving):
         return replace(progress, phase=MigrationPhase.DONE, message=f"it drained {counted(len(request.nodes), 'node')}")
+    if overdue:
+        message = f"it got no further within moveTimeoutSeconds, and was last {last.message}"
+        return replace(progress, phase=MigrationPhase.STALLED, message=message)
     return None
 
 
-def _plans_room(
-    context: ClusterContext, state: ClusterState, pool: NodePool, rules: MigrationRules, candidates: list[Candidate]
-) -> bool:
-    """Asks for room if some pod lacks it. Returns whether a node waits for nothing else, so that moves wait too."""
-    lacking = [found for found in candidates if any(lacks_room(state, pod) for pod in found.pods)]
-    if lacking:
-        context.send_later(Task.PLAN_MIGRATION, pool.name, delay=0.1)
-    return any(not (rules.blocker(found) or rules.delay(found)) for found in lacking)
-
-
-def _describe_move(state: ClusterState, move: DisruptionCommand, now: float) -> str:
+def _move_blocker(state: ClusterState, move: DisruptionCommand, now: float) -> str:
     guards, pods = PodGuards(state.budgets.values(), now), (state.pods.get(uid) for uid in move.pods)
     late = next((found.problem for found in awaited_by(state, move.sources) if found.problem), "")
-    waiting = late or guards.blocker(pod for pod in pods if pod and pod.movable)
-    return f"{describe(move)}; {waiting}" if waiting else describe(move)
+    return late or guards.blocker(pod for pod in pods if pod and pod.movable)
 
 
 def _call_off(context: ClusterContext, name: str) -> None:

@@ -52,14 +52,15 @@ def _reserve(
 ) -> str:
     now, nodes = context.clock.time(), remaining(state, request)
     rules = MigrationRules(state, context.settings, now, pool, request.karpenter_pools, back=False)
-    # Until every node is tainted, more pods can land on them.
-    tainted = all(found.node and tainted_by(found.node, MIGRATING) for found in nodes)
-    if not tainted or rules.obstacle(len(request.nodes) + len(request.staying)) or rules.limits_obstacle():
-        return ""
     candidates = [rules.candidate(found) for found in nodes]
     lacking = [as_candidate(c.state_node, pool, (p for p in c.pods if lacks_room(state, p))) for c in candidates]
-    if restored := _restore(context, state, lacking):
+    # Until every node is tainted, more pods can land on them.
+    if not all(found.node and tainted_by(found.node, MIGRATING) for found in nodes):
+        return ""
+    if restored := _restore(context, state, lacking):  # whatever else must wait, or pending pods would take the room
         return f"reserved room again for {counted(restored, 'pod')}"
+    if rules.obstacle(len(request.nodes) + len(request.staying)) or rules.limits_obstacle():
+        return ""
     sources = [found for found in lacking if found.pods and not (rules.blocker(found) or rules.delay(found))]
     return _launch(context, state, pool, sources, granted) if sources else ""
 

@@ -54,6 +54,7 @@ def answer(context: Context, state: ClusterState, pool: NodePool, proposal: Prop
         seconds=round(seconds + (BOOT_SECONDS if planned.nodes else 0)),
         cost_before=round(sum(price_of(state, found) for found in nodes), 6),
         cost_after=None if back else round(planned.cost + kept_cost, 6),
+        closes_pool=rules.returns_to_cluster_autoscaler(),
         baseline=None if back or not nodes else _baseline(state, nodes, now),
         warnings=tuple(_warnings(context, state, nodes, proposal)),
     )

@@ -49,6 +49,10 @@ class MigrationRules:
     def obstacle(self, size: int) -> str:
         """Why nothing may be done now, whatever the limits of Karpenter's pools."""
         state = self._state
+        if self._settings.dry_run:
+            return "dryRun is set"
+        if self._to_karpenter and self._settings.allow_karpenter_overlap:
+            return "allowKarpenterOverlap is set, so both autoscalers would buy nodes for the pods"
         if state.pause.disruption:
             return "disruption is paused; `tidepack resume` ends the pause"
         if state.pause.launches and not self._back:
@@ -94,7 +98,7 @@ class MigrationRules:
         """On the way back, why the other side could not take the pods of these nodes."""
         if self._to_karpenter:
             return self._karpenter_shortage(sources)
-        if self._has_cluster_autoscaler():
+        if self.returns_to_cluster_autoscaler():
             return ""
         room = Room()
         others = [found for found in self._state.state_nodes.values() if found.claim is None]
@@ -114,6 +118,8 @@ class MigrationRules:
                     return f"Karpenter's pool {pool.name} has too little left of its {resource}: {amounts}, {counting}"
         return ""
 
-    def _has_cluster_autoscaler(self) -> bool:
+    def returns_to_cluster_autoscaler(self) -> bool:
+        if self._to_karpenter or not self._back:
+            return False
         running = (pod.shape.labels for pod in self._state.pods.values() if pod.ready)
         return any("cluster-autoscaler" in labels.get(key, "") for labels in running for key in _NAME_LABELS)

@@ -84,7 +84,9 @@ def _confirmed(options: Options) -> bool:
 
 def _is_complete(migration: Migration) -> bool:
     if migration.request and migration.progress:
-        return migration.progress.phase is MigrationPhase.DONE and not migration.request.staying
+        return migration.progress.phase is MigrationPhase.DONE and not (
+            migration.request.staying or migration.newcomers
+        )
     return not (migration.plan and migration.plan.nodes)
 
 
@@ -139,6 +141,8 @@ def _afterwards(migration: Migration) -> Iterator[str]:
         yield f"The migration of pool {pool} was aborted. `tidepack migrate --back` returns the pods that have moved."
     elif request.staying:
         yield f"Pool {pool} is migrated but for {counted(len(request.staying), 'node')}. Free them, and run this again."
+    elif migration.newcomers:
+        yield f"Pool {pool} has nodes newer than the plan, such as {migration.newcomers[0]}. Run this again."
     elif request.back:
         yield f"Pool {pool} has no node left. Delete it, or tidepack may buy nodes again: kubectl delete tpool {pool}"
     else:
@@ -172,6 +176,7 @@ def _as_json(migration: Migration) -> Json:
         "phase": progress and progress.phase,
         "nodesLeft": progress and progress.nodes_left,
         "podsLeft": progress and progress.pods_left,
+        "newNodes": migration.newcomers,
         "message": progress and progress.message,
         "warnings": list(dict.fromkeys([*_warnings(migration), *migration.advice])),
     }

@@ -11,12 +11,14 @@ from tidepack.adapters.kube.migration import MigrationApi
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.migration import (
+    MIGRATED,
     MigrationPhase,
     MigrationPlan,
     MigrationProgress,
     MigrationRecord,
     MigrationRequest,
     Proposal,
+    tainted_by,
 )
 from tidepack.model.requirements import matches
 from tidepack.ports.clock import Clock
@@ -26,7 +28,7 @@ from tidepack_workers.cli.migrate.limits import LimitChange, giving_back, is_off
 
 SILENCE_SECONDS = 120  # a live pipeline renews its report several times within this
 _POLL_SECONDS = 1
-_SILENT = "Check that its pods run, that they are of this release, and that dryRun is off."
+_SILENT = "Check that its pods run and are of this release, that the pool is Ready, and that dryRun is off."
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Migration:
     request: MigrationRequest | None = None  # set once it is under way
     plan: MigrationPlan | None = None  # None if it was under way already
     progress: MigrationProgress | None = None
+    newcomers: list[str] = field(default_factory=list)  # nodes that came after the plan, and were left alone
     advice: list[str] = field(default_factory=list)
 
     @property
@@ -146,37 +149,42 @@ class Migrator:
                 self._api.update(pool, withdraw)
 
     def start(self, migrations: Sequence[Migration]) -> None:
-        """A missing permission shows in the rehearsal, before anything has changed."""
+        """In this order, one of the two autoscalers serves new pods wherever a crash may come."""
+        for migration in migrations:  # a missing permission shows here, before anything has changed
+            self._set_baseline(migration, rehearsal=True)
+            for change in migration.limits:
+                self._api.set_limits(change.pool, change.current, change.wanted, rehearsal=True)
         for migration in migrations:
-            self._write(migration, rehearsal=True)
+            self._set_baseline(migration)
+            self._set_limits(migration)
         for migration in migrations:
-            self._record(migration)
-            self._write(migration)
+            if migration.plan:
+                migration.request = self._record(migration.pool, migration.proposal, migration.plan)
 
-    def _record(self, migration: Migration) -> None:
-        plan, asked, request = migration.plan, migration.proposal, migration.request
-        if plan:
-            staying = tuple(node.uid for node in plan.nodes if node.stays)
-            drained = tuple(node.uid for node in plan.to_drain)
-            request = MigrationRequest(asked.id, asked.back, asked.selector, asked.karpenter_pools, drained, staying)
+    def _set_baseline(self, migration: Migration, *, rehearsal: bool = False) -> None:
+        if migration.plan and migration.plan.baseline:
+            self._api.set_baseline(migration.pool, migration.plan.baseline, rehearsal=rehearsal)
+
+    def _set_limits(self, migration: Migration) -> None:
+        changes = migration.limits
+        self._api.update(migration.pool, lambda record: replace(record, limits=remembered(record.limits, changes)))
+        for change in changes:
+            if change.needed:
+                self._api.set_limits(change.pool, change.current, change.wanted)
+
+    def _record(self, pool: str, asked: Proposal, plan: MigrationPlan) -> MigrationRequest:
+        drained, staying = tuple(n.uid for n in plan.to_drain), tuple(n.uid for n in plan.nodes if n.stays)
+        request = MigrationRequest(
+            asked.id, asked.back, asked.selector, asked.karpenter_pools, drained, staying, plan.closes_pool
+        )
 
         def change(record: MigrationRecord) -> MigrationRecord:
-            if plan and record.phase is MigrationPhase.RUNNING and record.request != request:
+            if record.phase is MigrationPhase.RUNNING and record.request != request:
                 raise InputError("someone else has started a migration meanwhile")
-            limits = remembered(record.limits, migration.limits)
-            return replace(record, request=request if plan else record.request, limits=limits)
+            return replace(record, request=request)
 
-        if plan and plan.baseline:  # first, as a later run would find fewer nodes
-            self._api.set_baseline(migration.pool, plan.baseline)
-        self._api.update(migration.pool, change)
-        migration.request = request
-
-    def _write(self, migration: Migration, *, rehearsal: bool = False) -> None:
-        if rehearsal and migration.plan and migration.plan.baseline:
-            self._api.set_baseline(migration.pool, migration.plan.baseline, rehearsal=True)
-        for change in migration.limits:
-            if change.needed:
-                self._api.set_limits(change.pool, change.current, change.wanted, rehearsal=rehearsal)
+        self._api.update(pool, change)
+        return request
 
     def abortable(self, pool: str | None) -> list[Migration]:
         """Those that are under way, and those that stalled or were aborted, whose limits may not be back yet."""
@@ -202,9 +210,8 @@ class Migrator:
 
     def _give_back(self, migration: Migration) -> None:
         known = self._api.record(migration.pool).limits
-        migration.limits = changes = giving_back(self._api, migration.proposal.karpenter_pools, known)
-        self._api.update(migration.pool, lambda record: replace(record, limits=remembered(record.limits, changes)))
-        self._write(migration)
+        migration.limits = giving_back(self._api, migration.proposal.karpenter_pools, known)
+        self._set_limits(migration)
 
     def follow(self, migrations: Sequence[Migration]) -> None:
         """Until each has ended. The pipeline has the deadlines of the work, and this has one for its silence."""
@@ -237,7 +244,7 @@ class Migrator:
         if progress is None or progress.id != request.id:
             return False
         migration.progress = progress
-        if last is None or replace(last, time=progress.time) != progress:
+        if last is None or (last.message, last.nodes_left) != (progress.message, progress.nodes_left):
             left = f"{counted(progress.nodes_left, 'node')} and {counted(progress.pods_left, 'pod')} left"
             self._tell(f"{migration.pool}: {left}; {progress.message}.")
         if not request.aborted:
@@ -246,7 +253,16 @@ class Migrator:
             return False
         if request.back or request.aborted:
             self._give_back(migration)
+        migration.newcomers = self._newcomers(migration.pool, request)
         return True
+
+    def _newcomers(self, pool: str, request: MigrationRequest) -> list[str]:
+        wanted = parse_selector(
+            f"{keys.CLAIM},{keys.POOL}={pool}" if request.back else f"!{keys.CLAIM},{request.selector}"
+        )
+        planned = {*request.nodes, *request.staying}
+        nodes = (node for node in self._api.nodes() if matches(wanted, node.labels) and node.uid not in planned)
+        return [node.name for node in nodes if not (node.deleting or tainted_by(node, MIGRATED))]
 
     def _notice_restored_limits(self, migration: Migration, record: MigrationRecord) -> None:
         """It does not set them again: a GitOps tool would win that fight, and Karpenter would launch in between."""
