@@ -10,7 +10,9 @@ from tidepack.model.migration import FORMAT, MigrationPhase, MigrationRecord, Po
 def read_record(pool: Document) -> MigrationRecord:
     status = pool.get("status")
     stored = status.get("migration", {}) if isinstance(status, dict) else {}
-    if isinstance(stored, dict) and stored.get("format", FORMAT) != FORMAT:
+    if not isinstance(stored, dict):
+        raise InputError("status.migration is not a map")
+    if stored.get("format", FORMAT) != FORMAT:
         raise InputError("status.migration: a later release of tidepack wrote it, so use that release")
     with within("status.migration"):
         return decode(stored, MigrationRecord)
