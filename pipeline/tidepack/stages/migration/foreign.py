@@ -1,6 +1,8 @@
 """Lets a move drain another autoscaler's node, and hand it to its owner in place of removing it."""
 
-from tidepack.model.disruption import DisruptionCommand
+from collections.abc import Iterable
+
+from tidepack.model import labels as keys
 from tidepack.model.migration import MIGRATED, MIGRATING, ForeignClaim, tainted_by
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
 from tidepack.model.nodes import Node, NodePatch
@@ -8,11 +10,11 @@ from tidepack.model.taints import NO_SCHEDULE, TO_BE_DELETED, Taint
 from tidepack.stages.context import ClusterContext
 
 
-def foreign_sources(context: ClusterContext, command: DisruptionCommand) -> list[tuple[NodeClaim, Node]]:
+def foreign_sources(context: ClusterContext, names: Iterable[str]) -> list[tuple[NodeClaim, Node]]:
     """Those that are still to be drained. Only a node that bears the migration's taint is ever touched."""
     sources: list[tuple[NodeClaim, Node]] = []
-    for node in map(context.cluster.node, command.sources):
-        if node and not node.deleting and (pool := tainted_by(node, MIGRATING)):
+    for node in map(context.cluster.node, names):
+        if node and not node.deleting and keys.CLAIM not in node.labels and (pool := tainted_by(node, MIGRATING)):
             attempt = LaunchAttempt("", ())
             claim = ForeignClaim(node.name, pool, "", "", "", (), attempt, 0, node.labels, {}, {}, node=node.name)
             sources.append((claim, node))
