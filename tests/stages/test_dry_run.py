@@ -40,6 +40,7 @@ def deliver_every_task(rig, settings):
         "claim": [(name,) for name in state.claims],
         "move": [(name,) for name in state.commands],
         "pod": [(uid,) for uid in state.pods],
+        "pool": [(name,) for name in state.pools],
         "events": [(name,) for name in rig.queue.take(Task.ANNOUNCE)],
     }
     for task in Task:

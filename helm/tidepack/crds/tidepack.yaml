@@ -220,6 +220,9 @@ spec:
               resources:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              migration:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from cronsim import CronSim
 
 from tidepack.model.base import Value
+from tidepack.model.migration import PoolMigration
 from tidepack.model.requirements import Term
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
@@ -54,6 +55,7 @@ class NodePool(Value, frozen=True):
     deleting: bool = False
     surge: str | None = None  # the annotation, as it was written
     baseline: str = ""  # the text of the annotation that `migrate` wrote
+    migration: PoolMigration | None = None
 
     def allowance(self, reason: str, size: int, now: float) -> int:
         """The tightest budget in force."""

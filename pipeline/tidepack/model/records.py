@@ -7,6 +7,7 @@ from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -78,6 +79,8 @@ class Kind(StrEnum):
     RESTARTS = "restarts"
     EXCESS = "excess"
     STEERING_REFUSAL = "steeringrefusal"
+    MIGRATION = "migration"
+    MIGRATION_PLAN = "migrationplan"
 
 
 _KINDS = list(Kind)
@@ -133,6 +136,8 @@ TYPES: dict[Kind, type] = {
     Kind.RESTARTS: tuple[Restart, ...],  # those of the last hour, by workload
     Kind.EXCESS: Excess,
     Kind.STEERING_REFUSAL: SteeringRefusal,
+    Kind.MIGRATION: MigrationState,
+    Kind.MIGRATION_PLAN: MigrationPlan,
 }
 RESTORED = "restored"  # the note which says that this epoch has its pods' assignments back
 ONLY = "only"  # the key in a kind that has one record

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 import structlog
 
 from tidepack.model.history import HistoryEntry
+from tidepack.model.migration import ForeignClaim
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import Event, Kind
 from tidepack.planning.planner import Planner
@@ -80,7 +81,8 @@ class ClusterContext(Context):
         """Logs the message, and posts it on the NodeClaim and on its Node, and keeps it in the history."""
         (log.warning if warning else log.info)(message, claim=claim.name, batch=claim.batch, reason=reason)
         self.record_history([event_entry(claim, reason, message, self.clock.time())])
-        self.cluster.post(Event(Kind.NODE_CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
+        if not isinstance(claim, ForeignClaim):
+            self.cluster.post(Event(Kind.NODE_CLAIM, claim.name, reason, message, uid=claim.uid, warning=warning))
         if claim.node:
             # kubectl looks a node's Events up by its name in place of a UID, as the kubelet writes them.
             self.cluster.post(Event(Kind.NODE, claim.node, reason, message, uid=claim.node, warning=warning))

@@ -11,6 +11,7 @@ from tidepack.planning.disruption.repair import not_ready_period
 from tidepack.ports.store import Change
 from tidepack.stages.arrived_pods import review_arrived_pods
 from tidepack.stages.context import Context
+from tidepack.stages.migration.taints import pools_with_work
 from tidepack.stages.nodeclaim.breakers import resets
 from tidepack.stages.nodeclaim.corrections import review_corrections
 from tidepack.stages.nodeclaim.termination import TerminationRules
@@ -97,6 +98,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
     yield from (_Work(Task.ANNOUNCE, key) for key in state.events)
     yield from (_Work(Task.MOVE, name) for name in state.commands)
     yield from (_Work(Task.UNDO_SURGE, uid) for uid in strays(state))
+    yield from (_Work(Task.MIGRATE, name) for name in pools_with_work(state))
     for claim in state.claims.values():
         if claim.unlaunched:
             if claim.created < old:

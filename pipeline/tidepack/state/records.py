@@ -7,6 +7,7 @@ from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -64,6 +65,8 @@ class Records:
         self.node_targets: Mapping[str, NodeTarget] = by_kind[Kind.NODE_TARGET]  # by NodeClaim
         self.restarts: Mapping[str, tuple[Restart, ...]] = by_kind[Kind.RESTARTS]  # by workload
         self.steering_refusals: Mapping[str, SteeringRefusal] = by_kind[Kind.STEERING_REFUSAL]
+        self.migrations: Mapping[str, MigrationState] = by_kind[Kind.MIGRATION]  # by pool
+        self.migration_plans: Mapping[str, MigrationPlan] = by_kind[Kind.MIGRATION_PLAN]  # those still to be posted
         self._timers: Mapping[str, Timer] = by_kind[Kind.TIMER]
         self.unreadable: dict[tuple[Kind, str], str] = {}  # why each record that could not be decoded is missing
 

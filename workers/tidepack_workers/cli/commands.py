@@ -206,6 +206,30 @@ def convert(
 
 
 @app.command()
+def migrate(
+    pool: Annotated[str | None, Option(metavar="NAME", help="One of tidepack's pools, instead of all.")] = None,
+    selector: Annotated[
+        str | None, Option("--selector", "-l", help="The nodes to drain, if not Karpenter's of the pool's name.")
+    ] = None,
+    back: Annotated[bool, Option("--back", help="Return the pods to the other autoscaler.")] = False,
+    abort: Annotated[bool, Option("--abort", help="Stop a migration, and open its nodes again.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show the plan.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Act without asking.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Move the pods of another autoscaler's nodes to tidepack's, or back. It shows its plan first.
+
+    Exits with 0 when all is done, and with 1 when it was not confirmed or some nodes remain.
+    """
+    from tidepack_workers.cli.migrate.command import Options, run
+
+    use_cluster(kubeconfig, context)
+    raise typer.Exit(run(Options(pool, selector, back, abort, dry_run, yes, output is Format.JSON)))
+
+
+@app.command()
 def catalog(region: Annotated[str | None, Option(help="The AWS region.")] = None) -> None:
     """Print a region's instance types and prices as CSV."""
     from tidepack_workers.cli.setup import print_catalog

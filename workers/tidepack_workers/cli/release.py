@@ -20,7 +20,8 @@ from tidepack.model.records import Kind
 from tidepack.model.taints import SURPLUS_KEYS, UNREGISTERED
 from tidepack.ports.errors import ConflictError, OutageError
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
-from tidepack.stages.nodeclaim.marks import is_marked, unmarking
+from tidepack.stages.migration.taints import lifting
+from tidepack.stages.nodeclaim.marks import is_marked
 from tidepack.stages.surge.undo import release_pods
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import say, warn
@@ -118,7 +119,7 @@ def _despite_conflicts(change: Callable[[], bool]) -> bool:
 
 def _full_release(node: Node) -> NodePatch | None:
     """The patch that removes tidepack's cordon, taints and finalizer, if the node has any."""
-    unmarked = unmarking(node)
+    unmarked = lifting(node)
     taints = tuple(taint for taint in unmarked.taints or () if taint.key not in (UNREGISTERED.key, *SURPLUS_KEYS))
     finalizers = tuple(finalizer for finalizer in node.finalizers if finalizer != keys.FINALIZER)
     if not (node.hold_annotated or is_marked(node)) and (taints, finalizers) == (node.taints, node.finalizers):

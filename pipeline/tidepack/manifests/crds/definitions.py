@@ -65,8 +65,9 @@ def definitions() -> list[Document]:
     conditions = {"conditions": {"type": "array", "items": _OPEN}}
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
+    pool_status = conditions | {"resources": _OPEN, "migration": _OPEN}
     return [
-        _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": conditions | {"resources": _OPEN}}),
+        _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": pool_status}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
         _definition(Kind.NODE_CLAIM, "tclaim", NodeClaimSpec, _schema(inspect.type_info(NodeClaimStatus))),
         query_definition(),

@@ -7,6 +7,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Meta
 
 from tidepack.manifests.common import Object, Source, at, decode, duration
+from tidepack.manifests.crds.migrations import read_pool_migration
 from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
@@ -110,6 +111,9 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
     taints, startup_taints = _taints(node.taints, "taints"), _taints(node.startup_taints, "startupTaints")
     # The template's hash uses plain values only, so that a release which adds a field does not drift every node.
     hashed = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
+    limits, migration = parse_resources(spec.limits, "spec.limits"), read_pool_migration(document)
+    if migration and migration.running and migration.running.closes_pool:
+        limits[NODES] = 0
     return NodePool(
         name=meta.name,
         node_class=node.node_class_ref.name,
@@ -121,7 +125,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         annotations=node_meta.annotations,
         taints=taints,
         startup_taints=startup_taints,
-        limits=parse_resources(spec.limits, "spec.limits"),
+        limits=limits,
         expire_after=expire_after,
         termination_grace=grace,
         consolidation_policy=spec.disruption.consolidation_policy,
@@ -131,6 +135,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         deleting=meta.deletion_timestamp is not None,
         surge=(node_meta.annotations | meta.annotations).get(keys.SURGE),
         baseline=meta.annotations.get(f"{keys.GROUP}/baseline", "")[:2000],
+        migration=migration,
     )
 
 

@@ -88,6 +88,8 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
         node, pool = state_node.node, state.pools.get(state_node.pool)
         if pool is None:
             kept[name] = f"its pool {state_node.pool} is not known" if state_node.pool else "no pool owns it"
+        elif pool.migration and pool.migration.running:
+            kept[name] = "its pool is being migrated"
         elif state_node.leaving:
             kept[name] = "it is being removed already"
         elif node is None or node.held or (state_node.claim and not state_node.claim.initialized):

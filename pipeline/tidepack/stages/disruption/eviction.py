@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tidepack.model.base import counted
 from tidepack.model.disruption import CommandStep, DisruptionCommand
+from tidepack.model.migration import REASON as MIGRATION
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
@@ -37,7 +38,7 @@ def empty_sources(context: ClusterContext, command: DisruptionCommand) -> tuple[
     replacements.review_workloads(context, command.sources)
     now, evictions, sources = context.clock.time(), Evictions(context), []
     remaining = remaining_sources(context, command)
-    if surging := surge_sources(context, command, remaining):
+    if command.reason != MIGRATION and (surging := surge_sources(context, command, remaining)):
         return surging
     for claim, node, since in _mark_in_turn(context, remaining):
         if is_in_notice(context, since):

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted
 from tidepack.model.disruption import CommandStep, DisruptionCommand
+from tidepack.model.migration import REASON as MIGRATION
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import Kind
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
@@ -66,6 +67,8 @@ def _advance(context: ClusterContext, command: DisruptionCommand) -> tuple[str, 
         try:
             return _STEPS[command.step](context, command)
         except CalledOffError as why:
+            if command.reason == MIGRATION:  # it chooses its next nodes itself
+                raise
             return narrow(context, command, why), command  # it has stored the new command itself
     except (RefusedError, BusyError) as error:
         timeout = context.settings.move_timeout_seconds

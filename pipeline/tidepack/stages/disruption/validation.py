@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tidepack.model.disruption import CommandStep, DisruptionCommand
+from tidepack.model.migration import BACK_MOVE
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodepools import DRIFTED
 from tidepack.model.nodes import Node
@@ -14,6 +15,7 @@ from tidepack.planning.disruption.candidates import PodGuards
 from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.stages.context import ClusterContext
 from tidepack.stages.disruption.replacements import max_unavailable
+from tidepack.stages.migration.foreign import foreign_sources
 from tidepack.stages.nodeclaim.eviction import has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.stages.timers import report_blocked
@@ -45,8 +47,9 @@ def remaining_sources(context: ClusterContext, command: DisruptionCommand) -> li
 
 def remaining_nodes(context: ClusterContext, names: Iterable[str]) -> list[tuple[NodeClaim, Node]]:
     """Those that are still there and not being removed."""
-    claims = (context.cluster.claim(name) for name in names)
-    return [(c, node) for c in claims if c and not c.leaving and (node := current_node(context, c))]
+    claims = {name: context.cluster.claim(name) for name in names}
+    ours = [(c, node) for c in claims.values() if c and not c.leaving and (node := current_node(context, c))]
+    return ours + foreign_sources(context, (name for name, claim in claims.items() if claim is None))
 
 
 def is_forced(command: DisruptionCommand, claim: NodeClaim) -> bool:
@@ -156,6 +159,8 @@ def lost_reservations(
     state: ClusterState, command: DisruptionCommand, uids: Iterable[str]
 ) -> Iterator[tuple[str, str]]:
     """The UID of each of these pods that has lost its room, and how."""
+    if command.id.startswith(BACK_MOVE):  # the other autoscaler finds the room
+        return
     for uid in (uid for uid in uids if uid in state.pods and state.pods[uid].movable):
         reservation = state.assignments.get(uid)
         state_node = state.state_nodes.get(reservation.node) if reservation and reservation.reservation else None

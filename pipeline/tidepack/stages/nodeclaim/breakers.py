@@ -88,5 +88,5 @@ def resets(state: ClusterState, now: float) -> list[Change]:
     return changes + [
         Change(Kind.NODE_BACKOFF, name, backoff, None)
         for name, backoff in state.node_backoffs.items()
-        if backoff.configuration != configured or name not in state.claims
+        if backoff.configuration != configured or name not in state.state_nodes
     ]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tidepack.model.migration import ForeignClaim
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
@@ -17,6 +18,7 @@ from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.metrics import Metric
+from tidepack.stages.migration.foreign import hand_over
 from tidepack.stages.nodeclaim.breakers import record_failure
 from tidepack.stages.nodeclaim.corrections import correction_for
 from tidepack.stages.nodeclaim.register import initialization_blocker
@@ -140,6 +142,9 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
 
 def remove(context: ClusterContext, claim: NodeClaim, reason: str, detail: str) -> None:
     """There is no way back from here. `claim` must have come from the API server."""
+    if isinstance(claim, ForeignClaim):
+        hand_over(context, claim, detail)
+        return
     if not claim.removal:
         failed = context.clock.time() - (context.settings.repair_after_seconds if reason == UNHEALTHY else 0)
         if reason in _FAILURES and not 0 < claim.initialized < failed - _YOUNG_SECONDS:

@@ -7,6 +7,7 @@ from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.resources import add, available
 from tidepack.stages.context import ClusterContext, Context
+from tidepack.stages.migration.holds import awaits_migration
 from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.state.cluster import ClusterState
 from tidepack.state.storage import pvc_keys
@@ -31,6 +32,8 @@ def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
     ]
     if not all(ours_to_bind(state, pod) for pod in pods):
         return False
+    if awaits_migration(state, claim):
+        return True
     if any(assignment.reservation for _, assignment in waiting) and any(
         claim.name in m.destinations for m in state.commands.values()
     ):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
+from tidepack.model.migration import MIGRATING, tainted_by
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Kind
 from tidepack.ports.store import Change
@@ -22,7 +23,9 @@ def is_void(state: ClusterState, pod: Pod | None, assignment: PodAssignment, now
     if pod.deleted or now < assignment.since + _MIRROR_SECONDS or pod.node not in state.nodes:
         return False
     claim = state.claim_of(state.nodes[pod.node])
-    return bool(claim and not claim.leaving and not any(claim.name in c.sources for c in state.commands.values()))
+    if claim is None:
+        return not tainted_by(state.nodes[pod.node], MIGRATING)
+    return not claim.leaving and not any(claim.name in c.sources for c in state.commands.values())
 
 
 def pass_to_replacements(context: Context, state: ClusterState, evicted: Mapping[str, PodAssignment]) -> set[str]:
