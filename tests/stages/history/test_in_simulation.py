@@ -155,7 +155,8 @@ def test_after_a_loss_of_redis_the_bill_starts_again_and_running_nodes_are_still
     assert made.clock.time() - 70 < report.since and "goes back only to" in report.warnings[0]
     assert report.total.cost == pytest.approx(billed(made, report), rel=0.05)
     launched = {entry.instance_id for entry in entries(made) if entry.action == Action.LAUNCHED}
-    older = {name for name, machine in made.cluster.ec2.running.items() if machine.instance.launched < report.since}
+    outlasting = (m for m in made.cluster.ec2.machines.values() if m.ended is None or m.ended > report.since + 5)
+    older = {machine.instance.id for machine in outlasting if machine.instance.launched < report.since}
     assert launched >= older != set()
 
 
