@@ -1,3 +1,3 @@
 """tidepack's library. Nothing in it is a public interface; docs/compatibility.md lists what is."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
