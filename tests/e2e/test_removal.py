@@ -323,8 +323,9 @@ def test_an_audit_reads_the_cluster_from_a_kubeconfig(system, lane):
     report = json.loads(system.cli("audit", "--kubeconfig", str(system.plane.kubeconfig), "-o", "json").stdout)
 
     assert report["nodes"] == len(system.judge.nodes())
-    [found] = [move for move in report["moves"] if move["remove"] == [node_of(claim)]]
-    assert ([new["instanceType"] for new in found["launch"]], found["hourlySaving"]) == (["m5.large"], 0.288)
+    assert not any(node_of(claim) in move["remove"] for move in report["moves"])
+    [found] = [blocker for blocker in report["blockers"] if blocker["nodes"] == [node_of(claim)]]
+    assert (found["cause"], found["hourlySaving"]) == (f"pool {lane.name} has consolidateAfter: Never", 0.288)
     [new] = [node for node in report["target"]["nodes"] if node["nodePool"] == lane.name]
     assert new["pods"] == sorted(f"default/{pod['metadata']['name']}" for pod in lane.pods())
 

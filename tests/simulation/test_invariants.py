@@ -92,7 +92,7 @@ def ignore_limits(monkeypatch):
 
 def bind_without_a_check(monkeypatch):
     monkeypatch.setattr(
-        bind, "_check", lambda _, state, host, assignments: ([state.pods[uid] for uid in assignments], [])
+        bind, "place_again", lambda _, state, host, assignments: ([state.pods[uid] for uid in assignments], [])
     )
 
 
