@@ -11,6 +11,7 @@ from tests.harness.slots import default_count, slots
 
 # A control plane waits for a slot wherever it is started. Listing its file here also keeps a worker from idling.
 HEAVY = (
+    "tests/adapters/aws/test_catalog.py",  # beside a control plane, moto can outlast the client's read timeout
     "tests/chaos/",
     "tests/cli/test_demo.py",
     "tests/deploy/test_compose.py",

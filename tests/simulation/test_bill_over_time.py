@@ -1,4 +1,4 @@
-"""The policy as a whole, with default settings, in virtual time."""
+"""The policy as a whole, in virtual time."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def test_a_dip_passes_without_a_restart_and_a_lasting_fall_is_followed():
     services = [deployment(f"web-{number}", 8, "400m") for number in range(3)]
     steps = [(400, 4), (460, 8), (600, 4)]
     events = [Event(at, scale=f"web-{number}", replicas=replicas) for at, replicas in steps for number in range(3)]
-    made = simulation(services, events, 1500)
+    made = simulation(services, events, 1500, settings=PipelineSettings(restart_price=0.005))
     made.clock.run(599)
     before = running(made)
     assert evictions(made) == 0

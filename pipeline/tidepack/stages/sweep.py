@@ -25,6 +25,7 @@ from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 from tidepack.state.cluster import ClusterState
 
 _BACKLOG_SECONDS = 30
+_NEXT_POD_SECONDS = 1.5  # the Job controller takes a second to follow a finished pod with the next
 
 
 class _Work(NamedTuple):
@@ -68,7 +69,7 @@ def sweep(context: Context) -> str:
     if stale:
         context.send_later(Task.REFRESH, delay=0.1)
     if emptied:
-        context.send_later(Task.DISRUPT, delay=0.1)
+        context.send_later(Task.DISRUPT, delay=_NEXT_POD_SECONDS)
     context.apply(expired)
     context.store.set_gauges("sweep", readings)
     return ", ".join(f"{count} {task}" for task, count in sent.items())
