@@ -146,6 +146,8 @@ def test_install_scale_upgrade_and_uninstall(release):
     # Pods that a running Karpenter can serve are left to it.
     apart = workloads.pod_rule("podAntiAffinity", {"app": "apart"}, workloads.HOST)
     pool = workloads.pool(limits={"cpu": 100}, disruption={"budgets": [{"nodes": "100%"}]})
+    baseline = {"format": 1, "time": 1, "from": "karpenter", "hourlyCost": 1, "nodes": 2, "cpu": 8, "memory": 2**33}
+    pool["metadata"]["annotations"] = {"tidepack.dev/baseline": json.dumps(baseline)}  # the dashboard has its metric
     api.apply(
         [
             pool,
