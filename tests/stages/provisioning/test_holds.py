@@ -69,12 +69,27 @@ def test_a_hold_stays_while_spread_siblings_wait_for_their_node_but_not_for_ever
     assert [node.cordoned for node in rig.state.nodes.values()] == [False, False]
 
 
-def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
-    def refuse_daemons(new):
-        if is_daemon(new):
-            raise StatusError(403, "exceeded quota")
-        return new
+def refuse_daemons(new):
+    if is_daemon(new):
+        raise StatusError(403, "exceeded quota")
+    return new
 
+
+def test_a_pending_pod_is_kept_out_of_a_late_daemon_set_pods_room_but_not_for_ever(rig):
+    rig.api.pod_webhooks.append(refuse_daemons)
+    rig.cluster.kubelets.duds = 1
+    rig.load(
+        daemon_set("agent", "1"), deployment("web", 2, "900m", nodeSelector={"node.kubernetes.io/instance-type": S})
+    )
+    rig.run(2)
+    rig.sweep(2)
+    rig.sweep(2)
+    assert (len(rig.bound()), [node.held for node in rig.state.nodes.values()]) == (1, [True])
+    rig.sweep(10)
+    assert [node.held for node in rig.state.nodes.values()] == [False]
+
+
+def test_the_room_of_a_daemon_set_pod_still_to_come_counts_as_slack(rig):
     rig.api.pod_webhooks.append(refuse_daemons)
     rig.cluster.kubelets.duds = 1
     rig.load(daemon_set("agent", "1"), deployment("web", 2, "900m", topologySpreadConstraints=[spread({"app": "web"})]))

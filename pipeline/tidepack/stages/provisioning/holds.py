@@ -14,6 +14,8 @@ from tidepack.state.storage import pvc_keys
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
 
+_LATE_DAEMON_SECONDS = 10  # after a node is initialized, for a busy controller manager to create its DaemonSets' pods
+
 
 def ours_to_bind(state: ClusterState, pod: Pod) -> bool:
     """Only the scheduler can have a volume made, and another scheduler's pods are its own."""
@@ -38,14 +40,16 @@ def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
         claim.name in m.destinations for m in state.commands.values()
     ):
         return True  # the move has a deadline of its own
-    return not is_overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name))
+    early = context.clock.time() < claim.initialized + _LATE_DAEMON_SECONDS
+    return not is_overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name, early))
 
 
-def _tempts_scheduler(state: ClusterState, name: str) -> bool:
+def _tempts_scheduler(state: ClusterState, name: str, early: bool) -> bool:
     """Whether a pod with a rule across nodes, planned on a node that is still starting, would fit in this one's slack.
 
     The scheduler counts only bound pods and existing nodes, and its binds can land seconds after it decides.
     Given the slack, it would move such pods there while we bind their siblings, and the two together break the rule.
+    While it is `early`, a pod with no such rule counts too, if it could take the room of a late DaemonSet pod.
     """
     state_node = state.state_nodes.get(name)
     if state_node is None or state_node.node is None:
@@ -56,11 +60,12 @@ def _tempts_scheduler(state: ClusterState, name: str) -> bool:
     for pod in state.pods_on.get(state_node.node.name, {}).values():
         if pod.shape.is_daemon:
             add(taken, pod.shape.requests)
+    daemon_due = early and any(amount > taken.get(r, 0) for r, amount in state_node.used.items())
     for pods in state.pending.values():
         shape = next(iter(pods.values())).shape
         hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
         if (
-            set(hard) - {keys.HOSTNAME}
+            (daemon_due or set(hard) - {keys.HOSTNAME})
             and all(available(state_node.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
             and any(_awaits_our_bind(state, uid) for uid in pods)
         ):
