@@ -1,0 +1,34 @@
+"""Says what can be launched: the catalog, and what each node class selects."""
+
+from tidepack.adapters.aws import custom, nodeclasses
+from tidepack.adapters.aws.account import Account
+from tidepack.adapters.aws.api import AwsError
+from tidepack.adapters.aws.catalog import fetch_catalog
+from tidepack.manifests.files.catalog import make_catalog, read_prices, with_prices
+from tidepack.model.base import InputError, digest
+from tidepack.model.catalog import Catalog
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+
+
+class AwsCatalogSource(Account):
+    def catalog(self, last: Catalog) -> Catalog:
+        prices = read_prices(self._price_file) if self._price_file else {}
+        fetched = fetch_catalog(self._aws, last)
+        return make_catalog([with_prices(instance_type, prices) for instance_type in fetched.types], fetched.fetched)
+
+    def price_overrides(self) -> str:
+        return digest(read_prices(self._price_file)) if self._price_file else ""
+
+    def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
+        aws, spec = self._aws, node_class.spec
+        try:
+            custom.check(spec)
+            return ResolvedNodeClass(
+                node_class.spec_hash,
+                subnets=nodeclasses.subnets(aws, spec),
+                security_groups=nodeclasses.security_groups(aws, spec),
+                images=nodeclasses.images(aws, spec, self._describe_cluster().version),
+                instance_profile=nodeclasses.instance_profile(aws, self._cluster, spec, read_only=read_only),
+            )
+        except (InputError, AwsError) as error:
+            return ResolvedNodeClass(node_class.spec_hash, problem=str(error))
