@@ -43,6 +43,16 @@ def test_two_nodes_do_not_count_on_the_same_room():
     assert list(surplus(state)) == ["a"]
 
 
+def test_a_node_does_not_stay_only_because_it_has_room_for_the_pods_of_a_surplus_one():
+    state = new_cluster(node("a", M, "300m"), node("fullest", M, "800m", "800m"), node("many", M, *["100m"] * 6))
+    assert set(surplus(state)) == {"a", "fullest"}
+
+
+def test_a_node_stays_if_the_pods_that_it_would_take_fit_nowhere_else():
+    state = new_cluster(node("a", M, "2"), node("b", M, "500m", "500m"), node("c", M, *["500m"] * 5))
+    assert list(surplus(state)) == ["a"]
+
+
 def test_full_nodes_have_no_rank():
     found = targets(new_cluster(node("a", M, "3800m"), node("b", M, "3800m")))
     assert [target.rank for target in found.values() if target.rank] == []

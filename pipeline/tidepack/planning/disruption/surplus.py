@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from tidepack.model.pods import Pod
 from tidepack.model.resources import PODS, summed
 from tidepack.planning.arrays import Floats
 from tidepack.planning.disruption.bounds import TrialBounds
@@ -18,11 +20,13 @@ def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], clos
     table, bounds = context.table, TrialBounds(context, closed)
     taken: dict[str, Floats] = defaultdict(lambda: np.zeros(len(table.state_nodes)))
     taken[PODS][[table.index[name] for name in closed if name in table.index]] = np.inf
-    surplus, receiving = [], set[str]()
-    for candidate in ordered:
-        if candidate.name in receiving or (candidate.pods and not bounds.may_delete([candidate])):
-            continue
+    surplus, received = [], defaultdict[str, list[Pod]](list)
+    for own in ordered:
+        # No pod has moved yet, so a node that was to receive some can still go if those fit elsewhere too.
+        candidate = replace(own, pods=[*own.pods, *received[own.name]])
         if candidate.pods:
+            if not bounds.may_delete([candidate]):
+                continue
             if (trial := simulate_removal(context, [candidate], launch=False, taken=taken).plan).refused:
                 continue
             for name, pods in trial.existing.items():
@@ -30,7 +34,7 @@ def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], clos
                 for resource, amount in requests.items():
                     taken[resource][table.index[name]] += amount
                 bounds.take(name, requests)
-            receiving.update(trial.existing)
+                received[name] += pods
         taken[PODS][table.index[candidate.name]] = np.inf
         bounds.close(candidate.name)
         surplus.append(candidate.name)
