@@ -7,7 +7,7 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import Decision, Method
 from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.repacking import RepackSearch
-from tidepack.planning.disruption.savings import PoolTotals, SavingRules
+from tidepack.planning.disruption.savings import SavingRules, pool_totals
 from tidepack.planning.disruption.target import next_targets
 
 
@@ -36,7 +36,7 @@ class Consolidation(Method):
             scheduling,
             scan.layout,
             allowance,
-            SavingRules(scheduling.policy, scan.thresholds, self._pool_totals(), payback),
+            SavingRules(scheduling.policy, scan.thresholds, pool_totals(scan.state), payback),
             # Filling a node that is about to be removed for being empty would evict pods and save nothing.
             closed=closed | scan.idle,
             scan_number=scan.number,
@@ -53,10 +53,3 @@ class Consolidation(Method):
         nodes, moves = self.scan.state.state_nodes, self.scan.state.commands.values()
         involved = (name for move in moves if move.pods for name in move.sources + move.destinations)
         return {nodes[name].pool for name in involved if name in nodes}
-
-    def _pool_totals(self) -> dict[str, PoolTotals]:
-        state, totals = self.scan.state, dict[str, PoolTotals]()
-        for node in state.state_nodes.values():
-            cost, pods = totals.get(node.pool, PoolTotals())
-            totals[node.pool] = PoolTotals(cost + node.price, pods + len(state.node_pods(node).movable))
-        return totals

@@ -16,7 +16,7 @@ from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.restarts import RestartCosts
-from tidepack.planning.disruption.savings import PoolTotals, SavingRules
+from tidepack.planning.disruption.savings import SavingRules, pool_totals
 from tidepack.planning.disruption.scan import pending_pods
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
@@ -111,16 +111,11 @@ class Rebooking:
         state, command, policy = self.state, self.command, self.planner.policy
         if command.reason != UNDERUTILIZED:
             return True
-        totals = {source.pool.name: PoolTotals() for source in going}
-        for node in state.state_nodes.values():
-            if node.pool in totals and node.name not in command.replacements:
-                cost, pods = totals[node.pool]
-                totals[node.pool] = PoolTotals(cost + node.price, pods + len(state.node_pods(node).movable))
         # While the replacements boot, the scans forget since when these nodes have been surplus.
         launched = any(name in state.stored_claims for name in command.replacements)
         restarts = RestartCosts(state, self.thresholds, self.now)
         payback = Payback(restarts, None if launched else state.node_targets, self.now)
-        rules = SavingRules(policy, self.thresholds, totals, payback)
+        rules = SavingRules(policy, self.thresholds, pool_totals(state, command.replacements), payback)
         price = sum(state.state_nodes[name].price + policy.node_overhead_price for name in command.replacements)
         proposal = Proposal(tuple(going), _Bought(price=price))
         return rules.saves_enough(proposal) and rules.repays(proposal)

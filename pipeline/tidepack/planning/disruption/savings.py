@@ -1,6 +1,6 @@
 """Whether a consolidation saves enough to justify evicting its pods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from tidepack.planning.disruption.proposal import Proposal
 from tidepack.planning.disruption.restarts import LEAST_PRICE
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Plan
+from tidepack.state.cluster import ClusterState
 
 # A node that a move launched must save as much as this many moves would, since its pods were evicted once already.
 _REPEATED_MOVE_FACTOR = 3
@@ -22,6 +23,15 @@ _BALANCED_RATIO = 0.5
 class PoolTotals(NamedTuple):
     cost: float = 0
     pods: int = 0
+
+
+def pool_totals(state: ClusterState, without: Collection[str] = ()) -> dict[str, PoolTotals]:
+    totals: dict[str, PoolTotals] = {}
+    for node in state.state_nodes.values():
+        if node.name not in without:
+            cost, pods = totals.get(node.pool, PoolTotals())
+            totals[node.pool] = PoolTotals(cost + node.price, pods + len(state.node_pods(node).movable))
+    return totals
 
 
 @dataclass(frozen=True)
