@@ -9,9 +9,9 @@ import urllib.request
 from contextlib import ExitStack, suppress
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.deploy.containers import on_loopback, search_path
+from tests.harness.browser import chromium
 from tests.harness.process import Child, free_port, wait_for
 from tests.harness.system import ROOT
 from tests.harness.tools import require
@@ -78,9 +78,7 @@ def test_the_services_bind_the_workload_and_flower_tells_it_after_a_login(ports,
     wait_for(lambda: bound(ports["8080"]) == 300, 120, "300 binds", 0.5)
     flower = f"http://127.0.0.1:{ports['5555']}"
     assert [status_of(flower + path) for path in ("/", "/tasks", "/api/tasks", "/metrics")] == [401, 401, 401, 404]
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)
+    with chromium() as browser:
         stranger = browser.new_context(http_credentials={"username": "admin", "password": "wrong"}).new_page()
         assert stranger.goto(f"{flower}/tasks").status == 401
         assert "tidepack." not in stranger.content()

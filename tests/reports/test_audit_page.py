@@ -1,11 +1,10 @@
 """`tidepack audit --html`."""
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from benchmarks import workloads
 from tests.conversion.support import running_node
-from tests.harness.tools import require
+from tests.harness.browser import self_contained_page
 from tests.reports.support import report_of, tidepack
 from tidepack.model.base import InputError
 
@@ -22,21 +21,13 @@ def test_the_page_has_the_reports_figures_loads_nothing_and_keeps_text_as_text(t
     report = report_of("audit", tmp_path, cluster(), "--html", file := tmp_path / "audit.html")
 
     costs = [730 * report[key] for key in ("currentCost", "reachableCost", "achievableCost", "lowerBound")]
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)
-        page, requests, errors = browser.new_context(offline=True).new_page(), [], []
-        page.set_default_timeout(200_000)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
-        page.goto(file.as_uri())
+    with self_contained_page(file) as page:
         page.locator(".bartext").nth(3).wait_for(state="attached")
         assert page.locator(".bartext").all_text_contents() == [f"${cost:,.0f}" for cost in costs]
         saving = f"${costs[0] - costs[1]:,.0f} a month ({1 - costs[1] / costs[0]:.0%})"
         assert page.locator("h1").inner_text() == f"tidepack would save {saving}"
         assert MARKUP in page.locator("table").inner_text() and not page.locator("#markup").count()
         assert "sample prices" in page.locator(".violations").inner_text()
-        assert (requests, errors) == ([file.as_uri()], [])
 
 
 def test_no_saving_is_promised_where_there_is_none(tmp_path):

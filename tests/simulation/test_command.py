@@ -4,11 +4,10 @@ import json
 import re
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.cli.test_commands import tidepack
+from tests.harness.browser import self_contained_page
 from tests.harness.system import ROOT
-from tests.harness.tools import require
 
 EXAMPLE = ROOT / "config/scenario.yaml"
 KEYS = {
@@ -55,14 +54,7 @@ def test_the_page_draws_its_charts_without_a_network_and_keeps_text_as_text(tmp_
     done = tidepack("simulate", "-f", "-", "--boot-seconds", 10, "--html", page_file, input=json.dumps(scenario))
     assert "Recorded mean cost" in done.stdout
     assert 11 <= float(re.search(r"longest +([\d.]+) s", done.stdout)[1]) < 15
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require("chromium"), args=quiet)
-        page, requests, errors = browser.new_context(offline=True).new_page(), [], []
-        page.set_default_timeout(200_000)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", errors.append)
-        page.goto(page_file.as_uri())
+    with self_contained_page(page_file) as page:
         page.locator(".scatterlayer .trace").nth(2).wait_for(state="attached")
         assert set(page.locator(".legendtext").all_text_contents()) == {
             "lower bound",
@@ -71,4 +63,3 @@ def test_the_page_draws_its_charts_without_a_network_and_keeps_text_as_text(tmp_
             "on-demand node",
         }
         assert page.locator("p").first.inner_text() == markup
-        assert (requests, errors) == ([page_file.as_uri()], [])
