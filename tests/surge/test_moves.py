@@ -1,5 +1,6 @@
 """Surge in moves, in virtual time."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -171,6 +172,8 @@ def test_ready_successors_are_evicted_before_their_pods_are_given_back(replicas)
     service.run_until(lambda: service.serving() == 2 * replicas)
     service.pause()
     service.assert_undone(evictions=replicas)
+    history = service.simulation.autoscaler.store.history.entries(0, math.inf)
+    assert [entry.reason for entry in history if entry.action == "Evicted"] == ["SurgeUndone"] * replicas
 
 
 def test_a_dry_run_leaves_a_detached_pod_until_it_is_turned_off():

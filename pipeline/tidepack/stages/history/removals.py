@@ -22,8 +22,9 @@ class _Cause(NamedTuple):
 class RecordedEvictions:
     """Evicts and deletes pods for one task. If the history cannot be written, the pods go all the same."""
 
-    def __init__(self, context: ClusterContext) -> None:
-        self._context = context
+    def __init__(self, context: ClusterContext, reason: str = "", message: str = "") -> None:
+        """Without a `reason`, each pod's is that of the move or the removal of its node."""
+        self._context, self._reason, self._message = context, reason, message
         self._causes: dict[str, _Cause] = {}
         self._recording = True  # one timeout is all that a task can afford
 
@@ -63,6 +64,8 @@ class RecordedEvictions:
                 move = next((m for m in state.commands.values() if (claim.name if claim else name) in m.sources), None)
             if claim and not (claim.removal or move):  # the mirror is a moment behind the removal
                 claim = self._context.cluster.claim(claim.name) or claim
+        if self._reason:
+            return _Cause(claim, self._reason, self._message)
         if claim and claim.removal:
             return _Cause(claim, *removal_cause(claim))
         if move:

@@ -14,6 +14,7 @@ from tidepack.planning.disruption.surge import SurgeRules, deployment_key
 from tidepack.ports.cluster import Cluster, ReplicaSet
 from tidepack.ports.errors import ConflictError, OutageError, RefusedError
 from tidepack.stages.context import ClusterContext, log
+from tidepack.stages.history.removals import RecordedEvictions
 from tidepack.stages.nodeclaim.eviction import Evictions, workload_lease
 from tidepack.stages.timers import EVENT_SECONDS
 
@@ -50,7 +51,7 @@ def report_obstacles(context: ClusterContext, pods: Iterable[Pod]) -> None:
         record_event(context, pod, "SurgeSkipped", message, warning=True)
 
 
-def give_back(cluster: Cluster, pod: Pod) -> bool:
+def give_back(cluster: Cluster, pod: Pod, evict: Callable[[Pod], str]) -> bool:
     """Returns whether the pod was detached.
 
     A ReplicaSet with too many Ready pods deletes any of them and asks no PDB, so a Ready successor is evicted first.
@@ -63,13 +64,14 @@ def give_back(cluster: Cluster, pod: Pod) -> bool:
         ready = [own for own in replica_set.pods if own.ready and own.movable]
         successors = [own for own in ready if own.created >= pod.detached.since - _CLOCK_SLACK]
         if successors and len(ready) >= replica_set.replicas > 0:
-            cluster.evict(max(successors, key=lambda own: own.created))  # a refusal must not strand the pod
+            evict(max(successors, key=lambda own: own.created))  # a refusal must not strand the pod
     return cluster.reattach(pod)
 
 
 def reattach(context: ClusterContext, pod: Pod, why: str) -> None:
-    if give_back(context.cluster, pod):
-        record_event(context, pod, "SurgeUndone", f"Pod {pod.name} is back in its ReplicaSet, because {why}.")
+    reason, message = "SurgeUndone", f"Pod {pod.name} is back in its ReplicaSet, because {why}."
+    if give_back(context.cluster, pod, RecordedEvictions(context, reason, message).evict):
+        record_event(context, pod, reason, message)
 
 
 def can_spare(replica_set: ReplicaSet, pod: Pod, now: float) -> bool:

@@ -68,4 +68,4 @@ def release_pods(cluster: Cluster, pods: Iterable[Pod]) -> int:
 def _release(cluster: Cluster, pod: Pod) -> bool:
     while True:
         with suppress(ConflictError):
-            return give_back(cluster, pod)
+            return give_back(cluster, pod, cluster.evict)
