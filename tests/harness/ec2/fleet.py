@@ -5,7 +5,8 @@ import uuid
 from collections import Counter
 from dataclasses import dataclass
 
-from tests.harness.ec2.catalog import architectures, vcpus
+from tests.harness.ec2.catalog import architectures
+from tests.harness.ec2.cni import launch_prefixes
 from tests.harness.ec2.listing import check_tag_specifications, check_tags, like, tag_list, tags_for
 from tests.harness.ec2.templates import Template, decode_user_data
 from tests.harness.ec2.wire import ZONE_IDS, AwsError
@@ -48,7 +49,7 @@ class Fleets:
         self._aws = aws
         self._replies = {}
         self._rules = []
-        self.quotas = {}
+        self.in_progress = set()  # the tokens whose first call EC2 has yet to finish
         self.mistakes = []
 
     def set_capacity(self, count, patterns, code):
@@ -66,10 +67,14 @@ class Fleets:
         token = params.get("ClientToken")
         if token is not None and (len(token) > 64 or not token.isascii()):
             raise AwsError("InvalidParameterValue", "A client token is at most 64 ASCII characters")
+        if token in self.in_progress:
+            raise AwsError("IdempotentCallInProgress", "A call with this client token is in progress")
         if token and token in self._replies and not self._aws.ignore_client_token:
             earlier, reply = self._replies[token]
             if earlier != params:
                 raise AwsError("IdempotentParameterMismatch", "This client token was used with other parameters")
+            if failure:
+                return {"FleetId": reply["FleetId"], "Errors": [{"ErrorCode": failure}]}, None
             return reply, None
         kind, count, strategy = _check(params)
         pools = [pool for config in params["LaunchTemplateConfigs"] for pool in self._pools(config, kind, params)]
@@ -95,13 +100,9 @@ class Fleets:
     def _fill(self, pool, wanted, params, reply):
         aws, (name, zone, kind), subnet = self._aws, pool.offering, pool.override["SubnetId"]
         left, code, taken = self._capacity(pool.offering)
-        quota = self.quotas.get(kind)
         room, code = min(
-            (
-                math.inf if quota is None else (quota - aws.machines.vcpus_used[kind]) // vcpus(name),
-                QUOTA_CODES[kind],
-            ),
-            (aws.free_addresses(subnet), "InsufficientFreeAddressesInSubnet"),
+            (aws.quotas.room(name, kind), QUOTA_CODES[kind]),
+            (aws.free_addresses(subnet) // (1 + 16 * launch_prefixes(pool.data)), "InsufficientFreeAddressesInSubnet"),
             (left, code),
             key=lambda limit: max(limit[0], 0),
         )
@@ -128,6 +129,8 @@ class Fleets:
             for _ in range(min(wanted, room))
         ]
         taken[pool.offering] += len(launched)
+        for instance in launched:
+            aws.cni.launched(instance)
         if launched:
             place = {"AvailabilityZone": zone, "AvailabilityZoneId": ZONE_IDS[zone], "SubnetId": subnet}
             ids = [instance.id for instance in launched]
@@ -177,6 +180,9 @@ class Fleets:
             )
         if unknown := [group for group in template.security_groups if group not in aws.moto.security_groups()]:
             return "InvalidGroup.NotFound", f"The security group '{unknown[0]}' does not exist"
+        vpc = aws.moto.subnets()[data["SubnetId"]]["VpcId"]
+        if strangers := [g for g in template.security_groups if aws.moto.security_groups()[g]["VpcId"] != vpc]:
+            return "InvalidParameter", f"{strangers[0]} and {data['SubnetId']} belong to different networks"
         if kind == "on-demand" and tags_for(data, "spot-instances-request"):
             return "InvalidParameterValue", "The template tags a spot request, but an on-demand launch has none"
         tags_in_metadata = data.get("MetadataOptions", {}).get("InstanceMetadataTags") == "enabled"
