@@ -10,31 +10,41 @@ from tidepack.model.nodeclasses import Image, ImageTerm, NodeClassSpec, Security
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
 
 
-def subnets(aws: Aws, spec: NodeClassSpec) -> tuple[Subnet, ...]:
+def subnets(aws: Aws, spec: NodeClassSpec, vpc: str) -> tuple[Subnet, ...]:
     """Sorted by zone, and within a zone the one with the most free addresses first."""
-    found = {
-        s["SubnetId"]: Subnet(
-            s["SubnetId"], s["AvailabilityZone"], s.get("AvailabilityZoneId", ""), s["AvailableIpAddressCount"]
-        )
+    matched = {
+        subnet["SubnetId"]: subnet
         for term in spec.subnet_selector_terms
-        for s in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_term_filters(term, "subnet-id"))
+        for subnet in aws.pages("ec2", "describe_subnets", "Subnets", Filters=_term_filters(term, "subnet-id"))
     }
-    if not found:
-        raise InputError("subnetSelectorTerms match no subnet")
-    return tuple(sorted(found.values(), key=lambda subnet: (subnet.zone, -subnet.free_addresses, subnet.id)))
+    found = (
+        Subnet(name, s["AvailabilityZone"], s.get("AvailabilityZoneId", ""), s["AvailableIpAddressCount"])
+        for name, s in _in_vpc(matched, vpc, "subnetSelectorTerms match no subnet").items()
+    )
+    return tuple(sorted(found, key=lambda subnet: (subnet.zone, -subnet.free_addresses, subnet.id)))
 
 
-def security_groups(aws: Aws, spec: NodeClassSpec) -> tuple[str, ...]:
-    found = {
-        group["GroupId"]
+def security_groups(aws: Aws, spec: NodeClassSpec, vpc: str) -> tuple[str, ...]:
+    matched = {
+        group["GroupId"]: group
         for term in spec.security_group_selector_terms
         for group in aws.pages(
             "ec2", "describe_security_groups", "SecurityGroups", Filters=_term_filters(term, "group-id", "group-name")
         )
     }
-    if not found:
-        raise InputError("securityGroupSelectorTerms match no security group")
-    return tuple(sorted(found))
+    return tuple(sorted(_in_vpc(matched, vpc, "securityGroupSelectorTerms match no security group")))
+
+
+def _in_vpc(matched: dict[str, Json], vpc: str, problem: str) -> dict[str, Json]:
+    """EC2 could filter by VPC, but then nothing would show that the selectors match elsewhere."""
+    if not matched:
+        raise InputError(problem)
+    if not (inside := {name: found for name, found in matched.items() if found.get("VpcId") == vpc}):
+        first, *more = (f"{name} in {found.get('VpcId', 'no VPC')}" for name, found in sorted(matched.items()))
+        raise InputError(
+            f"{problem} in the cluster's VPC {vpc}, only {first}{f' and {len(more)} more' if more else ''}"
+        )
+    return inside
 
 
 def _term_filters(term: SubnetTerm, by_id: str, by_name: str = "") -> list[Json]:
