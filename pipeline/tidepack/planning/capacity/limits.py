@@ -1,6 +1,7 @@
 """The pools' limits and the cluster-wide ones, and how much of each is left."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -8,18 +9,22 @@ import numpy as np
 from tidepack.model.resources import NODES, PRICE, format_amount, parse_resources
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.terms import OfferingTerms
+from tidepack.planning.plan import NewNode
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.nodes import StateNode
 
 CLUSTER = "*"
+ACCOUNT = "(account)"  # a vCPU quota or a zone's subnets, whose code or ids are the resource
 
 
 class Limit(NamedTuple):
-    pool: str  # or CLUSTER
+    pool: str  # or CLUSTER, or ACCOUNT
     resource: str
     limit: int
     used: int
     cost: Floats  # how much of the limit one node of each offering takes
+    text: str = ""  # how a limit of the account stands
+    largest: int | None = None  # the most that one node can have, if what is left lies in several subnets
 
     @property
     def key(self) -> str:
@@ -35,9 +40,19 @@ class Limit(NamedTuple):
         nodes = np.full(len(self.cost), np.inf)
         np.divide(self.left, self.cost, out=nodes, where=self.cost > 0)
         np.floor(nodes, out=nodes)
+        if self.largest is not None:
+            nodes[self.cost > self.largest] = 0
         return nodes
 
+    def most(self, nodes: Sequence[NewNode], *, essential: bool = False) -> int:
+        """What these nodes take if each comes as its largest option, or as its largest essential one."""
+        options = [node.options[: node.essential] if essential else node.options for node in nodes]
+        starts = [0, *accumulate(map(len, options))][:-1]
+        return int(np.maximum.reduceat(self.cost[list(chain(*options))], starts).sum()) if nodes else 0
+
     def __str__(self) -> str:
+        if self.text:
+            return self.text
         limit, used = (format_amount(self.resource, amount) for amount in (self.limit, self.used))
         whose = "the cluster-wide" if self.pool == CLUSTER else "its"
         return f"{whose} {self.resource} limit is {limit}, with {used} in use"

@@ -1,6 +1,7 @@
 """Why a pod was refused: which rule ruled out which pool, and the nearest miss."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from tidepack.model.resources import (
 )
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
-from tidepack.planning.capacity.limits import Limit
+from tidepack.planning.capacity.limits import ACCOUNT, Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
 from tidepack.planning.capacity.targets import pool_problem
@@ -38,6 +39,7 @@ from tidepack.planning.scheduling.volume_binding import Supply
 from tidepack.planning.scheduling.volumes import shared_claim
 
 _MAX_POOLS = 6  # an Event holds 1 kB
+_MAX_SHORTAGES = 4
 _OF_THE_TYPE = (CPU, MEMORY, PODS, *ACCELERATORS)  # another instance type would have these
 
 
@@ -136,21 +138,35 @@ def _launch_verdict(
         return PoolRefusal(
             Miss.UNAVAILABLE, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
         )
+    shortages = _shortages(offerings, limits, candidates)
     for limit in limits:
         if not (candidates := candidates & (limit.supply >= 1)).any():
-            return PoolRefusal(Miss.LIMIT, f"{limit}, and no type that fits is within what is left")
+            named = "; ".join(shortages) if limit.pool == ACCOUNT else ""
+            return PoolRefusal(Miss.LIMIT, named or f"{limit}, and no type that fits is within what is left")
     if selector.purchase(offerings.offering_set(candidates), pod_class.shape.requests) is None:
         found = {key: distinct(offerings, key, candidates) for key in pool.min_values}
         key = min(found, key=lambda key: found[key] - pool.min_values[key])
         asked = f"minValues asks for {pool.min_values[key]} values of {key} in one launch"
         return PoolRefusal(Miss.MIN_VALUES, f"{asked}, and the types that fit have {found[key]} in all")
     if obstacle:
-        return PoolRefusal(Miss.TOPOLOGY, _topology_miss(pod_class, obstacle))
-    if binding := next((limit for limit in limits if limit.cost[candidates].any()), None):
+        return PoolRefusal(Miss.TOPOLOGY, "; ".join([_topology_miss(pod_class, obstacle), *shortages]))
+    counting = (limit for limit in limits if limit.cost[candidates].any())
+    if binding := min(counting, key=lambda limit: limit.supply[candidates].min(), default=None):
         return PoolRefusal(Miss.LIMIT, f"{binding}, too little for the types it must keep open")
     return PoolRefusal(
         Miss.MIN_VALUES, "its minValues cannot be met within the one domain that a topology rule leaves the pod"
     )
+
+
+def _shortages(offerings: Offerings, limits: Sequence[Limit], candidates: Bits) -> list[str]:
+    """Names the quotas and subnets that have room for none of these offerings, that of the cheapest ones first."""
+    found = []
+    for limit in limits:
+        counted = candidates & (limit.cost > 0)
+        if limit.pool == ACCOUNT and counted.any() and not limit.supply[counted].any():
+            least = int(limit.cost[counted].min())
+            found.append((offerings.price[counted].min(), f"{limit}, and a node for the pod takes at least {least}"))
+    return [text for _, text in sorted(found, key=itemgetter(0))[:_MAX_SHORTAGES]]
 
 
 def _daemon_miss(context: SchedulingContext, fitting: Bits, shape: PodShape) -> str:

@@ -1,7 +1,9 @@
 """Turns a plan into NodeClaims, and says what must be unchanged for the plan to hold."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import groupby
+from operator import attrgetter
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
@@ -9,7 +11,9 @@ from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
 from tidepack.model.pods import Pod, PodSelector
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import CPU, MEMORY, format_amount
-from tidepack.planning.capacity.limits import limits
+from tidepack.planning.capacity.ledger import pods_with_addresses
+from tidepack.planning.capacity.limits import ACCOUNT, limits
+from tidepack.planning.capacity.quotas import quota_limits
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.ports.store import CommitGuards, LimitGrant
@@ -18,6 +22,7 @@ from tidepack.stages.context import Context
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
 DEAREST_ALTERNATIVE = 1.3
 _FLEET_SIZE = 25  # each NodeClaim is written before the call, so a larger fleet would delay it
+_FLEET = attrgetter("options", "subnet")  # what the nodes of one fleet have in common
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
@@ -32,9 +37,9 @@ def make_claims(
             o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * node.price
         )
         node.name = f"{node.target.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
-    plan.nodes.sort(key=lambda node: node.options)
+    plan.nodes.sort(key=_FLEET)
     claims, now = [], context.clock.time()
-    for _, equal in groupby(plan.nodes, key=lambda node: node.options):
+    for _, equal in groupby(plan.nodes, key=_FLEET):
         nodes = list(equal)
         for start in range(0, len(nodes), _FLEET_SIZE):
             fleet = nodes[start : start + _FLEET_SIZE]
@@ -73,7 +78,7 @@ def _claim(node: NewNode, attempt: LaunchAttempt, reason: str, batch: str, move:
         allocatable=state_node.allocatable,
         unsettled=state_node.unsettled,
         pool_uid=pool.uid,
-        annotations=pool.annotations,
+        annotations=pool.annotations | ({keys.SUBNET: node.subnet} if node.subnet else {}),
         taints=pool.taints,
         startup_taints=pool.startup_taints,
         requests={resource: amount for resource, amount in asked.items() if not resource.startswith(keys.GROUP)},
@@ -113,11 +118,29 @@ def guards(
         reads.update(f"pods:{label}" for selector in selectors + inverse_anti_affinity for label in _selected(selector))
         writes.update(f"repelled:{label}" for selector in inverse_anti_affinity for label in _selected(selector))
     grants = [
-        LimitGrant(limit.key, amount, granted.get(limit.key, 0) + limit.left)
-        for limit in (limits(scheduling) if plan.nodes else ())
-        if (amount := int(sum(limit.cost[list(node.options)].max() for node in plan.nodes)))
+        LimitGrant(key, amount, granted.get(key, 0) + left)
+        for key, amount, left in (_amounts(scheduling, plan) if plan.nodes else ())
+        if amount
     ]
     return CommitGuards(position, sorted(reads), sorted(writes), grants)
+
+
+def _amounts(scheduling: SchedulingContext, plan: Plan) -> Iterator[tuple[str, int, int]]:
+    """For each limit, quota and subnet: its key, how much of it the new nodes may take, and how much is left."""
+    for limit in (*limits(scheduling), *quota_limits(scheduling)):
+        yield limit.key, limit.most(plan.nodes), limit.left
+    addresses: Counter[str] = Counter()
+    for node in plan.nodes:
+        if node.offerings is not scheduling.offerings:  # a move that is committed again after a conflict
+            addresses[node.subnet] += node.addresses
+        elif node.subnet:  # it may have lost its dearest options since it was planned
+            uses = (
+                scheduling.ledger.of_offering(option, pods_with_addresses(node.requests)) for option in node.options
+            )
+            addresses[node.subnet] += min(node.addresses, max(use.taken for use in uses))
+    for subnet, amount in addresses.items():
+        if subnet in scheduling.ledger.addresses_left:
+            yield f"{ACCOUNT}/{subnet}", amount, max(scheduling.ledger.addresses_left[subnet], 0)
 
 
 def _selected(selector: PodSelector) -> list[str]:

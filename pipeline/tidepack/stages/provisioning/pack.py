@@ -129,13 +129,14 @@ def _separable(scheduling: SchedulingContext, plan: Plan) -> bool:
     """Whether the plan's new nodes are valid without its pods on existing nodes.
 
     They are not if their pods have affinity to others, or would use up a limit before pods of higher priority.
+    A plan that refuses pods may have used up a quota or a subnet.
     """
     bought = [pod for node in plan.nodes for pod in node.pods]
     if not bought or any(pod.shape.affinity for pod in bought):
         return False
     lowest = min(pod.shape.priority for pod in bought)
     outranked = any(pod.shape.priority > lowest for placed in plan.existing.values() for pod in placed)
-    return not (outranked and list(limits(scheduling)))
+    return not (outranked and (plan.refused or any(limits(scheduling))))
 
 
 def _refuse_or_relax(outcome: BatchOutcome, plan: Plan) -> None:

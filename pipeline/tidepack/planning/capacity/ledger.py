@@ -1,0 +1,127 @@
+"""What is left of the account's addresses and vCPU quotas, once the nodes of a snapshot have had theirs."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from tidepack.model import labels as keys
+from tidepack.model.addresses import Addresses, Interfaces, PodNetwork, full_subnets, node_addresses
+from tidepack.model.catalog import InstanceType
+from tidepack.model.nodeclasses import NodeClass
+from tidepack.model.quotas import quota_of
+from tidepack.model.resources import HOST_NETWORK, PODS
+from tidepack.planning.capacity.offerings import Offerings
+from tidepack.planning.capacity.targets import LaunchTarget
+from tidepack.state.nodes import Launch, StateNode
+from tidepack.state.snapshot import Snapshot
+
+
+def pods_with_addresses(requests: Mapping[str, int]) -> int:
+    return requests.get(PODS, 0) - requests.get(HOST_NETWORK, 0)
+
+
+class AddressUse(NamedTuple):
+    """Says how many addresses a node takes."""
+
+    network: PodNetwork
+    types: Mapping[str, InstanceType]
+    node_classes: Mapping[str, NodeClass]
+    reserved_enis: int
+
+    def of_type(self, instance_type: InstanceType, node_class: NodeClass | None, pods: int) -> Addresses:
+        interfaces = Interfaces(
+            instance_type.enis - self.reserved_enis,
+            instance_type.ips_per_eni - 1,
+            instance_type.hypervisor != "xen",
+            (node_class and node_class.spec.ip_prefix_count) or 0,
+        )
+        return node_addresses(self.network, interfaces, pods)
+
+    def of_launch(self, launch: Launch, pods: int) -> Addresses:
+        """The most that it takes, whichever of its types it comes as."""
+        node_class = self.node_classes.get(launch.node_class)
+        each = [self.of_type(self.types[name], node_class, pods) for name in launch.types if name in self.types]
+        return Addresses(max((a.needed for a in each), default=0), max((a.taken for a in each), default=0))
+
+    def by_subnet(self, launches: Iterable[tuple[Launch, int]]) -> Counter[str]:
+        """What these nodes take, each with so many pods."""
+        taken: Counter[str] = Counter()
+        for (launch, pods), copies in Counter(launches).items():
+            taken[launch.subnet] += copies * self.of_launch(launch, pods).taken
+        return taken
+
+
+class Ledger:
+    """A node counts until it is gone. So do the pods that only have room reserved on it."""
+
+    def __init__(self, snapshot: Snapshot, offerings: Offerings, reserved_enis: int) -> None:
+        self._snapshot, self._offerings = snapshot, offerings
+        self.use = AddressUse(snapshot.addresses.network, offerings.catalog.named, snapshot.node_classes, reserved_enis)
+        self._daemon_pods: dict[int, int] = {}
+        self._nearly_full: dict[int, bool] = {}
+
+    @cached_property
+    def addresses_left(self) -> dict[str, int]:
+        """By subnet. It is negative where the nodes will want more than there is."""
+        snapshot = self._snapshot
+        if not snapshot.addresses.totals:
+            return {}
+        ours = ((node.launch, pods_with_addresses(node.used)) for node in snapshot.state_nodes if node.launch)
+        taken, full = self.use.by_subnet(ours), full_subnets(snapshot.unavailable_offerings)
+        left = {subnet: total - taken[subnet] for subnet, total in snapshot.addresses.totals.items()}
+        return left | {subnet: min(left[subnet], 0) for subnet in full & left.keys()}
+
+    def subnets_of(self, target: LaunchTarget) -> list[str]:
+        """Those in which it may launch. The list is empty if their addresses have not been counted."""
+        # Not `target.resolved`, which outlives a change of subnets within a zone.
+        resolved = (self._snapshot.resolved or {}).get(target.pool.node_class)
+        subnets = [subnet.id for subnet in resolved.subnets if subnet.zone == target.zone] if resolved else []
+        return subnets if all(subnet in self.addresses_left for subnet in subnets) else []
+
+    def of_offering(self, offering: int, pods: int) -> Addresses:
+        """What a new node takes with so many pods besides those of DaemonSets."""
+        offerings = self._offerings
+        if offering not in self._daemon_pods:
+            self._daemon_pods[offering] = pods_with_addresses(offerings.overhead_of(offering))
+        node_class = offerings.target_of(offering).node_class
+        return self.use.of_type(offerings.type_of(offering), node_class, pods + self._daemon_pods[offering])
+
+    def growth(self, node: StateNode, pods: int) -> int:
+        """How many free addresses an existing node needs for so many more pods."""
+        assert node.launch is not None
+        present = pods_with_addresses(node.used)
+        before, after = (self.use.of_launch(node.launch, count) for count in (present, present + pods))
+        # A node that started in a full subnet may never have got its warm addresses.
+        return max(after.taken - before.taken, after.needed - before.needed if node.is_open else 0)
+
+    def is_nearly_full(self, offering: int) -> bool:
+        """Whether a node of this offering could run out of addresses before it has all the pods that it may have."""
+        if not self._snapshot.addresses.totals:
+            return False
+        if offering not in self._nearly_full:
+            left = [self.addresses_left[subnet] for subnet in self.subnets_of(self._offerings.target_of(offering))]
+            most = self.of_offering(offering, max(int(self._offerings.room(PODS)[offering]), 0)).taken
+            self._nearly_full[offering] = bool(left) and max(left) < most
+        return self._nearly_full[offering]
+
+    @cached_property
+    def vcpus_used(self) -> Counter[str]:
+        """By the quota's code."""
+        return self._vcpus(self._snapshot.state_nodes)
+
+    @cached_property
+    def vcpus_unlaunched(self) -> Counter[str]:
+        return self._vcpus(node for node in self._snapshot.state_nodes if not node.claim or node.claim.unlaunched)
+
+    def _vcpus(self, nodes: Iterable[StateNode]) -> Counter[str]:
+        """A node that may still come as several types counts against each of their quotas, as the largest."""
+        used: Counter[str] = Counter()
+        kinds = Counter((node.launch.types, node.labels.get(keys.CAPACITY_TYPE, "")) for node in nodes if node.launch)
+        for (names, capacity_type), copies in kinds.items():
+            largest: dict[str, int] = {}
+            for name in names:
+                if name in self.use.types and (quota := quota_of(name, capacity_type)):
+                    largest[quota.code] = max(largest.get(quota.code, 0), self.use.types[name].vcpus)
+            used.update({code: vcpus * copies for code, vcpus in largest.items()})
+        return used
