@@ -9,7 +9,8 @@ from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.ports.cloud import LaunchFailure
+from tidepack.model.quotas import quota_of
+from tidepack.ports.cloud import Fault, LaunchFailure
 
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
@@ -21,8 +22,26 @@ _NO_CAPACITY = (
     "InvalidFleetConfiguration",
     "SpotMaxPriceTooLow",
 )
-# A quota covers a group of families, so reaching the one for spot GPUs says nothing about other spot types.
-_QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "MaxFleetCountExceeded", "InstanceLimitExceeded")
+_VCPU_QUOTA = ("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded")
+_QUOTA = ("MaxFleetCountExceeded", "InstanceLimitExceeded")
+_NO_ADDRESSES = ("InsufficientFreeAddressesInSubnet", "InsufficientCidrBlocks")
+# Each is about something that the node class names, or about the account, and waiting does not mend it.
+_PERMANENT = (
+    "InvalidAMIID.",
+    "InvalidBlockDeviceMapping",
+    "InvalidGroup.",
+    "InvalidKMSKey",
+    "InvalidPlacementGroup",
+    "InvalidSecurityGroupID.",
+    "InvalidSnapshot",
+    "InvalidSubnetID.",
+    "InvalidUserData.",
+    "Blocked",
+    "OptInRequired",
+)
+_DENIED = ("UnauthorizedOperation", "AccessDenied")
+_GUARDRAILS = ("explicit deny", "service control policy")  # these often forbid only some instance types
+IN_PROGRESS = "IdempotentCallInProgress"
 _NO_SPOT = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 MAX_TEMPLATES = 50  # in one fleet
 MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound")
@@ -66,6 +85,11 @@ def template_names(request: Json) -> list[str]:
     return [config["LaunchTemplateSpecification"]["LaunchTemplateName"] for config in request["LaunchTemplateConfigs"]]
 
 
+def is_permanent(code: str, message: str) -> bool:
+    """Whether every launch of the node class will fail in this way until someone mends it."""
+    return code.startswith(_PERMANENT) or (code in _DENIED and not any(words in message for words in _GUARDRAILS))
+
+
 def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFailure]:
     launched = any(entry.get("InstanceIds") for entry in reply.get("Instances", ()))
     for error in reply.get("Errors", ()):
@@ -76,7 +100,8 @@ def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFail
         ):
             if launched and failure.report and not failure.unavailable and "InstanceType" in named:
                 # Another type did launch, so only this type is at fault, and the pool need not back off.
-                yield replace(failure, unavailable=UnavailableOffering(named["InstanceType"], ANY, ANY, pool))
+                unavailable = UnavailableOffering(named["InstanceType"], ANY, ANY, pool)
+                yield replace(failure, unavailable=unavailable, fault=None)
             else:
                 yield failure
 
@@ -87,8 +112,18 @@ def failures(request: Json, pool: str, code: str, message: str, failed: Iterable
     zone = next(overrides(request))["AvailabilityZone"]
     if code == _NO_SPOT:
         yield LaunchFailure(code, message, UnavailableOffering(ANY, ANY, keys.SPOT), report=True)
-    elif code == "InsufficientFreeAddressesInSubnet":  # it was the zone's emptiest subnet
-        yield LaunchFailure(code, message, UnavailableOffering(ANY, zone, ANY, pool), report=True)
+    elif code in _NO_ADDRESSES:
+        yield LaunchFailure(code, message, UnavailableOffering(ANY, zone, ANY, pool), True, Fault.ADDRESSES)
+    elif code in _VCPU_QUOTA:
+        # An error about several overrides is sure to concern only the quota of the first, which EC2 is to prefer.
+        names = [override["InstanceType"] for override in failed]
+        for name in names:
+            if quota_of(name, capacity_type) == quota_of(names[0], capacity_type):
+                yield LaunchFailure(
+                    code, message, UnavailableOffering(name, ANY, capacity_type), True, Fault.VCPU_QUOTA
+                )
+    elif is_permanent(code, message):
+        yield LaunchFailure(code, message, report=True, fault=Fault.NODE_CLASS)
     elif code in _NO_CAPACITY or code in _QUOTA:
         for override in failed:  # a quota applies to the whole region, so no other zone would help
             unavailable = UnavailableOffering(override["InstanceType"], ANY if code in _QUOTA else zone, capacity_type)

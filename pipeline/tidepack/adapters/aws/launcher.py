@@ -12,14 +12,23 @@ from tidepack.model import labels as keys
 from tidepack.model.kubelet import machine
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.cloud import Fleet, Instance, LaunchFailure, LaunchResult
-from tidepack.ports.errors import BusyError, RefusedError
+from tidepack.ports.errors import BusyError, NodeClassError, RefusedError
 
 
 class AwsLauncher(AwsInstances):
     def prepare(self, fleet: Fleet) -> str:
+        try:
+            return self._prepare(fleet)
+        except AwsError as error:  # from making a launch template
+            if fleets.is_permanent(error.code, error.detail):
+                raise NodeClassError(str(error)) from None
+            raise
+
+    def _prepare(self, fleet: Fleet) -> str:
         claim, spec, resolved = fleet.claim, fleet.node_class.spec, fleet.resolved
         cluster = self._control_plane or self._describe_cluster()
-        subnet = next((subnet.id for subnet in resolved.subnets if subnet.zone == claim.zone), None)
+        subnets, planned = [s.id for s in resolved.subnets if s.zone == claim.zone], claim.annotations.get(keys.SUBNET)
+        subnet = planned if planned in subnets else next(iter(subnets), None)
         # Labels that vary by type or zone are patched onto the Node, so that one template serves many launches.
         labels = {k: v for k, v in claim.labels.items() if not k.startswith((keys.INSTANCE, keys.ZONE_ID))}
         taints = (*claim.taints, *claim.startup_taints, UNREGISTERED)
@@ -58,6 +67,8 @@ class AwsLauncher(AwsInstances):
             reply = self._create_fleet(fleet)
         except AwsError as error:
             return self._after_refusal(fleet, pool, error)
+        if any(error.get("ErrorCode", "").startswith(fleets.IN_PROGRESS) for error in reply.get("Errors", ())):
+            raise BusyError("an earlier call with this token is still in progress", 2)
         placement = next(fleets.overrides(fleet))
         instances = tuple(
             Instance(

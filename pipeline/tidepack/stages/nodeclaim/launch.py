@@ -19,11 +19,13 @@ from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.records import Event, Kind
 from tidepack.planning.capacity.offerings import predict_machine
-from tidepack.ports.cloud import Fleet, Instance, Launcher, LaunchFailure, LaunchResult
-from tidepack.ports.errors import BusyError, RefusedError
+from tidepack.ports.cloud import Fault, Fleet, Instance, Launcher, LaunchFailure, LaunchResult
+from tidepack.ports.errors import BusyError, NodeClassError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, ClusterContext, Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.stages.nodeclaim.class_faults import report_class_fault
+from tidepack.stages.nodeclaim.shortages import as_shortages
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
@@ -68,7 +70,8 @@ def _launch(context: CloudContext[Launcher], token: str) -> str:
         )
         if patient or any(claim.phase is not Phase.PLANNED for claim in known):
             raise
-        return _fail(context, known, "Refused", str(error))
+        fault = Fault.NODE_CLASS if isinstance(error, NodeClassError) else None
+        return _fail(context, known, "Refused", str(error), fault)
     unwritten = [claim for name, claim in planned.items() if name not in {stored.name for stored in claims}]
     waiting = [claim for claim in claims if claim.unlaunched] + unwritten
     if not waiting:
@@ -142,7 +145,7 @@ def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
 def _settle(context: ClusterContext, claims: list[NodeClaim], answer: LaunchResult) -> str:
     # By position, so that every replay pairs the same instance with the same NodeClaim.
     instances = dict(zip(claims[0].attempt.claims, sorted(answer.instances, key=lambda i: i.id), strict=False))
-    _note_failures(context, claims[0], answer.failures)
+    _note_failures(context, claims[0], as_shortages(context, claims[0], answer.failures))
     unfilled = [claim for claim in claims if claim.unlaunched and claim.name not in instances]
     cause = answer.failures[0].code if answer.failures else "the fleet came back short"
     if not instances and not any(failure.unavailable or failure.report for failure in answer.failures):
@@ -194,7 +197,7 @@ def _note_failures(context: ClusterContext, claim: NodeClaim, failures: Sequence
             unavailable_offerings.append(
                 replace(failure.unavailable, until=now + settings.shun_seconds, cause=failure.code)
             )
-        elif failure.report:
+        elif failure.report and failure.fault is not Fault.NODE_CLASS:
             rest = min(_POOL_REST, settings.shun_seconds)
             unavailable_offerings.append(
                 UnavailableOffering(ANY, ANY, ANY, claim.pool, now + rest, f"{failure.code}: {failure.message}"[:200])
@@ -207,6 +210,10 @@ def _note_failures(context: ClusterContext, claim: NodeClaim, failures: Sequence
             context.cluster.post(
                 Event(Kind.POOL, claim.pool, "LaunchFailed", message, uid=claim.pool_uid, warning=True)
             )
+        if failure.fault is Fault.NODE_CLASS:
+            report_class_fault(context, claim.node_class, f"{failure.code}: {failure.message}")
+        elif failure.fault is Fault.VCPU_QUOTA and context.once_per(_POOL_REST, "quotas:refused"):
+            context.queue.send(Task.QUOTAS)  # the last reading was wrong
     mark_unavailable(context, unavailable_offerings)
 
 
@@ -223,7 +230,8 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
         active = [
             s for s in {**state.unavailable_offerings, **new}.values() if s.until > now and s.capacity_type == keys.SPOT
         ]
-        for zone, count in Counter(found.zone for found in active).items():
+        # An entry for every zone is about a quota or a type, and says nothing of the other spot offerings.
+        for zone, count in Counter(found.zone for found in active if found.zone != ANY).items():
             whole = replace(unavailable_offerings[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
             if count >= _FAILURES_THAT_CLOSE_A_ZONE and (zone, keys.SPOT) == (
                 unavailable_offerings[0].zone,
@@ -238,9 +246,11 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
         )
 
 
-def _fail(context: ClusterContext, claims: Sequence[NodeClaim], code: str, cause: str) -> str:
-    """Gives the NodeClaims up, tells the operator, and lets their pool rest."""
-    _note_failures(context, claims[0], [LaunchFailure(code, cause, report=True)])
+def _fail(
+    context: ClusterContext, claims: Sequence[NodeClaim], code: str, cause: str, fault: Fault | None = None
+) -> str:
+    """Gives the NodeClaims up, tells the operator, and lets their pool or their node class rest."""
+    _note_failures(context, claims[0], [LaunchFailure(code, cause, report=True, fault=fault)])
     return _give_up(context, claims, cause)
 
 
