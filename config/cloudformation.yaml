@@ -121,6 +121,10 @@ Resources:
             Effect: Allow
             Action: pricing:GetProducts
             Resource: "*"
+          - Sid: Quotas
+            Effect: Allow
+            Action: servicequotas:GetServiceQuota
+            Resource: !Sub arn:${AWS::Partition}:servicequotas:${AWS::Region}:${AWS::AccountId}:ec2/*
           - Sid: PublicImageIds
             Effect: Allow
             Action: ssm:GetParameter

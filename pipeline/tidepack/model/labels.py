@@ -20,6 +20,7 @@ GROUP = "tidepack.dev"
 CLAIM = f"{GROUP}/nodeclaim"
 HOLD = f"{GROUP}/hold"
 CORDONED = f"{GROUP}/cordoned"  # on a leaving node, so that a move which is called off lifts only our own cordon
+SUBNET = f"{GROUP}/subnet"  # the one that the node was planned in
 BOUND_BY = f"{GROUP}/bound-by"
 RESTART_PRICE = f"{GROUP}/restart-price"
 SURGE = f"{GROUP}/surge"

@@ -85,6 +85,7 @@ class NodeClassSpec(Strict, frozen=True):
     instance_store_policy: Literal["RAID0"] | None = None
     metadata_options: MetadataOptions = MetadataOptions()
     detailed_monitoring: bool = False
+    ip_prefix_count: Count | None = None
     associate_public_ip_address: bool | None = field(default=None, name="associatePublicIPAddress")
 
     @property

@@ -2,10 +2,12 @@
 
 from enum import StrEnum
 
+from tidepack.model.addresses import AddressSupply
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
@@ -13,6 +15,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.quotas import QuotaSupply
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
@@ -64,6 +67,9 @@ class Kind(StrEnum):
     UNAVAILABLE_OFFERING = "shun"
     CATALOG = "catalog"
     RESOLVED = "resolved"
+    CLASS_FAULT = "classfault"
+    ADDRESSES = "addresses"
+    QUOTAS = "quotas"
     DISRUPTION_STATUS = "verdict"
     EVENTS = "events"  # waiting to be posted
     NOTE = "note"
@@ -121,6 +127,9 @@ TYPES: dict[Kind, type] = {
     Kind.UNAVAILABLE_OFFERING: UnavailableOffering,
     Kind.CATALOG: Catalog,
     Kind.RESOLVED: ResolvedNodeClass,
+    Kind.CLASS_FAULT: ClassFault,
+    Kind.ADDRESSES: AddressSupply,
+    Kind.QUOTAS: QuotaSupply,
     Kind.DISRUPTION_STATUS: DisruptionStatus,
     Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,

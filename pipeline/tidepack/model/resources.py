@@ -19,6 +19,7 @@ ACCELERATORS = (NVIDIA_GPU, AMD_GPU, GAUDI, NEURON)
 INTERNAL = "tidepack.dev/"
 PINNED_CPUS = INTERNAL + "pinned-cpus"
 ODD_PINNING = INTERNAL + "odd-pinning"
+HOST_NETWORK = INTERNAL + "host-network"  # it only counts such pods, which take no address
 VOLUMES = INTERNAL + "volumes/"
 EBS_VOLUMES = VOLUMES + "ebs.csi.aws.com"
 

@@ -7,7 +7,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import Resources, largest
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.targets import LaunchTarget
-from tidepack.state.nodes import StateNode
+from tidepack.state.nodes import Launch, StateNode
 
 
 @dataclass(slots=True)
@@ -18,6 +18,8 @@ class NewNode:
     pods: list[Pod]
     requests: Resources
     name: str = ""
+    subnet: str = ""  # empty where addresses are not counted
+    addresses: int = 0  # the most that it takes there
 
     @property
     def target(self) -> LaunchTarget:
@@ -51,6 +53,7 @@ class NewNode:
             pool=self.target.pool.name,
             price=float(offerings.price[list(listed)].max()),
             unsettled=tuple(sorted({key for other in labels for key, _ in other.items() ^ labels[0].items()})),
+            launch=Launch(self.target.pool.node_class, self.subnet, tuple(self.types[:options])),
         )
 
 

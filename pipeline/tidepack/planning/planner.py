@@ -14,6 +14,7 @@ from tidepack.planning.capacity.launch_options import trim_options
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
 from tidepack.planning.capacity.purchasing import cost_bound
+from tidepack.planning.capacity.supply import within_supply
 from tidepack.planning.capacity.targets import Variant, variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
@@ -123,6 +124,10 @@ def _levels_that_fit_open_nodes(context: SchedulingContext, request: PlanRequest
 
 
 def _plan(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
+    return within_supply(context, request, lambda trial: _plan_with_domains(context, trial, relax))
+
+
+def _plan_with_domains(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
     recount = True
     while True:
         total, spread_domains = _plan_rounds(context, request, relax, recount=recount)

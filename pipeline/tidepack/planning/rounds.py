@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
-from tidepack.planning.capacity.launch_options import Draft, assign_pods, draft_nodes, exceeded_limits
-from tidepack.planning.capacity.limits import Limit, limits, terms_within
+from tidepack.planning.capacity.launch_options import Draft, assign_pods, draft_nodes
+from tidepack.planning.capacity.limits import ACCOUNT, Limit, limits, terms_within
 from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
+from tidepack.planning.capacity.supply import RoundSupply
 from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -55,16 +56,18 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
     pod_classes, hopeless = collapse(context, request)
     wanted = {pod_class: len(pod_class.pods) for pod_class in pod_classes}
     plan = Plan(refused=[Refusal(pod, hopeless[pod.uid]) for pod in request.pods if pod.uid in hopeless])
+    supply = RoundSupply(context, request, pod_classes)
+    request = supply.request
     if not request.launch:
         placement = Placement(context, None, request, wanted, {})
         unplaced = _fill_plan(plan, _Attempt(placement, Order([], [], False), [], []), pod_classes)
         for pod_class, pods in unplaced.items():
             plan.refused += [Refusal(pod, "No other node has room for it.", pod_class.can_relax) for pod in pods]
         return RoundResult(plan, waiting=_waiting(placement, unplaced))
-    in_force = list(limits(context, request.without if request.replacing else ()))
+    in_force = [*limits(context, request.without if request.replacing else ()), *supply.limits]
     terms = terms_within(context, in_force)
     selector = context.offering_selector(terms.launchable)
-    buyer = _Buyer(context, terms, selector, request, in_force)
+    buyer = _Buyer(context, terms, selector, request, in_force, supply)
     attempt = buyer.attempt(wanted, buyer.packing_cost(), thorough=request.thorough)
     if in_force and (must_relax := _must_relax_first(attempt.placement)):
         return RoundResult(plan, must_relax=must_relax)
@@ -150,6 +153,7 @@ class _Buyer:
     selector: OfferingSelector
     request: PlanRequest
     limits: list[Limit]
+    supply: RoundSupply
 
     def packing_cost(self, scarce: Sequence[Limit] = ()) -> Floats:
         """What the packer minimises. Under a limit that binds, placing more pods comes before saving money."""
@@ -171,19 +175,23 @@ class _Buyer:
         if order.loads:
             balancer = Balancer(context, self.request.without)
             drafts = draft_nodes(self.selector, self.terms.cost, order, balancer, self.limits)
-        return _Attempt(placement, order, drafts, exceeded_limits([draft.node for draft in drafts], self.limits))
+        exceeded = self.supply.exceeded([draft.node for draft in drafts], self.limits, wanted, placement)
+        return _Attempt(placement, order, drafts, exceeded)
 
     def within_limits(self, wanted: Mapping[PodClass, int], first: _Attempt) -> _Attempt:
         """Places the most pods, by priority, that the limits allow.
 
         It bisects on the number of pods, since the first pods of the placement order can be scheduled without the rest.
         """
-        cost = self.packing_cost(first.exceeded)
+        cost, scarce = self.packing_cost(first.exceeded), {limit.key for limit in first.exceeded}
         if not (frugal := self.attempt(wanted, cost, thorough=self.request.thorough)).exceeded:
             if any(limit.cost[draft.node.options[0]] for limit in first.exceeded for draft in frugal.drafts):
                 return frugal
             # Every pod went to another pool, but the cheaper pool should first be filled to its limit.
             cost = self.packing_cost()
+        elif more := [limit for limit in frugal.exceeded if limit.pool == ACCOUNT and limit.key not in scarce]:
+            # The pods went to another subnet or quota, which is short too.
+            return self.within_limits(wanted, first._replace(exceeded=first.exceeded + more))
         counted = sum(limit.cost for limit in self.limits) > 0
         limited = {
             pod_class

@@ -1,6 +1,6 @@
 """The cloud, as four ports. A stage names the one that it uses."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -8,6 +8,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.quotas import QuotaReading
 
 
 class Fleet(NamedTuple):
@@ -43,11 +44,20 @@ class Instance(Value, frozen=True):
     cluster_uid: str = ""  # empty on an instance of the first release
 
 
+class Fault(StrEnum):
+    """What a failure is about, if that is more than the offering that was asked for."""
+
+    NODE_CLASS = "nodeclass"  # it will not pass
+    VCPU_QUOTA = "quota"
+    ADDRESSES = "addresses"
+
+
 class LaunchFailure(Value, frozen=True):
     code: str
     message: str
     unavailable: UnavailableOffering | None = None
     report: bool = False  # the operator must act: a quota, a permission, the configuration
+    fault: Fault | None = None
 
 
 class LaunchResult(Value, frozen=True):
@@ -80,6 +90,23 @@ class CatalogSource(Protocol):
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass: ...
 
 
+class FreeAddresses(NamedTuple):
+    by_subnet: dict[str, int]  # a subnet that cannot run out is left out
+    ipv6: bool = False  # pods take no IPv4 address
+
+
+class Supply(Protocol):
+    """What the account has left."""
+
+    def free_addresses(self, subnets: Collection[str]) -> FreeAddresses: ...
+    def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
+        """By code. `vcpus` has the sizes of the instance types that are known."""
+
+
+class CatalogAndSupply(CatalogSource, Supply, Protocol):
+    pass
+
+
 class Launcher(Protocol):
     def prepare(self, fleet: Fleet) -> str:
         """Returns the request that `launch` will send. It launches nothing."""
@@ -110,5 +137,5 @@ class Notices(Protocol):
     def acknowledge(self, notice: Notice) -> None: ...
 
 
-class Cloud(CatalogSource, Launcher, Instances, Notices, Protocol):
+class Cloud(CatalogSource, Supply, Launcher, Instances, Notices, Protocol):
     """All four, as an adapter provides them."""

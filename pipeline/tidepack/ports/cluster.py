@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from tidepack.manifests.common import Document, Owner
+from tidepack.model.addresses import PodNetwork
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
@@ -37,6 +38,9 @@ class ClusterReader(Protocol):
     def replica_set(self, namespace: str, name: str) -> ReplicaSet | None: ...
     def lease_renewals(self, name: str) -> list[str]:
         """The last renewal of each held Lease of that name, in any namespace, as its holder wrote it."""
+
+    def pod_network(self) -> PodNetwork | None:
+        """The VPC CNI's settings, or None if it has no pod."""
 
     def pods_on(self, node: str) -> list[Pod]: ...
     def budgets(self) -> list[PodDisruptionBudget]: ...

@@ -19,3 +19,7 @@ class BusyError(OutageError):
 
 class RefusedError(OutageError):
     """A definite no, for want of a permission or a right configuration: tell the operator."""
+
+
+class NodeClassError(RefusedError):
+    """No launch of this node class can succeed until someone mends it: make it not ready."""

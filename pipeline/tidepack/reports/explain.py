@@ -13,6 +13,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.capacity.selector import OfferingSelector
+from tidepack.planning.capacity.supply import RoundSupply
 from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
@@ -158,12 +159,14 @@ def _pool_fits(
 ) -> list[PoolFit]:
     """Judges each pool as things stand now, with `level` of the pod's preferences dropped."""
     scheduling = planner.prepare(state.snapshot(now), [pod])
-    in_force = list(limits(scheduling))
+    request = PlanRequest([pod], {pod.uid: level}, short_of_vcpus=True, short_of_addresses=True)
+    pod_classes = collapse(scheduling, request).classes
+    in_force = [*limits(scheduling), *RoundSupply(scheduling, request, pod_classes).limits]
     offering_selector = OfferingSelector(
         scheduling.offerings, launchable(scheduling, in_force), scheduling.policy.min_spot_types
     )
     fits = []
-    for pod_class in collapse(scheduling, PlanRequest([pod], {pod.uid: level}))[0]:
+    for pod_class in pod_classes:
         for pool in scheduling.snapshot.pools:
             own = scheduling.offerings.offering_set(
                 pod_class.rules.offerings.bits & scheduling.offerings.in_pool(pool.name)

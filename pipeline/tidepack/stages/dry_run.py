@@ -51,6 +51,7 @@ def without_effects(context: CloudContext[Cloud]) -> CloudContext[Cloud]:
     cluster["patch_node"] = partial(_lift_surplus_taints, context.cluster)
     cluster["set_deletion_cost"] = partial(_remove_deletion_cost, context.cluster)
     cloud = {name: getattr(context.cloud, name) for name in ("catalog", "price_overrides", "instances", "lookup")}
+    cloud |= {name: getattr(context.cloud, name) for name in ("free_addresses", "quotas")}
     cloud["resolve"] = partial(context.cloud.resolve, read_only=True)
     cloud["notices"] = list  # receiving a notice would hide it from the autoscaler that is in charge
     return replace(context, cluster=cast(Cluster, _ReadOnly(cluster)), cloud=cast(Cloud, _ReadOnly(cloud)))

@@ -56,6 +56,10 @@ class PipelineSettings(Policy):
     reservation_seconds: float = Field(
         30, gt=0, description="How long the scheduler has to fill room planned on an open node."
     )
+    pods_use_node_subnet: bool = Field(
+        True, description="Pods take addresses from their node's subnet. Turn it off with an overlay network."
+    )
+    read_quotas: bool = Field(True, description="Plan within the vCPU quotas that Service Quotas reports.")
     shun_seconds: float = Field(180, gt=0, description="How long an offering without capacity is left alone.")
     max_launches_per_pod: int = Field(3, ge=1, description="A pod backs off after so many nodes that it never ran on.")
     orphan_grace_seconds: float = Field(

@@ -56,6 +56,7 @@ class Task(StrEnum):
     REFRESH = Spec(
         "tidepack.refresh", LAUNCHING, "status.refresh:refresh", "", Lease("refresh", 3), lambda s: s.refresh_seconds
     )
+    QUOTAS = Spec("tidepack.quotas", LAUNCHING, "status.supply:refresh_quotas")
     INTERRUPTIONS = Spec(
         "tidepack.interruptions", LAUNCHING, "nodeclaim.interruptions:interruptions", period=lambda _: 2
     )

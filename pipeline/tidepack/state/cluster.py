@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import force_setattr, replace
 
+from tidepack.model.addresses import AddressSupply
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.catalog import InstanceType
 from tidepack.model.nodeclaims import NodeClaim
@@ -17,6 +18,7 @@ from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import ContainerSize, Pod, PodSelector, PodShape
+from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import TEMPLATE_KINDS, Kind
 from tidepack.model.requirements import anchors
 from tidepack.state.breakers import closed_offerings
@@ -52,6 +54,10 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.EVENTS,
         Kind.DISRUPTION_BUDGET,
         Kind.DEPLOYMENT,
+        Kind.CLASS_FAULT,
+        # A snapshot does hold these two. They change all the time, so caches go by `supply_marks`.
+        Kind.ADDRESSES,
+        Kind.QUOTAS,
     )
 )
 _REVISIONS = itertools.count()
@@ -274,6 +280,8 @@ class ClusterState(Records):
             pod_indexes=(self._pod_index,),
             namespaces=self.namespaces,
             storage=self.storage,
+            addresses=(self._live and self.addresses) or AddressSupply(),
+            quotas=(self._live and self.quotas) or QuotaSupply(),
             unavailable_offerings=[
                 unavailable for unavailable in self.unavailable_offerings.values() if unavailable.until > now
             ]

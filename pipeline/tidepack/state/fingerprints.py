@@ -16,6 +16,7 @@ def retry_fingerprint(state: ClusterState, now: float) -> str:
         (
             configuration(state),
             state.catalog.id,
+            state.supply_marks,
             {name: (r.spec_hash, r.problem, r.images, len(r.subnets)) for name, r in state.resolved.items()},
             sorted(key for key, unavailable in state.unavailable_offerings.items() if unavailable.until > now),
             sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),

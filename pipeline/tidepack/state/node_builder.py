@@ -13,7 +13,7 @@ from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
 from tidepack.model.taints import CORDON, DISRUPTED, SURPLUS_KEYS, UNREGISTERED, Taint, untolerated
-from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.nodes import Launch, PodIndex, StateNode
 from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared, must_go
 from tidepack.state.records import Records
 from tidepack.state.storage import Mount, Storage, pvc_keys
@@ -67,6 +67,7 @@ class NodeBuilder:
             node=node,
             claim=claim,
             mounts=tuple(self._mounts(pods, reserved)),
+            launch=Launch.of(claim) if claim else None,
         )
 
     def _mounts(self, pods: Iterable[Pod], reserved: Reserved) -> Iterator[Mount]:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
+from tidepack.model import labels as keys
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import AffinityTerm, PodShape
@@ -13,6 +15,19 @@ from tidepack.state.storage import Mount
 
 IndexKey = tuple[str, str]  # a label and its value, or one of the two names below and its value
 PORT_KEY, OWNER_KEY = " port", " owner"  # no label can start with a space
+
+
+class Launch(NamedTuple):
+    """What decides how many addresses and vCPUs one of our nodes takes."""
+
+    node_class: str
+    subnet: str  # empty if it is not known
+    types: tuple[str, ...]  # its own, or those that it may still come as
+
+    @classmethod
+    def of(cls, claim: NodeClaim) -> "Launch":
+        subnet = claim.subnet or claim.annotations.get(keys.SUBNET, "")
+        return cls(claim.node_class, subnet, (claim.instance_type,) if claim.instance_type else claim.options)
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,7 @@ class StateNode:
     node: Node | None = None
     claim: NodeClaim | None = None
     mounts: tuple[Mount, ...] = ()
+    launch: Launch | None = None  # None for a node that is not ours
 
     @property
     def is_open(self) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tidepack.model.addresses import AddressSupply
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
@@ -13,6 +15,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import ONLY, Event, Kind
 from tidepack.model.resources import Resources
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
@@ -53,6 +56,7 @@ class Records:
         self.disruption_statuses: Mapping[str, DisruptionStatus] = by_kind[Kind.DISRUPTION_STATUS]
         self.unavailable_offerings: Mapping[str, UnavailableOffering] = by_kind[Kind.UNAVAILABLE_OFFERING]
         self.resolved: Mapping[str, ResolvedNodeClass] = by_kind[Kind.RESOLVED]
+        self.class_faults: Mapping[str, ClassFault] = by_kind[Kind.CLASS_FAULT]
         self.events: Mapping[str, tuple[Event, ...]] = by_kind[Kind.EVENTS]  # those still to be posted
         self.notes: Mapping[str, str] = by_kind[Kind.NOTE]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = by_kind[Kind.AWAITED_WORKLOAD]
@@ -78,6 +82,21 @@ class Records:
     def catalog(self) -> Catalog:
         catalog: Catalog = self._by_kind[Kind.CATALOG].get(ONLY, _NO_CATALOG)
         return catalog
+
+    @property
+    def addresses(self) -> AddressSupply | None:
+        addresses: AddressSupply | None = self._by_kind[Kind.ADDRESSES].get(ONLY)
+        return addresses
+
+    @property
+    def quotas(self) -> QuotaSupply | None:
+        quotas: QuotaSupply | None = self._by_kind[Kind.QUOTAS].get(ONLY)
+        return quotas
+
+    @property
+    def supply_marks(self) -> list[dict[str, int]]:
+        """They change when the addresses or the quotas have changed enough to plan again for."""
+        return [supply.marks for supply in (self.addresses, self.quotas) if supply]
 
     @property
     def breakers(self) -> Mapping[str, Breaker]:

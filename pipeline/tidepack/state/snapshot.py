@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tidepack.model.addresses import AddressSupply
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import NamespaceLabels, PodShape
+from tidepack.model.quotas import QuotaSupply
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.storage import Storage
 
@@ -25,4 +27,6 @@ class Snapshot:
     pod_indexes: Sequence[PodIndex]  # the cluster's, then one for each earlier round of the plan
     namespaces: NamespaceLabels
     storage: Storage
+    addresses: AddressSupply  # a subnet or a quota that is not listed has no limit
+    quotas: QuotaSupply
     unavailable_offerings: Sequence[UnavailableOffering]

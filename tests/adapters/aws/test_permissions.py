@@ -45,6 +45,7 @@ def controller_policy(cluster="test"):
 @pytest.fixture
 def everything_called(aws, cloud, launcher):
     cloud.catalog(NOTHING)
+    cloud.quotas({})
     cloud.resolve(a_class(amiFamily="AL2023", amiSelectorTerms=[{"name": "amazon-eks-node-*"}]))
     claim = a_claim(["m5.large", "m6g.large"], node="node-1")
     launcher.launch(claim, tags={"team": "x"})
@@ -64,7 +65,8 @@ def everything_called(aws, cloud, launcher):
 
 def test_the_policy_allows_every_call_and_needs_every_statement(aws, everything_called):
     source = "".join(path.read_text() for path in Path(package.__file__).parent.glob("*.py"))
-    in_source = re.findall(r'aws\.(?:call|pages)\(\s*"(\w+)",\s*"(\w+)"', source)
+    in_source = re.findall(r'aws\.(?:call|pages)\(\s*"([\w-]+)",\s*"(\w+)"', source)
+    in_source = [(service.replace("-", ""), name) for service, name in in_source]
     assert {call.action for call in aws.calls} == {f"{s}:{name.title().replace('_', '')}" for s, name in in_source}
     policy = controller_policy()
     assert aws.denied(policy) == []

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tests.harness.ec2.listing import tag_dict, tags_for
+from tests.harness.ec2.quotas import quota_arn
 from tests.harness.ec2.wire import ACCOUNT, REGION
 
 
@@ -128,6 +129,8 @@ def _other(aws, action, params):
     elif action.startswith("sqs:") and (queue := params.get("QueueName") or params.get("QueueUrl")):
         # The batch calls have no actions of their own.
         yield _need(action.removesuffix("Batch"), f"arn:aws:sqs:{REGION}:{ACCOUNT}:{queue.rpartition('/')[2]}")
+    elif action == "servicequotas:GetServiceQuota":
+        yield _need(action, quota_arn(params))
     elif action == "eks:DescribeCluster":
         yield _need(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{params['name']}")
     elif action != "sts:GetCallerIdentity":

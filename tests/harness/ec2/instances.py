@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from tests.harness.ec2.catalog import architectures, vcpus
+from tests.harness.ec2.catalog import architectures, specs
 from tests.harness.ec2.listing import check_tags, select, tag_dict, tag_list
 from tests.harness.ec2.wire import ACCOUNT, ZONE_IDS, AwsError, new_id
 
@@ -62,7 +62,6 @@ class Instances:
     def __init__(self, pager):
         self._pager = pager
         self.by_id = {}
-        self.vcpus_used = Counter()  # by capacity type
         self.addresses_used = Counter()  # by subnet
 
     def launch(self, hidden_for=0, age=0, **details):
@@ -79,7 +78,6 @@ class Instances:
 
     def _count(self, instance, sign):
         if instance.state != "terminated":
-            self.vcpus_used[instance.capacity_type] += sign * vcpus(instance.type)
             self.addresses_used[instance.subnet] += sign
 
     def visible(self, ids=None):
@@ -141,6 +139,10 @@ def _own_token(instance):
     return f"launch-{instance.id[2:]}"
 
 
+def _cpu_options(info):
+    return {"CoreCount": info.get("DefaultCores"), "ThreadsPerCore": info.get("DefaultThreadsPerCore")}
+
+
 def _state(name):
     return {"Name": name, "Code": STATE_CODES[name]}
 
@@ -173,6 +175,7 @@ def _reservation(instance):
         "LaunchTime": datetime.fromtimestamp(int(instance.launch_time), UTC),
         "Placement": {"AvailabilityZone": instance.zone, "AvailabilityZoneId": ZONE_IDS[instance.zone]},
         "InstanceLifecycle": FIELDS["instance-lifecycle"](instance),
+        "CpuOptions": _cpu_options(specs()[instance.type]["VCpuInfo"]),
         "ClientToken": _own_token(instance),
         "PrivateDnsName": "",
         "Tags": tag_list(instance.tags) or None,

@@ -16,6 +16,7 @@ OWNERS = {
         "ec2:DescribeSpotPriceHistory",
         "pricing:GetProducts",
     ),
+    "quotas": ("servicequotas:GetServiceQuota",),
     "images": ("ec2:DescribeImages",),
     "machines": ("ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:TerminateInstances"),
     "templates": (

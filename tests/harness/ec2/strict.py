@@ -8,10 +8,12 @@ from collections import Counter, defaultdict
 from tests.harness.ec2 import events, policy, routing
 from tests.harness.ec2.backend import Moto, environment
 from tests.harness.ec2.catalog import Catalog, architectures, specs
+from tests.harness.ec2.cni import Cni
 from tests.harness.ec2.fleet import Fleets
 from tests.harness.ec2.images import KUBERNETES_VERSION, Images
 from tests.harness.ec2.instances import Instances
 from tests.harness.ec2.listing import Pager, like, tag_list
+from tests.harness.ec2.quotas import STANDARD, Quotas
 from tests.harness.ec2.server import Server
 from tests.harness.ec2.templates import Templates
 from tests.harness.ec2.throttle import Throttle
@@ -74,6 +76,7 @@ class StrictAws:
             self.templates = Templates(self._pager)
             self.machines = Instances(self._pager)
             self.fleets = Fleets(self)
+            self.quotas, self.cni = Quotas(self.machines), Cni(self)
             self._addresses = {}
             self.seed()
 
@@ -127,9 +130,9 @@ class StrictAws:
         with self.lock:
             self.fleets.set_capacity(count, (type, zone, capacity_type), code)
 
-    def set_quota(self, vcpus, capacity_type="on-demand"):
-        """Caps the vCPUs of all live instances of a capacity type (None: no cap)."""
-        self.fleets.quotas[capacity_type] = vcpus
+    def set_quota(self, vcpus, capacity_type="on-demand", group=STANDARD):
+        """Caps the vCPUs of a group's running instances of a capacity type (None: no cap)."""
+        self.quotas.limits[group, capacity_type] = vcpus
 
     def set_price(self, price, type, zone="*", capacity_type="on-demand"):
         with self.lock:
@@ -150,11 +153,11 @@ class StrictAws:
 
     def set_free_addresses(self, subnet, count):
         with self.lock:
-            self._addresses[subnet] = count + self.machines.addresses_used[subnet]
+            self._addresses[subnet] = count + self.machines.addresses_used[subnet] + self.cni.held(subnet)
 
     def free_addresses(self, subnet):
         total = self._addresses.get(subnet, self.moto.subnets()[subnet]["AvailableIpAddressCount"])
-        return total - self.machines.addresses_used[subnet]
+        return total - self.machines.addresses_used[subnet] - self.cni.held(subnet)
 
     def publish_image(self, family="al2023", version=None):
         """A newer release of "al2023" or "bottlerocket". Returns its image ids by (architecture, variant)."""

@@ -19,6 +19,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
+from tidepack.reports import supply
 from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
 from tidepack_workers.answers import Installation
@@ -91,11 +92,16 @@ class _Doctor:
         if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
                 name = decode(source, Object).metadata.name
-                self._check(
+                resolves = self._check(
                     f"Node class {name}",
                     partial(self._node_class, source),
                     f"Correct the class. If a call was denied: {_ATTACH_POLICY}",
                 )
+                if resolves and self._resolved:
+                    subnets = partial(supply.check_subnets, wiring.cloud(self._settings), self._resolved)
+                    self._check(f"Subnets of {name}", subnets, supply.SUBNET_REMEDY)
+            if self._settings.read_quotas:
+                self._check("Quotas", partial(supply.check_quotas, wiring.cloud(self._settings)), supply.QUOTA_REMEDY)
             self._check("EC2 permissions", self._permissions, _ATTACH_POLICY)
             self._check(
                 "Prices", self._prices, f"{_ATTACH_POLICY} Where there is no Pricing API, set or correct priceFile."

@@ -1,10 +1,17 @@
 """What the four parts of the adapter share: the connection, the settings and the EKS cluster."""
 
+from typing import NamedTuple
+
 from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.aws.templates import Templates
 from tidepack.adapters.aws.userdata import ControlPlane
 from tidepack.model.base import InputError
 from tidepack.ports.errors import BusyError
+
+
+class Vpc(NamedTuple):
+    id: str
+    ipv6: bool  # the family of the pods' addresses
 
 
 class Account:
@@ -15,12 +22,21 @@ class Account:
         self._queue, self._price_file, self._reserved_enis = queue, price_file, reserved_enis
         self._templates = Templates(aws, cluster)
         self._control_plane: ControlPlane | None = None
+        self._known_vpc: Vpc | None = None
 
     @property
     def _cluster(self) -> str:
         if not self._cluster_name:  # an empty name in a tag filter must never match another cluster's resources
             raise InputError("clusterName: name the EKS cluster")
         return self._cluster_name
+
+    def _vpc(self) -> Vpc:
+        """A cluster's VPC and address family never change."""
+        if self._known_vpc is None:
+            found = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+            ipv6 = found.get("kubernetesNetworkConfig", {}).get("ipFamily") == "ipv6"
+            self._known_vpc = Vpc(found["resourcesVpcConfig"]["vpcId"], ipv6)
+        return self._known_vpc
 
     def _describe_cluster(self) -> ControlPlane:
         found = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]

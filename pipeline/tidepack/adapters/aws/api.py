@@ -20,8 +20,11 @@ Take = Callable[[str, float, float, float], float]
 # Each bucket's burst and refill per second. They are a little under AWS's own, as other tools share the account.
 _DESCRIBE, _MUTATE = (80, 16), (40, 4)
 _RATES = {"terminate_instances": (80, 4), "create_tags": (80, 8), "get_products": (8, 4), "instances": (900, 1.8)}
+_RATES["get_service_quota"] = 4, 4
 _TRANSIENT = re.compile(
-    r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|Unavailable|RequestTimeout"
+    r"RequestLimitExceeded|Throttl|TooManyRequests|Internal(Error|Failure|Server)|RequestTimeout"
+    r"|^(Server\.|Service)?Unavailable"  # not InvalidAMIID.Unavailable, which is a deregistered image
+    r"|IdempotentCallInProgress"  # the first call with this token may yet succeed
     r"|RequestExpired|ExpiredToken"  # credentials that ran out are renewed by the next call
 )
 _SHORT_WAIT = 0.3  # seconds; for a longer wait the task is scheduled again instead of sleeping

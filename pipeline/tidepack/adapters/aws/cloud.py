@@ -3,7 +3,8 @@
 from tidepack.adapters.aws.launcher import AwsLauncher
 from tidepack.adapters.aws.queue import AwsNotices
 from tidepack.adapters.aws.source import AwsCatalogSource
+from tidepack.adapters.aws.supply import AwsSupply
 
 
-class AwsCloud(AwsCatalogSource, AwsLauncher, AwsNotices):
+class AwsCloud(AwsCatalogSource, AwsSupply, AwsLauncher, AwsNotices):
     pass

@@ -25,8 +25,8 @@ class AwsCatalogSource(Account):
             custom.check(spec)
             return ResolvedNodeClass(
                 node_class.spec_hash,
-                subnets=nodeclasses.subnets(aws, spec),
-                security_groups=nodeclasses.security_groups(aws, spec),
+                subnets=nodeclasses.subnets(aws, spec, self._vpc().id),
+                security_groups=nodeclasses.security_groups(aws, spec, self._vpc().id),
                 images=nodeclasses.images(aws, spec, self._describe_cluster().version),
                 instance_profile=nodeclasses.instance_profile(aws, self._cluster, spec, read_only=read_only),
             )

@@ -12,15 +12,17 @@ import msgspec
 import structlog
 
 from tidepack.adapters.kube import surge
-from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, checked, error_message
+from tidepack.adapters.kube.client import MERGE, Client, NotFoundError, Page, checked, error_message
 from tidepack.adapters.kube.election import Lease
 from tidepack.manifests.common import Document, Object, Wire, decode, format_time
+from tidepack.manifests.core import cni
 from tidepack.manifests.core.nodes import read_node
 from tidepack.manifests.core.pods import read_disruption_budget, read_pod
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS, read_workload
 from tidepack.manifests.crds.nodeclaims import node_claim_object, node_claim_status, read_node_claim
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
+from tidepack.model.addresses import PodNetwork
 from tidepack.model.base import InputError, digest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
@@ -85,6 +87,10 @@ class KubeCluster:
         items = self._client.items(api_path("coordination.k8s.io/v1", "leases"), fieldSelector=f"metadata.name={name}")
         specs = (decode(item, Lease).spec for item in items)
         return [spec.renew_time or "" for spec in specs if spec.holder_identity]
+
+    def pod_network(self) -> PodNetwork | None:
+        found = self._client.call("GET", _PODS.path(cni.NAMESPACE), labelSelector=cni.SELECTOR, limit=1)
+        return next(map(cni.read_pod_network, msgspec.json.decode(found, type=Page).items or ()), None)
 
     def pods_on(self, node: str) -> list[Pod]:
         pods = map(read_pod, self._client.items(_PODS.path(), fieldSelector=f"spec.nodeName={node}"))

@@ -7,6 +7,7 @@ from tidepack.model.base import Value
 from tidepack.model.pods import ContainerSize
 from tidepack.model.resources import (
     CPU,
+    HOST_NETWORK,
     MEMORY,
     ODD_PINNING,
     PINNED_CPUS,
@@ -57,6 +58,7 @@ def pod_requests(pod: PodObject, defaults: ContainerDefaults) -> Resources:
         total |= parse_resources(own.requests, "resources.requests")
     else:
         total |= _pinning(apps + inits)
+    total[HOST_NETWORK] = int(pod.spec.host_network)
     if pod.spec.overhead:
         add(total, parse_resources(pod.spec.overhead, "overhead"))
     return {resource: amount for resource, amount in total.items() if amount} | {PODS: 1}

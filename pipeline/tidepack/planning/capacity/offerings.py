@@ -37,6 +37,7 @@ class CompiledCatalog:
 
     def __init__(self, catalog: Catalog) -> None:
         self.id, self.types = catalog.id, catalog.types
+        self.named = {instance_type.name: instance_type for instance_type in catalog.types}
         self.type_labels = [instance_type.labels() for instance_type in catalog.types]
         self.labels = LabelTable.of(self.type_labels)
         self.zones = sorted({zone for instance_type in catalog.types for zone in instance_type.zones})

@@ -67,6 +67,7 @@ class Balancer:
     def __init__(self, context: SchedulingContext, without: frozenset[str]) -> None:
         self._offerings, self._policy = context.offerings, context.policy
         self._table, self._without = context.table, without
+        self._is_nearly_full = context.ledger.is_nearly_full
         self._sizes, self._zones = context.table.group_sizes.copy(), context.table.zone_sizes.copy()
         self._similar: dict[tuple[int, int], bool] = {}
         self._groups: dict[int, NodeGroup] = {}
@@ -78,6 +79,7 @@ class Balancer:
     def choose(self, chosen: int, equals: Sequence[int]) -> int:
         """Picks the offering of the smallest group that is similar to the chosen one's, and counts a node there."""
         candidates = [offering for offering in equals if offering == chosen or self._are_similar(chosen, offering)]
+        candidates = [offering for offering in candidates if not self._is_nearly_full(offering)] or candidates
         best = min(candidates, key=lambda o: (self._sizes[self._group(o)], self._zones[self._group(o).zone], o))
         self._sizes[self._group(best)] += 1
         self._zones[self._group(best).zone] += 1

@@ -56,7 +56,12 @@ class ScanContext:
     def known_trials(self) -> Trials:
         scheduling = self.scheduling
         return self.trials.valid_for(
-            (self.state.revision, scheduling.snapshot.unavailable_offerings, scheduling.offerings)
+            (
+                self.state.revision,
+                self.state.supply_marks,
+                scheduling.snapshot.unavailable_offerings,
+                scheduling.offerings,
+            )
         )
 
     @cached_property

@@ -6,6 +6,7 @@ from tidepack.model.pods import PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.taints import PREFER_NO_SCHEDULE, Taint, untolerated
 from tidepack.planning.arrays import Bits
+from tidepack.planning.capacity.ledger import Ledger
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.terms import OfferingTerms
@@ -26,6 +27,7 @@ class SchedulingContext:
         self.topology_index = TopologyIndex(snapshot, offerings, self.table)
         self.compiler = RuleCompiler(snapshot, offerings, self.table, self.topology_index, policy)
         self.volumes = VolumeIndex(snapshot)
+        self.ledger = Ledger(snapshot, offerings, policy.reserved_enis)
         self._selectors: dict[bytes, OfferingSelector] = {}
 
     def offering_selector(self, launchable: Bits) -> OfferingSelector:

@@ -31,6 +31,9 @@ class PlanRequest:
     expected: frozenset[int] = frozenset()  # offerings that this plan will buy, whose domains every spread counts
     eased: Mapping[str, Easing] = field(default_factory=dict)  # by UID, preferences that are waived or loosened
     forced: bool = False  # the nodes in `without` must go, whatever that does to their pods' preferences
+    # Set by the planner, once a plan without these limits has not fitted the quotas or the subnets.
+    short_of_vcpus: bool = False
+    short_of_addresses: bool = False
 
     @property
     def moving(self) -> bool:

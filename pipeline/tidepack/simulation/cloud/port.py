@@ -1,6 +1,6 @@
 """The cloud port on the simulator. It shares the API server's client, in this process or over HTTP."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -11,8 +11,9 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
+from tidepack.model.quotas import QuotaReading
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports.cloud import Fleet, Instance, LaunchResult, Notice
+from tidepack.ports.cloud import Fleet, FreeAddresses, Instance, LaunchResult, Notice
 from tidepack.simulation.cloud.ec2 import IMAGE, SECURITY_GROUP, FleetRequest, LaunchOption
 
 T = TypeVar("T")
@@ -35,6 +36,12 @@ class SimulatedCloud:
         subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in self._call("zones", list[str]))
         images = Image(IMAGE, "amd64"), Image(IMAGE, "arm64")
         return ResolvedNodeClass(node_class.spec_hash, "", subnets, (SECURITY_GROUP,), images, "simulated")
+
+    def free_addresses(self, subnets: Collection[str]) -> FreeAddresses:
+        return FreeAddresses({})
+
+    def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
+        return {}
 
     def prepare(self, fleet: Fleet) -> str:
         claim = fleet.claim

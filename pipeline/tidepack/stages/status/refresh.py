@@ -10,32 +10,40 @@ from tidepack.model.records import ONLY, Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
 from tidepack.planning.capacity.limits import charge
 from tidepack.planning.capacity.targets import pool_problem
-from tidepack.ports.cloud import CatalogSource
+from tidepack.ports.cloud import CatalogAndSupply, CatalogSource
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
+from tidepack.stages.nodeclaim.class_faults import forgotten_faults, with_fault
 from tidepack.stages.provisioning.karpenter import observe_lease
+from tidepack.stages.status.supply import refresh_addresses, send_quota_reading, without_counts
 from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 _RETRY_SECONDS = 300  # for a catalog that could not be had in full
 
 
-def refresh(context: CloudContext[CatalogSource]) -> str:
+def refresh(context: CloudContext[CatalogAndSupply]) -> str:
     with context.lease(Task.REFRESH) as held:
         if not held:  # the holder may have read the pools and classes before the change that this hint is about
             context.send_later(Task.REFRESH, delay=1)
             return ""
         with context.view.current() as state:
             classes, known = dict(state.node_classes), dict(state.resolved)
+            faults, forgotten = dict(state.class_faults), list(forgotten_faults(state, context.clock.time()))
         changes = [Change(Kind.RESOLVED, name, known[name], None) for name in known.keys() - classes.keys()]
-        for name, node_class in classes.items():
-            if (resolved := _resolve(context, node_class, known.get(name))) != known.get(name):
+        found = {name: without_counts(_resolve(context, own, known.get(name))) for name, own in classes.items()}
+        for name, resolved in found.items():
+            if (resolved := with_fault(resolved, faults.get(name), context.clock.time())) != known.get(name):
                 changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
-        context.apply(changes)
+        refresh_addresses(context, found)  # first, so that no plan sees a subnet without its count
+        context.apply(changes + forgotten)
         summaries = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
-        summaries += _refresh_catalog(context)
+        if fetched := _refresh_catalog(context):
+            refresh_addresses(context, found)  # what our nodes hold depends on their types
+        summaries += fetched
+        send_quota_reading(context)
         observe_lease(context)
         context.queue.send(Task.BATCH)
         _write_statuses(context)
