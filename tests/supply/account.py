@@ -26,8 +26,10 @@ def pool(*types, name="general", capacity=("on-demand",), **spec):
 
 def aws_node(**env):
     made = workloads.daemon_set("aws-node", "25m", labels={"k8s-app": "aws-node"}, hostNetwork=True)
+    env = {"AWS_MANAGE_ENIS_NON_SCHEDULABLE": "true"} | env
     variables = [{"name": name, "value": value} for name, value in env.items()]
     made["spec"]["template"]["spec"]["containers"][0] |= {"name": "aws-node", "env": variables}
+    made["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]
     return made
 
 

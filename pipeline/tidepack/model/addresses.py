@@ -12,7 +12,7 @@ _FULL = "subnet:"
 
 
 class PodNetwork(Value, frozen=True):
-    """How pods get addresses. The defaults are the VPC CNI's."""
+    """How pods get addresses. The defaults are the VPC CNI's, but for the last."""
 
     in_node_subnet: bool = True  # False with IPv6, custom networking or an overlay
     prefixes: bool = False
@@ -20,6 +20,7 @@ class PodNetwork(Value, frozen=True):
     warm_prefixes: int = 1
     warm_ips: int = 0  # if this or the next is set, the two above do not count
     minimum_ips: int = 0
+    serves_cordoned_nodes: bool = True  # only a VPC CNI that has been seen is taken not to
 
 
 class Interfaces(NamedTuple):

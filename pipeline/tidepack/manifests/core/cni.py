@@ -4,6 +4,12 @@ from tidepack.manifests.common import Source, Wire, decode
 from tidepack.model.addresses import PodNetwork
 
 NAMESPACE, SELECTOR = "kube-system", "k8s-app=aws-node"
+MANAGE_CORDONED = "AWS_MANAGE_ENIS_NON_SCHEDULABLE"
+CORDONS_UNSERVED = (
+    "The VPC CNI gives no addresses on cordoned nodes, so new nodes are not held. kube-scheduler binds their pods, "
+    "which is slower and takes more nodes"
+)
+CORDON_REMEDY = f"Set {MANAGE_CORDONED}=true in the environment of aws-node, or set `binding: scheduler`."
 
 
 class _Variable(Wire):
@@ -43,4 +49,6 @@ def read_pod_network(source: Source) -> PodNetwork:
         warm_prefixes=number("WARM_PREFIX_TARGET", default.warm_prefixes),
         warm_ips=number("WARM_IP_TARGET", default.warm_ips),
         minimum_ips=number("MINIMUM_IP_TARGET", default.minimum_ips),
+        # With IPv6 a node gets its one prefix at the start, cordoned or not.
+        serves_cordoned_nodes=flag(MANAGE_CORDONED) or flag("ENABLE_IPv6"),
     )

@@ -14,6 +14,7 @@ from tidepack.planning.migration.estimate import BOOT_SECONDS, drain_seconds
 from tidepack.planning.migration.sources import foreign_nodes, in_order, is_spent, origin_of, price_of
 from tidepack.planning.migration.target import plan_target
 from tidepack.planning.plan import Plan
+from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import Context
 from tidepack.stages.migration.rules import MigrationRules
 from tidepack.stages.nodeclaim.termination import removal_cap
@@ -93,5 +94,5 @@ def _warnings(context: Context, state: ClusterState, nodes: Sequence[StateNode],
             "If cluster-autoscaler manages these nodes, lower their group's maximum to its present size first, and "
             "its minimum to the size that should remain. Otherwise it may buy nodes for the pods that move."
         )
-    if nodes and not proposal.back and context.settings.binding != "direct":
-        yield "With `binding: scheduler`, kube-scheduler places the moved pods, so the cost will be above this plan's."
+    if nodes and not proposal.back and not binds_directly(state, context.settings):
+        yield "New nodes are not held, so kube-scheduler places the moved pods. The cost will be above this plan's."

@@ -16,6 +16,7 @@ from tidepack.model.records import Kind
 from tidepack.model.resources import MEMORY, VOLUMES, Resources, format_amount
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.errors import OutageError
+from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import ClusterContext, log
 from tidepack.state import readiness
 from tidepack.state.cluster import ClusterState
@@ -26,8 +27,10 @@ _OBSERVATION_SECONDS = 60 * 86400
 def registration(context: ClusterContext, claim: NodeClaim, node: Node) -> NodePatch:
     """One patch swaps the taint for the hold, so the scheduler never sees the node open."""
     settings = context.settings
+    with context.view.current() as state:
+        direct = binds_directly(state, settings)
     # Without the taint, the node has been open already, and someone may have meant that.
-    hold = settings.binding == "direct" and any(taint.key == UNREGISTERED.key for taint in node.taints)
+    hold = direct and any(taint.key == UNREGISTERED.key for taint in node.taints)
     deadline = context.clock.time() + settings.initialization_timeout_seconds + settings.hold_seconds
     taints = [taint for taint in node.taints if taint.key != UNREGISTERED.key]
     present = {(taint.key, taint.effect) for taint in taints}

@@ -10,6 +10,7 @@ from tidepack.model.resources import available
 from tidepack.model.taints import untolerated
 from tidepack.planning.scheduling.preferences import preferences
 from tidepack.ports.store import Change
+from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import Context
 from tidepack.stages.provisioning.batches import awaits_scheduler, send_to_pack
 from tidepack.stages.provisioning.displaced import replan_displaced
@@ -52,8 +53,8 @@ def _run(context: Context) -> str:
             restore_assignments(context, state)
     with context.view.current() as state:
         reconcile_assignments(context, state)
-    if context.settings.binding == "scheduler":
-        with context.view.current() as state:
+    with context.view.current() as state:
+        if not binds_directly(state, context.settings):
             replan_displaced(context, state)
     with context.view.current() as state:
         context.apply([*_new_pods(context, state), *_retries(context, state)])

@@ -13,6 +13,7 @@ from tidepack.model.records import Kind
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
+from tidepack.stages.binding import can_hold
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.nodeclaim.corrections import learn
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
@@ -71,11 +72,12 @@ def needs_attention(context: Context, state: ClusterState, claim: NodeClaim) -> 
         if node.held:  # one that has its pods and only keeps its hold needs no word with the API server
             return bool(_due(state, claim)) or not keeps_hold(context, state, claim)
         return node.hold_annotated or keys.INITIALIZED not in node.labels
-    return (
-        claim.phase is Phase.LAUNCHED
-        or not _blocker(context, state, claim, node)
-        or (node.hold_annotated and not node.held)
-    )
+    return claim.phase is Phase.LAUNCHED or not _blocker(context, state, claim, node) or _must_drop_hold(state, node)
+
+
+def _must_drop_hold(state: ClusterState, node: Node) -> bool:
+    """After an uncordon, a later cordon must not pass for ours. Without addresses, DaemonSets' pods cannot start."""
+    return node.hold_annotated and not (node.held and can_hold(state))
 
 
 def _blocker(context: Context, state: ClusterState, claim: NodeClaim, node: Node) -> str:
@@ -103,10 +105,11 @@ def _advance(context: ClusterContext, name: str) -> str:
         claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
     if claim.phase is Phase.REGISTERED:
         with context.view.current() as state:
-            why = _blocker(context, state, claim, node)
+            why, drop_hold = _blocker(context, state, claim, node), _must_drop_hold(state, node)
         if why:
-            if node.hold_annotated and not node.held:  # uncordoned: a later cordon must not pass for ours
-                cluster.patch_node(node, NodePatch(annotations={keys.HOLD: None}))
+            if drop_hold:
+                patch = NodePatch(annotations={keys.HOLD: None}, cordoned=False if node.held else None)
+                cluster.patch_node(node, patch)
             return f"{node.name} is registered, but {why}"
         observe_capacity(context, claim, node)
         claim = cluster.update_claim(claim.advanced(Phase.READY, initialized=context.clock.time()))

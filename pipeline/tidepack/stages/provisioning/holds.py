@@ -6,6 +6,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.resources import add, available
+from tidepack.stages.binding import can_hold
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.migration.holds import awaits_migration
 from tidepack.stages.nodeclaim.marks import current_node
@@ -32,7 +33,7 @@ def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
         Pod(uid, "", t.reservation, volume_claims=t.volume_claims) if t.reservation else state.pods[uid]
         for uid, t in waiting
     ]
-    if not all(ours_to_bind(state, pod) for pod in pods):
+    if not can_hold(state) or not all(ours_to_bind(state, pod) for pod in pods):
         return False
     if awaits_migration(state, claim):
         return True

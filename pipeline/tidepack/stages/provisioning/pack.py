@@ -17,6 +17,7 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change, CommitResult
+from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning.batches import dispatch
@@ -83,7 +84,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
         request = PlanRequest(pods, levels, avoid, launch=not state.pause.launches)
         plan = plan_pods(scheduling, request, relax=dry)
-        if context.settings.binding == "scheduler":
+        if by_scheduler := not binds_directly(state, context.settings):
             plan = on_like_shapes(scheduling, request, plan, relax=dry)
         outcome.now = context.clock.time()
         _hold_back_probes(outcome, plan, dry=dry)
@@ -95,7 +96,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
                 outcome.refuse(pod, f"Dry run, as dryRun is set. It would go on {types.get(state_node, state_node)}.")
             plan = Plan(refused=plan.refused, solver_failed=plan.solver_failed)
         cost = plan.cost  # the lower bound is for all of the nodes
-        if context.settings.binding == "scheduler":
+        if by_scheduler:
             outcome.standby = put_on_standby(plan)
         _refuse_or_relax(outcome, plan)
         result = _commit(outcome.copy(), scheduling, plan, granted)

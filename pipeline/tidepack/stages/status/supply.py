@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from tidepack.manifests.core.cni import CORDON_REMEDY, CORDONS_UNSERVED
 from tidepack.model.addresses import AddressSupply, PodNetwork
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclaims import Phase
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.quotas import QuotaSupply
-from tidepack.model.records import ONLY, Kind
+from tidepack.model.records import ONLY, Event, Kind
 from tidepack.planning.capacity.ledger import AddressUse, pods_with_addresses
 from tidepack.ports.cloud import Supply
 from tidepack.ports.errors import OutageError
@@ -20,6 +21,7 @@ from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import Launch
 
+_REMINDER_SECONDS = 1800
 _QUOTA_SECONDS = 300  # a reading lists all of the account's instances
 _QUOTA_LIFETIME = 3 * _QUOTA_SECONDS  # an older reading could hold back pods for a quota that has been raised
 _AMPLE = 1024  # addresses or vCPUs; with more than this left, no change is a reason to plan again
@@ -46,13 +48,27 @@ def refresh_addresses(context: CloudContext[Supply], resolved: Mapping[str, Reso
         return
     if not (free or last):
         return
-    elsewhere = ipv6 or not context.settings.pods_use_node_subnet
-    network = PodNetwork(in_node_subnet=False) if elsewhere else _pod_network(context, last)
+    network = _pod_network(context, last)
+    if ipv6 or not context.settings.pods_use_node_subnet:
+        network = replace(network, in_node_subnet=False)
+    if not network.serves_cordoned_nodes and context.settings.binding == "direct":
+        _report_no_holds(context)
     held = AddressUse(network, types, node_classes, context.settings.reserved_enis).by_subnet(settled)
     totals = {subnet: count + held[subnet] for subnet, count in free.items()}
     supply = AddressSupply(totals, network, _marks(last.marks if last else {}, totals, free))
     if supply != last:
         context.apply([Change(Kind.ADDRESSES, ONLY, last, supply)])
+
+
+def _report_no_holds(context: ClusterContext) -> None:
+    if not context.once_per(_REMINDER_SECONDS, "no-holds"):
+        return
+    with context.view.current() as state:
+        pools = list(state.pools.values())
+    message = f"{CORDONS_UNSERVED}. {CORDON_REMEDY}"
+    log.warning(message)
+    for pool in pools:
+        context.cluster.post(Event(Kind.POOL, pool.name, "BindingLeftToScheduler", message, uid=pool.uid, warning=True))
 
 
 def _settled_nodes(state: ClusterState) -> Iterator[tuple[Launch, int]]:
