@@ -10,6 +10,8 @@ from tests.harness.ec2.listing import check_tags, select, tag_dict, tag_list
 from tests.harness.ec2.wire import ACCOUNT, ZONE_IDS, AwsError, new_id
 
 STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+TERMINATED_BY_A_CALL = "Client.UserInitiatedShutdown", "User initiated shutdown"
+UNUSABLE_KEY = "Client.InvalidKMSKey.InvalidState", "The KMS key provided is in an incorrect state"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Instance:
     template: dict = field(default_factory=dict, repr=False)  # LaunchTemplateData, with the override applied
     security_groups: tuple = ()
     impaired_since: float | None = None
+    failed_checks: tuple = ("instance", "system")  # those that fail while it is impaired; a third is "attached-ebs"
+    state_reason: tuple | None = None  # (code, message)
+    protected: bool = False  # against termination
 
     @property
     def provider_id(self):
@@ -63,10 +68,18 @@ class Instances:
         self._pager = pager
         self.by_id = {}
         self.addresses_used = Counter()  # by subnet
+        self.unusable_keys = set()  # KMS keys that are disabled, or that the caller may not use
+        self.disrupted_zones = set()
+        self.shutdown_seconds, self.clock = 0, time.time  # how long an instance is shutting-down, and by which clock
+        self._shutting_down = {}  # until when, by id
 
-    def launch(self, hidden_for=0, age=0, **details):
-        now = time.time()
-        instance = Instance(new_id("i"), len(self.by_id), launch_time=now - age, visible_at=now + hidden_for, **details)
+    def launch(self, hidden_for=0, age=0, id=None, **details):
+        now, name = time.time(), id or new_id("i")
+        instance = Instance(name, len(self.by_id), launch_time=now - age, visible_at=now + hidden_for, **details)
+        # The key is first used after the launch has been accepted.
+        volumes = instance.template.get("BlockDeviceMappings", [])
+        if any(volume.get("Ebs", {}).get("KmsKeyId") in self.unusable_keys for volume in volumes):
+            instance = replace(instance, state="terminated", state_reason=UNUSABLE_KEY)
         self.by_id[instance.id] = instance
         self._count(instance, 1)
         return instance
@@ -83,6 +96,9 @@ class Instances:
     def visible(self, ids=None):
         """The listed instances, or all. One bad id fails the lot."""
         now = time.time()
+        for name in [name for name, until in self._shutting_down.items() if until <= self.clock()]:
+            del self._shutting_down[name]
+            self.update(name, state="terminated")
         if not ids:
             return [instance for instance in self.by_id.values() if instance.visible_at <= now]
         if malformed := [i for i in ids if not i.startswith("i-")]:
@@ -98,7 +114,13 @@ class Instances:
         return self.visible(params.get("InstanceIds"))
 
     def describe_instances(self, params):
-        found = select(self._listed(params), params, FIELDS, lambda instance: instance.tags)
+        listed = self._listed(params)
+        # The API reference says that the call then fails, unless it names only instances of other zones.
+        if self.disrupted_zones and not (
+            params.get("InstanceIds") and self.disrupted_zones.isdisjoint(i.zone for i in listed)
+        ):
+            raise AwsError("Unavailable", "The service is unavailable in an Availability Zone")
+        found = select(listed, params, FIELDS, lambda instance: instance.tags)
         if params.get("InstanceIds"):
             return {"Reservations": [_reservation(instance) for instance in found]}
         return self._pager.page("Reservations", found, params, FIELDS["instance-id"], _reservation)
@@ -106,8 +128,9 @@ class Instances:
     def describe_instance_status(self, params):
         fields = {
             "instance-state-name": FIELDS["instance-state-name"],
-            "instance-status.status": _health,
-            "system-status.status": _health,
+            "instance-status.status": lambda instance: _health(instance, "instance"),
+            "system-status.status": lambda instance: _health(instance, "system"),
+            "attached-ebs-status.status": lambda instance: _health(instance, "attached-ebs"),
             "event.code": lambda instance: None,
         }
         found = [i for i in self._listed(params) if i.state == "running" or params.get("IncludeAllInstances")]
@@ -116,13 +139,22 @@ class Instances:
     def terminate_instances(self, params):
         if not 1 <= len(params.get("InstanceIds", [])) <= 1000:
             raise AwsError("InvalidParameterCombination", "Give from 1 to 1000 instances")
-        changes = []
-        for instance in self.visible(params["InstanceIds"]):
-            self.update(instance.id, state="terminated")
+        changes, instances = [], self.visible(params["InstanceIds"])
+        # A protected instance fails the call, and keeps those of its own zone. The others are terminated all the same.
+        protected = {instance.zone: instance.id for instance in instances if instance.protected}
+        for instance in (instance for instance in instances if instance.zone not in protected):
+            if instance.state not in ("shutting-down", "terminated"):
+                state = "shutting-down" if self.shutdown_seconds else "terminated"
+                self.update(instance.id, state=state, state_reason=TERMINATED_BY_A_CALL)
+                self._shutting_down[instance.id] = self.clock() + self.shutdown_seconds
             current = _state("terminated" if instance.state == "terminated" else "shutting-down")
             changes.append(
                 {"InstanceId": instance.id, "PreviousState": _state(instance.state), "CurrentState": current}
             )
+        if protected:
+            advice = "Modify its 'disableApiTermination' instance attribute and try again."
+            message = f"The instance '{min(protected.values())}' may not be terminated. {advice}"
+            raise AwsError("OperationNotPermitted", message)
         return {"TerminatingInstances": changes}
 
     def create_tags(self, params):
@@ -147,21 +179,25 @@ def _state(name):
     return {"Name": name, "Code": STATE_CODES[name]}
 
 
-def _health(instance):
-    return "impaired" if instance.impaired_since else "ok"
+def _health(instance, check):
+    return "impaired" if instance.impaired_since and check in instance.failed_checks else "ok"
+
+
+def _summary(instance, check):
+    status, detail = _health(instance, check), {"Name": "reachability", "Status": "passed"}
+    if status == "impaired":
+        detail |= {"Status": "failed", "ImpairedSince": datetime.fromtimestamp(instance.impaired_since, UTC)}
+    return {"Status": status, "Details": [detail]}
 
 
 def _status(instance):
-    detail = {"Name": "reachability", "Status": "passed"}
-    if instance.impaired_since:
-        detail |= {"Status": "failed", "ImpairedSince": datetime.fromtimestamp(instance.impaired_since, UTC)}
-    summary = {"Status": _health(instance), "Details": [detail]}
     return {
         "InstanceId": instance.id,
         "AvailabilityZone": instance.zone,
         "InstanceState": _state(instance.state),
-        "InstanceStatus": summary,
-        "SystemStatus": summary,
+        "InstanceStatus": _summary(instance, "instance"),
+        "SystemStatus": _summary(instance, "system"),
+        "AttachedEbsStatus": _summary(instance, "attached-ebs"),
     }
 
 
@@ -180,6 +216,8 @@ def _reservation(instance):
         "PrivateDnsName": "",
         "Tags": tag_list(instance.tags) or None,
     }
+    if instance.state_reason:
+        described["StateReason"] = {"Code": instance.state_reason[0], "Message": ": ".join(instance.state_reason)}
     # A terminated instance has lost its network interface.
     if instance.state != "terminated":
         described |= {
