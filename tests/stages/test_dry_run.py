@@ -8,7 +8,7 @@ from tidepack.stages.dry_run import DryRunError, without_effects
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
 
-CLOUD_READS = {"catalog", "zones", "instances"}
+CLOUD_READS = {"catalog", "zones", "instances", "status-checks", "zonal-shifts"}
 
 
 def leave_work_unfinished(rig):

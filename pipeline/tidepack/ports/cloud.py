@@ -1,4 +1,4 @@
-"""The cloud, as four ports. A stage names the one that it uses."""
+"""The cloud, as several ports. A stage names the one that it uses."""
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
+from tidepack.model.instances import TerminateResult
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.quotas import QuotaReading
@@ -42,6 +43,8 @@ class Instance(Value, frozen=True):
     security_groups: tuple[str, ...] = ()
     pool: str = ""
     cluster_uid: str = ""  # empty on an instance of the first release
+    end_reason: str = ""  # why it no longer runs, unless a caller of the API asked for that
+    class_fault: bool = False  # every instance of its node class would end for that reason
 
 
 class Fault(StrEnum):
@@ -119,15 +122,28 @@ class Instances(Protocol):
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
         """Those that are tagged with this cluster's name. A new one may be missing for minutes."""
 
-    def lookup(self, instance_id: str) -> Instance | None:
-        """Asks for one instance by its id, whatever its tags say."""
+    def lookup(self, *ids: str) -> dict[str, Instance | None]:
+        """Asks by id, whatever the tags say. None is an instance that the cloud does not know.
+
+        An id that is left out got no answer, and must be asked for again. Earlier ids are tried first.
+        """
 
     def name_instance(self, instance: Instance, claim: NodeClaim) -> None: ...
-    def terminate(self, instance_id: str) -> bool:
-        """False if the cloud does not know the instance."""
+    def terminate(self, *ids: str) -> dict[str, TerminateResult]:
+        """Ends those that have this cluster's tag. One bad id holds up no other. Ids are left out as by `lookup`."""
 
     def tidy(self) -> None:
         """Deletes launch templates that are no longer used."""
+
+
+class Health(Protocol):
+    """What the cloud knows to be impaired."""
+
+    def failed_status_checks(self) -> dict[str, str]:
+        """The check that each impaired instance fails, by instance id. Some of the instances may be others'."""
+
+    def zonal_shifts(self) -> dict[str, str]:
+        """The kind of each shift that is in force for the cluster, by the id of the zone that it moves away from."""
 
 
 class Notices(Protocol):
@@ -137,5 +153,5 @@ class Notices(Protocol):
     def acknowledge(self, notice: Notice) -> None: ...
 
 
-class Cloud(CatalogSource, Supply, Launcher, Instances, Notices, Protocol):
-    """All four, as an adapter provides them."""
+class Cloud(CatalogSource, Supply, Launcher, Instances, Health, Notices, Protocol):
+    """All of them, as an adapter provides them."""

@@ -15,6 +15,8 @@ from tidepack.ports.cluster import Cluster, ClusterReader
 from tidepack.stages.context import CloudContext
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 
+_CLOUD_READS = "catalog", "price_overrides", "free_addresses", "quotas", "instances", "lookup", "failed_status_checks", "zonal_shifts"
+
 
 class DryRunError(Exception):
     """The stage was about to change something. The message names the call."""
@@ -50,8 +52,7 @@ def without_effects(context: CloudContext[Cloud]) -> CloudContext[Cloud]:
     cluster["post"] = lambda event: None
     cluster["patch_node"] = partial(_lift_surplus_taints, context.cluster)
     cluster["set_deletion_cost"] = partial(_remove_deletion_cost, context.cluster)
-    cloud = {name: getattr(context.cloud, name) for name in ("catalog", "price_overrides", "instances", "lookup")}
-    cloud |= {name: getattr(context.cloud, name) for name in ("free_addresses", "quotas")}
+    cloud = {name: getattr(context.cloud, name) for name in _CLOUD_READS}
     cloud["resolve"] = partial(context.cloud.resolve, read_only=True)
     cloud["notices"] = list  # receiving a notice would hide it from the autoscaler that is in charge
     return replace(context, cluster=cast(Cluster, _ReadOnly(cluster)), cloud=cast(Cloud, _ReadOnly(cloud)))

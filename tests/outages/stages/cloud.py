@@ -1,5 +1,7 @@
 """The cloud port, with answers that can be wrong."""
 
+from tidepack.model.instances import TerminateOutcome, TerminateResult
+
 
 class FaultyCloud:
     """Each answer passes through a function that a test can swap. `terminating` is told before an instance ends."""
@@ -17,15 +19,14 @@ class FaultyCloud:
         tagged = (found for found in self._cloud.instances(**filters) if found.id not in self.untagged)
         return list(filter(None, map(self.listed, tagged)))
 
-    def lookup(self, instance_id):
-        found = self._cloud.lookup(instance_id)
-        return found and self.looked_up(found)
+    def lookup(self, *ids):
+        return {name: found and self.looked_up(found) for name, found in self._cloud.lookup(*ids).items()}
 
     def resolve(self, node_class, **options):
         return self.resolved(self._cloud.resolve(node_class, **options))
 
-    def terminate(self, instance_id):
-        if instance_id in self.untagged:
-            return False
-        self._terminating(instance_id)
-        return self._cloud.terminate(instance_id)
+    def terminate(self, *ids):
+        ours = [name for name in ids if name not in self.untagged]
+        for name in ours:
+            self._terminating(name)
+        return dict.fromkeys(ids, TerminateResult(TerminateOutcome.NOT_OURS)) | self._cloud.terminate(*ours)

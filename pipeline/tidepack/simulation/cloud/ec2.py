@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.instances import TerminateOutcome, TerminateResult
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
 from tidepack.ports.cloud import SPOT_INTERRUPTION, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
@@ -68,6 +69,8 @@ class Ec2:
         self.machines: dict[str, Machine] = {}  # all that there have ever been
         self.running: dict[str, Machine] = {}
         self.notices: dict[str, Notice] = {}
+        self.failed_checks: dict[str, str] = {}  # by instance id
+        self.zonal_shifts: dict[str, str] = {}  # by zone; a simulated zone's id is its name
         self.stock: dict[tuple[str, str], int] = {}  # by type and zone; an offering that is not listed never runs out
         self.observers: list[Callable[[Machine], None]] = []  # told when a machine starts, and when it stops running
         self.request_hooks: list[Callable[[str, Any], None]] = []  # each may refuse a call by raising StatusError
@@ -172,7 +175,12 @@ class Ec2:
                     machine.instance = replace(machine.instance, claim=body["claim"])
                 return machine is not None
             case "terminate":
-                return self.terminate(body["id"])
+                accepted, unknown = TerminateOutcome.ACCEPTED, TerminateOutcome.UNKNOWN
+                return {name: TerminateResult(accepted if self.terminate(name) else unknown) for name in body["ids"]}
+            case "status-checks":
+                return {name: check for name, check in self.failed_checks.items() if name in self.running}
+            case "zonal-shifts":
+                return self.zonal_shifts
             case "notices":
                 return list(self.notices.values())[:_NOTICES_A_CALL]
             case "acknowledge":

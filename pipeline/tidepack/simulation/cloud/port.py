@@ -8,6 +8,7 @@ import msgspec
 from tidepack.adapters.kube.client import Client
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog
+from tidepack.model.instances import TerminateResult
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
@@ -66,14 +67,21 @@ class SimulatedCloud:
     def instances(self, *, ids: Sequence[str] = (), token: str = "") -> list[Instance]:
         return self._call("instances", list[Instance], {"ids": ids, "token": token})
 
-    def lookup(self, instance_id: str) -> Instance | None:
-        return next(iter(self.instances(ids=[instance_id])), None)
+    def lookup(self, *ids: str) -> dict[str, Instance | None]:
+        listed = {found.id: found for found in self.instances(ids=ids)} if ids else {}
+        return {name: listed.get(name) for name in ids}
 
     def name_instance(self, instance: Instance, claim: NodeClaim) -> None:
         self._call("name", bool, {"id": instance.id, "claim": claim.name})
 
-    def terminate(self, instance_id: str) -> bool:
-        return self._call("terminate", bool, {"id": instance_id})
+    def terminate(self, *ids: str) -> dict[str, TerminateResult]:
+        return self._call("terminate", dict[str, TerminateResult], {"ids": ids})
+
+    def failed_status_checks(self) -> dict[str, str]:
+        return self._call("status-checks", dict[str, str])
+
+    def zonal_shifts(self) -> dict[str, str]:
+        return self._call("zonal-shifts", dict[str, str])
 
     def notices(self) -> list[Notice]:
         return self._call("notices", list[Notice])
