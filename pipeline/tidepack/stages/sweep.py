@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from tidepack.model.records import Kind
 from tidepack.model.safeguards import TimedCondition
-from tidepack.planning.disruption.repair import not_ready_period
+from tidepack.planning.disruption.repair import condition_timer, not_ready_period
 from tidepack.ports.store import Change
 from tidepack.stages.arrived_pods import review_arrived_pods
 from tidepack.stages.context import Context
 from tidepack.stages.migration.taints import pools_with_work
 from tidepack.stages.nodeclaim.breakers import resets
 from tidepack.stages.nodeclaim.corrections import review_corrections
+from tidepack.stages.nodeclaim.shared_calls import finished_calls
 from tidepack.stages.nodeclaim.termination import TerminationRules
 from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
@@ -24,7 +25,7 @@ from tidepack.stages.tasks import Task
 from tidepack.stages.timers import BLOCKED_RENEWAL, finished_timers, track
 from tidepack.state.cluster import ClusterState
 
-_BACKLOG_SECONDS = 30
+_BACKLOG_SECONDS, _DAY = 30, 86400
 _NEXT_POD_SECONDS = 1.5  # the Job controller takes a second to follow a finished pod with the next
 
 
@@ -51,7 +52,8 @@ def sweep(context: Context) -> str:
             for key, unavailable in state.unavailable_offerings.items()
             if unavailable.until <= now
         ]
-        expired += resets(state, now) + finished_timers(state, now) + _time_not_ready_nodes(state, now)
+        expired += resets(state, now) + finished_timers(state, now) + finished_calls(state, now)
+        expired += _time_unhealthy_nodes(state, now)
         readings, stale = gauges(state, context.settings, now), awaiting_cloud(state)
         emptied = _has_newly_empty_node(state)
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
@@ -68,6 +70,8 @@ def sweep(context: Context) -> str:
             sent[task.name.lower()] += 1
     if stale:
         context.send_later(Task.REFRESH, delay=0.1)
+    elif context.once_per(_DAY, f"health:{context.view.epoch}"):  # Redis may have lost a zonal shift
+        context.queue.send(Task.HEALTH)
     if emptied:
         context.send_later(Task.DISRUPT, delay=_NEXT_POD_SECONDS)
     context.apply(expired)
@@ -85,10 +89,12 @@ def _has_newly_empty_node(state: ClusterState) -> bool:
     return False
 
 
-def _time_not_ready_nodes(state: ClusterState, now: float) -> list[Change]:
-    nodes = ((claim, state.node_at(claim.provider_id)) for claim in state.claims.values() if claim.registered)
-    not_ready = {claim.name: not_ready_period(node) for claim, node in nodes if node and not node.ready}
-    return track(state, TimedCondition.NOT_READY, not_ready, now)
+def _time_unhealthy_nodes(state: ClusterState, now: float) -> list[Change]:
+    nodes = [(c, node) for c in state.claims.values() if c.registered and (node := state.node_at(c.provider_id))]
+    not_ready = {claim.name: not_ready_period(node) for claim, node in nodes if not node.ready}
+    failed = {condition_timer(claim, found): found.period for claim, node in nodes for found in node.failed_conditions}
+    changes = track(state, TimedCondition.NOT_READY, not_ready, now)
+    return changes + track(state, TimedCondition.CONDITION_FAILED, failed, now)
 
 
 def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_Work]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from tidepack.model import labels as keys
 from tidepack.model.disruption import CommandStep
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
@@ -81,7 +82,7 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
 
     Pods below `min_priority` get no node, so they keep none either, unless a guard protects them.
     """
-    candidates, kept = [], {}
+    candidates, kept, shifted = [], {}, shifted_nodes(state)
     evicting = (move for move in state.commands.values() if move.step is not CommandStep.SETTLING)
     receiving = {name for move in evicting for name in move.destinations}
     for name, state_node in sorted(state.state_nodes.items()):
@@ -92,6 +93,8 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
             kept[name] = "its pool is being migrated"
         elif state_node.leaving:
             kept[name] = "it is being removed already"
+        elif shift := shifted.get(name):
+            kept[name] = shift
         elif node is None or node.held or (state_node.claim and not state_node.claim.initialized):
             kept[name] = "it is still starting"
         elif not node.ready:
@@ -112,6 +115,14 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
                 pods = NodePods(pod for pod in pods.movable if pod.shape.priority >= min_priority)
             candidates.append(Candidate(state_node, pool, pods.movable, pods.disruption_cost, pods.requests))
     return candidates, kept
+
+
+def shifted_nodes(state: ClusterState) -> dict[str, str]:
+    """The nodes in zones under a zonal shift, each with the cause. No move takes pods from them or to them."""
+    if not (shifts := state.zonal_shifts):
+        return {}
+    zones = {name: state_node.labels.get(keys.ZONE, "") for name, state_node in state.state_nodes.items()}
+    return {name: shifts[zone].cause for name, zone in zones.items() if zone in shifts}
 
 
 def _awaited_by_its_job(state: ClusterState, state_node: StateNode) -> Pod | None:

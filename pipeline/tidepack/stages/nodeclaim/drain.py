@@ -9,17 +9,26 @@ from msgspec.structs import replace
 
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.base import counted
+from tidepack.model.instances import TerminateOutcome
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
-from tidepack.planning.disruption.repair import is_long_not_ready
-from tidepack.ports.cloud import Instance, Instances, InstanceState
+from tidepack.planning.disruption.repair import impaired_since, is_long_not_ready
+from tidepack.ports.cloud import Instances, InstanceState
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 from tidepack.stages import scope
 from tidepack.stages.context import CloudContext, ClusterContext, Context
 from tidepack.stages.history.removals import record_termination
 from tidepack.stages.nodeclaim.eviction import Evictions, has_returned, tolerates_removal
 from tidepack.stages.nodeclaim.marks import current_node, is_in_notice, is_tainted, mark_leaving
+from tidepack.stages.nodeclaim.shared_calls import (
+    NotYetError,
+    instance_state,
+    shutdown_wait,
+    terminate,
+    was_terminated,
+    withdraw_request,
+)
 from tidepack.stages.nodeclaim.termination import (
     INSTANCE_GONE,
     NODE_DELETED,
@@ -34,6 +43,7 @@ from tidepack.stages.surge.drains import surge_pods
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
+from tidepack.state.cluster import ClusterState
 
 _STEP, _SLOW_STEP, _BLOCKED_STEP = 1, 3, 10  # seconds between looks
 _DETACH_SECONDS = 120  # terminating detaches the volumes too, only more slowly
@@ -47,6 +57,8 @@ def drain(context: CloudContext[Instances], name: str) -> str:
             summary, wait = _step(context, name) if held else ("", 0.2)
         except ConflictError:
             summary, wait = "", 0.2
+        except NotYetError as error:
+            summary, wait = "", error.wait
         except BusyError as error:
             summary, wait = str(error), error.wait
     if wait:
@@ -56,6 +68,11 @@ def drain(context: CloudContext[Instances], name: str) -> str:
 
 def _step(context: CloudContext[Instances], name: str) -> tuple[str, float]:
     """Returns a summary, and the time until the next look."""
+    with context.view.current() as state:
+        mirrored = state.claims.get(name)
+        wait = shutdown_wait(state, mirrored, context.clock.time()) if mirrored else 0
+    if mirrored and wait:  # most steps of a large removal end here, at no cost to the API server
+        return _await_shutdown(context, mirrored, TerminateOutcome.ACCEPTED)[0], wait
     claim = context.cluster.claim(name)
     if claim is None:
         return "", 0
@@ -82,42 +99,46 @@ def _decide(context: CloudContext[Instances], claim: NodeClaim, node: Node | Non
     if found is None:
         return ""
     if found.reason == INSTANCE_GONE and not found.objection:
-        instance = context.cloud.lookup(claim.instance_id)
-        if instance and instance.state is InstanceState.RUNNING:  # the listing was wrong, or has only lost our tags
+        if instance_state(context, claim) is InstanceState.RUNNING:  # the listing was wrong, or has only lost our tags
             with context.view.current() as state:
                 rules = TerminationRules(state, context.settings, context.clock.time())
                 other = rules.termination(claim, node, running=True)
             found = other or found._replace(objection="EC2 says that it runs when asked for it by id")
     elif found.reason == NODE_DELETED and not (node and node.ready):
-        instance = context.cloud.lookup(claim.instance_id)
-        if instance and instance.state is not InstanceState.RUNNING:  # so the cloud controller deleted the Node
+        instance = instance_state(context, claim)
+        if instance and instance is not InstanceState.RUNNING:  # so the cloud controller deleted the Node
             found = found._replace(reason=INSTANCE_GONE, detail=f"its instance {claim.instance_id} has stopped")
     if objection := found.objection or (count_against_cap(context, [claim.name]) if found.capped else ""):
         message = f"It is kept although {found.detail}, because {objection}. `kubectl delete node` removes it."
         reason = "RepairBlocked" if found.reason in (UNHEALTHY, INSTANCE_GONE) else "RemovalCapped"
         report_blocked(context, claim, reason, message)
         return ""
-    remove(context, claim, found.reason, found.detail)
+    remove(context, claim, found.reason, found.detail, failed=found.since)
     return f"{claim.name} goes: {found.detail}"
 
 
 def _end(context: CloudContext[Instances], claim: NodeClaim, node: Node | None) -> tuple[str, float]:
-    cluster, cloud, now = context.cluster, context.cloud, context.clock.time()
+    cluster, now, outcome = context.cluster, context.clock.time(), TerminateOutcome.ACCEPTED
     if claim.phase is not Phase.TERMINATING:
-        node = node or (None if claim.node else cluster.find_node(claim.provider_id))
-        ready = node is not None and node.ready
-        if not ready and _is_dead(context, claim, node, cloud.lookup(claim.instance_id)):
-            with suppress(OutageError):
-                if node:
-                    mark_leaving(context, node)
-        elif waiting := _evict(context, claim, node) or _await_volumes(context, claim, node):
-            return f"{node.name if node else claim.node}: {waiting}", _STEP if ready else _SLOW_STEP
-        if cloud.terminate(claim.instance_id):
+        if not was_terminated(context, claim):
+            node = node or (None if claim.node else cluster.find_node(claim.provider_id))
+            ready = node is not None and node.ready
+            if not ready and _is_dead(context, claim, node, instance_state(context, claim)):
+                with suppress(OutageError):
+                    if node:
+                        mark_leaving(context, node)
+            elif waiting := _evict(context, claim, node) or _await_volumes(context, claim, node):
+                withdraw_request(context, claim)  # in case an earlier step found nothing to wait for
+                return f"{node.name if node else claim.node}: {waiting}", _STEP if ready else _SLOW_STEP
+            outcome = terminate(context, claim)
+        if outcome is TerminateOutcome.ACCEPTED:
             claim = cluster.update_claim(claim.advanced(Phase.TERMINATING, drained=claim.drained or now))
     # While the machine runs, its kubelet could register again, and its pods could still be writing.
-    instance, terminated = cloud.lookup(claim.instance_id), claim.phase is Phase.TERMINATING
-    if instance and instance.state is not InstanceState.GONE:
-        return _await_shutdown(context, claim, instance)
+    instance, terminated = instance_state(context, claim), claim.phase is Phase.TERMINATING
+    if terminated and instance is InstanceState.RUNNING:
+        outcome = terminate(context, claim)
+    if instance and instance is not InstanceState.GONE:
+        return _await_shutdown(context, claim, outcome)
     if not (instance and terminated) and not _is_dead(context, claim, node, instance):
         if node and node.ready:
             message = f"Its Node is Ready, but EC2 does not list {claim.instance_id} as running. Check the account."
@@ -130,12 +151,12 @@ def _end(context: CloudContext[Instances], claim: NodeClaim, node: Node | None) 
     return f"{claim.name} is gone ({claim.removal})", 0
 
 
-def _is_dead(context: ClusterContext, claim: NodeClaim, node: Node | None, instance: Instance | None) -> bool:
+def _is_dead(context: ClusterContext, claim: NodeClaim, node: Node | None, instance: InstanceState | None) -> bool:
     """It takes two fresh signs: the Node is NotReady or gone, and EC2 says that the instance is not running."""
     if node and node.ready:
         return False
     if instance:
-        return instance.state is not InstanceState.RUNNING
+        return instance is not InstanceState.RUNNING
     # EC2 forgets an instance an hour after its end, but it also misses new ones, and one answer can be wrong.
     now = context.clock.time()
     if node is None or claim.phase is Phase.TERMINATING:
@@ -164,7 +185,7 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
     evictions = Evictions(context)
     pods = evictions.remaining(pods, since)
     with context.view.current() as state:
-        failed = node is not None and is_long_not_ready(state, context.settings.repair_after_seconds, claim, node, now)
+        failed = node is not None and _has_failed(state, context.settings.repair_after_seconds, claim, node, now)
         # When many nodes are NotReady, their pods may well be running behind a broken link to the API server.
         failed = failed and not TerminationRules(state, context.settings, now).repair_objection(claim)
     impatient = now > max(since, claim.deleted) + _PATIENCE_SECONDS
@@ -184,6 +205,12 @@ def _evict(context: ClusterContext, claim: NodeClaim, node: Node | None) -> str:
         way_out = "It waits until that is mended, or until the pool's terminationGracePeriod is over"
         report_blocked(context, claim, "DrainBlocked", f"Its drain is blocked, because {blocker}. {way_out}.")
     return f"{counted(len(holding), 'pod')} still to go"
+
+
+def _has_failed(state: ClusterState, repair_after: float, claim: NodeClaim, node: Node, now: float) -> bool:
+    """Whether its kubelet is past hope: it has long been silent, or it is silent and EC2 cannot reach it either."""
+    unreachable = not node.ready and impaired_since(state, repair_after, claim, now) is not None
+    return unreachable or is_long_not_ready(state, repair_after, claim, node, now)
 
 
 def _holds_node(evictions: Evictions, pod: Pod, since: float, now: float, *, failed: bool, impatient: bool) -> bool:
@@ -224,20 +251,20 @@ def _await_volumes(context: ClusterContext, claim: NodeClaim, node: Node | None)
     return "volumes are detaching" if now < claim.drained + _DETACH_SECONDS else ""
 
 
-def _await_shutdown(context: CloudContext[Instances], claim: NodeClaim, instance: Instance) -> tuple[str, float]:
-    if claim.phase is not Phase.TERMINATING or (
-        instance.state is InstanceState.RUNNING and not context.cloud.terminate(instance.id)
-    ):
+def _await_shutdown(context: ClusterContext, claim: NodeClaim, outcome: TerminateOutcome) -> tuple[str, float]:
+    if outcome is TerminateOutcome.UNKNOWN:  # EC2 has begun to list it since
+        return f"{claim.instance_id} is yet to be terminated", _SLOW_STEP
+    if outcome is TerminateOutcome.NOT_OURS:
         message = (
-            f"Instance {instance.id} is still billed, but has lost the tag tidepack.dev/cluster, so tidepack may not "
-            "terminate it. Restore the tag, or terminate it yourself."
+            f"Instance {claim.instance_id} is still billed, but has lost the tag tidepack.dev/cluster, so tidepack may "
+            "not terminate it. Restore the tag, or terminate it yourself."
         )
         report_blocked(context, claim, "InstanceNotOwned", message)
         return message, _BLOCKED_STEP
     if context.clock.time() > (claim.drained or claim.deleted) + _SHUTDOWN_SECONDS:
-        message = f"Instance {instance.id} has been shutting down for a long time. AWS Support can end it."
+        message = f"Instance {claim.instance_id} has been shutting down for a long time. AWS Support can end it."
         report_blocked(context, claim, "DrainBlocked", message)
-    return f"{instance.id} is shutting down", _SLOW_STEP
+    return f"{claim.instance_id} is shutting down", _SLOW_STEP
 
 
 def _plan_replacements(context: Context, pods: list[Pod]) -> None:

@@ -60,12 +60,12 @@ def _finish_nodes(
     context: CloudContext[Instances], nodes: Mapping[str, Node], listed: Mapping[str, Instance], open_attempts: set[str]
 ) -> int:
     """Drains the Nodes that were deleted, and deletes those whose instance is gone. Returns how many it drains."""
+    gone = {provider_id for provider_id, instance in listed.items() if instance.state is InstanceState.GONE}
+    due = {key.rpartition("/")[2]: node for key, node in nodes.items() if key in gone or _was_deleted(node)}
     drained = 0
-    for provider_id, mirrored in nodes.items():
-        gone = provider_id in listed and listed[provider_id].state is InstanceState.GONE
-        if not (gone or _was_deleted(mirrored)):
-            continue
-        node, instance = context.cluster.node(mirrored.name), context.cloud.lookup(provider_id.rpartition("/")[2])
+    for instance_id, instance in context.cloud.lookup(*due).items():
+        mirrored = due[instance_id]
+        node = context.cluster.node(mirrored.name)
         if node is None or node.uid != mirrored.uid or (instance and instance.token in open_attempts):
             continue
         with _refusal_reported(context, node):

@@ -42,7 +42,7 @@ def _note_lost_instances(context: ClusterContext, instances: dict[str, Instance]
     stopped = [
         c for c in claims if (found := instances.get(c.instance_id)) and found.state is not InstanceState.RUNNING
     ]
-    down = {claim.name: "" for claim in stopped if not claim.leaving}
+    down = {claim.name: instances[claim.instance_id].end_reason for claim in stopped if not claim.leaving}
     with context.view.current() as state:
         context.apply(
             track(state, TimedCondition.INSTANCE_UNLISTED, unlisted, now)
@@ -59,7 +59,7 @@ def _name_instances(
     """A fleet's instances share their tags, so the claim's name is added afterwards, for people."""
     running = [(i, c) for c in claims if (i := instances.get(c.instance_id)) and i.state is InstanceState.RUNNING]
     try:
-        for instance, claim in [pair for pair in running if not pair[0].claim and pair[1].node][:_TAGS_A_PASS]:
+        for instance, claim in [(i, c) for i, c in running if not i.claim and c.node and not c.leaving][:_TAGS_A_PASS]:
             context.cloud.name_instance(instance, claim)
     except BusyError:
         log.debug("the other instances are named in the next pass")

@@ -12,7 +12,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.removal_cap import RemovalCap
-from tidepack.planning.disruption.repair import RepairGuard, is_long_not_ready
+from tidepack.planning.disruption.repair import RepairGuard, lasting_faults
 from tidepack.ports.cloud import INSTANCE_STOPPING
 from tidepack.ports.errors import ConflictError
 from tidepack.ports.store import Change
@@ -37,6 +37,7 @@ class Termination(NamedTuple):
     detail: str
     capped: bool = True  # False if a person asked for it, or if the machine is lost whatever we do
     objection: str = ""  # why it must wait
+    since: float = 0  # when the fault began, if that was a while ago
 
 
 class TerminationRules:
@@ -48,7 +49,8 @@ class TerminationRules:
     def termination(self, claim: NodeClaim, node: Node | None, *, running: bool = False) -> Termination | None:
         """For a launched NodeClaim. `running` says that EC2 has just shown its instance to run, whatever it listed."""
         lost = None if running else self._lost(claim, node)
-        found = self._requested(claim, node) or lost or self._announced(claim) or self._failed(claim, node)
+        found = self._requested(claim, node) or lost or self._announced(claim) or self._never_started(claim, node)
+        found = found or self._unhealthy(claim, node)
         if found and found.capped and not found.objection and runs_workloads(self._state, claim):
             return found if self._cap.allows([claim.name]) else found._replace(objection=self._cap.reason)
         return found
@@ -66,11 +68,12 @@ class TerminationRules:
 
     def _lost(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         if not (node and node.ready):
-            if self._state.timer(TimedCondition.INSTANCE_DOWN, claim.name):
-                return Termination(INSTANCE_GONE, f"its instance {claim.instance_id} has stopped", capped=False)
+            if down := self._state.timer(TimedCondition.INSTANCE_DOWN, claim.name):
+                why = f" ({down.detail})" if down.detail else ""
+                return Termination(INSTANCE_GONE, f"its instance {claim.instance_id} has stopped{why}", capped=False)
             if is_long_unlisted(self._state, self._settings, claim, self._now):
                 detail = f"EC2 no longer lists its instance {claim.instance_id}"
-                return Termination(INSTANCE_GONE, detail, objection=self._pause() if claim.initialized else "")
+                return Termination(INSTANCE_GONE, detail, objection=self._hold(claim) if claim.initialized else "")
         return None
 
     def _announced(self, claim: NodeClaim) -> Termination | None:
@@ -78,7 +81,7 @@ class TerminationRules:
             return Termination(notice.detail, f"the cloud sent a notice for {claim.instance_id}")
         return None
 
-    def _failed(self, claim: NodeClaim, node: Node | None) -> Termination | None:
+    def _never_started(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         settings, now = self._settings, self._now
         if claim.phase is Phase.LAUNCHED and now > claim.launched + settings.registration_timeout_seconds:
             if node is None:
@@ -93,15 +96,25 @@ class TerminationRules:
                 return None
             why = initialization_blocker(claim, node, self._state)
             return Termination(NEVER_INITIALIZED, f"{why} after the time allowed") if why else None
-        if claim.initialized and is_long_not_ready(self._state, settings.repair_after_seconds, claim, node, now):
-            return Termination(UNHEALTHY, "its Node has stayed NotReady", objection=self.repair_objection(claim))
         return None
 
-    def repair_objection(self, claim: NodeClaim) -> str:
-        return self._pause() or self._repair_guard.blocker(claim.pool)
+    def _unhealthy(self, claim: NodeClaim, node: Node | None) -> Termination | None:
+        fault = next(lasting_faults(self._state, self._settings.repair_after_seconds, claim, node, self._now), None)
+        if fault is None:
+            return None
+        # A node that is Ready may still do the work for which someone has protected it.
+        objection = "it has do-not-disrupt" if node and node.ready and node.protected else self.repair_objection(claim)
+        return Termination(UNHEALTHY, fault.detail, objection=objection, since=fault.since)
 
-    def _pause(self) -> str:
-        return "disruption is paused" if self._state.pause.disruption else ""
+    def repair_objection(self, claim: NodeClaim) -> str:
+        return self._hold(claim) or self._repair_guard.blocker(claim.pool)
+
+    def _hold(self, claim: NodeClaim) -> str:
+        if self._state.pause.disruption:
+            return "disruption is paused"
+        # A node that never started may go all the same, since its pods wait for it and could run in another zone.
+        shift = self._state.zonal_shifts.get(claim.zone)
+        return shift.cause if shift and claim.initialized else ""
 
     @cached_property
     def _repair_guard(self) -> RepairGuard:
@@ -140,13 +153,13 @@ def count_against_cap(context: Context, names: Collection[str]) -> str:
     return ""
 
 
-def remove(context: ClusterContext, claim: NodeClaim, reason: str, detail: str) -> None:
-    """There is no way back from here. `claim` must have come from the API server."""
+def remove(context: ClusterContext, claim: NodeClaim, reason: str, detail: str, *, failed: float = 0) -> None:
+    """There is no way back from here. `claim` must have come from the API server. `failed` is when its fault began."""
     if isinstance(claim, ForeignClaim):
         hand_over(context, claim, detail)
         return
     if not claim.removal:
-        failed = context.clock.time() - (context.settings.repair_after_seconds if reason == UNHEALTHY else 0)
+        failed = failed or context.clock.time()
         if reason in _FAILURES and not 0 < claim.initialized < failed - _YOUNG_SECONDS:
             record_failure(context, claim, detail)  # first, so that its pods are not planned on the same again
         deadline = 0 if claim.termination_grace is None else context.clock.time() + claim.termination_grace
