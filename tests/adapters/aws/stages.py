@@ -61,6 +61,10 @@ class AwsWorld(World):
         self.aws, aws.throttling = aws, False  # the double's buckets fill in real time
         self.cloud = self._ec2._cloud = OnAws(aws, self._cluster, self._ec2._cloud)
 
+    @property
+    def state(self):
+        return self._rig.state
+
     def update_instance(self, node, **changes):
         self.aws.update_instance(self.instance_id(node), **changes)
 

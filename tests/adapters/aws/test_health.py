@@ -8,6 +8,8 @@ from tests.adapters.aws.support import OURS
 from tests.adapters.aws.test_permissions import controller_policy
 from tests.harness.ec2 import ZONES
 from tests.outages.stages.world import MINUTE, pool
+from tidepack.planning.disruption.candidates import PodGuards
+from tidepack.planning.migration.sources import guard_blocker
 
 SHIFTED = ZONES[0]
 CAUSE = f"zone {SHIFTED} is under a zonal shift"
@@ -144,6 +146,25 @@ def test_a_node_in_a_shifted_zone_stays_until_the_shift_ends(aws, world, cause):
     assert CAUSE in world.kept_because(node)
     aws.zonal_shifts.end(SHIFTED)
     world.run_until(lambda: node not in world.alive(), 10 * MINUTE)
+
+
+def test_a_launch_that_was_planned_before_the_shift_is_given_up(aws, world):
+    allow = world.refuse(lambda method, path, body: method == "POST" and path.endswith("/nodeclaims"), code=429)
+    world.deploy("zonal", 1, wait=False, **IN_SHIFTED)
+    world.run(5)
+    aws.zonal_shifts.start(SHIFTED)
+    world.run(35)
+    allow()
+    world.run(MINUTE)
+    assert (world.launched(), world.metric("removals")) == ([], 1)
+
+
+def test_a_migration_leaves_a_node_in_a_shifted_zone_alone(aws, world):
+    world.deploy("web", 1, **IN_SHIFTED)
+    aws.zonal_shifts.start(SHIFTED)
+    world.run(35)
+    (state_node,) = world.state.state_nodes.values()
+    assert guard_blocker(world.state, state_node, PodGuards((), world.now)) == CAUSE
 
 
 def test_a_move_under_way_is_called_off(aws, world):
