@@ -108,6 +108,7 @@ Resources:
             Action:
               - ec2:DescribeImages
               - ec2:DescribeInstances
+              - ec2:DescribeInstanceStatus
               - ec2:DescribeInstanceTypeOfferings
               - ec2:DescribeInstanceTypes
               - ec2:DescribeLaunchTemplates
@@ -133,6 +134,13 @@ Resources:
             Effect: Allow
             Action: eks:DescribeCluster
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+          - Sid: ZonalShifts
+            Effect: Allow
+            Action: arc-zonal-shift:GetManagedResource
+            Resource: "*"
+            Condition:
+              StringEquals:
+                arc-zonal-shift:ResourceIdentifier: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: Interruptions
             Effect: Allow
             Action: [sqs:GetQueueUrl, sqs:ReceiveMessage, sqs:DeleteMessage]

@@ -111,7 +111,7 @@ def test_pods_without_capacity_do_not_starve_another_pool():
     assert [(found["nodePool"], found["pods"]) for found in report["nodes"]] == [("wet", ["default/web"])]
     assert len(refused(report)) == 2000
     assert refused(report)["batch-0"].startswith(
-        "Pool dry: every type that fits failed to launch a moment ago (InsufficientInstanceCapacity)"
+        "Pool dry: every type that fits is unavailable for now (InsufficientInstanceCapacity)"
     )
 
 

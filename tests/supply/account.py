@@ -61,9 +61,10 @@ class Cloud:
                     observer(machine)
         return answer
 
-    def terminate(self, instance_id):
-        self._ec2.stop(instance_id)
-        return self._real.terminate(instance_id)
+    def terminate(self, *ids):
+        for instance_id in ids:
+            self._ec2.stop(instance_id)
+        return self._real.terminate(*ids)
 
 
 class AccountRig(Rig):

@@ -25,7 +25,7 @@ def test_a_hold_is_lifted_and_no_other_is_made_once_it_has_been_seen(start, env,
 
     rig.refresh()
     rig.sweep(2)
-    rig.load(pod("second", "7"))
+    rig.load(pod("second", "1500m"))
     rig.run(3)
 
     assert [node.cordoned for node in rig.state.nodes.values()] == [binder == "tidepack"] * 2

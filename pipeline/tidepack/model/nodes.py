@@ -4,6 +4,15 @@ from tidepack.model.base import Value
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
 
+# The EKS node monitoring agent sets one of these to False when it finds a fault that needs a repair.
+AGENT_CONDITIONS = "AcceleratedHardwareReady", "ContainerRuntimeReady", "KernelReady", "NetworkingReady", "StorageReady"
+
+
+class FailedCondition(Value, frozen=True):
+    type: str
+    reason: str = ""
+    period: str = ""  # tells one failure from the next; the node's clock wrote it, so it is never read as a time
+
 
 class Node(Value, frozen=True):
     name: str
@@ -17,6 +26,7 @@ class Node(Value, frozen=True):
     created: float = 0
     ready: bool = True
     ready_changed: float = 0
+    failed_conditions: tuple[FailedCondition, ...] = ()  # among AGENT_CONDITIONS
     cordoned: bool = False
     hold_annotated: bool = False
     cordon_annotated: bool = False  # we cordoned it because it is leaving

@@ -9,6 +9,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
@@ -75,6 +76,9 @@ class Kind(StrEnum):
     NOTE = "note"
     TIMER = "timer"
     REMOVALS = "removals"
+    INSTANCE_LOOKUP = "instancelookup"
+    TERMINATE_REQUEST = "terminaterequest"
+    ZONAL_SHIFT = "zonalshift"
     AWAITED_WORKLOAD = "awaitedworkload"
     NODE_BACKOFF = "nodebackoff"
     BREAKER = "breaker"
@@ -135,6 +139,9 @@ TYPES: dict[Kind, type] = {
     Kind.NOTE: str,
     Kind.TIMER: Timer,
     Kind.REMOVALS: dict[str, Removal],  # by NodeClaim
+    Kind.INSTANCE_LOOKUP: InstanceLookup,
+    Kind.TERMINATE_REQUEST: TerminateRequest,
+    Kind.ZONAL_SHIFT: ZonalShift,
     Kind.AWAITED_WORKLOAD: AwaitedWorkload,
     Kind.NODE_BACKOFF: NodeBackoff,
     Kind.BREAKER: Breaker,

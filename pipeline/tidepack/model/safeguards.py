@@ -17,9 +17,13 @@ class TimedCondition(StrEnum):
     NOT_READY = "not-ready"
     INSTANCE_DOWN = "instance-down"  # EC2 lists the instance as stopped or terminated
     INSTANCE_UNLISTED = "instance-unlisted"
+    IMPAIRED = "impaired"  # the instance fails a status check
     NOTICE = "notice"  # an interruption notice that waits for the cap on removals
     BLOCKED = "blocked"
     ORPHAN = "orphan"  # by instance id; the others above are by NodeClaim
+    CONDITION_FAILED = "condition-failed"  # by NodeClaim and type of condition
+    STATUS_READ = "status-read"  # the last reading of the status checks, while an instance fails one
+    SHARED_CALL_FAILED = "shared-call-failed"
     KARPENTER_LEASE = "karpenter-lease"
 
 

@@ -15,7 +15,16 @@ from tidepack.ports.cluster import Cluster, ClusterReader
 from tidepack.stages.context import CloudContext
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 
-_CLOUD_READS = "catalog", "price_overrides", "free_addresses", "quotas", "instances", "lookup", "failed_status_checks", "zonal_shifts"
+_CLOUD_READS = (
+    "catalog",
+    "price_overrides",
+    "free_addresses",
+    "quotas",
+    "instances",
+    "lookup",
+    "failed_status_checks",
+    "zonal_shifts",
+)
 
 
 class DryRunError(Exception):

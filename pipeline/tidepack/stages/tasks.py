@@ -61,6 +61,7 @@ class Task(StrEnum):
         "tidepack.interruptions", LAUNCHING, "nodeclaim.interruptions:interruptions", period=lambda _: 2
     )
     ACCOUNT = Spec("tidepack.account", DISRUPTING, "history.account:account", period=lambda _: 15)
+    HEALTH = Spec("tidepack.health", LAUNCHING, "nodeclaim.health:health", "", Lease("health", 6), lambda _: 30)
 
     @cached_property
     def stage(self) -> Callable[..., str]:

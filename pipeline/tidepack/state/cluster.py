@@ -50,6 +50,8 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.EXCESS,
         Kind.STEERING_REFUSAL,
         Kind.TIMER,
+        Kind.INSTANCE_LOOKUP,
+        Kind.TERMINATE_REQUEST,
         Kind.NOTE,
         Kind.EVENTS,
         Kind.DISRUPTION_BUDGET,

@@ -9,6 +9,7 @@ from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
@@ -60,6 +61,9 @@ class Records:
         self.events: Mapping[str, tuple[Event, ...]] = by_kind[Kind.EVENTS]  # those still to be posted
         self.notes: Mapping[str, str] = by_kind[Kind.NOTE]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = by_kind[Kind.AWAITED_WORKLOAD]
+        self.instance_lookups: Mapping[str, InstanceLookup] = by_kind[Kind.INSTANCE_LOOKUP]  # by zone, or ANY
+        self.terminate_requests: Mapping[str, TerminateRequest] = by_kind[Kind.TERMINATE_REQUEST]  # by NodeClaim
+        self.zonal_shifts: Mapping[str, ZonalShift] = by_kind[Kind.ZONAL_SHIFT]  # by zone
         self.node_backoffs: Mapping[str, NodeBackoff] = by_kind[Kind.NODE_BACKOFF]
         self.all_breakers: Mapping[str, Breaker] = by_kind[Kind.BREAKER]
         self.arrived_pods: Mapping[str, ArrivedPod] = by_kind[Kind.ARRIVED_POD]  # by workload

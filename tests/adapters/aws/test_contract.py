@@ -149,8 +149,14 @@ def test_listing_and_naming(world):
 
 def test_terminating(world):
     doomed, kept = world.launch(a_claim(count=2)).instances
-    assert [world.cloud.terminate(doomed.id), world.cloud.terminate(doomed.id)] == [True, True]
-    assert [world.cloud.terminate(unknown) for unknown in ("i-0123456789abcdef0", "", "*")] == [False] * 3
+    unknown = dict.fromkeys(("i-0123456789abcdef0", "", "*"), "unknown")
+    for _ in range(2):
+        results = world.cloud.terminate(*unknown, doomed.id)
+        assert {name: result.outcome for name, result in results.items()} == unknown | {doomed.id: "accepted"}
+    states = {name: found and found.state for name, found in world.cloud.lookup(*unknown, kept.id).items()}
+    assert states == dict.fromkeys(unknown) | {kept.id: InstanceState.RUNNING}
+    assert (world.cloud.lookup(), world.cloud.terminate()) == ({}, {})
+    assert (world.cloud.failed_status_checks(), world.cloud.zonal_shifts()) == ({}, {})
     assert {i.id: i.state for i in world.cloud.instances()} == {
         doomed.id: InstanceState.GONE,
         kept.id: InstanceState.RUNNING,

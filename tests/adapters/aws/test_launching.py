@@ -106,9 +106,9 @@ def test_an_instance_that_is_not_listed_yet(aws, cloud, launcher):
     claim = a_claim(node="node-1")
     [instance] = launcher.launch(claim).instances
     cloud.name_instance(instance, claim)
-    assert (cloud.instances(ids=[instance.id]), cloud.terminate(instance.id)) == ([], False)
+    assert (cloud.instances(ids=[instance.id]), cloud.terminate(instance.id)[instance.id].outcome) == ([], "unknown")
     aws.update_instance(instance.id, visible_at=0)
-    assert (cloud.terminate(instance.id), aws.instances("running")) == (True, [])
+    assert (cloud.terminate(instance.id)[instance.id].outcome, aws.instances("running")) == ("accepted", [])
 
 
 def test_listing_pages_and_reads_each_state(aws, cloud):
@@ -134,7 +134,7 @@ def test_nothing_without_this_cluster_s_tag_is_touched(aws, cloud):
     others = [aws.create_instance(tags) for tags in ({}, karpenter, {"tidepack.dev/cluster": "test-2"})]
     for looking in (cloud, adapter("test*")):
         assert looking.instances() == []
-        assert [looking.terminate(other.id) for other in others] == [False] * 3
+        assert [result.outcome for result in looking.terminate(*(o.id for o in others)).values()] == ["not-ours"] * 3
     with pytest.raises(InputError, match="clusterName"):
         adapter("").instances()
     assert aws.instances() == others

@@ -59,6 +59,9 @@ def everything_called(aws, cloud, launcher):
     for template in aws.launch_templates():
         template.created -= timedelta(hours=2)
     cloud.tidy()
+    aws.zonal_shifts.start("us-east-1a")
+    cloud.zonal_shifts()
+    cloud.failed_status_checks()
     aws.interrupt("spot", "i-1")
     cloud.acknowledge(*cloud.notices())
 
@@ -66,7 +69,7 @@ def everything_called(aws, cloud, launcher):
 def test_the_policy_allows_every_call_and_needs_every_statement(aws, everything_called):
     source = "".join(path.read_text() for path in Path(package.__file__).parent.glob("*.py"))
     in_source = re.findall(r'aws\.(?:call|pages)\(\s*"([\w-]+)",\s*"(\w+)"', source)
-    in_source = [(service.replace("-", ""), name) for service, name in in_source]
+    in_source = [(service.replace("service-quotas", "servicequotas"), name) for service, name in in_source]
     assert {call.action for call in aws.calls} == {f"{s}:{name.title().replace('_', '')}" for s, name in in_source}
     policy = controller_policy()
     assert aws.denied(policy) == []

@@ -133,5 +133,7 @@ def _other(aws, action, params):
         yield _need(action, quota_arn(params))
     elif action == "eks:DescribeCluster":
         yield _need(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{params['name']}")
+    elif action == "arc-zonal-shift:GetManagedResource":
+        yield Need(action, "*", {"arc-zonal-shift:ResourceIdentifier": params["resourceIdentifier"]})
     elif action != "sts:GetCallerIdentity":
         yield _need(action, "*")

@@ -19,6 +19,7 @@ OWNERS = {
     "quotas": ("servicequotas:GetServiceQuota",),
     "images": ("ec2:DescribeImages",),
     "machines": ("ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:TerminateInstances"),
+    "zonal_shifts": ("arc-zonal-shift:GetManagedResource",),
     "templates": (
         "ec2:CreateLaunchTemplate",
         "ec2:DeleteLaunchTemplate",

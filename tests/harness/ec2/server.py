@@ -91,6 +91,8 @@ class Handler(BaseHTTPRequestHandler):
             return target.rpartition(".")[2], json.loads(body or "{}")
         if service == "eks" and self.command == "GET" and (match := re.fullmatch("/clusters/([^/?]+)", self.path)):
             return "DescribeCluster", {"name": unquote(match[1])}
+        if service == "arc-zonal-shift" and (match := re.fullmatch("/managedresources/([^/?]+)", self.path)):
+            return "GetManagedResource", {"resourceIdentifier": unquote(match[1])}
         fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
         if "Action" in fields:
             return fields["Action"], parse_query(service, fields["Action"], fields)

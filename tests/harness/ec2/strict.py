@@ -18,6 +18,7 @@ from tests.harness.ec2.server import Server
 from tests.harness.ec2.templates import Templates
 from tests.harness.ec2.throttle import Throttle
 from tests.harness.ec2.wire import ACCOUNT, REGION, ZONES
+from tests.harness.ec2.zonal_shifts import ZonalShifts
 
 CERTIFICATE = b"-----BEGIN CERTIFICATE-----\ndGVzdA==\n-----END CERTIFICATE-----\n"
 
@@ -75,6 +76,7 @@ class StrictAws:
             self.images = Images(self._pager)
             self.templates = Templates(self._pager)
             self.machines = Instances(self._pager)
+            self.zonal_shifts = ZonalShifts(self)
             self.fleets = Fleets(self)
             self.quotas, self.cni = Quotas(self.machines), Cni(self)
             self._addresses = {}

@@ -1,4 +1,4 @@
-"""What the four parts of the adapter share: the connection, the settings and the EKS cluster."""
+"""What the parts of the adapter share: the connection, the settings and the EKS cluster."""
 
 from typing import NamedTuple
 

@@ -4,7 +4,8 @@ from msgspec import field
 
 from tidepack.manifests.common import Condition, Object, Source, Wire, decode, timestamp
 from tidepack.model import labels as keys
-from tidepack.model.nodes import Node
+from tidepack.model.base import printable
+from tidepack.model.nodes import AGENT_CONDITIONS, FailedCondition, Node
 from tidepack.model.resources import VOLUMES, Quantity, Resources, parse_resources
 from tidepack.model.taints import Taint
 
@@ -43,6 +44,11 @@ def read_node(source: Source) -> Node:
         # A node written by hand has no conditions, and is meant to be ready.
         ready=ready.status == "True" if ready else not meta.resource_version,
         ready_changed=timestamp(ready.last_transition_time) if ready else 0,
+        failed_conditions=tuple(
+            FailedCondition(condition.type, printable(condition.reason[:100]), condition.last_transition_time or "")
+            for condition in status.conditions or ()
+            if condition.type in AGENT_CONDITIONS and condition.status == "False"
+        ),
         cordoned=node.spec.unschedulable,
         hold_annotated=keys.HOLD in meta.annotations,
         cordon_annotated=keys.CORDONED in meta.annotations,

@@ -12,7 +12,7 @@ from tidepack.model.disruption import DisruptionStatus, NodeTarget, PauseState
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.budgets import Budgets
-from tidepack.planning.disruption.candidates import Candidate, find_candidates
+from tidepack.planning.disruption.candidates import Candidate, find_candidates, shifted_nodes
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.excess import excess_by_cause
 from tidepack.planning.disruption.method import Decision, ScanContext
@@ -84,7 +84,7 @@ class DisruptionScan:
         starting = {name for name, claim in state.claims.items() if not claim.initialized}
         eligible = self._without_safeguarded([c for c in candidates if c.name not in needed])
         eligible.sort(key=lambda c: c.state_node.claim.created if c.state_node.claim else 0)
-        decision = next(run_methods(scan, eligible, closed=needed | starting), None)
+        decision = next(run_methods(scan, eligible, closed=needed | starting | set(shifted_nodes(state))), None)
         self._ranks = scan.layout.ranks()
         self.excess = excess_by_cause(state, scan.scheduling, {c.name for c in scan.layout.surplus}, scan.layout.pinned)
         if decision:

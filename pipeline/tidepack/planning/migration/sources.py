@@ -78,6 +78,8 @@ def guard_blocker(state: ClusterState, state_node: StateNode, guards: PodGuards)
     node, claim = state_node.node, state_node.claim
     if node is None or node.held or (claim and not claim.initialized):
         return "it is still starting"
+    if shift := state.zonal_shifts.get(node.labels.get(keys.ZONE, "")):
+        return shift.cause
     if not node.ready:
         return "it is not Ready"
     if node.protected:

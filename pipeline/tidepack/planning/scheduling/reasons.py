@@ -136,7 +136,7 @@ def _launch_verdict(
         unavailable = context.snapshot.unavailable_offerings
         cause = next(entry.cause for entry in unavailable if (offerings.covered_by(entry) & suitable).any())
         return PoolRefusal(
-            Miss.UNAVAILABLE, f"every type that fits failed to launch a moment ago ({cause}) and will be tried again"
+            Miss.UNAVAILABLE, f"every type that fits is unavailable for now ({cause}) and will be tried again"
         )
     shortages = _shortages(offerings, limits, candidates)
     for limit in limits:

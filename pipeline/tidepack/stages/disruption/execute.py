@@ -8,6 +8,7 @@ from tidepack.model.disruption import CommandStep, DisruptionCommand
 from tidepack.model.migration import REASON as MIGRATION
 from tidepack.model.nodepools import UNDERUTILIZED
 from tidepack.model.records import Kind
+from tidepack.planning.disruption.candidates import shifted_nodes
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext
@@ -39,12 +40,16 @@ def execute(context: ClusterContext, name: str) -> str:
         with context.view.current() as state:
             command = state.commands.get(name)
             stopped = state.pause.disruption or context.settings.dry_run
+            shifted = shifted_nodes(state)
         if command is None or not held:
             return ""
         try:
             try:
                 if stopped and command.step is not CommandStep.SETTLING:
                     raise CalledOffError("disruption was stopped", culprits=())
+                shift = next(filter(None, map(shifted.get, (*command.sources, *command.destinations))), "")
+                if shift and command.step is not CommandStep.SETTLING:
+                    raise CalledOffError(shift, culprits=())
                 summary, following = _advance(context, command)
             except CalledOffError as why:
                 return roll_back(context, command, why)

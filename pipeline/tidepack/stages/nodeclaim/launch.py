@@ -135,6 +135,8 @@ def _objection(context: ClusterContext, claims: list[NodeClaim]) -> str:
             return "it was planned before the mirror was rebuilt"
         if state.pause.launches:
             return "launches are paused"
+        if shift := state.zonal_shifts.get(first.zone):
+            return shift.cause
         if first.move and first.move not in state.commands:
             return "its move was called off"
     return (
