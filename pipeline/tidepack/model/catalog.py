@@ -113,6 +113,11 @@ class UnavailableOffering(Value, frozen=True):
         return "/".join((self.instance_type, self.zone, self.capacity_type, self.pool))
 
 
+def is_metal(instance_type: str) -> bool:
+    """Sizes are named `metal` or `metal-24xl`. A catalog may leave the hypervisor out, so that cannot tell."""
+    return instance_type.partition(".")[2].startswith("metal")
+
+
 def region_of(zone: str) -> str:
     match = _REGION.match(zone)
     return match[0] if match else zone

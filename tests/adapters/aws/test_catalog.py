@@ -53,7 +53,9 @@ def test_neuron_devices_and_metal(aws, cloud, tmp_path):
 
 
 def test_the_csv_carries_every_label_and_device_of_the_live_catalog(aws, cloud, tmp_path):
-    rows = "".join(f"{name},{ZONE},1,\n" for name in ("inf2.xlarge", "inf1.xlarge", "g5.xlarge", "m5.metal", "t3.nano"))
+    rows = "".join(
+        f"{name},{' '.join(ZONES)},1,\n" for name in ("inf2.xlarge", "inf1.xlarge", "g5.xlarge", "m5.metal", "t3.nano")
+    )
     (path := tmp_path / "types.csv").write_text("name,zones,on_demand_price,spot_price\n" + rows)
     aws.reset(catalog=path)
     live = cloud.catalog(NOTHING)

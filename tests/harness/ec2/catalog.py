@@ -41,7 +41,9 @@ VARIANTS = (
 def specs():
     """moto's copy of DescribeInstanceTypes, read as a file because importing its EC2 backend takes a second."""
     path = Path(importlib.util.find_spec("moto").origin).parent / "ec2" / "resources" / "instance_types.json"
-    return json.loads(path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes()))
+    found = json.loads(path.read_bytes() if path.exists() else gzip.decompress(Path(f"{path}.gz").read_bytes()))
+    # moto lacks the first Graviton. It has the vCPUs, memory and interfaces of this later one.
+    return {"a1.large": found["c6g.large"] | {"InstanceType": "a1.large"}} | found
 
 
 def architectures(name):

@@ -58,6 +58,13 @@ class Images:
             self.parameters |= {f"{root}/{step}/image_id": published[arch, variant] for step in steps}
         return published
 
+    def works_on(self, image_id, instance_type):
+        """EC2 launches any image of the right architecture. These pairs then fail to boot, or to find their GPUs."""
+        image, family = self.get(image_id), instance_type.partition(".")[0]
+        if image.family == "al2023":  # it needs ARMv8.2, and its driver for G7 came with a release of September 2026
+            return family not in ("a1", "p2") and (family != "g7" or image.name[-9:] >= "v20260917")
+        return image.family is None or family not in ("p2", "g7")
+
     def get(self, image_id):
         if image_id.startswith("resolve:ssm:"):
             image_id = self.parameters.get(image_id.removeprefix("resolve:ssm:"), image_id)

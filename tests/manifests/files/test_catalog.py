@@ -3,12 +3,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.manifests.reading import refusal
-from tidepack.manifests.files.catalog import make_catalog, read_catalog, read_prices, write_catalog
+from tidepack.manifests.files.catalog import (
+    make_catalog,
+    read_catalog,
+    read_prices,
+    shipped_prices,
+    with_prices,
+    write_catalog,
+)
 from tidepack.model.catalog import InstanceType
 
 ZONES = ("us-east-1a", "us-east-1b")
 HEADER = "name,arch,vcpus,memory_mib,enis,ips_per_eni,zones,on_demand_price,spot_price\n"
 CLEAN = HEADER + "m5.large,amd64,2,8192,3,10,us-east-1a us-east-1b,0.096,\n"
+ZONAL = CLEAN.replace("spot_price", "spot_price,zonal_spot_prices").replace("0.096,", "0.096,0.04,{}")
 EUROPEAN = CLEAN.replace(",", ";").replace("0.096", "0,096")
 
 
@@ -63,6 +71,12 @@ def test_a_spreadsheets_catalog_reads_like_a_clean_one(read, text, encoding):
             CLEAN.replace("spot_price", "zone_ids").replace("0.096,", "0.096,use1-az6"),
             "line 2: zone_ids: 'use1-az6' is",
         ),
+        (ZONAL.format("0.03"), "line 2: zonal_spot_prices: '0.03' is not a pair such as us-east-1a=0.035"),
+        (ZONAL.format("us-east-1a=low"), "line 2: zonal_spot_prices: 'low' is not a price"),
+        (ZONAL.format("us-east-1f=0.03"), "line 2: zonal_spot_prices: us-east-1f is not among this row's zones"),
+        (ZONAL.format("us-east-1a=0.03 us-east-1a=0.02"), "us-east-1a is listed twice"),
+        (ZONAL.replace("zonal_spot_prices", "more_resources").format("cpu=9"), "'cpu' is not an extended resource"),
+        (ZONAL.replace("zonal_spot_prices", "more_labels").format("tier=a/b"), "'a/b' cannot be a label value"),
         pytest.param(CLEAN + "\n" * 20_000, "limit of 20,000 lines", id="long"),
     ],
 )
@@ -73,6 +87,24 @@ def test_refusals(read, text, message):
 def test_a_price_file(read):
     assert read("name,spot_price\nM5.large,0.03\n", reader=read_prices) == {"m5.large": (None, 0.03)}
     assert "listed twice" in refusal(read, "name,spot_price\na,1\na,2\n", "utf-8", read_prices)
+
+
+@pytest.mark.parametrize(
+    "cell", ["us-east-1a=0.03 us-east-1b=0.04", '"US-EAST-1A=0,03, us-east-1b=$0,04"', "us-east-1a=.03;us-east-1b=.04"]
+)
+def test_zonal_spot_prices_go_before_the_one_for_all_zones(read, cell):
+    assert read(ZONAL.format(cell)).types[0].spot_prices == {"us-east-1a": 0.03, "us-east-1b": 0.04}
+
+
+def test_a_price_file_overrides_only_the_zones_that_it_names(read):
+    [kind] = read(ZONAL.format("")).types
+    overrides = read("name,zonal_spot_prices\nm5.large,us-east-1b=0.01 us-east-1f=0.02\n", reader=read_prices)
+    assert with_prices(kind, overrides).spot_prices == {"us-east-1a": 0.04, "us-east-1b": 0.01}
+
+
+def test_the_shipped_prices_agree_with_the_sample_catalog():
+    sample = {kind.name: kind.on_demand_price for kind in read_catalog(None).types}
+    assert {name: shipped_prices()[name] for name in sample} == pytest.approx(sample, rel=0.001)
 
 
 prices, sizes = st.floats(1e-6, 999), st.integers(1, 10**8)
@@ -90,7 +122,9 @@ instance_types = st.builds(
     gpu_manufacturer=st.just("nvidia"),
     local_nvme_gb=sizes,
     on_demand_price=prices,
-    spot_prices=st.just({}) | prices.map(lambda price: dict.fromkeys(ZONES, price)),
+    spot_prices=st.dictionaries(st.sampled_from(ZONES), prices) | prices.map(lambda p: dict.fromkeys(ZONES, p)),
+    more_labels=st.dictionaries(st.just("example.com/Tier"), st.sampled_from(["", "Fast"])),
+    more_resources=st.dictionaries(st.sampled_from(["example.com/fpga", "aws.amazon.com/neuron"]), st.integers(1, 8)),
 )
 
 

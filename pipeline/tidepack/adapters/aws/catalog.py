@@ -1,40 +1,37 @@
 """Instance types, where they are offered, and their prices."""
 
-import json
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import TypeVar
 
-import structlog
+from msgspec.structs import replace
 
 from tidepack.adapters.aws.api import Aws, Json
+from tidepack.adapters.aws.prices import OnDemandPrices, spot_prices
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog, InstanceType
 from tidepack.model.resources import NEURON
+from tidepack.ports.cloud import CatalogReading
 from tidepack.ports.errors import OutageError
 
-log = structlog.get_logger()
 T = TypeVar("T")
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
-_LINUX = {"operatingSystem": "Linux", "preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand"}
-_ALIKE_BY_CHANCE = 10  # up to this many types may have the same spot price by chance
-_PRODUCTS = (("Shared", "Compute Instance"), ("Dedicated", "Compute Instance (bare metal)"))
 
 
-def fetch_catalog(aws: Aws, last: Catalog) -> Catalog:
-    """If prices cannot be read, the result keeps the prices and the time of `last`, so it is soon fetched again."""
+def fetch_catalog(aws: Aws, last: Catalog) -> CatalogReading:
+    """If prices cannot be read, the result keeps the prices and the time of `last`."""
+    pricing = OnDemandPrices(aws)
     described = list(aws.pages("ec2", "describe_instance_types", "InstanceTypes", MaxResults=100))
     zones = defaultdict(list)
     where = {"LocationType": "availability-zone", "MaxResults": 1000}
     for offering in aws.pages("ec2", "describe_instance_type_offerings", "InstanceTypeOfferings", patience=5, **where):
         zones[offering["InstanceType"]].append(offering["Location"])
-    on_demand, spot = _try_prices(_on_demand_prices, aws, "on-demand"), _try_prices(_spot_prices, aws, "spot")
-    fetched = last.fetched if on_demand is None or spot is None else time.time()
-    on_demand = {t.name: t.on_demand_price for t in last.types if t.on_demand_price} | (on_demand or {})
-    spot = {t.name: t.spot_prices for t in last.types} | (spot or {})
+    unread: dict[str, str] = {}
+    spot = {t.name: t.spot_prices for t in last.types} | _try_prices(lambda: spot_prices(aws), keys.SPOT, unread)
+    on_demand = {t.name: t.on_demand_price for t in last.types if t.on_demand_price}
+    on_demand |= _try_prices(pricing.result, keys.ON_DEMAND, unread)
     types = []
     for info in described:
         if not zones[name := info["InstanceType"]]:
@@ -43,7 +40,22 @@ def fetch_catalog(aws: Aws, last: Catalog) -> Catalog:
             types.append(_instance_type(info, arch, zones[name], on_demand.get(name), spot.get(name, {})))
     if not types:
         raise OutageError(f"EC2 lists no instance types in {aws.region}")
-    return make_catalog(types, fetched)
+    return CatalogReading(make_catalog(types, last.fetched if unread else time.time()), unread)
+
+
+def fetch_prices(aws: Aws, last: Catalog, capacity_type: str) -> CatalogReading:
+    """The types of `last`, with the current prices of one capacity type."""
+    unread: dict[str, str] = {}
+    if capacity_type == keys.SPOT:
+        spot = _try_prices(lambda: spot_prices(aws), capacity_type, unread)
+        types = [
+            replace(t, spot_prices={zone: p for zone, p in spot.get(t.name, t.spot_prices).items() if zone in t.zones})
+            for t in last.types
+        ]
+    else:
+        on_demand = _try_prices(OnDemandPrices(aws).result, capacity_type, unread)
+        types = [replace(t, on_demand_price=on_demand.get(t.name, t.on_demand_price)) for t in last.types]
+    return CatalogReading(make_catalog(types, last.fetched), unread)
 
 
 def fetch_zone_ids(aws: Aws) -> dict[str, str]:
@@ -52,47 +64,13 @@ def fetch_zone_ids(aws: Aws) -> dict[str, str]:
     return {s["AvailabilityZone"]: s["AvailabilityZoneId"] for s in subnets if s.get("AvailabilityZoneId")}
 
 
-def _try_prices(fetch: Callable[[Aws], T], aws: Aws, what: str) -> T | None:
+def _try_prices(fetch: Callable[[], dict[str, T]], capacity_type: str, unread: dict[str, str]) -> dict[str, T]:
+    """Notes in `unread` why it returns none."""
     try:
-        return fetch(aws)
+        return fetch()
     except OutageError as error:
-        log.warning(f"{what} prices could not be read", error=str(error))
-        return None
-
-
-def _on_demand_prices(aws: Aws) -> dict[str, float]:
-    prices = {}
-    for tenancy, family in _PRODUCTS:
-        wanted = _LINUX | {"regionCode": aws.region, "tenancy": tenancy, "productFamily": family}
-        matches = [{"Type": "TERM_MATCH", "Field": field, "Value": value} for field, value in wanted.items()]
-        for text in aws.pages("pricing", "get_products", "PriceList", ServiceCode="AmazonEC2", Filters=matches):
-            product = json.loads(text)
-            for term in product.get("terms", {}).get("OnDemand", {}).values():
-                for dimension in term["priceDimensions"].values():
-                    if price := float(next(iter(dimension["pricePerUnit"].values()), 0)):
-                        prices[product["product"]["attributes"].get("instanceType", "")] = price
-    return prices
-
-
-def _spot_prices(aws: Aws) -> dict[str, dict[str, float]]:
-    products = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
-    history = aws.pages(
-        "ec2",
-        "describe_spot_price_history",
-        "SpotPriceHistory",
-        StartTime=datetime.now(UTC),
-        ProductDescriptions=products,
-    )
-    prices: dict[str, dict[str, float]] = {}
-    for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
-        if price := float(entry["SpotPrice"]):
-            prices.setdefault(entry["InstanceType"], {})[entry["AvailabilityZone"]] = price
-    distinct = {price for by_zone in prices.values() for price in by_zone.values()}
-    if len(distinct) == 1 and len(prices) > _ALIKE_BY_CHANCE:
-        log.warning(
-            "every spot price is the same, as from an emulator; plans with them mean nothing", price=min(distinct)
-        )
-    return prices
+        unread[capacity_type] = str(error)
+        return {}
 
 
 def _instance_type(

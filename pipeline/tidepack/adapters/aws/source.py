@@ -3,18 +3,23 @@
 from tidepack.adapters.aws import custom, nodeclasses
 from tidepack.adapters.aws.account import Account
 from tidepack.adapters.aws.api import AwsError
-from tidepack.adapters.aws.catalog import fetch_catalog
+from tidepack.adapters.aws.catalog import fetch_catalog, fetch_prices
 from tidepack.manifests.files.catalog import make_catalog, read_prices, with_prices
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.ports.cloud import CatalogReading
 
 
 class AwsCatalogSource(Account):
     def catalog(self, last: Catalog) -> Catalog:
+        return self.read_catalog(last).catalog
+
+    def read_catalog(self, last: Catalog, only: str = "") -> CatalogReading:
         prices = read_prices(self._price_file) if self._price_file else {}
-        fetched = fetch_catalog(self._aws, last)
-        return make_catalog([with_prices(instance_type, prices) for instance_type in fetched.types], fetched.fetched)
+        read, unread = fetch_prices(self._aws, last, only) if only else fetch_catalog(self._aws, last)
+        types = [with_prices(instance_type, prices) for instance_type in read.types]
+        return CatalogReading(make_catalog(types, read.fetched), unread)
 
     def price_overrides(self) -> str:
         return digest(read_prices(self._price_file)) if self._price_file else ""

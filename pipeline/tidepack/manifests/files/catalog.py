@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from tidepack.manifests.common import at
 from tidepack.manifests.crds.strict import suggestion
+from tidepack.manifests.files.catalog_cells import PRICES, Row, label, pairs, price, whole_number
 from tidepack.manifests.files.documents import read_text
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
@@ -29,29 +31,17 @@ COLUMNS = [
     *("name", "arch", "vcpus", "threads_per_core", "memory_mib", "enis", "ips_per_eni"),
     *("gpus", "gpu_manufacturer", "gpu_name", "gpu_memory_mib", "cpu_manufacturer", "hypervisor"),
     *("local_nvme_gb", "ebs_attachments", "zones", "on_demand_price", "spot_price"),
-    *(*LABEL_COLUMNS, *RESOURCE_COLUMNS, "zone_ids"),
+    *(*LABEL_COLUMNS, *RESOURCE_COLUMNS, "zone_ids", "zonal_spot_prices", "more_labels", "more_resources"),
 ]
 MAX_ROWS = 20_000
 MAX_BYTES = 32 << 20
-_PRICES = ("on_demand_price", "spot_price")
-_SIZES = (
-    "memory_mib",
-    "gpu_memory_mib",
-    "local_nvme_gb",
-    "cpu_sustained_clock_speed_mhz",
-    "ebs_bandwidth",
-    "network_bandwidth",
-)
-_MAX_COUNT = 10_000
+_PRICE_COLUMNS = (*PRICES, "zonal_spot_prices")
 _REQUIRED = ("name", "arch", "vcpus", "memory_mib", "enis", "ips_per_eni", "zones")
 _ARCHES = {"amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
-_WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?", re.ASCII)
-_GROUPED = re.compile(r"([1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(?:\2\d{3})?)(?:(?!\2)[.,]0+)?", re.ASCII)
-_DECIMAL = re.compile(r"(?:\d{1,6}(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
 _BLANKS = ("", "-", "n/a", "na", "#n/a", "null", "none")
 
-Row = dict[str, str]
-Prices = dict[str, tuple[float | None, float | None]]  # on demand and spot, by type
+SpotPrice = float | dict[str, float] | None  # one for all zones, or one for each
+Prices = dict[str, tuple[float | None, SpotPrice]]  # on demand and spot, by type
 
 
 def read_catalog(path: str | None) -> Catalog:
@@ -80,16 +70,27 @@ def make_catalog(types: list[InstanceType], fetched: float = 0, zone_ids: Mappin
 
 
 def read_prices(path: str) -> Prices:
-    """A price file has a `name` column and `on_demand_price`, `spot_price` or both."""
-    prices: Prices = {}
+    """A price file has a `name` column and any of the price columns."""
     with at(path):
-        for line, row in _rows(read_text(path, MAX_BYTES), ("name",)):
-            with at(f"line {line}"):
-                name, both = _label(row, "name"), (_price(row, "on_demand_price"), _price(row, "spot_price"))
-                if not name:
-                    raise InputError("name is empty")
-                if prices.setdefault(name, both) != both:
-                    raise InputError(f"{name} is listed twice, with different prices")
+        return _prices(read_text(path, MAX_BYTES))
+
+
+@cache
+def shipped_prices() -> Mapping[str, float]:
+    """AWS's on-demand list prices in us-east-1, by instance type."""
+    prices = _prices(files("tidepack").joinpath("data/on-demand-prices.csv").read_text())
+    return {name: on_demand for name, (on_demand, _) in prices.items() if on_demand}
+
+
+def _prices(text: str) -> Prices:
+    prices: Prices = {}
+    for line, row in _rows(text, ("name",)):
+        with at(f"line {line}"):
+            name, both = label(row, "name"), (price(row, "on_demand_price"), _spot_price(row))
+            if not name:
+                raise InputError("name is empty")
+            if prices.setdefault(name, both) != both:
+                raise InputError(f"{name} is listed twice, with different prices")
     return prices
 
 
@@ -98,8 +99,22 @@ def with_prices(instance_type: InstanceType, prices: Prices) -> InstanceType:
     return replace(
         instance_type,
         on_demand_price=on_demand or instance_type.on_demand_price,
-        spot_prices=dict.fromkeys(instance_type.zones, spot) if spot else instance_type.spot_prices,
+        spot_prices=instance_type.spot_prices | _by_zone(spot, instance_type.zones),
     )
+
+
+def _spot_price(row: Row) -> SpotPrice:
+    column = "zonal_spot_prices"
+    zonal = {zone.lower(): text for zone, text in pairs(row, column, "us-east-1a=0.035").items()}
+    by_zone = {zone: found for zone, text in zonal.items() if (found := price({column: text}, column))}
+    everywhere = price(row, "spot_price")
+    return by_zone if zonal else everywhere
+
+
+def _by_zone(spot: SpotPrice, zones: tuple[str, ...]) -> dict[str, float]:
+    if isinstance(spot, dict):
+        return {zone: spot[zone] for zone in zones if zone in spot}
+    return dict.fromkeys(zones, spot) if spot else {}
 
 
 def write_catalog(catalog: Catalog) -> str:
@@ -107,11 +122,13 @@ def write_catalog(catalog: Catalog) -> str:
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(COLUMNS)
     for instance_type in catalog.types:
-        # One column serves all zones, so it has the highest price, and a plan never looks cheaper than it is.
-        cells = {
-            "zones": " ".join(instance_type.zones),
-            "spot_price": max(instance_type.spot_prices.values(), default=""),
-        }
+        # Releases that read only `spot_price` get the highest, so that their plans never look cheaper than they are.
+        spot = instance_type.spot_prices
+        highest = max(spot.values(), default=None)
+        cells: dict[str, object] = {"zones": " ".join(instance_type.zones), "spot_price": highest}
+        cells["zonal_spot_prices"] = "" if spot == _by_zone(highest, instance_type.zones) else _as_pairs(spot)
+        cells["more_labels"] = _as_pairs(instance_type.more_labels, LABEL_COLUMNS.values())
+        cells["more_resources"] = _as_pairs(instance_type.more_resources, RESOURCE_COLUMNS.values())
         cells["gpus"] = instance_type.gpus
         cells |= {column: instance_type.more_labels.get(key, "") for column, key in LABEL_COLUMNS.items()}
         cells |= {column: instance_type.more_resources.get(key, "") for column, key in RESOURCE_COLUMNS.items()}
@@ -123,6 +140,10 @@ def write_catalog(catalog: Catalog) -> str:
     return output.getvalue()
 
 
+def _as_pairs(values: Mapping[str, object], without: Collection[str] = ()) -> str:
+    return " ".join(f"{key}={values[key]}" for key in sorted(values) if key not in without)
+
+
 def _rows(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, Row]]:
     """Finds the header under any title lines, whichever separator the spreadsheet chose."""
     missing = list(required)
@@ -132,7 +153,7 @@ def _rows(text: str, required: tuple[str, ...]) -> Iterator[tuple[int, Row]]:
             for cells in reader:
                 header = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
                 missing = min(missing, [name for name in required if name not in header], key=len)
-                if not missing and set(_PRICES) & set(header):
+                if not missing and set(_PRICE_COLUMNS) & set(header):
                     yield from _body(reader, header, cells)
                     return
                 if reader.line_num > 20:
@@ -150,7 +171,7 @@ def _body(reader: "Reader", header: list[str], header_cells: list[str]) -> Itera
         if name not in COLUMNS and (hint := suggestion(name, absent, 0.85)):
             raise InputError(f"line {reader.line_num}: unknown column {name[:40]}{hint}")
     # Some programs leave out a row's empty last cells, but a row that ends before any price was cut short.
-    min_cells = min(header.index(name) for name in _PRICES if name in header) + 1
+    min_cells = min(header.index(name) for name in _PRICE_COLUMNS if name in header) + 1
     for cells in reader:
         if reader.line_num > MAX_ROWS:
             raise InputError(f"more than the limit of {MAX_ROWS:,} lines")
@@ -187,43 +208,55 @@ def _instance_type(row: Row) -> InstanceType:
         raise InputError(f"arch: {row['arch']!r} is neither amd64 nor arm64")
     zones = tuple(sorted(set(row.get("zones", "").lower().replace(",", " ").replace(";", " ").split())))
     for zone in zones:
-        _label({"zones": zone}, "zones")
+        label({"zones": zone}, "zones")
     for column in ("vcpus", "memory_mib", "enis", "ips_per_eni"):
-        if not _whole_number(row, column):
+        if not whole_number(row, column):
             raise InputError(f"{column} must be above 0")
-    if _whole_number(row, "gpus") and not row.get("gpu_manufacturer"):
+    if whole_number(row, "gpus") and not row.get("gpu_manufacturer"):
         raise InputError("gpus needs a gpu_manufacturer, such as nvidia")
-    spot = _price(row, "spot_price")
+    if isinstance(spot := _spot_price(row), dict) and (stray := spot.keys() - set(zones)):
+        raise InputError(f"zonal_spot_prices: {min(stray)[:40]} is not among this row's zones")
     return InstanceType(
-        name=_label(row, "name"),
+        name=label(row, "name"),
         arch=_ARCHES[row["arch"].lower()],
-        vcpus=_whole_number(row, "vcpus"),
-        memory_mib=_whole_number(row, "memory_mib"),
-        enis=_whole_number(row, "enis"),
-        ips_per_eni=_whole_number(row, "ips_per_eni"),
+        vcpus=whole_number(row, "vcpus"),
+        memory_mib=whole_number(row, "memory_mib"),
+        enis=whole_number(row, "enis"),
+        ips_per_eni=whole_number(row, "ips_per_eni"),
         zones=zones,
-        threads_per_core=_whole_number(row, "threads_per_core") or 2,
-        gpus=_whole_number(row, "gpus"),
-        gpu_manufacturer=_label(row, "gpu_manufacturer"),
-        gpu_name=_label(row, "gpu_name"),
-        gpu_memory_mib=_whole_number(row, "gpu_memory_mib"),
-        cpu_manufacturer=_label(row, "cpu_manufacturer"),
-        hypervisor=_label(row, "hypervisor"),
-        local_nvme_gb=_whole_number(row, "local_nvme_gb"),
-        ebs_attachments=_whole_number(row, "ebs_attachments"),
-        on_demand_price=_price(row, "on_demand_price"),
-        spot_prices=dict.fromkeys(zones, spot) if spot else {},
+        threads_per_core=whole_number(row, "threads_per_core") or 2,
+        gpus=whole_number(row, "gpus"),
+        gpu_manufacturer=label(row, "gpu_manufacturer"),
+        gpu_name=label(row, "gpu_name"),
+        gpu_memory_mib=whole_number(row, "gpu_memory_mib"),
+        cpu_manufacturer=label(row, "cpu_manufacturer"),
+        hypervisor=label(row, "hypervisor"),
+        local_nvme_gb=whole_number(row, "local_nvme_gb"),
+        ebs_attachments=whole_number(row, "ebs_attachments"),
+        on_demand_price=price(row, "on_demand_price"),
+        spot_prices=_by_zone(spot, zones),
         more_labels=_more_labels(row),
-        more_resources={key: n for column, key in RESOURCE_COLUMNS.items() if (n := _whole_number(row, column))},
+        more_resources=_more_resources(row),
     )
 
 
 def _more_labels(row: Row) -> dict[str, str]:
-    values = {column: str(_whole_number(row, column) or "") for column in _NUMBER_LABELS}
-    values |= {column: _label(row, column) for column in _TEXT_LABELS}
+    values = {column: str(whole_number(row, column) or "") for column in _NUMBER_LABELS}
+    values |= {column: label(row, column) for column in _TEXT_LABELS}
     if (flag := values["encryption_in_transit_supported"]) not in ("", "true", "false"):
         raise InputError(f"encryption_in_transit_supported: {flag!r} is neither true nor false")
-    return {LABEL_COLUMNS[column]: value for column, value in values.items() if value}
+    more = pairs(row, "more_labels", "example.com/tier=fast")
+    if bad := next((value for value in more.values() if not keys.is_value(value)), None):
+        raise InputError(f"more_labels: {bad[:40]!r} cannot be a label value")
+    return more | {LABEL_COLUMNS[column]: value for column, value in values.items() if value}
+
+
+def _more_resources(row: Row) -> dict[str, int]:
+    column = "more_resources"
+    more = {key: whole_number({column: text}, column) for key, text in pairs(row, column, "example.com/fpga=2").items()}
+    if own := next((key for key in more if "/" not in key), None):
+        raise InputError(f"{column}: {own[:40]!r} is not an extended resource such as example.com/fpga")
+    return more | {key: n for name, key in RESOURCE_COLUMNS.items() if (n := whole_number(row, name))}
 
 
 def _add_zone_ids(row: Row, zone_ids: dict[str, str]) -> None:
@@ -233,31 +266,3 @@ def _add_zone_ids(row: Row, zone_ids: dict[str, str]) -> None:
             raise InputError(f"zone_ids: {pair[:40]!r} is not a pair such as us-east-1a=use1-az6")
         if zone_ids.setdefault(zone, zone_id) != zone_id:
             raise InputError(f"zone_ids: {zone[:40]} is {zone_id} here, and {zone_ids[zone]} on an earlier line")
-
-
-def _label(row: Row, column: str) -> str:
-    value = row.get(column, "").lower().replace(" ", "-")
-    if not keys.is_value(value):
-        raise InputError(f"{column}: {row[column][:40]!r} cannot be a label value")
-    return value
-
-
-def _whole_number(row: Row, column: str) -> int:
-    """A separator before three digits groups thousands, but only in a size, and not if the prices use it too."""
-    text = row.get(column) or "0"
-    grouped = _GROUPED.fullmatch(text) if column in _SIZES else None
-    if grouped and not any(grouped[2] in row.get(price, "").strip("$ \u00a0USD") for price in _PRICES):
-        return int(re.sub(r"\D", "", grouped[1]))
-    if not (match := _WHOLE.fullmatch(text)):
-        raise InputError(f"{column}: {text[:40]!r} is not a whole number")
-    if column not in _SIZES and int(match[1]) > _MAX_COUNT:
-        raise InputError(f"{column}: {text} is more than the limit of {_MAX_COUNT:,}")
-    return int(match[1])
-
-
-def _price(row: Row, column: str) -> float | None:
-    """No instance costs a thousand dollars an hour, so a comma can only be a decimal mark."""
-    text = row.get(column, "").removeprefix("USD").removesuffix("USD").strip("$ \u00a0")
-    if text and not _DECIMAL.fullmatch(text):
-        raise InputError(f"{column}: {row[column][:40]!r} is not a price in dollars an hour")
-    return float(text.replace(",", ".") or 0) or None

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model.pods import Pod
-from tidepack.model.resources import Resources, add
+from tidepack.model.resources import CPU, Resources, add
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.limits import Limit
 from tidepack.planning.capacity.packing_cache import NodeLoad
 from tidepack.planning.capacity.purchasing import Item, Order
 from tidepack.planning.capacity.selector import OfferingSelector, required_values
 from tidepack.planning.capacity.similarity import Balancer
+from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.plan import NewNode
 from tidepack.planning.scheduling.pod_classes import PodClass
 
@@ -40,10 +41,10 @@ class _Fit(NamedTuple):
 
 
 def draft_nodes(
-    selector: OfferingSelector, cost: Floats, order: Order, balancer: Balancer, limits: Sequence[Limit]
+    selector: OfferingSelector, terms: OfferingTerms, order: Order, balancer: Balancer, limits: Sequence[Limit]
 ) -> list[Draft]:
     """Makes one draft for each packed node, and moves it to the equivalent offering that best balances the zones."""
-    offerings, drafts = selector.offerings, []
+    offerings, cost, drafts = selector.offerings, terms.cost, []
     loads = [part for load in order.loads for part in _with_enough_options(selector, cost, order.items, load)]
     charges = np.array([limit.cost for limit in limits]).reshape(len(limits), len(cost)).T  # [offering, limit]
     spare = np.array([limit.left for limit in limits]) - sum(charges[load.offering] * load.copies for load in loads)
@@ -52,7 +53,7 @@ def draft_nodes(
         same = fit.offerings & (offerings.type == offerings.type[packed]) & (cost == cost[packed])
         for offering_set in {order.items[item].offering_set for item, _ in load.items}:
             same &= offering_set.bits
-        options = {o: _options(selector, cost, o, fit.offerings) for o in np.flatnonzero(same).tolist()}
+        options = {o: _options(selector, cost, o, fit) for o in np.flatnonzero(same).tolist()}
         equivalents = [offering for offering in options if options[offering].enough or offering == packed]
         for _ in range(load.copies):
             if limits:  # an equivalent offering of another pool counts against that pool's limits
@@ -61,7 +62,8 @@ def draft_nodes(
                 spare -= charges[chosen] - charges[packed]
             else:
                 chosen = balancer.choose(packed, equivalents)
-            node = NewNode(offerings, options[chosen].offerings, options[chosen].essential, [], fit.requests)
+            listed, essential, _ = options[chosen]
+            node = NewNode(offerings, listed, essential, [], fit.requests, risk=terms.risk)
             drafts.append(Draft(node, load.items))
     return drafts
 
@@ -71,18 +73,22 @@ def _fit(selector: OfferingSelector, items: Sequence[Item], counts: Sequence[tup
     for item, count in counts:
         add(requests, items[item].requests, count)
     fitting = selector.launchable & selector.offerings.holding(requests)
-    for allowed in {colocated.allowed for item, _ in counts for colocated in items[item].colocations}:
+    colocations = [colocated for item, _ in counts for colocated in items[item].colocations]
+    for allowed in {colocated.allowed for colocated in colocations}:
         fitting &= allowed.bits
+    if not any(colocated.purchase.last_resort for colocated in colocations):
+        fitting &= ~selector.offerings.last_resort
     return _Fit(requests, fitting)
 
 
-def _options(selector: OfferingSelector, cost: Floats, chosen: int, fitting: Bits) -> _Options:
+def _options(selector: OfferingSelector, cost: Floats, chosen: int, fit: _Fit) -> _Options:
     """Lists the chosen offering, then the other fitting ones of its launch target, cheapest first."""
     offerings = selector.offerings
     same_target = offerings.target == offerings.target[chosen]
-    spot_types = min(selector.spot_types, int(np.count_nonzero(same_target & selector.launchable)))
-    others = np.flatnonzero(fitting & same_target)
-    others = others[np.argsort(cost[others], kind="stable")]
+    on_offer = same_target & selector.launchable & (fit.offerings | ~offerings.last_resort)
+    spot_types = min(selector.spot_types, int(np.count_nonzero(on_offer)))
+    others = np.flatnonzero(fit.offerings & same_target)
+    others = others[np.argsort(cost[others] + offerings.credits.of(fit.requests.get(CPU, 0), others), kind="stable")]
     listed = [chosen, *others[others != chosen].tolist()]
     needed, enough = {0}, True  # positions in `listed`
     for key, required in required_values(offerings.target_of(chosen), spot_types).items():
@@ -106,15 +112,17 @@ def _with_enough_options(
     if len(load.items) == 1 or not required_values(offerings.target_of(load.offering), selector.spot_types):
         yield load
         return
-    if _options(selector, cost, load.offering, _fit(selector, items, load.items).offerings).enough:
+    if _options(selector, cost, load.offering, _fit(selector, items, load.items)).enough:
         yield load
         return
     parts: dict[object, list[tuple[int, int]]] = {}
     for item, count in load.items:
         parts.setdefault((items[item].offering_set, tuple(items[item].requests)), []).append((item, count))
     for part in parts.values():
-        fitting = _fit(selector, items, part).offerings & items[part[0][0]].offering_set.bits
-        yield NodeLoad(int(np.where(fitting, cost, np.inf).argmin()), tuple(part), load.copies)
+        fit = _fit(selector, items, part)
+        fitting = fit.offerings & items[part[0][0]].offering_set.bits
+        full_cost = cost + offerings.credits.of(fit.requests.get(CPU, 0))
+        yield NodeLoad(int(np.where(fitting, full_cost, np.inf).argmin()), tuple(part), load.copies)
 
 
 def exceeded_limits(nodes: Sequence[NewNode], limits: Sequence[Limit]) -> list[Limit]:

@@ -8,14 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering
+from tidepack.model.burstable import burstable
+from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering, is_metal
+from tidepack.model.image_support import unsupported
 from tidepack.model.kubelet import Machine
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.observations import Observations
 from tidepack.model.pods import PodShape
-from tidepack.model.resources import NODES, PODS, PRICE, Resources, available, is_optional, summed
+from tidepack.model.resources import CPU, NODES, PODS, PRICE, Resources, available, is_optional, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
+from tidepack.planning.capacity.credits import Credits
+from tidepack.planning.capacity.metal import unasked_metal
 from tidepack.planning.capacity.packing_cache import PackingCache
 from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
@@ -41,6 +45,9 @@ class CompiledCatalog:
         self.type_labels = [instance_type.labels() for instance_type in catalog.types]
         self.labels = LabelTable.of(self.type_labels)
         self.zones = sorted({zone for instance_type in catalog.types for zone in instance_type.zones})
+        self.position = {instance_type.name: number for number, instance_type in enumerate(catalog.types)}
+        self.metal: Bits = np.array([is_metal(instance_type.name) for instance_type in catalog.types], bool)
+        self.burstable = [burstable(instance_type.name) for instance_type in catalog.types]
         self._prices: dict[tuple[str, str], CatalogPrices] = {}
 
     def prices(self, zone: str, capacity_type: str) -> CatalogPrices:
@@ -92,6 +99,7 @@ class Offerings:
     ) -> None:
         self.catalog = compiled
         self.targets: list[LaunchTarget] = []
+        self.unsupported: dict[str, dict[int, str]] = {}  # by node class and type, why its image cannot run the type
         self._machines: list[Machine] = []
         self._observations = {name: Observations(found) for name, found in snapshot.node_classes.items()}
         machines_of_class: dict[str, Ints] = {}  # each instance type's position in `_machines`
@@ -122,6 +130,11 @@ class Offerings:
         self.packings = PackingCache()
 
     def _add_machine(self, instance_type: InstanceType, target: LaunchTarget, reserved_enis: int) -> int:
+        resolved = target.resolved
+        image = resolved.image_for(instance_type.arch, instance_type.image_variant) if resolved else None
+        if why := unsupported(target.node_class.spec, instance_type.name, image):
+            self.unsupported.setdefault(target.pool.node_class, {})[self.catalog.position[instance_type.name]] = why
+            return _NO_IMAGE
         observations = self._observations[target.pool.node_class]
         found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis, observations)
         if found is None:
@@ -170,6 +183,18 @@ class Offerings:
     @cached_property
     def spot(self) -> Bits:
         return self.by_target(target.capacity_type == keys.SPOT for target in self.targets)
+
+    @cached_property
+    def last_resort(self) -> Bits:
+        """Offerings that are launched only for pods which no other one can take."""
+        return unasked_metal(self.catalog.metal[self.type], self.target, self.targets)
+
+    @cached_property
+    def credits(self) -> Credits:
+        daemon_cpu = np.zeros(len(self.type))
+        for daemon, runs in self.daemons:
+            daemon_cpu += np.where(runs, daemon.requests.get(CPU, 0), 0)
+        return Credits(self.catalog.burstable, self.type, daemon_cpu)
 
     def room(self, resource: str) -> Floats:
         """What each offering has for pods: its allocatable, less what DaemonSets take."""

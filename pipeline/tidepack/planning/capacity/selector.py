@@ -19,10 +19,11 @@ class Purchase(NamedTuple):
 
     offering_set: OfferingSet
     alone: bool = False  # with other pods on the node, too few types would be left for minValues
+    last_resort: bool = False  # the node and its alternatives may be metal that no pool asks for
 
 
 class OfferingSummary(NamedTuple):
-    pool_weight: int  # the highest
+    pool_weight: int  # the highest; a last resort ranks below every pool
     price_per_cpu: float  # the lowest
     zone: str  # empty if there are several
 
@@ -53,30 +54,34 @@ class OfferingSelector:
         self._spot_part: dict[OfferingSet, OfferingSet] = {}
         self._enough_larger: dict[tuple[bytes, bytes, tuple[tuple[str, int], ...]], Bits] = {}
         self._summaries: dict[OfferingSet, OfferingSummary] = {}
+        self._last_resorts: dict[OfferingSet, bool] = {}
         self._has_min_values = any(target.pool.min_values for target in offerings.targets)
         self._keeps_spot_types = spot_types > 1 and bool(offerings.spot.any())
 
     def purchase(self, allowed: OfferingSet, requests: Mapping[str, int]) -> Purchase | None:
         """Tries the pools by weight. Returns None if no launchable offering holds the requests and meets minValues.
 
-        minSpotTypes is met where the requests allow it, and waived otherwise.
+        minSpotTypes is met where the requests allow it, and waived otherwise. Metal that no pool asks for comes last.
         """
-        offerings = self.offerings
         for tier in self._by_weight(allowed):
-            if not offerings.any_holds(tier, requests):
-                continue
-            if self._keeps_spot_types:
-                spot_flexible = self._with_alternatives(tier, tuple(requests), self.spot_types)
-                if spot_flexible not in self._spot_part:
-                    self._spot_part[spot_flexible] = offerings.offering_set(spot_flexible.bits & offerings.spot)
-                if offerings.any_holds(self._spot_part[spot_flexible], requests):
-                    return Purchase(spot_flexible)
-            if not self._has_min_values:
-                return Purchase(tier)
-            if offerings.any_holds(flexible := self._with_alternatives(tier, tuple(requests), 1), requests):
-                return Purchase(flexible)
-            if (enough := self.meeting_min_values(tier.bits & offerings.holding(requests))).any():
-                return Purchase(offerings.offering_set(enough), alone=True)
+            if self.offerings.any_holds(tier, requests) and (found := self._within(tier, requests)):
+                return found._replace(last_resort=True) if self._has_last_resort(tier) else found
+        return None
+
+    def _within(self, tier: OfferingSet, requests: Mapping[str, int]) -> Purchase | None:
+        offerings = self.offerings
+        if self._keeps_spot_types:
+            spot_flexible = self._with_alternatives(tier, tuple(requests), self.spot_types)
+            if spot_flexible not in self._spot_part:
+                self._spot_part[spot_flexible] = offerings.offering_set(spot_flexible.bits & offerings.spot)
+            if offerings.any_holds(self._spot_part[spot_flexible], requests):
+                return Purchase(spot_flexible)
+        if not self._has_min_values:
+            return Purchase(tier)
+        if offerings.any_holds(flexible := self._with_alternatives(tier, tuple(requests), 1), requests):
+            return Purchase(flexible)
+        if (enough := self.meeting_min_values(tier.bits & offerings.holding(requests))).any():
+            return Purchase(offerings.offering_set(enough), alone=True)
         return None
 
     def summary(self, offering_set: OfferingSet) -> OfferingSummary:
@@ -84,11 +89,16 @@ class OfferingSelector:
             offerings, bits = self.offerings, offering_set.bits
             zones = {offerings.targets[target].zone for target in np.unique(offerings.target[bits]).tolist()}
             self._summaries[offering_set] = OfferingSummary(
-                pool_weight=int(offerings.weight[bits].max()),
+                pool_weight=-1 if self._has_last_resort(offering_set) else int(offerings.weight[bits].max()),
                 price_per_cpu=float((offerings.price[bits] / np.maximum(offerings.capacity(CPU)[bits], 1)).min()),
                 zone=zones.pop() if len(zones) == 1 else "",
             )
         return self._summaries[offering_set]
+
+    def _has_last_resort(self, offering_set: OfferingSet) -> bool:
+        if offering_set not in self._last_resorts:
+            self._last_resorts[offering_set] = bool((offering_set.bits & self.offerings.last_resort).any())
+        return self._last_resorts[offering_set]
 
     def meeting_min_values(self, fitting: Bits) -> Bits:
         """Keeps the offerings of those launch targets where the fitting ones meet the pool's minValues."""
@@ -105,6 +115,7 @@ class OfferingSelector:
     def _by_weight(self, allowed: OfferingSet) -> list[OfferingSet]:
         """The launchable part of `allowed`, as one set for each pool weight, heaviest first.
 
+        The sets lack the offerings of last resort. Each set that has any is repeated at the end, with them.
         A pool is left out if the pod allows fewer zones or capacity types than its minValues asks for.
         """
         if allowed not in self._by_pool_weight:
@@ -117,9 +128,10 @@ class OfferingSelector:
                 if any(distinct(offerings, key, bits & inside) < n for key, n in wanted):
                     bits = bits & ~inside
             weights = np.unique(offerings.weight[bits])[::-1]
-            self._by_pool_weight[allowed] = [
-                offerings.offering_set(bits & (offerings.weight == weight)) for weight in weights
-            ]
+            tiers = [bits & (offerings.weight == weight) for weight in weights]
+            ordinary = [part for tier in tiers if (part := tier & ~offerings.last_resort).any()]
+            last = [tier for tier in tiers if (tier & offerings.last_resort).any()]
+            self._by_pool_weight[allowed] = [offerings.offering_set(tier) for tier in (*ordinary, *last)]
         return self._by_pool_weight[allowed]
 
     def _with_alternatives(self, tier: OfferingSet, resources: tuple[str, ...], spot_types: int) -> OfferingSet:

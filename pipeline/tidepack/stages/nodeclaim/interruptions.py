@@ -6,6 +6,7 @@ from tidepack.model.safeguards import TimedCondition, Timer
 from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice, Notices
 from tidepack.ports.errors import ConflictError, RefusedError
 from tidepack.stages.context import CloudContext, ClusterContext, log
+from tidepack.stages.nodeclaim.interruption_costs import record_interruption
 from tidepack.stages.nodeclaim.launch import mark_unavailable
 from tidepack.stages.nodeclaim.termination import remove
 from tidepack.stages.tasks import Task
@@ -45,6 +46,7 @@ def _handle(context: ClusterContext, notice: Notice) -> list[str]:
             )
         # A spot instance ends in two minutes whatever we do, so a cap would save nothing.
         if notice.cause == SPOT_INTERRUPTION and claim.capacity_type == keys.SPOT:
+            record_interruption(context, claim)
             if stored := context.cluster.claim(claim.name):
                 remove(context, stored, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
         elif notice.drain:  # one notice can name the whole cluster, so these wait for the cap on removals

@@ -4,9 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from tidepack.manifests.common import Document, format_time
-from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
-from tidepack.model.records import ONLY, Kind
+from tidepack.model.records import Kind
 from tidepack.model.resources import CPU, MEMORY, NODES, PRICE, Resources, format_resources
 from tidepack.planning.capacity.limits import charge
 from tidepack.planning.capacity.targets import pool_problem
@@ -16,12 +15,13 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.class_faults import forgotten_faults, with_fault
+from tidepack.stages.nodeclaim.interruption_costs import age_interruptions
 from tidepack.stages.provisioning.karpenter import observe_lease
+from tidepack.stages.status.catalog import refresh_catalog
+from tidepack.stages.status.price_warnings import announce_price_warnings, price_conditions
 from tidepack.stages.status.supply import refresh_addresses, send_quota_reading, without_counts
 from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
-
-_RETRY_SECONDS = 300  # for a catalog that could not be had in full
 
 
 def refresh(context: CloudContext[CatalogAndSupply]) -> str:
@@ -40,12 +40,14 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
         refresh_addresses(context, found)  # first, so that no plan sees a subnet without its count
         context.apply(changes + forgotten)
         summaries = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
-        if fetched := _refresh_catalog(context):
+        if fetched := refresh_catalog(context):
             refresh_addresses(context, found)  # what our nodes hold depends on their types
         summaries += fetched
         send_quota_reading(context)
+        age_interruptions(context)
         observe_lease(context)
         context.queue.send(Task.BATCH)
+        announce_price_warnings(context)
         _write_statuses(context)
     return "; ".join(summaries)
 
@@ -64,28 +66,6 @@ def _resolve(
         return ResolvedNodeClass(node_class.spec_hash, problem=str(error))
 
 
-def _refresh_catalog(context: CloudContext[CatalogSource]) -> list[str]:
-    now = context.clock.time()
-    with context.view.current() as state:
-        last = state.catalog
-    try:
-        overrides = context.cloud.price_overrides()
-        fresh = overrides == last.overrides and now < last.fetched + context.settings.catalog_seconds
-        if last.id and (fresh or not context.once_per(_RETRY_SECONDS, f"catalog:{overrides}")):
-            return []
-        catalog = context.cloud.catalog(last)
-        # One that came with gaps keeps its old time, so that it is soon fetched again.
-        catalog = replace(
-            catalog, overrides=overrides, fetched=last.fetched if catalog.fetched == last.fetched else now
-        )
-    except (OutageError, InputError) as error:
-        context.metrics.count(Metric.CLOUD_ERRORS, "Catalog")
-        log.warning("catalog not refreshed", error=str(error))
-        return []
-    context.apply([Change(Kind.CATALOG, ONLY, last if last.id else None, catalog)])
-    return [f"the catalog has {len(catalog.types):,} types"]
-
-
 def pool_usage(state: ClusterState) -> dict[str, Resources]:
     usage = {name: dict.fromkeys((NODES, CPU, MEMORY, PRICE, *pool.limits), 0) for name, pool in state.pools.items()}
     for state_node in state.state_nodes.values():
@@ -100,9 +80,10 @@ def _write_statuses(context: ClusterContext) -> None:
     with context.view.current() as state:
         snapshot, notes = state.snapshot(), dict(state.notes)
         for name, used in pool_usage(state).items():
+            warnings = price_conditions(state.price_status, state.pools[name])
             statuses[f"{Kind.POOL}/{name}"] = (
                 pool_problem(state.pools[name], snapshot),
-                {"resources": format_resources(used)},
+                {"resources": format_resources(used)} | ({"conditions": warnings} if warnings else {}),
             )
         for name, resolved in state.resolved.items():
             statuses[f"{Kind.NODE_CLASS}/{name}"] = resolved.problem, _class_status(resolved)
@@ -119,9 +100,9 @@ def _write_statuses(context: ClusterContext) -> None:
             since = since if written[:5] == note[:5] else format_time(context.clock.time())
             ready = {"type": "Ready", "status": str(not problem), "reason": "NotReady" if problem else "Ready"}
             kind, _, name = key.partition("/")
-            condition = ready | {"message": problem, "lastTransitionTime": since}
+            conditions = [ready | {"message": problem, "lastTransitionTime": since}, *status.get("conditions", ())]
             try:
-                context.cluster.patch_status(Kind(kind), name, status | {"conditions": [condition]})
+                context.cluster.patch_status(Kind(kind), name, status | {"conditions": conditions})
             except OutageError as error:  # the other objects still get theirs
                 log.warning("a status was not written", object=key, error=str(error))
                 continue
