@@ -153,6 +153,7 @@ def test_the_price_file_goes_before_shipped_prices_and_no_estimate_is_below_spot
 def test_a_pricing_api_that_never_answers_does_not_hold_up_the_catalog(aws, cloud, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(prices, "_FIRST_ANSWER_SECONDS", 0)
+    monkeypatch.setattr(prices, "_LEAST_WAIT_SECONDS", 0)
     monkeypatch.setattr(prices.OnDemandPrices, "_read", lambda _: released.wait())
     try:
         catalog, unread = cloud.read_catalog(NOTHING)

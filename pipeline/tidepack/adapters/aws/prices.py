@@ -16,6 +16,7 @@ _LINUX = {"operatingSystem": "Linux", "preInstalledSw": "NA", "capacitystatus": 
 _ALIKE_BY_CHANCE = 10  # up to this many types may have the same spot price by chance
 _PRODUCTS = (("Shared", "Compute Instance"), ("Dedicated", "Compute Instance (bare metal)"))
 _FIRST_ANSWER_SECONDS = 5
+_LEAST_WAIT_SECONDS = 1.5  # on a starved machine, loading the clients alone can take longer than that
 
 
 class OnDemandPrices:
@@ -31,7 +32,7 @@ class OnDemandPrices:
 
     def result(self) -> dict[str, float]:
         """By instance type. Once the API has begun to answer, this waits for all of its pages."""
-        if not self._answered.wait(max(self._deadline - time.monotonic(), 0)):
+        if not self._answered.wait(max(self._deadline - time.monotonic(), _LEAST_WAIT_SECONDS)):
             raise BusyError(f"the Pricing API gave no answer within {_FIRST_ANSWER_SECONDS} seconds")
         return self._prices.result()
 
