@@ -16,6 +16,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
@@ -67,6 +68,8 @@ class Kind(StrEnum):
     DISRUPTION_COMMAND = "move"
     UNAVAILABLE_OFFERING = "shun"
     CATALOG = "catalog"
+    PRICE_STATUS = "pricestatus"
+    SPOT_INTERRUPTIONS = "spotinterruptions"
     RESOLVED = "resolved"
     CLASS_FAULT = "classfault"
     ADDRESSES = "addresses"
@@ -130,6 +133,8 @@ TYPES: dict[Kind, type] = {
     Kind.DISRUPTION_COMMAND: DisruptionCommand,
     Kind.UNAVAILABLE_OFFERING: UnavailableOffering,
     Kind.CATALOG: Catalog,
+    Kind.PRICE_STATUS: PriceStatus,
+    Kind.SPOT_INTERRUPTIONS: SpotInterruptions,
     Kind.RESOLVED: ResolvedNodeClass,
     Kind.CLASS_FAULT: ClassFault,
     Kind.ADDRESSES: AddressSupply,

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from tidepack.model.pods import Pod, PodShape
-from tidepack.model.resources import Resources, largest
+from tidepack.model.resources import CPU, Resources, largest
+from tidepack.planning.arrays import Floats
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.targets import LaunchTarget
 from tidepack.state.nodes import Launch, StateNode
@@ -20,6 +23,7 @@ class NewNode:
     name: str = ""
     subnet: str = ""  # empty where addresses are not counted
     addresses: int = 0  # the most that it takes there
+    risk: Floats | None = field(default=None, compare=False)  # for each offering, as in `OfferingTerms`
 
     @property
     def target(self) -> LaunchTarget:
@@ -28,6 +32,16 @@ class NewNode:
     @property
     def price(self) -> float:
         return float(self.offerings.price[self.options[0]])
+
+    @property
+    def credit_cost(self) -> float:
+        return float(self.offerings.credits.of(self.requests.get(CPU, 0), self.options[0]))
+
+    def expected_prices(self) -> list[float]:
+        """For each option, its price with the CPU credits of these pods and the restarts after interruptions."""
+        options = np.array(self.options)
+        prices = self.offerings.price[options] + self.offerings.credits.of(self.requests.get(CPU, 0), options)
+        return list((prices if self.risk is None else prices + self.risk[options]).tolist())
 
     @property
     def types(self) -> list[str]:
@@ -72,10 +86,24 @@ class Plan:
     shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, if volumes or preferences changed the shape
     lower_bound: float = 0
     solver_failed: bool = False
+    added_credits: float = 0  # $/h on existing burstable nodes; only a disruption's plan works it out
 
     @property
     def cost(self) -> float:
         return sum(node.price for node in self.nodes)
+
+    @property
+    def credit_cost(self) -> float:
+        return sum(node.credit_cost for node in self.nodes) + self.added_credits
+
+    @property
+    def risk(self) -> float:
+        return sum(float(node.risk[node.options[0]]) for node in self.nodes if node.risk is not None)
+
+    @property
+    def expected_cost(self) -> float:
+        """What plans are compared by."""
+        return self.cost + self.credit_cost + self.risk
 
 
 def over_bound(cost: float, bound: float) -> str:

@@ -98,7 +98,7 @@ def plan(context: SchedulingContext, request: PlanRequest, *, relax: bool = Fals
     if eased := pricing.overpriced_preferences():
         request = replace(request, eased={**request.eased, **eased})
         cheaper = _plan(context, request, relax)
-        if cheaper.cost < total.cost and len(cheaper.refused) <= len(total.refused):
+        if cheaper.expected_cost < total.expected_cost and len(cheaper.refused) <= len(total.refused):
             return cheaper
     return total
 

@@ -174,7 +174,7 @@ class _Buyer:
         drafts = []
         if order.loads:
             balancer = Balancer(context, self.request.without)
-            drafts = draft_nodes(self.selector, self.terms.cost, order, balancer, self.limits)
+            drafts = draft_nodes(self.selector, self.terms, order, balancer, self.limits)
         exceeded = self.supply.exceeded([draft.node for draft in drafts], self.limits, wanted, placement)
         return _Attempt(placement, order, drafts, exceeded)
 

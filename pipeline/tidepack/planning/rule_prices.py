@@ -40,7 +40,7 @@ class PreferencePricing:
         self._shapes = {pod.shape.id: pod.shape for pod in request.pods}
 
     def _suspects(self) -> list[tuple[_Workload, list[Pod]]]:
-        if self._plan.cost <= _ALLOWANCE or self._context.policy.ignore_preferences:
+        if self._plan.expected_cost <= _ALLOWANCE or self._context.policy.ignore_preferences:
             return []
         context, workloads, of_shape = self._context, dict[Hashable, _Workload](), dict[str, _Workload]()
         for shape in self._shapes.values():
@@ -49,7 +49,7 @@ class PreferencePricing:
                 of_shape[shape.id] = workloads.setdefault((shape.workload, rules), _Workload(shape))
         for node in self._plan.nodes if workloads else ():
             asked = [(r, node.requests[r]) for r in (CPU, MEMORY) if node.requests.get(r)] or [(PODS, len(node.pods))]
-            price = node.price / len(asked)
+            price = node.expected_prices()[0] / len(asked)
             for shape_id, count in Counter([pod.shape.id for pod in node.pods]).items():
                 if workload := of_shape.get(shape_id):
                     requests = self._shapes[shape_id].requests
@@ -73,7 +73,7 @@ class PreferencePricing:
 
     def _cost_alone(self, pods: list[Pod], easing: Easing) -> float:
         eased = dict.fromkeys((pod.uid for pod in pods), easing)
-        return self._trial(replace(self._request, pods=pods, eased=eased, thorough=False)).cost
+        return self._trial(replace(self._request, pods=pods, eased=eased, thorough=False)).expected_cost
 
     def overpriced_preferences(self) -> dict[str, Easing]:
         """By UID, the preferences to waive or loosen."""

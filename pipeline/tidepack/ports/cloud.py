@@ -81,11 +81,19 @@ class Notice(Value, frozen=True):
     avoid_offering: bool = False
 
 
+class CatalogReading(NamedTuple):
+    catalog: Catalog
+    unread: Mapping[str, str]  # by capacity type, why its prices could not be read
+
+
 class CatalogSource(Protocol):
     """What can be launched."""
 
     def catalog(self, last: Catalog) -> Catalog:
         """Keeps the values of `last` for whatever cannot be had now."""
+
+    def read_catalog(self, last: Catalog, only: str = "") -> CatalogReading:
+        """The same, and says what could not be had. With `only`, it reads just that capacity type's prices."""
 
     def price_overrides(self) -> str:
         """A digest of the operator's own prices."""

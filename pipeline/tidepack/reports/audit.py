@@ -127,6 +127,7 @@ def _target(state: ClusterState, best: Repack, bound: float) -> PlanReport[KeptN
         unschedulable=planned.unschedulable,
         relaxed=planned.relaxed,
         hourly_cost=cost,
+        hourly_credit_cost=planned.hourly_credit_cost,
         lower_bound=min(round(bound, 6), cost),
         warnings=plan_warnings(best.plan, together),
     )

@@ -6,11 +6,11 @@ from itertools import combinations
 from tidepack.manifests.files.catalog import LABEL_COLUMNS, RESOURCE_COLUMNS
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
-from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod
 from tidepack.model.requirements import matches, satisfies
 from tidepack.model.resources import INTERNAL, PODS, available, format_amount
 from tidepack.planning.capacity.targets import type_requirements
+from tidepack.stages.status.price_warnings import allows
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 
@@ -61,15 +61,11 @@ def _missing_prices(state: ClusterState) -> Iterator[str]:
             keys.ON_DEMAND: any(kind.on_demand_price is not None for kind in allowed),
         }
         for capacity_type, has_price in priced.items():
-            if allowed and not has_price and _allows(pool, capacity_type):
+            if allowed and not has_price and allows(pool, capacity_type):
                 yield (
                     f"Pool {pool.name} allows {capacity_type}, but the catalog has no {capacity_type} prices for its "
                     f"types, so no {capacity_type} node is planned. `tidepack catalog` writes them."
                 )
-
-
-def _allows(pool: NodePool, capacity_type: str) -> bool:
-    return all(r.allows(capacity_type) for r in pool.requirements if r.key == keys.CAPACITY_TYPE)
 
 
 def _rejected_by_kubelets(state: ClusterState) -> Iterator[str]:

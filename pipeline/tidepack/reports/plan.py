@@ -27,6 +27,7 @@ class NodeReport(Report):
 
 
 class PlannedNode(NodeReport):
+    hourly_credit_cost: float
     reserved_cpus: list[int]
     labels: dict[str, str] | UnsetType
     allocatable: dict[str, Quantity]
@@ -58,6 +59,7 @@ class PlanReport(Report, Generic[NodeT]):
     unschedulable: list[UnschedulablePod]
     relaxed: list[RelaxedPod]
     hourly_cost: float
+    hourly_credit_cost: float
     lower_bound: float
     warnings: list[str]
     # Only the command sets these three.
@@ -79,6 +81,7 @@ def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
         unschedulable=sorted(unschedulable, key=lambda entry: entry.pod),
         relaxed=sorted(relaxed, key=lambda entry: entry.pod),
         hourly_cost=round(cost, 6),
+        hourly_credit_cost=round(plan.credit_cost, 6),
         lower_bound=round(min(plan.lower_bound, cost), 6),
         warnings=plan_warnings(plan, together),
     )
@@ -100,6 +103,7 @@ def describe_node(node: NewNode) -> PlannedNode:
         zone=target.zone,
         capacity_type=target.capacity_type,
         hourly_price=node.price,
+        hourly_credit_cost=round(node.credit_cost, 6),
         alternatives=alternatives,
         pods=pod_keys(node.pods),
         reserved_cpus=reserved_cpus(target.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),

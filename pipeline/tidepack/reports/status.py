@@ -21,6 +21,7 @@ from tidepack.reports.status_target import (
 )
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.status.price_warnings import price_warning
 from tidepack.stages.status.refresh import pool_usage
 from tidepack.stages.status.target import target_nodes
 from tidepack.state.cluster import ClusterState
@@ -38,6 +39,7 @@ class PoolStatus(Report):
     used: dict[str, Quantity]
     limits: dict[str, Quantity]
     problem: str | None
+    price_warning: str | None
 
 
 class WindowStatus(Report):
@@ -157,6 +159,7 @@ def _pools(state: ClusterState) -> list[PoolStatus]:
             used=format_resources(usage[pool.name]),
             limits=format_resources(pool.limits),
             problem=pool_problem(pool, snapshot) or None,
+            price_warning=price_warning(state.price_status, pool) or None,
         )
         for pool in state.pools_in_order()
     ]

@@ -17,6 +17,7 @@ from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_ta
 
 _CLOUD_READS = (
     "catalog",
+    "read_catalog",
     "price_overrides",
     "free_addresses",
     "quotas",

@@ -49,7 +49,7 @@ class PipelineSettings(Policy):
 
     launch_timeout_seconds: float = Field(300, gt=0, description="A NodeClaim with no instance by then is given up.")
     registration_timeout_seconds: float = Field(
-        900, gt=0, description="An instance with no Node by then is replaced. Metal types can take ten minutes."
+        900, gt=0, description="An instance with no Node by then is replaced. Metal types get ten minutes more."
     )
     initialization_timeout_seconds: float = Field(900, gt=0, description="The same for a Node that is not initialized.")
     hold_seconds: float = Field(120, ge=0, description="The longest that an initialized node stays held, moves aside.")
@@ -103,6 +103,7 @@ class PipelineSettings(Policy):
     disruption_seconds: float = Field(10, gt=0, description="Time between consolidation scans.")
     reap_seconds: float = Field(30, gt=0, description="Time between comparisons of instances with NodeClaims.")
     refresh_seconds: float = Field(60, gt=0, description="Time between look-ups of subnets, groups and images.")
+    spot_price_seconds: float = Field(300, gt=0, description="Time between look-ups of spot prices alone.")
     catalog_seconds: float = Field(43200, gt=0, description="Time between look-ups of instance types and prices.")
 
     @field_validator("namespace_selector", "pod_selector")

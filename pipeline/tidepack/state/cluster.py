@@ -48,6 +48,7 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.NODE_TARGET,
         Kind.RESTARTS,
         Kind.EXCESS,
+        Kind.PRICE_STATUS,
         Kind.STEERING_REFUSAL,
         Kind.TIMER,
         Kind.INSTANCE_LOOKUP,
@@ -284,6 +285,7 @@ class ClusterState(Records):
             storage=self.storage,
             addresses=(self._live and self.addresses) or AddressSupply(),
             quotas=(self._live and self.quotas) or QuotaSupply(),
+            spot_interruptions=list(self.spot_interruptions.values()),
             unavailable_offerings=[
                 unavailable for unavailable in self.unavailable_offerings.values() if unavailable.until > now
             ]

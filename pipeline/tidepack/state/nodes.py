@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tidepack.model import labels as keys
+from tidepack.model.burstable import burstable, credit_cost
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node
 from tidepack.model.pods import AffinityTerm, PodShape
@@ -57,6 +58,17 @@ class StateNode:
     @cached_property
     def fullness(self) -> float:
         return self.share_of(self.used)
+
+    @cached_property
+    def is_burstable(self) -> bool:
+        """False for a node whose price is not known, since no saving is promised for it."""
+        return bool(self.price and burstable(self.labels.get(keys.INSTANCE_TYPE, "")))
+
+    def credit_cost(self, more_cpu: int = 0) -> float:
+        """What its pods' requests, and so many more millicores, would cost in CPU credits, in $/h."""
+        return (
+            credit_cost(self.labels[keys.INSTANCE_TYPE], self.used.get(CPU, 0) + more_cpu) if self.is_burstable else 0
+        )
 
     def share_of(self, requests: Resources) -> float:
         return max(requests.get(r, 0) / (self.allocatable.get(r) or 1) for r in (CPU, MEMORY))

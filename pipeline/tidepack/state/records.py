@@ -16,6 +16,7 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import ONLY, Event, Kind
 from tidepack.model.resources import Resources
@@ -55,6 +56,7 @@ class Records:
         self.batches: Mapping[str, Batch] = by_kind[Kind.BATCH]
         self.commands: Mapping[str, DisruptionCommand] = by_kind[Kind.DISRUPTION_COMMAND]
         self.disruption_statuses: Mapping[str, DisruptionStatus] = by_kind[Kind.DISRUPTION_STATUS]
+        self.spot_interruptions: Mapping[str, SpotInterruptions] = by_kind[Kind.SPOT_INTERRUPTIONS]
         self.unavailable_offerings: Mapping[str, UnavailableOffering] = by_kind[Kind.UNAVAILABLE_OFFERING]
         self.resolved: Mapping[str, ResolvedNodeClass] = by_kind[Kind.RESOLVED]
         self.class_faults: Mapping[str, ClassFault] = by_kind[Kind.CLASS_FAULT]
@@ -101,6 +103,11 @@ class Records:
     def supply_marks(self) -> list[dict[str, int]]:
         """They change when the addresses or the quotas have changed enough to plan again for."""
         return [supply.marks for supply in (self.addresses, self.quotas) if supply]
+
+    @property
+    def price_status(self) -> PriceStatus | None:
+        status: PriceStatus | None = self._by_kind[Kind.PRICE_STATUS].get(ONLY)
+        return status
 
     @property
     def breakers(self) -> Mapping[str, Breaker]:

@@ -8,6 +8,7 @@ from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import NamespaceLabels, PodShape
+from tidepack.model.prices import SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.state.nodes import PodIndex, StateNode
 from tidepack.state.storage import Storage
@@ -29,4 +30,5 @@ class Snapshot:
     storage: Storage
     addresses: AddressSupply  # a subnet or a quota that is not listed has no limit
     quotas: QuotaSupply
+    spot_interruptions: Sequence[SpotInterruptions]
     unavailable_offerings: Sequence[UnavailableOffering]

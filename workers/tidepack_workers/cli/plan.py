@@ -79,6 +79,8 @@ def _print(report: PlanReport[PlannedNode]) -> None:
     cost, bound = report.hourly_cost, report.lower_bound
     summary = f"{counted(on_new, 'pod')} on {counted(len(report.nodes), 'new node')}: {money(cost)}"
     say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if on_new else "."), "bold")
+    if report.hourly_credit_cost:
+        say(f"Burstable nodes add {money(report.hourly_credit_cost)} in CPU credits if their pods use their requests.")
     if report.incomplete:
         say(f"The total is incomplete: it lacks the pods of {first_names(report.incomplete)}.", "bold")
     if on_existing:

@@ -28,7 +28,8 @@ def as_yaml(documents: list[dict[str, object]]) -> str:
 def print_catalog() -> None:
     configure_logging("warning")
     settings = load_settings()
-    catalog = wiring.cloud(settings).catalog(Catalog((), ""))
+    catalog, unread = wiring.cloud(settings).read_catalog(Catalog((), ""))
+    warn([f"{capacity_type} prices could not be read: {why}" for capacity_type, why in unread.items()])
     if not settings.simulator_url:
         try:
             catalog = make_catalog(list(catalog.types), zone_ids=fetch_zone_ids(Aws(settings.region, None)))

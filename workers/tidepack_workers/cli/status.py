@@ -39,6 +39,8 @@ def _print_notices(report: StatusReport) -> None:
     if report.karpenter_pools:
         pools = ", ".join(report.karpenter_pools)
         say(f"Pods that these Karpenter pools can serve are left to it: {pools}.", "bold yellow")
+    for warning in dict.fromkeys(pool.price_warning for pool in report.pools if pool.price_warning):
+        say(warning, "bold yellow")
     switches = {"launches": report.paused.launches, "disruption": report.paused.disruption}
     if paused := [name for name, is_paused in switches.items() if is_paused]:
         say(f"Paused: {' and '.join(paused)}.", "bold yellow")

@@ -10,6 +10,8 @@ from tidepack.ports.errors import OutageError
 # An old copy of these misleads nobody, or errs on the side of keeping nodes.
 _KEPT = (
     Kind.CATALOG,
+    Kind.PRICE_STATUS,
+    Kind.SPOT_INTERRUPTIONS,
     Kind.RESOLVED,
     Kind.UNAVAILABLE_OFFERING,
     Kind.BREAKER,

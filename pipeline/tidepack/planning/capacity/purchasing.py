@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidepack.model.resources import PODS, Resources
+from tidepack.model.resources import CPU, PODS, Resources
 from tidepack.planning.arrays import Floats, Ints, contenders, frontier, group_rows
 from tidepack.planning.capacity.lifetimes import is_finite, lifetime_factors
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
@@ -65,7 +65,8 @@ def order_nodes(
         loads += [load._replace(items=tuple((len(items) + i, n) for i, n in load.items)) for load in own_loads]
         items, failed = items + own, failed or own_failed
     for item in _items([colocated for colocated in colocations if colocated.purchase.alone]):
-        cheapest = int(np.where(item.offering_set.bits, cost, np.inf).argmin())
+        full_cost = cost + offerings.credits.of(item.requests.get(CPU, 0))
+        cheapest = int(np.where(item.offering_set.bits, full_cost, np.inf).argmin())
         loads.append(NodeLoad(cheapest, ((len(items), 1),), item.total))
         items.append(item)
     return Order(items, loads, failed)
@@ -109,7 +110,7 @@ def cost_bound(offerings: Offerings, pods: Mapping[PodClass, int]) -> float:
         usage = {rule.group: RuleUsage(1, rule.cap) for rule in caps if rule.counts_itself}
         singles.append(ColocatedPods((), pod_class.shape.requests, allowed, Purchase(allowed), usage, count))
     price = np.maximum(offerings.price, _LEAST_PRICE)
-    return lower_bound(_problem(offerings, _items(singles), price, KnownPackings()).problem)
+    return lower_bound(_problem(offerings, _items(singles), price, KnownPackings(), least=True).problem)
 
 
 def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
@@ -135,7 +136,9 @@ def _items(colocations: Sequence[ColocatedPods]) -> list[Item]:
     return list(items.values())
 
 
-def _problem(offerings: Offerings, items: Sequence[Item], price: Floats, known: KnownPackings) -> _Translation:
+def _problem(
+    offerings: Offerings, items: Sequence[Item], price: Floats, known: KnownPackings, *, least: bool = False
+) -> _Translation:
     """Builds the packer's arrays, leaving out the offerings and resources that cannot change the result."""
     requests = [item.requests for item in items]
     resources = sorted(set[str]().union(*requests))
@@ -148,7 +151,10 @@ def _problem(offerings: Offerings, items: Sequence[Item], price: Floats, known: 
         known.shortlists[key] = _shortlist(offerings, *key, price)
     shortlist = known.shortlists[key]
     # Room beyond the whole batch is worth nothing. Without it, most large types drop out of a small batch.
-    allowed, room, price = shortlist.allowed, np.clip(shortlist.room, 0, count @ size), price[shortlist.offerings]
+    room, price = np.clip(shortlist.room, 0, count @ size), price[shortlist.offerings]
+    rows, room, price = offerings.credits.in_steps(shortlist.offerings, resources, room, price, least=least)
+    shortlist = Shortlist(shortlist.offerings[rows], room, shortlist.allowed[:, rows], shortlist.group[rows])
+    allowed = shortlist.allowed
     offered = (room >= size.min(axis=0)).all(axis=1)
     # An offering is dropped if one that costs no more has as much room and admits the same items. That is quickest
     # among offerings that admit exactly the same items, so a long list has it done there first.
@@ -181,5 +187,6 @@ def _shortlist(
     offered = np.flatnonzero(allowed.any(axis=0))
     first, mask_group = group_rows(np.packbits(allowed[:, offered], axis=0).T.astype(np.int64))
     parts = (offered[mask_group == number] for number in range(len(first)))
-    kept = np.sort(np.concatenate([part[contenders(room[part], price[part])] for part in parts]))
+    merits = np.column_stack((room, offerings.credits.merits(np.arange(len(room)))))
+    kept = np.sort(np.concatenate([part[contenders(merits[part], price[part])] for part in parts]))
     return Shortlist(kept, room[kept], allowed[:, kept], mask_group[np.searchsorted(offered, kept)])

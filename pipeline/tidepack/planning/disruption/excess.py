@@ -88,6 +88,7 @@ def unit_prices(context: SchedulingContext, pool: str, demand: Resources) -> dic
         return {}
     wanted = np.array([demand[resource] for resource in resources], float)
     room, price = offerings.rooms(resources)[usable].clip(min=0), offerings.price[usable]
+    _, room, price = offerings.credits.in_steps(np.flatnonzero(usable), resources, room, price, least=True)
     likely = contenders(room, price)
     programme = LinearProgramme(np.ones(len(resources)))
     programme.add_columns(price[likely], np.tile(np.arange(len(resources)), (len(likely), 1)), room[likely] / wanted)

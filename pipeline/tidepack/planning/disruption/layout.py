@@ -22,7 +22,7 @@ def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: fr
     for candidate in candidates:
         name, price = candidate.name, candidate.state_node.price
         if name not in known.waste:
-            known.waste[name] = price - ideal.of(candidate)
+            known.waste[name] = price + candidate.state_node.credit_cost() - ideal.of(candidate)
         if known.waste[name] >= scan.thresholds.min_saving * price:
             waste[name] = known.waste[name]
     staying = [candidate for candidate in ordered if candidate.name not in surplus]

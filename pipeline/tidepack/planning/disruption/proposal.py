@@ -9,6 +9,7 @@ from tidepack.model.base import counted
 from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.credits import added_credits
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -36,16 +37,23 @@ class Proposal:
     def disruption_cost(self) -> float:
         return sum(source.disruption_cost for source in self.sources)
 
+    @property
+    def current_credit_cost(self) -> float:
+        return sum(source.state_node.credit_cost() for source in self.sources)
+
     def saving(self, node_overhead_price: float = 0) -> float:
-        """In dollars an hour."""
+        """In dollars an hour, CPU credits included."""
         fewer_nodes = len(self.sources) - len(self.plan.nodes)
-        return self.current_cost - self.plan.cost + node_overhead_price * fewer_nodes
+        credits = self.current_credit_cost - self.plan.credit_cost
+        return self.current_cost - self.plan.cost + credits + node_overhead_price * fewer_nodes
 
     def __str__(self) -> str:
         old = _count_types(source.state_node.labels.get(keys.INSTANCE_TYPE, "?") for source in self.sources)
         new = _count_types(node.types[0] for node in self.plan.nodes)
         action = f"replace {old} by {new}" if new else f"delete {old}"
         costs = f"${self.current_cost:,.2f}/h → ${self.plan.cost:,.2f}/h"
+        if self.current_credit_cost or self.plan.credit_cost:
+            costs += f", and ${self.current_credit_cost:,.2f}/h → ${self.plan.credit_cost:,.2f}/h in CPU credits"
         return f"{action}, moving {counted(len(self.pods), 'pod')}: {costs}"
 
 
@@ -84,6 +92,7 @@ def simulate_removal(
     planned = plan(context, request, relax=launch and forced) if pods else Plan()
     if planned.shapes and not (planned.refused or forced):
         planned.refused += _could_be_parted(context, planned, without)
+    planned.added_credits = added_credits(context.table, planned)
     return Proposal(tuple(sources), planned)
 
 

@@ -117,6 +117,7 @@ class Rebooking:
         payback = Payback(restarts, None if launched else state.node_targets, self.now)
         rules = SavingRules(policy, self.thresholds, pool_totals(state, command.replacements), payback)
         price = sum(state.state_nodes[name].price + policy.node_overhead_price for name in command.replacements)
+        price += sum(state.state_nodes[name].credit_cost() for name in command.replacements)
         proposal = Proposal(tuple(going), _Bought(price=price))
         return rules.saves_enough(proposal) and rules.repays(proposal)
 

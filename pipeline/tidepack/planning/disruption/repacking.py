@@ -68,7 +68,7 @@ class RepackSearch:
         """The first surplus nodes that are due, each on its own, and then as many as may go together."""
         due = []
         for candidate in surplus:
-            alone = Proposal((candidate,), Plan())  # a deletion saves the same wherever the pods go
+            alone = Proposal((candidate,), Plan())  # a deletion saves at most this, wherever the pods go
             if not self.rules.saves_enough(alone):
                 self.kept[candidate.name] = "deleting it would save too little for its pods"
             elif not self.rules.repays(alone):
@@ -78,17 +78,23 @@ class RepackSearch:
                 due.append(candidate)
         for candidate in due[:_SINGLE_DELETIONS]:
             if not (proposal := self._simulate([candidate], launch=False)).plan.refused:
-                yield proposal
+                yield from self._unless_credits_cost_more(proposal)
         together = self._within_restart_cap(self.allowance.take(due))
         for _ in range(_JOINT_TRIES):
             if len(together) < 2:
                 return
             proposal = self._simulate(together, launch=False)
             if not (refused := {refusal.pod.uid for refusal in proposal.plan.refused}):
-                yield proposal
+                yield from self._unless_credits_cost_more(proposal)
                 return
             stranded = [source for source in together if any(pod.uid in refused for pod in source.pods)]
             together = [source for source in together if source not in stranded[len(stranded) // 2 :]]
+
+    def _unless_credits_cost_more(self, deletion: Proposal) -> Iterator[Proposal]:
+        if not deletion.plan.added_credits or (self.rules.saves_enough(deletion) and self.rules.repays(deletion)):
+            yield deletion
+        elif len(deletion.sources) == 1:
+            self.kept[deletion.sources[0].name] = "its pods would cost too much in CPU credits on burstable nodes"
 
     def _within_restart_cap(self, sources: list[Candidate]) -> list[Candidate]:
         while sources and self.rules.payback.restarts.over_cap(sources):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tidepack.model import labels as keys
+from tidepack.model.catalog import is_metal
 from tidepack.model.policy import Policy
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.payback import Payback
@@ -42,7 +43,8 @@ class SavingRules:
     payback: Payback
 
     def saving(self, proposal: Proposal) -> float:
-        return proposal.saving(self.policy.node_overhead_price)
+        """The risk of interruptions can speak against a new node, but it never evicts a running one."""
+        return proposal.saving(self.policy.node_overhead_price) - proposal.plan.risk
 
     def score(self, proposal: Proposal) -> float:
         """The saving for each restart."""
@@ -71,7 +73,7 @@ class SavingRules:
 
     def acceptable_replacement(self, proposal: Proposal) -> Proposal | None:
         """Returns a copy that saves whichever launch options the cloud picks, or None if the move is not worth it."""
-        if not self.saves_enough(proposal):
+        if not self.saves_enough(proposal) or _moves_onto_metal(proposal):
             return None
         trimmed = self._without_costly_options(proposal)
         return trimmed if self._saves_at_worst(trimmed) and self._has_enough_spot_types(trimmed) else None
@@ -86,16 +88,17 @@ class SavingRules:
 
     def _without_costly_options(self, proposal: Proposal) -> Proposal:
         """Drops the optional instance types that could together use up more than half of the saving."""
-        saving, cost, nodes = self.saving(proposal), proposal.plan.cost, []
+        saving, cost, nodes = self.saving(proposal), proposal.plan.expected_cost, []
         for node in proposal.plan.nodes:
-            ceiling = node.price * (1 + saving / 2 / cost)
-            optional = tuple(o for o in node.options[node.essential :] if node.offerings.price[o] <= ceiling)
+            prices = dict(zip(node.options, node.expected_prices(), strict=True))
+            ceiling = prices[node.options[0]] * (1 + saving / 2 / cost)
+            optional = tuple(o for o in node.options[node.essential :] if prices[o] <= ceiling)
             nodes.append(replace(node, options=node.options[: node.essential] + optional))
         return Proposal(proposal.sources, replace(proposal.plan, nodes=nodes))
 
     def _saves_at_worst(self, proposal: Proposal) -> bool:
-        highest_cost = sum(float(node.offerings.price[list(node.options)].max()) for node in proposal.plan.nodes)
-        return highest_cost - proposal.plan.cost < self.saving(proposal)
+        options = [node.expected_prices() for node in proposal.plan.nodes]
+        return sum(max(prices) - prices[0] for prices in options) < self.saving(proposal)
 
     def _has_enough_spot_types(self, proposal: Proposal) -> bool:
         """Replacing spot by the single cheapest spot type, again and again, ends on the type most often reclaimed."""
@@ -103,3 +106,10 @@ class SavingRules:
             return True
         spot_nodes = (node for node in proposal.plan.nodes if node.target.capacity_type == keys.SPOT)
         return all(len(node.options) >= self.policy.min_spot_types for node in spot_nodes)
+
+
+def _moves_onto_metal(proposal: Proposal) -> bool:
+    """Metal is for pods that fit nothing else. Those that run on other types do, even if none can be launched now."""
+    if not any(node.offerings.last_resort[node.options[0]] for node in proposal.plan.nodes):
+        return False
+    return not any(is_metal(source.state_node.labels.get(keys.INSTANCE_TYPE, "")) for source in proposal.sources)

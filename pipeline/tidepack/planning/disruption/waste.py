@@ -23,7 +23,9 @@ class IdealPrices:
             offerings = self._context.offerings
             usable = offerings.by_target(target.pool.name in key[0] for target in offerings.targets)
             usable &= self._context.available
-            room, price = np.maximum(offerings.rooms(resources)[usable], 1e-9), offerings.price[usable]
+            room, price = offerings.rooms(resources)[usable], offerings.price[usable]
+            _, room, price = offerings.credits.in_steps(np.flatnonzero(usable), resources, room, price)
+            room = np.maximum(room, 1e-9)
             likely = contenders(room, price)
             efficient = likely[frontier(room[likely], price[likely])]
             self._efficient_offerings[key] = room[efficient], price[efficient]

@@ -39,7 +39,10 @@ class SchedulingContext:
     @cached_property
     def terms(self) -> OfferingTerms:
         """The offerings' terms before any limit is applied."""
-        return OfferingTerms.of(self.offerings, self.snapshot.unavailable_offerings, self.policy)
+        snapshot = self.snapshot
+        return OfferingTerms.of(
+            self.offerings, snapshot.unavailable_offerings, self.policy, snapshot.spot_interruptions
+        )
 
     @property
     def available(self) -> Bits:

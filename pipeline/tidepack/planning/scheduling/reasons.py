@@ -33,6 +33,7 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import FILTERS
 from tidepack.planning.scheduling.filters.base import Miss
 from tidepack.planning.scheduling.groups import Members, TopologyGroup
+from tidepack.planning.scheduling.image_misses import image_miss
 from tidepack.planning.scheduling.placement import Obstacle
 from tidepack.planning.scheduling.pod_classes import PodClass
 from tidepack.planning.scheduling.volume_binding import Supply
@@ -97,6 +98,9 @@ def pool_refusal(
     candidates = offerings.in_pool(pool.name)
     if problem := pool_problem(pool, context.snapshot):
         return PoolRefusal(Miss.NODE_CLASS, problem)
+    has_match = (candidates & offerings.labels.satisfying(shape.node_affinity)).any()
+    if not (has_match or untolerated(pool.taints, shape.tolerations)) and (why := image_miss(offerings, pool, shape)):
+        return PoolRefusal(Miss.LABELS, why)
     # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
     if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):
         return PoolRefusal(

@@ -29,6 +29,11 @@ def price_warnings(state: ClusterState) -> Iterator[str]:
     for _, node in sorted(state.state_nodes.items()):
         if missing_price(node):
             unpriced[bool(billed(state, node))].append(node)
+    if credits := sum(node.credit_cost() for node in state.state_nodes.values()):
+        yield (
+            f"The burstable nodes cost ${credits:,.2f}/h more in CPU credits if their pods use their requests. "
+            "The moves count those credits, and the totals do not."
+        )
     for estimated, nodes in unpriced.items():
         counts = "at its type's on-demand price, which may be too much" if estimated else "as free"
         yield (

@@ -14,7 +14,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
 from tidepack.model.quotas import QuotaReading
 from tidepack.model.taints import UNREGISTERED
-from tidepack.ports.cloud import Fleet, FreeAddresses, Instance, LaunchResult, Notice
+from tidepack.ports.cloud import CatalogReading, Fleet, FreeAddresses, Instance, LaunchResult, Notice
 from tidepack.simulation.cloud.ec2 import IMAGE, SECURITY_GROUP, FleetRequest, LaunchOption
 
 T = TypeVar("T")
@@ -29,6 +29,10 @@ class SimulatedCloud:
 
     def catalog(self, last: Catalog) -> Catalog:
         return self._call("catalog", Catalog)
+
+    def read_catalog(self, last: Catalog, only: str = "") -> CatalogReading:
+        """Its prices never change, so only a whole catalog needs a call."""
+        return CatalogReading(last if only else self.catalog(last), {})
 
     def price_overrides(self) -> str:
         return ""

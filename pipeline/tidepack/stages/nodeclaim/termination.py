@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tidepack.model.catalog import is_metal
 from tidepack.model.migration import ForeignClaim
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.nodes import Node
@@ -29,6 +30,7 @@ from tidepack.state.cluster import ClusterState
 INSTANCE_GONE, UNHEALTHY, NODE_DELETED = "InstanceGone", "Unhealthy", "NodeDeleted"
 NEVER_REGISTERED, NEVER_INITIALIZED = "NeverRegistered", "NeverInitialized"
 _FAILURES = NEVER_REGISTERED, NEVER_INITIALIZED, INSTANCE_GONE, INSTANCE_STOPPING, UNHEALTHY
+_METAL_SECONDS = 600  # how much longer bare metal may take to register, as it can take that long to boot
 _YOUNG_SECONDS = 300  # a node that fails so soon after its start counts as a failed launch
 
 
@@ -83,7 +85,8 @@ class TerminationRules:
 
     def _never_started(self, claim: NodeClaim, node: Node | None) -> Termination | None:
         settings, now = self._settings, self._now
-        if claim.phase is Phase.LAUNCHED and now > claim.launched + settings.registration_timeout_seconds:
+        boot_time = settings.registration_timeout_seconds + (_METAL_SECONDS if is_metal(claim.instance_type) else 0)
+        if claim.phase is Phase.LAUNCHED and now > claim.launched + boot_time:
             if node is None:
                 return Termination(NEVER_REGISTERED, "no Node appeared in time; check the node role's access entry")
             # A Node that is only late because we were away is registered, not removed.

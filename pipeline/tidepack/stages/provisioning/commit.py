@@ -31,10 +31,10 @@ def make_claims(
 ) -> list[NodeClaim]:
     """In the order of `plan.nodes`, which it renames. Equal nodes share an attempt, and so a fleet call."""
     for node in plan.nodes:
-        prices = node.offerings.price
+        prices = dict(zip(node.options, node.expected_prices(), strict=True))
         spare = node.options[node.essential :]
         node.options = node.options[: node.essential] + tuple(
-            o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * node.price
+            o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * prices[node.options[0]]
         )
         node.name = f"{node.target.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
     plan.nodes.sort(key=_FLEET)
