@@ -4,7 +4,7 @@ import email
 import functools
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import yaml
 
@@ -20,6 +20,8 @@ OWN_LABELS = {
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 }
+SCRIPTS = ("text/x-shellscript", "text/cloud-boothook")
+PAGE_SIZES = {2048: "2Mi", 1048576: "1Gi"}
 
 
 class BootFailure(Exception):
@@ -39,6 +41,7 @@ class Settings:
     eviction_hard: dict
     reserved_cpus: str | None
     raid0: bool = False
+    hugepages: dict = field(default_factory=dict)  # bytes, by resource
 
 
 @functools.lru_cache(maxsize=256)
@@ -80,12 +83,15 @@ def _taint(key, value, effect):
 
 
 def _nodeadm(text):
-    message, documents = email.message_from_string(text), [text]
+    message, documents, scripts = email.message_from_string(text), [text], ""
     if message.is_multipart():
         if message.defects:
             raise BootFailure(f"the MIME document is broken: {message.defects}")
         parts = [part for part in message.get_payload() if part.get_content_type() == "application/node.eks.aws"]
         documents = [part.get_payload(decode=True) for part in parts]
+        runnable = (part for part in message.get_payload() if part.get_content_type() in SCRIPTS)
+        scripts = "\n".join(part.get_payload(decode=True).decode(errors="replace") for part in runnable)
+    pages = re.findall(r"^echo (\d+) > /sys/kernel/mm/hugepages/hugepages-(\d+)kB/nr_hugepages$", scripts, re.MULTILINE)
     spec = {}
     for document in map(yaml.safe_load, documents):
         if (document["apiVersion"], document["kind"]) != ("node.eks.aws/v1alpha1", "NodeConfig"):
@@ -123,12 +129,17 @@ def _nodeadm(text):
         eviction_hard=_strings(config.get("evictionHard", {})),
         reserved_cpus=_typed(config.get("reservedSystemCPUs"), str),
         raid0=spec.get("instance", {}).get("localStorage", {}).get("strategy") == "RAID0",
+        hugepages=_hugepages({PAGE_SIZES[int(kib)]: count for count, kib in pages}),
     )
 
 
 def _bottlerocket(text):
     settings = tomllib.loads(text)["settings"]
-    table = settings["kubernetes"]
+    table, kernel = settings["kubernetes"], settings.get("kernel", {})
+    static = kernel.get("hugepages", {}).get("static", {})
+    pages = {size: _typed(static[size]["count"], str) for size in PAGE_SIZES.values() if size in static}
+    if count := _strings(kernel.get("sysctl", {})).get("vm.nr_hugepages"):
+        pages["2Mi"] = count
     return Settings(
         family="bottlerocket",
         cluster={
@@ -149,7 +160,12 @@ def _bottlerocket(text):
         eviction_hard=_strings(table.get("eviction-hard", {})),
         reserved_cpus=_typed(table.get("reserved-cpus"), str),
         raid0="ephemeral-storage" in str(settings.get("bootstrap-commands", "")),
+        hugepages=_hugepages(pages),
     )
+
+
+def _hugepages(counts):
+    return {f"hugepages-{size}": int(counts[size]) * kib * 1024 for kib, size in PAGE_SIZES.items() if size in counts}
 
 
 def _typed(value, kind):

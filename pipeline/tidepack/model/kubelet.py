@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from tidepack.model.base import InputError
 from tidepack.model.catalog import InstanceType
-from tidepack.model.nodeclasses import BOTTLEROCKET, Kubelet, NodeClassSpec
+from tidepack.model.interfaces import as_launched, efa_only_on_first_card, network_resources
+from tidepack.model.nodeclasses import BOTTLEROCKET, CUSTOM, Kubelet, NodeClassSpec
 from tidepack.model.resources import (
     CPU,
     EBS_VOLUMES,
@@ -20,6 +21,7 @@ from tidepack.model.resources import (
     STORAGE,
     Quantity,
     Resources,
+    is_extended,
     parse_amount,
     parse_quantity,
 )
@@ -30,7 +32,9 @@ DEFAULT_EVICTION: dict[str, Quantity] = {
     "nodefs.available": "10%",
     "nodefs.inodesFree": "5%",
 }
+IMAGE_GC_HIGH, IMAGE_GC_LOW = 85, 80  # the kubelet's defaults, in percent
 _VM_OVERHEAD = 0.075  # of nominal memory; generous, so that a node has at least what was planned
+_ADDRESSES_PER_PREFIX = 16
 _CPU_RANGE = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
 
 
@@ -41,17 +45,26 @@ class Machine(NamedTuple):
     allocatable: Resources
     kube_reserved: Resources
 
+    def launched_for(self, spec: NodeClassSpec, requests: Container[str]) -> "Machine":
+        capacity, allocatable = (as_launched(amounts, spec, requests) for amounts in (self.capacity, self.allocatable))
+        return self._replace(capacity=capacity, allocatable=allocatable)
+
 
 def machine(kind: InstanceType, spec: NodeClassSpec, reserved_enis: int = 0, memory: int | None = None) -> Machine:
-    """`memory` is an observed capacity, which replaces the estimate."""
-    kubelet = spec.kubelet
-    pods = _eni_pods(kind, reserved_enis) if kubelet.max_pods is None else kubelet.max_pods
+    """`memory` is an observed capacity, which replaces the estimate.
+
+    It has the EFA devices that it would get if its pods asked for one; `launched_for` takes them off.
+    """
+    kubelet, hugepages = spec.kubelet, spec.hugepage_resources
+    pods = _default_max_pods(kind, spec, reserved_enis) if kubelet.max_pods is None else kubelet.max_pods
     if kubelet.pods_per_core:
         pods = min(pods, kubelet.pods_per_core * kind.vcpus)
     if memory is None:
         nominal = kind.memory_mib - (64 if kind.arch == "arm64" else 0)
         memory = (nominal - math.ceil(nominal * _VM_OVERHEAD)) * MIB
-    capacity = {CPU: kind.vcpus * 1000, MEMORY: memory, PODS: pods, STORAGE: _disk(kind, spec), **kind.devices}
+    capacity = {CPU: kind.vcpus * 1000, MEMORY: memory, PODS: pods, STORAGE: _disk(kind, spec)}
+    capacity |= {resource: count for resource, count in kind.devices.items() if is_extended(resource)}
+    capacity |= network_resources(kind, spec) | hugepages
     kube_reserved = {
         CPU: _reserved_millicores(kind.vcpus),
         MEMORY: (255 + 11 * (pods if spec.family == BOTTLEROCKET else _eni_pods(kind, 0))) * MIB,
@@ -65,7 +78,7 @@ def machine(kind: InstanceType, spec: NodeClassSpec, reserved_enis: int = 0, mem
     if listed := cpu_list(kubelet.reserved_system_cpus):
         allocatable[CPU] = (kind.vcpus - len(listed)) * 1000
     eviction = DEFAULT_EVICTION | kubelet.eviction_hard
-    allocatable[MEMORY] -= threshold(eviction["memory.available"], memory)
+    allocatable[MEMORY] -= threshold(eviction["memory.available"], memory) + sum(hugepages.values())
     allocatable[STORAGE] -= threshold(eviction["nodefs.available"], capacity[STORAGE])
     # The kubelet does not start if it must keep back more than there is, or a CPU that the machine lacks.
     if min(allocatable.values()) < 0 or (listed and listed[-1] >= kind.vcpus):
@@ -128,9 +141,17 @@ def threshold(value: Quantity, capacity: int) -> int:
     return 0 if percent == 100 else -(-capacity * percent.numerator // (100 * percent.denominator))
 
 
-def _eni_pods(kind: InstanceType, reserved_enis: int) -> int:
+def _default_max_pods(kind: InstanceType, spec: NodeClassSpec, reserved_enis: int) -> int:
+    reserved_enis += efa_only_on_first_card(spec)
+    if not spec.ip_prefix_count or spec.family == CUSTOM:  # nothing would tell a custom image of the higher limit
+        return _eni_pods(kind, reserved_enis)
+    # These caps are the ones that EKS gives its managed node groups.
+    return min(_eni_pods(kind, reserved_enis, _ADDRESSES_PER_PREFIX), 250 if kind.vcpus > 30 else 110)
+
+
+def _eni_pods(kind: InstanceType, reserved_enis: int, addresses_per_slot: int = 1) -> int:
     enis = kind.enis - reserved_enis
-    return enis * (kind.ips_per_eni - 1) + 2 if enis > 0 else 0
+    return enis * (kind.ips_per_eni - 1) * addresses_per_slot + 2 if enis > 0 else 0
 
 
 def _reserved_millicores(vcpus: int) -> int:
@@ -141,6 +162,8 @@ def _disk(kind: InstanceType, spec: NodeClassSpec) -> int:
     if spec.instance_store_policy and kind.local_nvme_gb:
         return kind.local_nvme_gb * 10**9
     data_device = "/dev/xvdb" if spec.family == BOTTLEROCKET else "/dev/xvda"
+    if spec.family == CUSTOM and spec.block_device_mappings:
+        data_device = spec.block_device_mappings[0].device_name
     for device in sorted(spec.block_device_mappings, key=lambda device: not device.root_volume):
         if (device.root_volume or device.device_name == data_device) and device.ebs.volume_size:
             return parse_amount(STORAGE, device.ebs.volume_size)

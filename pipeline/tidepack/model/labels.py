@@ -11,10 +11,14 @@ POOL, CAPACITY_TYPE = "karpenter.sh/nodepool", "karpenter.sh/capacity-type"
 REGISTERED, INITIALIZED = "karpenter.sh/registered", "karpenter.sh/initialized"
 NODE_CLASS = "karpenter.k8s.aws/ec2nodeclass"
 INSTANCE = "karpenter.k8s.aws/instance-"
+TENANCY = INSTANCE + "tenancy"
+PLACEMENT_GROUP, PARTITION = "karpenter.k8s.aws/placement-group-id", "karpenter.k8s.aws/placement-group-partition"
+DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
 NODE_NAME = "metadata.name"  # stands for a matchFields term among label requirements
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 SPOT, ON_DEMAND = "spot", "on-demand"
+DEFAULT_TENANCY, DEDICATED = "default", "dedicated"
 
 GROUP = "tidepack.dev"
 CLAIM = f"{GROUP}/nodeclaim"

@@ -1,20 +1,23 @@
 """EC2 node classes. The spec keeps its manifest's form, since most of it goes to EC2 as written."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from tidepack.model.base import Strict, Value, digest
-from tidepack.model.resources import Quantity
+from tidepack.model.kubelet_config import Count, KubeletPassthrough
+from tidepack.model.resources import HUGEPAGES, MEMORY, Quantity, Resources, parse_amount
 
-Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Switch = Literal["enabled", "disabled"]
 
-AL2023, BOTTLEROCKET = "AL2023", "Bottlerocket"
+AL2023, BOTTLEROCKET, CUSTOM = "AL2023", "Bottlerocket", "Custom"
+EFA_ONLY = "efa-only"
 
 
-class Kubelet(Strict, frozen=True):
+class Kubelet(KubeletPassthrough, frozen=True):
     max_pods: Count | None = None
     pods_per_core: Count | None = None
     kube_reserved: dict[str, Quantity] = {}
@@ -56,6 +59,7 @@ class Ebs(Strict, frozen=True):
     delete_on_termination: bool | None = None
     kms_key_id: str = field(default="", name="kmsKeyID")
     snapshot_id: str = field(default="", name="snapshotID")
+    volume_initialization_rate: Annotated[int, Meta(ge=100, le=300)] | None = None  # MiB/s
 
 
 class BlockDevice(Strict, frozen=True):
@@ -71,11 +75,34 @@ class MetadataOptions(Strict, frozen=True):
     http_tokens: Literal["required", "optional"] = "required"
 
 
+class NetworkInterface(Strict, frozen=True):
+    network_card_index: Count
+    device_index: Count
+    interface_type: Literal["interface", "efa", "efa-only"]
+
+
+class ConnectionTracking(Strict, frozen=True):
+    """Idle timeouts, in seconds."""
+
+    tcp_established_timeout: Annotated[int, Meta(ge=60, le=432_000)] | None = None
+    udp_stream_timeout: Annotated[int, Meta(ge=60, le=180)] | None = None
+    udp_timeout: Annotated[int, Meta(ge=30, le=60)] | None = None
+
+
+class CpuOptions(Strict, frozen=True):
+    nested_virtualization: Switch = "disabled"
+
+
+class PlacementGroupSelector(Strict, frozen=True):
+    name: str = ""
+    id: str = ""
+
+
 class NodeClassSpec(Strict, frozen=True):
     ami_selector_terms: Annotated[tuple[ImageTerm, ...], Meta(min_length=1, max_length=30)]
     subnet_selector_terms: Annotated[tuple[SubnetTerm, ...], Meta(min_length=1, max_length=30)]
     security_group_selector_terms: Annotated[tuple[SecurityGroupTerm, ...], Meta(min_length=1, max_length=30)]
-    ami_family: Literal["AL2023", "Bottlerocket"] | None = None
+    ami_family: Literal["AL2023", "Bottlerocket", "Custom"] | None = None
     role: str = ""
     instance_profile: str = ""
     user_data: str = ""
@@ -87,6 +114,13 @@ class NodeClassSpec(Strict, frozen=True):
     detailed_monitoring: bool = False
     ip_prefix_count: Count | None = None
     associate_public_ip_address: bool | None = field(default=None, name="associatePublicIPAddress")
+    ip_prefix_count: Count | None = None
+    network_interfaces: Annotated[tuple[NetworkInterface, ...], Meta(max_length=150)] = ()
+    connection_tracking: ConnectionTracking = ConnectionTracking()
+    cpu_options: CpuOptions = CpuOptions()
+    placement_group_selector: PlacementGroupSelector | None = None
+    context: str = ""
+    hugepages: dict[str, str] = {}  # the memory for each page size, such as 2Mi
 
     @property
     def family(self) -> str:
@@ -98,11 +132,16 @@ class NodeClassSpec(Strict, frozen=True):
         def disk(device: str, size: str) -> BlockDevice:
             return BlockDevice(device, Ebs(size, "gp3", encrypted=True))
 
-        if self.block_device_mappings:
+        if self.block_device_mappings or self.family == CUSTOM:
             return self.block_device_mappings
         if self.family == BOTTLEROCKET:
             return disk("/dev/xvda", "4Gi"), disk("/dev/xvdb", "20Gi")
         return (disk("/dev/xvda", "20Gi"),)
+
+    @property
+    def hugepage_resources(self) -> Resources:
+        amounts = {HUGEPAGES + size: parse_amount(MEMORY, amount) for size, amount in self.hugepages.items()}
+        return {resource: amount for resource, amount in amounts.items() if amount}
 
 
 class Subnet(Value, frozen=True):
@@ -150,6 +189,26 @@ class ResolvedNodeClass(Value, frozen=True):
         return next((i for i in self.images if i.arch == arch and i.variant in ("", variant)), None)
 
 
+class PlacementGroup(Value, frozen=True):
+    id: str
+    name: str = ""
+    strategy: str = ""  # cluster, partition or spread
+    partitions: int = 0
+    zone: str = ""  # of a cluster group that has instances, which cannot have any in another
+
+
+class ResolvedNetwork(Value, frozen=True):
+    """The rest of a class's resolution. It is a record of its own because release 0.1.0 writes ResolvedNodeClass."""
+
+    ipv6: bool = False
+    placement_group: PlacementGroup | None = None
+
+    def selected_by(self, selector: PlacementGroupSelector | None) -> PlacementGroup | None:
+        """The group, unless it was found for another selector."""
+        group = self.placement_group
+        return group if selector and group and (selector.id or selector.name) in (group.id, group.name) else None
+
+
 class NodeClass(Value, frozen=True):
     name: str
     spec: NodeClassSpec
@@ -158,6 +217,17 @@ class NodeClass(Value, frozen=True):
     observed: dict[str, Observation] = {}  # by `observation_key`
     # Only in a snapshot: by pool, the labels that its nodes have turned out to gain or, with None, to lack.
     corrected_labels: dict[str, dict[str, str | None]] = {}
+    network: ResolvedNetwork = ResolvedNetwork()  # only in a snapshot too
+
+    @property
+    def placement_group(self) -> PlacementGroup | None:
+        return self.network.selected_by(self.spec.placement_group_selector)
+
+
+def with_networks(classes: Mapping[str, NodeClass], networks: Mapping[str, ResolvedNetwork]) -> Mapping[str, NodeClass]:
+    if not networks:
+        return classes
+    return {name: replace(found, network=networks.get(name, found.network)) for name, found in classes.items()}
 
 
 def observation_key(instance_type: str, image: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tidepack.model.catalog import InstanceType
 from tidepack.model.kubelet import Machine, machine
 from tidepack.model.nodeclasses import NodeClass, Shortfall, observation_key
-from tidepack.model.resources import CPU, EBS_VOLUMES, MEMORY, PODS, STORAGE
+from tidepack.model.resources import CPU, EBS_VOLUMES, HUGEPAGES, MEMORY, PODS, STORAGE
 
 _OBSERVED = (CPU, MEMORY, PODS, STORAGE, EBS_VOLUMES)
 
@@ -37,13 +37,14 @@ class Observations:
 
 
 def shortfalls(estimate: Machine, offered: Mapping[str, int]) -> tuple[Shortfall, ...]:
-    """A resource that the node has not reported yet is left out."""
+    """A resource that the node has not reported yet is left out. Huge pages are reported at once, even if zero."""
     return tuple(
         Shortfall(resource, size, max(estimate.allocatable[resource] - offered[resource], 0))
         for resource, size in sorted(_sizes(estimate).items())
-        if offered.get(resource)
+        if offered.get(resource) or (resource in offered and resource.startswith(HUGEPAGES))
     )
 
 
 def _sizes(found: Machine) -> dict[str, int]:
-    return {r: found.capacity.get(r, found.allocatable[r]) for r in _OBSERVED if r in found.allocatable}
+    observed = (r for r in found.allocatable if r in _OBSERVED or r.startswith(HUGEPAGES))
+    return {resource: found.capacity.get(resource, found.allocatable[resource]) for resource in observed}

@@ -14,6 +14,8 @@ Quantity = str | int | float
 CPU, MEMORY, PODS, STORAGE = "cpu", "memory", "pods", "ephemeral-storage"
 NVIDIA_GPU, AMD_GPU, GAUDI, NEURON = "nvidia.com/gpu", "amd.com/gpu", "habana.ai/gaudi", "aws.amazon.com/neuron"
 ACCELERATORS = (NVIDIA_GPU, AMD_GPU, GAUDI, NEURON)
+EFA, POD_ENI = "vpc.amazonaws.com/efa", "vpc.amazonaws.com/pod-eni"
+HUGEPAGES = "hugepages-"  # followed by the size of a page
 
 # Rules that behave like resources are planned as resources. A node that does not state one has no limit on it.
 INTERNAL = "tidepack.dev/"
@@ -22,6 +24,9 @@ ODD_PINNING = INTERNAL + "odd-pinning"
 HOST_NETWORK = INTERNAL + "host-network"  # it only counts such pods, which take no address
 VOLUMES = INTERNAL + "volumes/"
 EBS_VOLUMES = VOLUMES + "ebs.csi.aws.com"
+# An instance type keeps these facts among its resources, under names that no pod asks for. No node offers them.
+EFA_INTERFACES, NETWORK_CARDS = INTERNAL + "efa-interfaces", INTERNAL + "network-cards"
+NESTED_VIRTUALIZATION = INTERNAL + "nested-virtualization"
 
 # Only limits count these two. The price is in millionths of a dollar an hour.
 NODES, PRICE = "nodes", "hourlyCost"
@@ -73,7 +78,7 @@ def format_amount(resource: str, amount: int) -> str:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if resource == PRICE:
         return f"{amount / 1e6:.6f}".rstrip("0").rstrip(".")
-    if amount and (resource in (MEMORY, STORAGE) or resource.startswith("hugepages-")):
+    if amount and (resource in (MEMORY, STORAGE) or resource.startswith(HUGEPAGES)):
         for suffix, unit in (("Gi", GIB), ("Mi", MIB), ("Ki", 1024)):
             if amount % unit == 0:
                 return f"{amount // unit}{suffix}"
@@ -95,7 +100,7 @@ def is_extended(resource: str) -> bool:
 
 def is_optional(resource: str) -> bool:
     """Whether a node can have none of it and still run pods."""
-    return is_extended(resource) or resource.startswith("hugepages-")
+    return is_extended(resource) or resource.startswith(HUGEPAGES)
 
 
 def add(total: Resources, resources: Mapping[str, int], times: int = 1) -> None:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from tests.harness.ec2.launch_options import check_template
 from tests.harness.ec2.listing import check_tag_specifications, select, tag_list, tags_for
 from tests.harness.ec2.wire import AwsError, new_id
 
@@ -66,6 +67,7 @@ class Templates:
         check_tag_specifications(data, {"instance", "volume", "network-interface", "spot-instances-request"})
         if data.get("NetworkInterfaces") and (data.get("SecurityGroupIds") or data.get("SecurityGroups")):
             raise AwsError("InvalidParameterCombination", "With network interfaces, security groups belong in them")
+        check_template(data)
         template = Template(new_id("lt"), name, data, tags_for(params, "launch-template"), datetime.now(UTC))
         self.by_id[template.id] = template
         return {"LaunchTemplate": _render(template)}

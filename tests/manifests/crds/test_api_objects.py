@@ -84,7 +84,11 @@ def test_a_dump_of_karpenters_objects():
             node_class(kubelet={"maxpods": 9}),
             "spec.kubelet.maxpods: unknown field; did you mean maxPods?",
         ),
-        (read_node_class, node_class(amiFamily="AL2"), "spec.amiFamily: expected AL2023 or Bottlerocket, found 'AL2'"),
+        (
+            read_node_class,
+            node_class(amiFamily="AL2"),
+            "spec.amiFamily: expected AL2023 or Bottlerocket or Custom, found 'AL2'",
+        ),
     ],
 )
 def test_our_own_objects_are_strict(read, document, message):

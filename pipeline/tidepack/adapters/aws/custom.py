@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from tidepack.model.base import InputError
-from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
+from tidepack.model.nodeclasses import BOTTLEROCKET, CUSTOM, NodeClassSpec
 
 NODE_CONFIG = "application/node.eks.aws"
 _API_VERSION = "node.eks.aws/v1alpha1"
@@ -25,7 +25,7 @@ def check(spec: NodeClassSpec) -> None:
     """Raises InputError if the user data cannot be used."""
     if spec.family == BOTTLEROCKET:
         bottlerocket_document(spec)
-    else:
+    elif spec.family != CUSTOM:
         mime_parts(spec)
 
 
@@ -33,6 +33,9 @@ def bottlerocket_document(spec: NodeClassSpec) -> dict[str, Any]:
     document = tomllib.loads(spec.user_data)
     _table(document, "settings", "bootstrap-commands")
     _table(document, "settings", "kubernetes", "node-labels")
+    if spec.hugepages:
+        _table(document, "settings", "kernel", "sysctl")
+        _table(document, "settings", "kernel", "hugepages", "static")
     own = _table(document, "settings", "kubernetes")
     _check_pinning(spec, own, "cpu-manager-policy", "cpu-manager-policy-options", "reserved-cpus")
     return document

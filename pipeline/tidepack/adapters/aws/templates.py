@@ -8,9 +8,20 @@ from typing import NamedTuple
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
-from tidepack.adapters.aws.userdata import MAX_BYTES
+from tidepack.adapters.aws.placement import placement_of
+from tidepack.adapters.aws.userdata import MAX_BYTES, ControlPlane
 from tidepack.model.base import digest
-from tidepack.model.nodeclasses import BlockDevice, NodeClassSpec, ResolvedNodeClass
+from tidepack.model.catalog import InstanceType
+from tidepack.model.interfaces import PRIMARY, interfaces
+from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodeclasses import (
+    EFA_ONLY,
+    BlockDevice,
+    CpuOptions,
+    NetworkInterface,
+    NodeClassSpec,
+    ResolvedNodeClass,
+)
 from tidepack.model.resources import GIB, STORAGE, parse_amount
 from tidepack.ports.errors import RefusedError
 
@@ -18,7 +29,21 @@ _TRUSTED_SECONDS = 300  # how long a template is assumed to exist before it is c
 _UNUSED_SECONDS = 3600
 
 
-def template_data(spec: NodeClassSpec, resolved: ResolvedNodeClass, image: str, user_data: str) -> Json:
+class NodeOptions(NamedTuple):
+    """What a template needs to know beyond the node class."""
+
+    interfaces: tuple[NetworkInterface, ...]
+    placement: Json
+    ipv6: bool
+
+    @classmethod
+    def of(cls, claim: NodeClaim, kind: InstanceType, spec: NodeClassSpec, cluster: ControlPlane) -> "NodeOptions":
+        return cls(interfaces(kind, spec, claim.requests), placement_of(spec, claim.labels), cluster.ipv6)
+
+
+def template_data(
+    spec: NodeClassSpec, resolved: ResolvedNodeClass, image: str, user_data: str, node: NodeOptions
+) -> Json:
     if len(user_data.encode()) > MAX_BYTES:
         raise RefusedError(
             f"the user data is {len(user_data.encode()):,} bytes with ours added; EC2 allows {MAX_BYTES:,}"
@@ -26,9 +51,7 @@ def template_data(spec: NodeClassSpec, resolved: ResolvedNodeClass, image: str, 
     options, groups = spec.metadata_options, list(resolved.security_groups)
     data: Json = {
         "ImageId": image,
-        "UserData": base64.b64encode(user_data.encode()).decode(),
         "IamInstanceProfile": {"Name": resolved.instance_profile},
-        "BlockDeviceMappings": [_block_device(device) for device in spec.block_devices],
         "Monitoring": {"Enabled": spec.detailed_monitoring},
         "MetadataOptions": {
             "HttpEndpoint": options.http_endpoint,
@@ -38,10 +61,46 @@ def template_data(spec: NodeClassSpec, resolved: ResolvedNodeClass, image: str, 
             "InstanceMetadataTags": "disabled",  # an account default of enabled would refuse tag keys with a slash
         },
     }
-    if spec.associate_public_ip_address is None:
+    optional = {
+        "UserData": base64.b64encode(user_data.encode()).decode(),
+        "BlockDeviceMappings": [_block_device(device) for device in spec.block_devices],
+        "Placement": node.placement,
+        "CpuOptions": {"NestedVirtualization": "enabled"} if spec.cpu_options != CpuOptions() else None,
+    }
+    data |= {name: value for name, value in optional.items() if value}
+    listed = [_interface(interface, spec, node) | {"Groups": groups} for interface in node.interfaces]
+    if listed == [{"DeviceIndex": 0, "Groups": groups}]:
         return data | {"SecurityGroupIds": groups}
-    interface = {"DeviceIndex": 0, "Groups": groups, "AssociatePublicIpAddress": spec.associate_public_ip_address}
-    return data | {"NetworkInterfaces": [interface]}
+    return data | {"NetworkInterfaces": listed}
+
+
+def _interface(interface: NetworkInterface, spec: NodeClassSpec, node: NodeOptions) -> Json:
+    is_primary = not (interface.network_card_index or interface.device_index)
+    fields: Json = {"DeviceIndex": interface.device_index}
+    if node.interfaces != (PRIMARY,):
+        fields |= {"NetworkCardIndex": interface.network_card_index, "InterfaceType": interface.interface_type}
+        fields["DeleteOnTermination"] = True  # an interface that outlives its node keeps its addresses
+    if interface.interface_type == EFA_ONLY:  # it carries no IP traffic
+        return fields
+    timeouts = spec.connection_tracking
+    tracking = {
+        "TcpEstablishedTimeout": timeouts.tcp_established_timeout,
+        "UdpStreamTimeout": timeouts.udp_stream_timeout,
+        "UdpTimeout": timeouts.udp_timeout,
+    }
+    fields |= {
+        # An instance with several interfaces never gets a public address.
+        "AssociatePublicIpAddress": spec.associate_public_ip_address if len(node.interfaces) == 1 else None,
+        "ConnectionTrackingSpecification": _without_none(tracking) or None,
+        "Ipv6PrefixCount" if node.ipv6 else "Ipv4PrefixCount": spec.ip_prefix_count or None,
+    }
+    if node.ipv6:  # the node's own address, which a subnet assigns only if it is set to
+        fields |= {"Ipv6AddressCount": 1, "PrimaryIpv6": is_primary or None}
+    return _without_none(fields)
+
+
+def _without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _block_device(device: BlockDevice) -> Json:
@@ -55,11 +114,9 @@ def _block_device(device: BlockDevice) -> Json:
         "DeleteOnTermination": ebs.delete_on_termination is not False,  # a volume that outlives its node is a leak
         "KmsKeyId": ebs.kms_key_id or None,
         "SnapshotId": ebs.snapshot_id or None,
+        "VolumeInitializationRate": ebs.volume_initialization_rate,
     }
-    return {
-        "DeviceName": device.device_name,
-        "Ebs": {name: value for name, value in fields.items() if value is not None},
-    }
+    return {"DeviceName": device.device_name, "Ebs": _without_none(fields)}
 
 
 class _KnownTemplate(NamedTuple):

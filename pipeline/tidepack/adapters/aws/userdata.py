@@ -1,5 +1,6 @@
 """User data for AL2023 (nodeadm) and Bottlerocket. It states every kubelet setting that the planner assumed."""
 
+import ipaddress
 import re
 from collections.abc import Mapping, Sequence
 from email.message import Message
@@ -11,30 +12,23 @@ import yaml
 
 from tidepack.adapters.aws import custom
 from tidepack.model.base import digest
-from tidepack.model.kubelet import DEFAULT_EVICTION, Machine, option
-from tidepack.model.nodeclasses import BOTTLEROCKET, NodeClassSpec
-from tidepack.model.resources import CPU, MEMORY, PODS, STORAGE, Quantity, format_resources, parse_quantity
+from tidepack.model.kubelet import DEFAULT_EVICTION, IMAGE_GC_HIGH, IMAGE_GC_LOW, Machine, option
+from tidepack.model.kubelet_config import BOTTLEROCKET_FIXED, BOTTLEROCKET_NAMES
+from tidepack.model.nodeclasses import BOTTLEROCKET, CUSTOM, NodeClassSpec
+from tidepack.model.resources import (
+    CPU,
+    MEMORY,
+    PODS,
+    STORAGE,
+    Quantity,
+    format_resources,
+    parse_amount,
+    parse_quantity,
+)
 from tidepack.model.taints import Taint
 
 MAX_BYTES = 16384
-_IMAGE_GC_HIGH, _IMAGE_GC_LOW = 85, 80  # the kubelet's defaults, in percent
 _CONTAINER_DIRECTORIES = ("/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods")
-# The kubelet's names for its settings, and Bottlerocket's.
-_BOTTLEROCKET_NAMES = {
-    "maxPods": "max-pods",
-    "kubeReserved": "kube-reserved",
-    "systemReserved": "system-reserved",
-    "evictionHard": "eviction-hard",
-    "evictionSoft": "eviction-soft",
-    "evictionSoftGracePeriod": "eviction-soft-grace-period",
-    "evictionMaxPodGracePeriod": "eviction-max-pod-grace-period",
-    "clusterDNS": "cluster-dns-ip",
-    "cpuCFSQuota": "cpu-cfs-quota-enforced",
-    "imageGCHighThresholdPercent": "image-gc-high-threshold-percent",
-    "imageGCLowThresholdPercent": "image-gc-low-threshold-percent",
-    "cpuManagerPolicy": "cpu-manager-policy",
-    "reservedSystemCPUs": "reserved-cpus",
-}
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -51,10 +45,16 @@ class ControlPlane(NamedTuple):
     service_cidr: str
     version: str
 
+    @property
+    def ipv6(self) -> bool:
+        return ":" in self.service_cidr
+
 
 def user_data(
     cluster: ControlPlane, spec: NodeClassSpec, machine: Machine, labels: Mapping[str, str], taints: Sequence[Taint]
 ) -> str:
+    if spec.family == CUSTOM:
+        return spec.user_data
     write = _bottlerocket if spec.family == BOTTLEROCKET else _al2023
     return write(
         cluster, spec, _kubelet(spec, machine), {k: v for k, v in sorted(labels.items()) if _may_set(k)}, taints
@@ -90,7 +90,7 @@ def _kubelet(spec: NodeClassSpec, machine: Machine) -> dict[str, Any]:
         "cpuManagerPolicy": kubelet.cpu_manager_policy,
         "reservedSystemCPUs": "".join(cpus.split()) or None,  # The kubelet does not start on "1, 6".
     }
-    return {name: value for name, value in settings.items() if value is not None}
+    return kubelet.passthrough() | {name: value for name, value in settings.items() if value is not None}
 
 
 def _thresholds(signals: Mapping[str, Quantity]) -> dict[str, str]:
@@ -101,18 +101,33 @@ def _thresholds(signals: Mapping[str, Quantity]) -> dict[str, str]:
 def _image_gc(spec: NodeClassSpec) -> tuple[int | None, int | None]:
     """The kubelet does not start unless the low threshold is below the high one, so a default in the way is moved."""
     high, low = spec.kubelet.image_gc_high, spec.kubelet.image_gc_low
-    gap = _IMAGE_GC_HIGH - _IMAGE_GC_LOW
+    gap = IMAGE_GC_HIGH - IMAGE_GC_LOW
     if re.search("image-?gc-?(high|low)", spec.user_data, re.IGNORECASE):  # The user's own part may set the other.
         return high, low
-    if low is None and high is not None and high <= _IMAGE_GC_LOW:
+    if low is None and high is not None and high <= IMAGE_GC_LOW:
         return high, max(high - gap, 0)
-    if high is None and low is not None and low >= _IMAGE_GC_HIGH:
+    if high is None and low is not None and low >= IMAGE_GC_HIGH:
         return min(low + gap, 100), low
     return high, low
 
 
 def _cpu_options(spec: NodeClassSpec) -> list[str]:
     return [name for name in sorted(spec.kubelet.cpu_manager_policy_options) if option(spec.kubelet, name)]
+
+
+def _page_counts(spec: NodeClassSpec) -> dict[str, int]:
+    """By the size of a page, the largest first: those are the hardest to find room for."""
+    sizes = sorted(spec.hugepages, key=lambda size: -parse_amount(MEMORY, size))
+    return {size: parse_amount(MEMORY, spec.hugepages[size]) // parse_amount(MEMORY, size) for size in sizes}
+
+
+def _hugepage_scripts(spec: NodeClassSpec) -> list[Message]:
+    """cloud-init runs a boothook at every boot, and before nodeadm starts the kubelet."""
+    lines = [
+        f"echo {count} > /sys/kernel/mm/hugepages/hugepages-{parse_amount(MEMORY, size) // 1024}kB/nr_hugepages\n"
+        for size, count in _page_counts(spec).items()
+    ]
+    return [custom.part("text/cloud-boothook", "".join(["#!/bin/sh\n", *lines]))] if lines else []
 
 
 def _al2023(
@@ -139,7 +154,7 @@ def _al2023(
     # A boundary from the content: the same for every worker, and in no part by accident.
     whole["MIME-Version"], whole["Content-Type"] = "1.0", f'multipart/mixed; boundary="{digest(spec.user_data)}"'
     ours = custom.part(custom.NODE_CONFIG, yaml.dump(config, Dumper=_Dumper, width=MAX_BYTES))
-    whole.set_payload([*custom.mime_parts(spec), ours])  # later wins
+    whole.set_payload([*custom.mime_parts(spec), *_hugepage_scripts(spec), ours])  # later wins
     return whole.as_bytes(policy=compat32.clone(max_line_length=0, mangle_from_=False)).decode()
 
 
@@ -154,7 +169,15 @@ def _bottlerocket(
     settings = document.setdefault("settings", {})
     own = settings.setdefault("kubernetes", {})
     own |= {"cluster-name": cluster.name, "api-server": cluster.endpoint, "cluster-certificate": cluster.certificate}
-    own |= {_BOTTLEROCKET_NAMES[name]: value for name, value in kubelet.items()}
+    own |= {BOTTLEROCKET_NAMES[name]: value for name, value in kubelet.items() if name not in BOTTLEROCKET_FIXED}
+    if cluster.ipv6:  # Bottlerocket takes the family of the node's address from this one
+        own.setdefault("cluster-dns-ip", str(ipaddress.ip_network(cluster.service_cidr, strict=False)[10]))
+    for size, count in _page_counts(spec).items():
+        kernel = settings.setdefault("kernel", {})
+        if size == "2Mi":  # every release has this setting, and the other came with 1.64
+            kernel.setdefault("sysctl", {})["vm.nr_hugepages"] = str(count)
+        else:
+            kernel.setdefault("hugepages", {}).setdefault("static", {})[size] = {"count": str(count)}
     own |= {"cpu-manager-policy-options": _cpu_options(spec), "node-labels": own.get("node-labels", {}) | dict(labels)}
     own["node-taints"] = {
         t.key: [f"{same.value}:{same.effect}" for same in taints if same.key == t.key] for t in taints

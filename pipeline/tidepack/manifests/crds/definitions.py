@@ -35,6 +35,8 @@ _REFINEMENTS: dict[str, Document] = {
         "has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"
     ),
     "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
+    "PlacementGroupSelector": _rule("has(self.name) != has(self.id)", "set exactly one of name and id"),
+    "PlacementGroupSelector.id": {"pattern": r"^pg-[0-9a-z]+$"},
     "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
 _READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')

@@ -2,29 +2,32 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
 
 import msgspec
 
-from tidepack.manifests.common import Object, Source, Wire, at, decode, duration
-from tidepack.manifests.crds.strict import as_document, read_spec, suggestion
-from tidepack.model.base import InputError, digest
-from tidepack.model.kubelet import FULL_CORES, STRICT_RESERVATION, cpu_list, threshold
-from tidepack.model.nodeclasses import BOTTLEROCKET, Kubelet, NodeClass, NodeClassSpec, Observation, SubnetTerm
-from tidepack.model.resources import CPU, MEMORY, STORAGE, Quantity, parse_amount, parse_resources
+from tidepack.manifests.common import Object, Source, Wire, at, decode
+from tidepack.manifests.crds.kubelet import check_kubelet
+from tidepack.manifests.crds.strict import as_document, read_spec
+from tidepack.model.base import InputError
+from tidepack.model.class_hashes import SELECTORS, launch_hash, spec_hash
+from tidepack.model.interfaces import PRIMARY
+from tidepack.model.nodeclasses import (
+    BOTTLEROCKET,
+    CUSTOM,
+    EFA_ONLY,
+    BlockDevice,
+    NodeClass,
+    NodeClassSpec,
+    Observation,
+    PlacementGroupSelector,
+    SubnetTerm,
+)
+from tidepack.model.resources import MEMORY, STORAGE, parse_amount
 
 _ALIAS = re.compile(r"(al2023|bottlerocket)@(latest|v[0-9.]{1,20})")
-_RESERVABLE = [CPU, MEMORY, STORAGE, "pid"]
-_SIGNALS = [
-    "memory.available",
-    "nodefs.available",
-    "nodefs.inodesFree",
-    "imagefs.available",
-    "imagefs.inodesFree",
-    "pid.available",
-]
+_PLACEMENT_GROUP_ID = re.compile(r"pg-[0-9a-z]{1,40}")
+_PAGE_SIZES = ("2Mi", "1Gi")
 _RESERVED_TAGS = ("aws:", "tidepack.dev/", "karpenter.sh/nodepool", "karpenter.sh/nodeclaim", "kubernetes.io/cluster/")
-_SELECTORS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSelectorTerms")
 _MAX_TAGS = 40  # EC2 allows 50, and some are ours or AWS's
 
 
@@ -43,24 +46,24 @@ def read_node_class(source: Source, dropped: list[str] | None = None) -> NodeCla
         raise InputError("spec: set exactly one of role and instanceProfile")
     _check_selectors(spec)
     _check_tags(spec.tags)
-    _check_kubelet(spec.kubelet)
-    for index, device in enumerate(spec.block_device_mappings):
-        with at(f"spec.blockDeviceMappings[{index}].ebs.volumeSize"):
-            if not parse_amount(STORAGE, device.ebs.volume_size or 0) and not device.ebs.snapshot_id:
-                raise InputError("a size or a snapshotID is needed")
+    check_kubelet(spec.kubelet, spec.family)
+    _check_block_devices(spec.block_device_mappings)
+    _check_hugepages(spec.hugepages)
+    with at("spec.networkInterfaces"):
+        _check_interfaces(spec)
+    if spec.placement_group_selector:
+        _check_placement_group(spec.placement_group_selector)
     if spec.family == BOTTLEROCKET:
         try:
             tomllib.loads(spec.user_data)
         except (ValueError, RecursionError) as error:
             raise InputError(f"spec.userData: Bottlerocket takes TOML ({error})") from None
-    # The hash uses manifest names and omits defaults, so that a release which adds a field does not drift every node.
-    launched = {name: value for name, value in msgspec.to_builtins(spec).items() if name not in _SELECTORS}
-    return NodeClass(parsed.metadata.name, spec, digest(spec), digest(launched), parsed.status.observed_capacity)
+    return NodeClass(parsed.metadata.name, spec, spec_hash(spec), launch_hash(spec), parsed.status.observed_capacity)
 
 
 def _check_selectors(spec: NodeClassSpec) -> None:
     terms = (spec.ami_selector_terms, spec.subnet_selector_terms, spec.security_group_selector_terms)
-    for field, listed in zip(_SELECTORS, terms, strict=True):
+    for field, listed in zip(SELECTORS, terms, strict=True):
         for index, selector in enumerate(listed):
             if not _selects_something(selector):
                 raise InputError(f"spec.{field}[{index}]: an empty term would select everything")
@@ -72,7 +75,7 @@ def _check_selectors(spec: NodeClassSpec) -> None:
         raise InputError(f"spec.amiSelectorTerms: alias {alias!r} is not supported; use al2023@… or bottlerocket@…")
     elif len(spec.ami_selector_terms) > 1:
         raise InputError("spec.amiSelectorTerms: an alias must be the only term")
-    elif not alias.startswith(spec.family.lower()):
+    elif spec.family != CUSTOM and not alias.startswith(spec.family.lower()):
         raise InputError(f"spec.amiFamily: {spec.family} does not go with the alias {alias}")
 
 
@@ -94,44 +97,40 @@ def _check_tags(tags: dict[str, str]) -> None:
             raise InputError(f"spec.tags: {key[:40]!r} passes EC2's limits of 127 characters a key and 256 a value")
 
 
-def _check_kubelet(kubelet: Kubelet) -> None:
-    maps: dict[str, tuple[Mapping[str, Quantity], list[str]]] = {
-        "kubeReserved": (kubelet.kube_reserved, _RESERVABLE),
-        "systemReserved": (kubelet.system_reserved, _RESERVABLE),
-        "evictionHard": (kubelet.eviction_hard, _SIGNALS),
-        "evictionSoft": (kubelet.eviction_soft, _SIGNALS),
-        "cpuManagerPolicyOptions": (kubelet.cpu_manager_policy_options, [FULL_CORES, STRICT_RESERVATION]),
-    }
-    for field, (values, known) in maps.items():
-        for name, value in values.items():
-            with at(f"spec.kubelet.{field}.{name}"):
-                if name not in known:
-                    raise InputError(f"not supported{suggestion(name, known)}")
-                if known is _SIGNALS:
-                    threshold(value, 0)
-                elif known is not _RESERVABLE and str(value).lower() not in ("true", "false"):
-                    raise InputError(f"{value!r} is neither true nor false")
-    with at("spec.kubelet.evictionSoftGracePeriod"):
-        if kubelet.eviction_soft.keys() != kubelet.eviction_soft_grace_period.keys():
-            raise InputError("it needs the same signals as evictionSoft")
-        for period in kubelet.eviction_soft_grace_period.values():
-            duration(period)
-    lowest = 0 if kubelet.image_gc_low is None else kubelet.image_gc_low
-    highest = 100 if kubelet.image_gc_high is None else kubelet.image_gc_high
-    if lowest >= highest:
-        raise InputError(
-            "spec.kubelet.imageGCLowThresholdPercent: it must be below imageGCHighThresholdPercent, "
-            "and both from 0 to 100, or the kubelet will not start"
-        )
-    kube = parse_resources(kubelet.kube_reserved, "spec.kubelet.kubeReserved")
-    system = parse_resources(kubelet.system_reserved, "spec.kubelet.systemReserved")
-    with at("spec.kubelet.reservedSystemCPUs"):
-        listed = cpu_list(kubelet.reserved_system_cpus)
-    if kubelet.cpu_manager_policy != "static":
-        if kubelet.cpu_manager_policy_options:
-            raise InputError("spec.kubelet.cpuManagerPolicyOptions: these need cpuManagerPolicy: static")
-    elif kube.get(CPU) == 0 and not system.get(CPU) and not listed:
-        raise InputError(
-            "spec.kubelet.cpuManagerPolicy: static needs reserved CPU, or the kubelet will not start; "
-            "set kubeReserved.cpu, systemReserved.cpu or reservedSystemCPUs"
-        )
+def _check_block_devices(devices: tuple[BlockDevice, ...]) -> None:
+    for index, device in enumerate(devices):
+        with at(f"spec.blockDeviceMappings[{index}].ebs.volumeSize"):
+            if not parse_amount(STORAGE, device.ebs.volume_size or 0) and not device.ebs.snapshot_id:
+                raise InputError("a size or a snapshotID is needed")
+        if device.ebs.volume_initialization_rate and not device.ebs.snapshot_id:
+            raise InputError(f"spec.blockDeviceMappings[{index}].ebs.volumeInitializationRate: it needs a snapshotID")
+
+
+def _check_interfaces(spec: NodeClassSpec) -> None:
+    listed = spec.network_interfaces
+    places = [(interface.network_card_index, interface.device_index) for interface in listed]
+    efa_cards = [one.network_card_index for one in listed if one.interface_type != PRIMARY.interface_type]
+    if len(set(places)) < len(places):
+        raise InputError("two have the same networkCardIndex and deviceIndex")
+    if listed and ((0, 0) not in places or listed[places.index((0, 0))].interface_type == EFA_ONLY):
+        raise InputError("one must have networkCardIndex 0, deviceIndex 0 and an interfaceType other than efa-only")
+    if len(set(efa_cards)) < len(efa_cards):
+        raise InputError("a network card takes only one EFA")
+    if len(listed) > 1 and spec.associate_public_ip_address:
+        raise InputError("EC2 gives no public address to an instance with several; remove associatePublicIPAddress")
+
+
+def _check_placement_group(selector: PlacementGroupSelector) -> None:
+    if bool(selector.name) == bool(selector.id):
+        raise InputError("spec.placementGroupSelector: set exactly one of name and id")
+    if selector.id and not _PLACEMENT_GROUP_ID.fullmatch(selector.id):
+        raise InputError(f"spec.placementGroupSelector.id: {selector.id[:40]!r} is not an id such as pg-0a1b2c3d")
+
+
+def _check_hugepages(hugepages: dict[str, str]) -> None:
+    for size, amount in hugepages.items():
+        with at(f"spec.hugepages.{size[:40]}"):
+            if size not in _PAGE_SIZES:
+                raise InputError(f"the size of a page is {' or '.join(_PAGE_SIZES)}")
+            if parse_amount(MEMORY, amount) % parse_amount(MEMORY, size):
+                raise InputError(f"{amount[:40]!r} is not a whole number of pages; state their memory, such as 4Gi")
