@@ -47,7 +47,7 @@ def _rule(rule: Document) -> str:
 
 
 def fields_of(document: Document) -> Document:
-    """The spec of a valid object, with typed values. A class's has the fields that its hashes cover, and no more."""
+    """The spec of a valid object, with typed values. A class's leaves its defaults out."""
     if document["kind"] != "NodePool":
         return plain(read_spec(document, NodeClassSpec))
     pool = read_spec(document, PoolSpec)
@@ -74,7 +74,7 @@ def changes(before: Document, after: Document, path: Path = ()) -> Iterator[Fiel
         old, new = before.get(name), after.get(name)
         if (old and isinstance(old, dict)) or (new and isinstance(new, dict)):
             yield from changes(old or {}, new or {}, (*path, name))
-        elif _as_text(old) != _as_text(new):  # an empty `kubelet` differs from none, as it does in the class's hash
+        elif _as_text(old) != _as_text(new) and (old, new) not in (({}, None), (None, {})):
             yield FieldChange((*path, name), old, new)
 
 

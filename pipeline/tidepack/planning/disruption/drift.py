@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from tidepack.model import labels as keys
+from tidepack.model.class_hashes import launches_alike
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import DRIFTED, NodePool
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
@@ -87,7 +88,8 @@ def drift_cause(state: ClusterState, claim: NodeClaim | None, now: float) -> str
     if claim is None or (pool := state.pools.get(claim.pool)) is None:
         return ""
     node_class, resolved = state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class)
-    if difference := _pool_drift(claim, pool) or _node_class_drift(claim, node_class, resolved):
+    network = state.networks.get(pool.node_class)
+    if difference := _pool_drift(claim, pool) or _node_class_drift(claim, node_class, resolved, network):
         return difference
     if pool.expire_after is not None and now > claim.created + pool.expire_after:
         return "it has expired"
@@ -104,10 +106,12 @@ def _pool_drift(claim: NodeClaim, pool: NodePool) -> str:
     return ""
 
 
-def _node_class_drift(claim: NodeClaim, node_class: NodeClass | None, resolved: ResolvedNodeClass | None) -> str:
+def _node_class_drift(
+    claim: NodeClaim, node_class: NodeClass | None, resolved: ResolvedNodeClass | None, network: ResolvedNetwork | None
+) -> str:
     if node_class is None or resolved is None or resolved.problem or resolved.spec_hash != node_class.spec_hash:
         return ""  # the node class is not ready, so no replacement could be launched
-    if claim.class_hash != node_class.launch_hash:
+    if not launches_alike(node_class, claim.class_hash):
         return "its node class has changed"
     if claim.image not in {image.id for image in resolved.images if image.arch == claim.labels.get(keys.ARCH)}:
         return f"its image {claim.image} is no longer selected"
@@ -115,4 +119,7 @@ def _node_class_drift(claim: NodeClaim, node_class: NodeClass | None, resolved: 
         return f"its subnet {claim.subnet} is no longer selected"
     if set(claim.security_groups) != set(resolved.security_groups):
         return "its security groups have changed"
+    group = network and network.selected_by(node_class.spec.placement_group_selector)
+    if group and (own := claim.labels.get(keys.PLACEMENT_GROUP)) != group.id:
+        return f"its placement group {own} is no longer selected"
     return ""
