@@ -90,10 +90,10 @@ def test_each_command_stays_a_script_of_its_own():
         ({"maxSize": 0}, "no limit on nodes"),
         ({"ssh": {"publicKeyName": "ops"}}, "Session Manager"),
         ({"iam": {"withAddonPolicies": {"ebs": True}}}, "Pod Identity"),
-        ({"efaEnabled": True}, "in the group"),
+        ({"efaEnabled": True}, "placementGroupSelector"),
         ({"targetGroupARNs": ["arn"]}, "TargetGroupBinding"),
         ({"amiFamily": "AmazonLinux2"}, "al2023@latest"),
-        ({"kubeletExtraConfig": {"featureGates": {"A": True}, "kubeReserved": {"cpu": "1"}}}, "NodeConfig"),
+        ({"kubeletExtraConfig": {"staticPodPath": "/pods", "kubeReserved": {"cpu": "1"}}}, "NodeConfig"),
         (
             {"instancesDistribution": {"instanceTypes": ["m5.large"], "onDemandPercentageAboveBaseCapacity": 50}},
             "select",

@@ -82,7 +82,7 @@ def test_a_pool_for_reserved_capacity_alone_does_not_become_one_that_buys_on_dem
 
 def test_values_are_kept_and_each_loss_says_what_to_do():
     pool = their_pool(weight=10, limits={"cpu": 100}, replicas=3)
-    node_class = their_class(kubelet={"maxPods": 58}, detailedMonitoring=True, ipPrefixCount=1)
+    node_class = their_class(kubelet={"maxPods": 58}, detailedMonitoring=True, enclaveOptions={"enabled": True})
 
     done = convert(pool, node_class, workloads.deployment("web", 1))
 
@@ -91,7 +91,7 @@ def test_values_are_kept_and_each_loss_says_what_to_do():
     assert done.node("general")["requirements"] == pool["spec"]["template"]["spec"]["requirements"]
     assert class_spec["kubelet"] == {"maxPods": 58} and class_spec["detailedMonitoring"] is True
     assert len(done.losses) == 2
-    assert done.lost("spec.replicas", "node group") and done.lost("spec.ipPrefixCount", "WARM_PREFIX_TARGET")
+    assert done.lost("spec.replicas", "node group") and done.lost("spec.enclaveOptions", "where they are")
 
 
 def test_its_own_output_passes_unchanged():
@@ -121,7 +121,7 @@ OWN_FLAG = "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec: {kubelet:
     ("spec", "cause"),
     [
         ({"amiFamily": "AL2", "amiSelectorTerms": [{"id": "ami-1"}]}, "build the image"),
-        ({"amiFamily": "Custom"}, "not Custom"),
+        ({"amiFamily": "Custom", "amiSelectorTerms": [{"alias": "al2@latest"}]}, "not AL2"),
         ({"amiSelectorTerms": [{"alias": "al2@latest"}], "userData": "/etc/eks/bootstrap.sh x"}, "bootstrap.sh"),
         ({"userData": OWN_FLAG}, "--max-pods"),
     ],

@@ -23,7 +23,7 @@ _ALPHA = "this is Karpenter's alpha API; turn it into v1beta1 with karpenter-con
 _OTHER_KINDS = {
     "Provisioner": _ALPHA,
     "AWSNodeTemplate": _ALPHA,
-    "NodeOverlay": "tidepack has no such kind; the setting priceFile overrides prices",
+    "NodeOverlay": "tidepack has no such kind; the setting priceFile overrides prices, and a class states hugepages",
 }
 
 

@@ -10,11 +10,12 @@ from tidepack.manifests.crds.strict import suggestion, unknown_fields
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, Draft, Origin, new_object, requirement
 from tidepack.manifests.foreign.eksctl_class import class_spec
 from tidepack.manifests.foreign.eksctl_schema import ClusterConfig, InstanceSelector, NodeGroup
-from tidepack.manifests.foreign.karpenter import choose_family, drop_reserved_tags
+from tidepack.manifests.foreign.hugepages import declare_hugepages
+from tidepack.manifests.foreign.karpenter import choose_family, drop_refused_kubelet_fields, drop_reserved_tags
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.nodepools import DRIFTED, EMPTY, UNDERUTILIZED
-from tidepack.model.resources import MEMORY, MIB, NODES, parse_amount
+from tidepack.model.resources import EFA, MEMORY, MIB, NODES, parse_amount
 
 GROUP, KIND = "eksctl.io", "ClusterConfig"
 GROUP_LABELS = ("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name")
@@ -32,7 +33,7 @@ _ELSEWHERE = {
     "cpuCredits": "set the account's default credit specification",
     "instancePrefix": "set the tag Name on the class",
     "releaseVersion": "pin the version in the class's alias",
-    **dict.fromkeys(("placement", "outpostARN", "localZones", "enclaveEnabled", "instanceMarketOptions"), _STAY),
+    **dict.fromkeys(("outpostARN", "localZones", "enclaveEnabled", "instanceMarketOptions"), _STAY),
 }
 # These concern the Auto Scaling group, or say what holds for tidepack's nodes anyway.
 _NEEDLESS = (
@@ -79,6 +80,8 @@ def translate(file: str, source: str, cluster: ClusterConfig, fields: Document, 
     node_class.document = new_object(NODE_CLASS, name, class_spec(node_class, cluster, group, managed, bottlerocket))
     drop_reserved_tags(node_class)
     choose_family(node_class, "amiFamily")
+    drop_refused_kubelet_fields(node_class, "kubeletExtraConfig")
+    declare_hugepages(node_class)
     if group.ami.startswith("ami-") and "amiFamily" not in fields:
         node_class.obstacle = "amiFamily is missing, and it tells how the image joins; name the image's family"
     if template:
@@ -104,7 +107,12 @@ def _pool_spec(draft: Draft, group: NodeGroup, expire_after: str) -> Document:
         advice = "keep that many nodes in the group, or hold room with pods of a low priority"
         draft.losses.append(f"minSize: a pool without pods has no node; {advice}")
     if group.efa_enabled:
-        draft.losses.append(f"efaEnabled: tidepack does not support this field; {_STAY}")
+        draft.notes.append(f"efaEnabled: a node gets its type's EFA interfaces if its pods ask for {EFA}")
+        if not group.placement.group_name:
+            advice = "create a cluster placement group, and name it in the class's placementGroupSelector"
+            draft.losses.append(f"efaEnabled: the placement group that eksctl made goes with the node group; {advice}")
+        advice = "add a group that lets the nodes send each other all traffic to securityGroupSelectorTerms"
+        draft.notes.append(f"efaEnabled: eksctl's security group for EFA goes with the node group; {advice}")
     disruption: Document = {"consolidateAfter": "10m"}  # cluster-autoscaler's scale-down-unneeded-time
     update = group.update_config
     if update.max_unavailable or update.max_unavailable_percentage:

@@ -42,6 +42,7 @@ def class_spec(draft: Draft, cluster: ClusterConfig, group: NodeGroup, managed: 
             "httpPutResponseHopLimit": 1 if group.disable_pod_imds else 2,
         },
         "detailedMonitoring": group.enable_detailed_monitoring,
+        "placementGroupSelector": group.placement.group_name and {"name": group.placement.group_name},
     }
     return {name: value for name, value in spec.items() if value or name == "securityGroupSelectorTerms"}
 

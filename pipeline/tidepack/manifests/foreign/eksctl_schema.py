@@ -67,6 +67,10 @@ class Ssh(Wire):
     enable_ssm: Tolerated = None
 
 
+class Placement(Wire):
+    group_name: str = ""
+
+
 class NodeGroup(Volume, kw_only=True):
     name: str
     instance_type: str = ""
@@ -99,6 +103,7 @@ class NodeGroup(Volume, kw_only=True):
     disable_pod_imds: bool = field(default=False, name="disablePodIMDS")
     enable_detailed_monitoring: bool = False
     efa_enabled: bool = False
+    placement: Placement = field(default_factory=Placement)
     update_config: UpdateConfig = field(default_factory=UpdateConfig)
 
 

@@ -4,13 +4,16 @@ import re
 
 from tidepack.manifests.common import Document, at
 from tidepack.manifests.conform import type_info
+from tidepack.manifests.crds.kubelet import refused_fields
 from tidepack.manifests.crds.nodeclasses import is_reserved_tag
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.crds.strict import unknown_fields
 from tidepack.manifests.files.documents import parse
-from tidepack.manifests.foreign.draft import Draft, map_at, maps_in
+from tidepack.manifests.foreign.draft import Draft, Origin, map_at, maps_in
+from tidepack.manifests.foreign.hugepages import declare_hugepages
 from tidepack.model.base import InputError
-from tidepack.model.nodeclasses import AL2023, BOTTLEROCKET, NodeClassSpec
+from tidepack.model.nodeclasses import AL2023, BOTTLEROCKET, CUSTOM, NodeClassSpec
+from tidepack.model.taints import UNREGISTERED
 
 # Karpenter 1.0 keeps a v1beta1 pool's kubelet settings here, and they override those of the class.
 _KUBELET_ANNOTATION = "compatibility.karpenter.sh/v1beta1-kubelet-conversion"
@@ -51,6 +54,17 @@ def translate_class(draft: Draft) -> None:
     _drop_expressions(draft)
     drop_reserved_tags(draft)
     choose_family(draft, "spec.amiFamily")
+    drop_refused_kubelet_fields(draft, "spec.kubelet")
+    declare_hugepages(draft)
+
+
+def drop_refused_kubelet_fields(draft: Draft, field: str) -> None:
+    kubelet = map_at(draft.spec, "kubelet")
+    aliases = (str(term.get("alias")) for term in maps_in(draft.spec, "amiSelectorTerms"))
+    aliased = BOTTLEROCKET if any(alias.startswith("bottlerocket@") for alias in aliases) else AL2023
+    for name, problem in list(refused_fields(kubelet, str(draft.spec.get("amiFamily") or aliased))):
+        del kubelet[name]
+        draft.losses.append(f"{field}.{name}: {problem}")
 
 
 def drop_reserved_tags(draft: Draft) -> None:
@@ -61,7 +75,7 @@ def drop_reserved_tags(draft: Draft) -> None:
 
 
 def choose_family(draft: Draft, field: str) -> None:
-    """A class that is not AL2023 or Bottlerocket becomes AL2023. That is fit to apply only from a plain AL2."""
+    """A class of a family that tidepack lacks becomes AL2023. That is fit to apply only from a plain AL2."""
     spec = draft.spec
     aliased = [term for term in maps_in(spec, "amiSelectorTerms") if isinstance(term.get("alias"), str)]
     for term in aliased:
@@ -72,11 +86,16 @@ def choose_family(draft: Draft, field: str) -> None:
         raise InputError(
             f"{field}: {(alias or family)[:40]}: tidepack launches Linux only; keep these nodes as they are"
         )
+    if family == CUSTOM and draft.origin is Origin.KARPENTER and not alias.startswith("al2@"):
+        if "/unregistered" not in str(spec.get("userData")):
+            draft.notes.append(f"its image must register with the taint {UNREGISTERED}, which its user data lacks")
+        return
     if family.lower() not in ("al2", "custom") and not family.lower().startswith("ubuntu"):
         return  # the reader refuses a name that nobody has
-    problem = f"{field}: tidepack boots {AL2023} and {BOTTLEROCKET}, not {family[:40]}"
+    name = "AL2" if family == CUSTOM and alias.startswith("al2@") else family[:40]
+    problem = f"{field}: tidepack boots {AL2023} and {BOTTLEROCKET}, not {name}"
     if family.lower() != "al2" or not alias:
-        draft.obstacle = f"{problem}; build the image on one of those, and name that family"
+        draft.obstacle = f"{problem}; build the image on one of those, or join it by your own user data as {CUSTOM}"
     elif used := _NEEDS_AL2.search(str(spec.get("userData", ""))):
         draft.obstacle = f"{problem}, and the user data uses {used[0]}; move its settings to a NodeConfig for AL2023"
     else:
