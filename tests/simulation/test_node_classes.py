@@ -48,6 +48,15 @@ def test_of_two_equal_nodes_only_the_one_bought_for_efa_has_it():
     assert sorted(EFA in str(claim) for claim in claims(made)) == [False, True]
 
 
+def test_a_type_with_no_known_branch_interfaces_is_bought_only_for_other_pods():
+    unlisted = make_catalog([replace(kind, name=kind.name.replace("m5", "m99")) for kind in CATALOG.types])
+
+    made = started(WEB, workloads.deployment("guarded", 1, "10m", more={POD_ENI: "1"}), catalog=unlisted)
+
+    assert [len(ready(made.cluster, app)) for app in ("web", "guarded")] == [1, 0]
+    assert len(claims(made)) == 1
+
+
 def test_pods_with_security_groups_get_nodes_by_their_branch_interfaces():
     made = started(workloads.deployment("web", 10, "10m", more={POD_ENI: "1"}))
 
