@@ -57,6 +57,7 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}::image/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:spot-instances-request/*
@@ -112,6 +113,7 @@ Resources:
               - ec2:DescribeInstanceTypeOfferings
               - ec2:DescribeInstanceTypes
               - ec2:DescribeLaunchTemplates
+              - ec2:DescribePlacementGroups
               - ec2:DescribeSecurityGroups
               - ec2:DescribeSpotPriceHistory
               - ec2:DescribeSubnets

@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 
 from tests.harness import user_data
+from tests.harness.ec2.launch_options import efa_devices
 from tests.harness.ec2.wire import REGION, ZONE_IDS
 from tests.harness.quantity import quantity
 
@@ -34,15 +35,16 @@ def describe(aws, instance, name, memory_shortfall_mib=0):
             "nodeInfo": {"architecture": arch, "operatingSystem": "linux", "kubeletVersion": "v1.34.0"},
         },
     }
-    return node, _devices(spec, image)
+    return node, _devices(spec, image) | efa_devices(instance)
 
 
 def _check_cluster(given, cluster):
+    network = cluster["kubernetesNetworkConfig"]
     actual = {
         "name": cluster["name"],
         "endpoint": cluster["endpoint"],
         "certificate": cluster["certificateAuthority"]["data"],
-        "cidr": cluster["kubernetesNetworkConfig"]["serviceIpv4Cidr"],
+        "cidr": network.get("serviceIpv4Cidr") or network["serviceIpv6Cidr"],
     }
     for key, value in given.items():
         if value != actual[key]:
@@ -80,7 +82,7 @@ def _capacity(spec, settings, instance, arch, shortfall):
             disk = mapping.get("Ebs", {}).get("VolumeSize", 20) * GIB
     if settings.raid0 and "InstanceStorageInfo" in spec:
         disk = spec["InstanceStorageInfo"]["TotalSizeInGB"] * 10**9
-    return {"cpu": cpus, "memory": memory * MIB, "ephemeral-storage": disk, "pods": pods}
+    return {"cpu": cpus, "memory": memory * MIB, "ephemeral-storage": disk, "pods": pods} | settings.hugepages
 
 
 def _allocatable(capacity, spec, settings):
@@ -99,6 +101,7 @@ def _allocatable(capacity, spec, settings):
             held[name] += quantity(eviction[signal])
         elif eviction[signal] != "100%":
             held[name] += math.ceil(capacity[name] * Fraction(eviction[signal][:-1]) / 100)
+    held["memory"] += sum(settings.hugepages.values())
     if over := [name for name in capacity if held[name] > capacity[name]]:
         raise ValueError(f"more {over[0]} is reserved than the node has")
     return {name: capacity[name] - held[name] for name in capacity}

@@ -84,10 +84,13 @@ def test_a_change_that_drifts_nothing_is_still_a_difference(cluster):
     assert warned(report, "could not grow")
 
 
-def test_a_default_that_is_written_out_drifts_where_the_pipeline_would(cluster):
+def test_a_default_that_is_written_out_drifts_nothing(cluster):
     cluster.node_class["spec"]["metadataOptions"] = {"httpTokens": "required"}
+    assert not cluster.diff()["changed"]
 
-    assert fields(cluster.diff()) == [["spec.metadataOptions"]] * 3
+    cluster.node_class["spec"]["amiFamily"] = "AL2023"
+    report = cluster.diff()
+    assert report["changed"] and not report["drifted"]
 
 
 def test_each_node_names_only_the_fields_that_drift_it(cluster):

@@ -112,7 +112,6 @@ class NodeClassSpec(Strict, frozen=True):
     instance_store_policy: Literal["RAID0"] | None = None
     metadata_options: MetadataOptions = MetadataOptions()
     detailed_monitoring: bool = False
-    ip_prefix_count: Count | None = None
     associate_public_ip_address: bool | None = field(default=None, name="associatePublicIPAddress")
     ip_prefix_count: Count | None = None
     network_interfaces: Annotated[tuple[NetworkInterface, ...], Meta(max_length=150)] = ()

@@ -30,7 +30,11 @@ class Policy(BaseModel):
     min_spot_types: int = Field(
         5, ge=1, le=50, description="Instance types that a spot node keeps open, where its pool has that many."
     )
-    reserved_enis: int = Field(0, ge=0, description="Interfaces that pods cannot use: 1 with CNI custom networking.")
+    reserved_enis: int = Field(
+        0,
+        ge=0,
+        description="Interfaces that pods cannot use: 1 with CNI custom networking or security groups for pods.",
+    )
     similar_memory_ratio: float = Field(
         0.015, ge=0, le=1, description="How far the memory capacity of similar node groups may differ."
     )

@@ -12,7 +12,7 @@ from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeT
 from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
@@ -74,6 +74,7 @@ class Kind(StrEnum):
     CLASS_FAULT = "classfault"
     ADDRESSES = "addresses"
     QUOTAS = "quotas"
+    RESOLVED_NETWORK = "resolvednetwork"
     DISRUPTION_STATUS = "verdict"
     EVENTS = "events"  # waiting to be posted
     NOTE = "note"
@@ -139,6 +140,7 @@ TYPES: dict[Kind, type] = {
     Kind.CLASS_FAULT: ClassFault,
     Kind.ADDRESSES: AddressSupply,
     Kind.QUOTAS: QuotaSupply,
+    Kind.RESOLVED_NETWORK: ResolvedNetwork,
     Kind.DISRUPTION_STATUS: DisruptionStatus,
     Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,

@@ -31,6 +31,8 @@ class Toleration(Value, frozen=True):
 
 
 UNREGISTERED = Taint(f"{GROUP}/unregistered", NO_SCHEDULE)
+# A custom image that was built for Karpenter registers with the second.
+UNREGISTERED_KEYS = (UNREGISTERED.key, "karpenter.sh/unregistered")
 DISRUPTED = Taint(f"{GROUP}/disrupted", NO_SCHEDULE)
 # Pods that tolerate every NoSchedule taint are at least steered away from a leaving node by this one.
 DISRUPTED_SOFT = Taint(DISRUPTED.key, PREFER_NO_SCHEDULE)

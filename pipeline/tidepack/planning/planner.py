@@ -10,6 +10,7 @@ from tidepack.model.base import digest
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.resources import summed
+from tidepack.planning.capacity.class_rules import names_tenancy, with_partitions, with_tenancies
 from tidepack.planning.capacity.launch_options import trim_options
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
@@ -66,7 +67,9 @@ def _pool_variants(snapshot: Snapshot, pods: Iterable[Pod]) -> dict[str, tuple[V
         if pod.volume_claims:
             claims.update(pvc_keys(pod.shape, pod.volume_claims))
     extra_keys |= snapshot.storage.topology_keys(claims)
-    return {pool.name: variants(pool, shapes.values(), extra_keys) for pool in snapshot.pools}
+    pools = (with_partitions(pool, snapshot.node_classes.get(pool.node_class)) for pool in snapshot.pools)
+    asked = names_tenancy(shapes.values())
+    return {pool.name: with_tenancies(pool, variants(pool, shapes.values(), extra_keys), asked=asked) for pool in pools}
 
 
 def _offerings_key(snapshot: Snapshot, pool_variants: dict[str, tuple[Variant, ...]]) -> str:

@@ -8,7 +8,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, InstanceType, UnavailableOffering
 from tidepack.model.instances import TerminateResult
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.quotas import QuotaReading
 
 
@@ -94,6 +94,9 @@ class CatalogSource(Protocol):
 
     def read_catalog(self, last: Catalog, only: str = "") -> CatalogReading:
         """The same, and says what could not be had. With `only`, it reads just that capacity type's prices."""
+
+    def resolve_network(self, node_class: NodeClass) -> ResolvedNetwork:
+        """Raises InputError if the class's placement group cannot be used."""
 
     def price_overrides(self) -> str:
         """A digest of the operator's own prices."""

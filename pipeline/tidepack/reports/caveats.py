@@ -8,7 +8,8 @@ from tidepack.model import labels as keys
 from tidepack.model.base import counted
 from tidepack.model.pods import Pod
 from tidepack.model.requirements import matches, satisfies
-from tidepack.model.resources import INTERNAL, PODS, available, format_amount
+from tidepack.model.resources import EFA, EFA_INTERFACES, INTERNAL, PODS, available, format_amount
+from tidepack.planning.capacity.class_rules import features_used
 from tidepack.planning.capacity.targets import type_requirements
 from tidepack.stages.status.price_warnings import allows
 from tidepack.state.cluster import ClusterState
@@ -46,7 +47,9 @@ def _uses(state: ClusterState) -> Iterator[tuple[str, str]]:
     for shape, user in users.values():
         terms = [*(term for clause in shape.node_affinity for term in clause), *shape.preferred_nodes]
         yield from ((key, user) for key in (*(r.key for term in terms for r in term), *shape.topology_keys))
-        yield from ((resource, user) for resource in shape.requests)
+        yield from ((EFA_INTERFACES if resource == EFA else resource, user) for resource in shape.requests)
+    for name, node_class in state.node_classes.items():
+        yield from ((feature, f"node class {name}") for feature in features_used(node_class.spec))
     for key in sorted(state.storage.topology_keys(state.pvcs)):
         yield key, "a volume"
 

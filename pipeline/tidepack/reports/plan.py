@@ -8,7 +8,7 @@ from msgspec import UNSET, UnsetType
 
 from tidepack.model.kubelet import reserved_cpus
 from tidepack.model.pods import Pod
-from tidepack.model.resources import CPU, INTERNAL, MEMORY, PODS, Quantity, format_resources, summed
+from tidepack.model.resources import CPU, INTERNAL, MEMORY, POD_ENI, PODS, Quantity, format_resources, summed
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.reports.base import FORMAT, Report
 
@@ -94,7 +94,10 @@ def pod_keys(pods: Iterable[Pod]) -> list[str]:
 def describe_node(node: NewNode) -> PlannedNode:
     offerings, chosen, target = node.offerings, node.options[0], node.target
     machine, threads = offerings.machine_of(chosen), offerings.type_of(chosen).threads_per_core
+    machine = machine.launched_for(target.node_class.spec, node.requests)
     used = summed((node.requests, offerings.overhead_of(chosen)))
+    # Only a cluster that uses security groups for pods has branch interfaces.
+    shown = {r: n for r, n in machine.allocatable.items() if not r.startswith(INTERNAL) and (r != POD_ENI or r in used)}
     instance_type, *alternatives = node.types
     return PlannedNode(
         name=node.name,
@@ -108,7 +111,7 @@ def describe_node(node: NewNode) -> PlannedNode:
         pods=pod_keys(node.pods),
         reserved_cpus=reserved_cpus(target.node_class.spec.kubelet, threads, machine.capacity, machine.allocatable),
         labels=offerings.labels_of(chosen),
-        allocatable=format_resources({r: n for r, n in machine.allocatable.items() if not r.startswith(INTERNAL)}),
+        allocatable=format_resources(shown),
         utilization={r: round(used.get(r, 0) / max(machine.allocatable[r], 1), 4) for r in (CPU, MEMORY, PODS)},
     )
 

@@ -64,5 +64,6 @@ def without_effects(context: CloudContext[Cloud]) -> CloudContext[Cloud]:
     cluster["set_deletion_cost"] = partial(_remove_deletion_cost, context.cluster)
     cloud = {name: getattr(context.cloud, name) for name in _CLOUD_READS}
     cloud["resolve"] = partial(context.cloud.resolve, read_only=True)
+    cloud["resolve_network"] = context.cloud.resolve_network
     cloud["notices"] = list  # receiving a notice would hide it from the autoscaler that is in charge
     return replace(context, cluster=cast(Cluster, _ReadOnly(cluster)), cloud=cast(Cloud, _ReadOnly(cloud)))

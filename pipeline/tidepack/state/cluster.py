@@ -14,7 +14,7 @@ from tidepack.model.addresses import AddressSupply
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.catalog import InstanceType
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass
+from tidepack.model.nodeclasses import NodeClass, with_networks
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import ContainerSize, Pod, PodSelector, PodShape
@@ -276,7 +276,7 @@ class ClusterState(Records):
         return Snapshot(
             catalog=self.catalog,
             pools=[self._with_lasting_taints(pool) for pool in self.pools_in_order()],
-            node_classes=self._with_corrected_labels(),
+            node_classes=with_networks(self._with_corrected_labels(), self.networks),
             resolved=self.resolved if self._live else None,
             daemons=[shape for _, shape in sorted(self.daemons.shapes.items())],
             state_nodes=list(self.state_nodes.values()),

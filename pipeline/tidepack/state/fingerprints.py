@@ -21,6 +21,7 @@ def retry_fingerprint(state: ClusterState, now: float) -> str:
             sorted(key for key, unavailable in state.unavailable_offerings.items() if unavailable.until > now),
             sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),
             (state.daemons.shapes, state.pool_corrections),
+            state.networks,
             (state.pause, state.karpenter_pools, state.storage_classes, state.storage.unsettled()),
             (len(state.nodes), len(state.volumes), len(state.pvcs), len(state.claims)),
             len(state.pods) - sum(map(len, state.pending.values())),

@@ -12,7 +12,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import satisfies
 from tidepack.model.resources import CPU, EBS_VOLUMES, Resources, add, is_extended
-from tidepack.model.taints import CORDON, DISRUPTED, SURPLUS_KEYS, UNREGISTERED, Taint, untolerated
+from tidepack.model.taints import CORDON, DISRUPTED, SURPLUS_KEYS, UNREGISTERED_KEYS, Taint, untolerated
 from tidepack.state.nodes import Launch, PodIndex, StateNode
 from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared, must_go
 from tidepack.state.records import Records
@@ -158,7 +158,7 @@ def _planning_taints(
     lasting = (*claim.taints, *(correction.taints if correction else ())) if claim else ()
     if node is None:
         return tuple(dict.fromkeys(lasting))
-    transient = {CORDON.key, UNREGISTERED.key} if claim else {CORDON.key}
+    transient = {CORDON.key, *UNREGISTERED_KEYS} if claim else {CORDON.key}
     transient |= SURPLUS_KEYS
     if claim and booting:
         transient |= {t.key for t in node.taints if must_go(t, claim) or is_undeclared(t, claim, correction)}

@@ -12,7 +12,7 @@ from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeT
 from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
@@ -60,6 +60,7 @@ class Records:
         self.unavailable_offerings: Mapping[str, UnavailableOffering] = by_kind[Kind.UNAVAILABLE_OFFERING]
         self.resolved: Mapping[str, ResolvedNodeClass] = by_kind[Kind.RESOLVED]
         self.class_faults: Mapping[str, ClassFault] = by_kind[Kind.CLASS_FAULT]
+        self.networks: Mapping[str, ResolvedNetwork] = by_kind[Kind.RESOLVED_NETWORK]  # by node class
         self.events: Mapping[str, tuple[Event, ...]] = by_kind[Kind.EVENTS]  # those still to be posted
         self.notes: Mapping[str, str] = by_kind[Kind.NOTE]
         self.awaited_workloads: Mapping[str, AwaitedWorkload] = by_kind[Kind.AWAITED_WORKLOAD]

@@ -51,6 +51,8 @@ def everything_called(aws, cloud, launcher):
     launcher.launch(claim, tags={"team": "x"})
     launcher.launch(a_claim(capacity_type="spot"), associatePublicIPAddress=True)
     launcher.launch(amiSelectorTerms=[{"alias": "bottlerocket@latest"}])
+    group = {"karpenter.k8s.aws/placement-group-id": aws.placement_groups.add("close", "cluster")}
+    launcher.launch(a_claim(labels=group), placementGroupSelector={"name": "close"})
     checks.caller(api := Aws(REGION))
     assert list(checks.denied(api, "test", launcher.fleet().resolved)) == []
     for instance in cloud.instances():

@@ -90,6 +90,8 @@ def _fleet(aws, params):
             tags = tag_dict(aws.moto.security_groups().get(group, {}).get("Tags"))
             yield _need(run, _arn("security-group", group), tags)
         used = {("launch-template", template.id): template.tags}
+        if group := aws.placement_groups.of(template.data):
+            used["placement-group", group["GroupName"]] = {}
         roles = set()
         for override in config.get("Overrides") or [{}]:
             data = template.data | override

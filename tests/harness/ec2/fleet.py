@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tests.harness.ec2.catalog import architectures
 from tests.harness.ec2.cni import launch_prefixes
+from tests.harness.ec2.launch_options import unsupported
 from tests.harness.ec2.listing import check_tag_specifications, check_tags, like, tag_list, tags_for
 from tests.harness.ec2.templates import Template, decode_user_data
 from tests.harness.ec2.wire import ZONE_IDS, AwsError
@@ -100,6 +101,9 @@ class Fleets:
     def _fill(self, pool, wanted, params, reply):
         aws, (name, zone, kind), subnet = self._aws, pool.offering, pool.override["SubnetId"]
         left, code, taken = self._capacity(pool.offering)
+        if (in_group := aws.placement_groups.room(pool.data, zone)) < min(left, wanted):
+            reply["Errors"].append(pool.error(*aws.placement_groups.full(pool.data)))
+            wanted = in_group
         room, code = min(
             (aws.quotas.room(name, kind), QUOTA_CODES[kind]),
             (aws.free_addresses(subnet) // (1 + 16 * launch_prefixes(pool.data)), "InsufficientFreeAddressesInSubnet"),
@@ -151,7 +155,7 @@ class Fleets:
             reference.get("LaunchTemplateSpecificationUserData", template.data.get("UserData", ""))
         )
         for override in config.get("Overrides") or [{}]:
-            data = template.data | override
+            data = aws.placement_groups.named(template.data) | override
             if missing := [key for key in ("InstanceType", "ImageId", "SubnetId") if key not in data]:
                 raise AwsError("MissingParameter", f"Neither the template nor the override gives {missing[0]}")
             name, subnet = data["InstanceType"], aws.moto.subnets().get(data["SubnetId"])
@@ -183,6 +187,8 @@ class Fleets:
         vpc = aws.moto.subnets()[data["SubnetId"]]["VpcId"]
         if strangers := [g for g in template.security_groups if aws.moto.security_groups()[g]["VpcId"] != vpc]:
             return "InvalidParameter", f"{strangers[0]} and {data['SubnetId']} belong to different networks"
+        if problem := unsupported(data, name) or aws.placement_groups.problem(data, name):
+            return problem
         if kind == "on-demand" and tags_for(data, "spot-instances-request"):
             return "InvalidParameterValue", "The template tags a spot request, but an on-demand launch has none"
         tags_in_metadata = data.get("MetadataOptions", {}).get("InstanceMetadataTags") == "enabled"

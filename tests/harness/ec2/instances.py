@@ -57,6 +57,7 @@ FIELDS = {
     "instance-lifecycle": lambda i: "spot" if i.capacity_type == "spot" else None,
     "availability-zone": lambda i: i.zone,
     "image-id": lambda i: i.image,
+    "placement-group-name": lambda i: i.template.get("Placement", {}).get("GroupName"),
     "subnet-id": lambda i: i.subnet,
     "private-dns-name": lambda i: i.private_dns_name,
     "client-token": lambda i: _own_token(i),
@@ -209,7 +210,8 @@ def _reservation(instance):
         "Architecture": architectures(instance.type)[-1],
         "State": _state(instance.state),
         "LaunchTime": datetime.fromtimestamp(int(instance.launch_time), UTC),
-        "Placement": {"AvailabilityZone": instance.zone, "AvailabilityZoneId": ZONE_IDS[instance.zone]},
+        "Placement": {"AvailabilityZone": instance.zone, "AvailabilityZoneId": ZONE_IDS[instance.zone]}
+        | instance.template.get("Placement", {}),
         "InstanceLifecycle": FIELDS["instance-lifecycle"](instance),
         "CpuOptions": _cpu_options(specs()[instance.type]["VCpuInfo"]),
         "ClientToken": _own_token(instance),

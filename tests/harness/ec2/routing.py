@@ -18,6 +18,7 @@ OWNERS = {
     ),
     "quotas": ("servicequotas:GetServiceQuota",),
     "images": ("ec2:DescribeImages",),
+    "placement_groups": ("ec2:DescribePlacementGroups",),
     "machines": ("ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:TerminateInstances"),
     "zonal_shifts": ("arc-zonal-shift:GetManagedResource",),
     "templates": (

@@ -13,6 +13,7 @@ from tests.harness.ec2.fleet import Fleets
 from tests.harness.ec2.images import KUBERNETES_VERSION, Images
 from tests.harness.ec2.instances import Instances
 from tests.harness.ec2.listing import Pager, like, tag_list
+from tests.harness.ec2.placement import PlacementGroups
 from tests.harness.ec2.quotas import STANDARD, Quotas
 from tests.harness.ec2.server import Server
 from tests.harness.ec2.templates import Templates
@@ -75,6 +76,7 @@ class StrictAws:
             self.catalog = Catalog(self._pager, types or self._types, catalog or self._catalog)
             self.images = Images(self._pager)
             self.templates = Templates(self._pager)
+            self.placement_groups = PlacementGroups(self)
             self.machines = Instances(self._pager)
             self.zonal_shifts = ZonalShifts(self)
             self.fleets = Fleets(self)

@@ -46,9 +46,11 @@ CASES = {
         pool(types=[S, "g4dn.xlarge"]),
         pod("web", more={GPU: "2"}),
     ],
-    "the pod asks for 2Mi hugepages-2Mi, which tidepack cannot provide on a new node; remove "
-    "resources.limits.hugepages-2Mi from the pod's containers, or add a node that has it": [
-        pod("web", more={"hugepages-2Mi": "2Mi"})
+    "the pod asks for 2Mi hugepages-2Mi, and its nodes have at most 0 free; raise spec.hugepages in EC2NodeClass "
+    "default": [pod("web", more={"hugepages-2Mi": "2Mi"})],
+    "the pod asks for 1 example.com/fpga, which tidepack cannot provide on a new node; remove "
+    "resources.limits.example.com/fpga from the pod's containers, or add a node that has it": [
+        pod("web", more={"example.com/fpga": "1"})
     ],
     "the pod asks for 30Gi ephemeral-storage, and its nodes have at most 17Gi free; raise "
     "spec.blockDeviceMappings[].ebs.volumeSize in EC2NodeClass default": [

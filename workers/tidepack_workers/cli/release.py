@@ -17,7 +17,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Kind
-from tidepack.model.taints import SURPLUS_KEYS, UNREGISTERED
+from tidepack.model.taints import SURPLUS_KEYS, UNREGISTERED_KEYS
 from tidepack.ports.errors import ConflictError, OutageError
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 from tidepack.stages.migration.taints import lifting
@@ -120,7 +120,7 @@ def _despite_conflicts(change: Callable[[], bool]) -> bool:
 def _full_release(node: Node) -> NodePatch | None:
     """The patch that removes tidepack's cordon, taints and finalizer, if the node has any."""
     unmarked = lifting(node)
-    taints = tuple(taint for taint in unmarked.taints or () if taint.key not in (UNREGISTERED.key, *SURPLUS_KEYS))
+    taints = tuple(taint for taint in unmarked.taints or () if taint.key not in (*UNREGISTERED_KEYS, *SURPLUS_KEYS))
     finalizers = tuple(finalizer for finalizer in node.finalizers if finalizer != keys.FINALIZER)
     if not (node.hold_annotated or is_marked(node)) and (taints, finalizers) == (node.taints, node.finalizers):
         return None

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from tidepack.adapters.aws.api import Aws, Json
+from tidepack.adapters.aws.features import features
 from tidepack.adapters.aws.prices import OnDemandPrices, spot_prices
 from tidepack.manifests.files.catalog import make_catalog
 from tidepack.model import labels as keys
@@ -101,7 +102,7 @@ def _instance_type(
         on_demand_price=on_demand if keys.ON_DEMAND in usage else None,
         spot_prices={zone: price for zone, price in spot.items() if zone in zones and keys.SPOT in usage},
         more_labels=labels,
-        more_resources=resources,
+        more_resources=resources | features(info),
     )
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from tidepack.adapters.aws import fleets, tags
 from tidepack.adapters.aws.api import AwsError, Json, tolerating
 from tidepack.adapters.aws.instances import AwsInstances, provider_id
-from tidepack.adapters.aws.templates import template_data
+from tidepack.adapters.aws.placement import confined, placement_of
+from tidepack.adapters.aws.templates import NodeOptions, template_data
 from tidepack.adapters.aws.userdata import user_data
 from tidepack.model import labels as keys
 from tidepack.model.kubelet import machine
@@ -41,8 +42,9 @@ class AwsLauncher(AwsInstances):
                 boot_script = user_data(
                     cluster, spec, machine(instance_type, spec, self._reserved_enis), labels, taints
                 )
+                node = NodeOptions.of(claim, instance_type, spec, cluster)
                 templates[instance_type.name] = self._templates.ensure(
-                    template_data(spec, resolved, image.id, boot_script), spec.tags
+                    template_data(spec, resolved, image.id, boot_script, node), spec.tags
                 )
                 images[instance_type.name] = image.id
         if not subnet or not templates:
@@ -51,11 +53,13 @@ class AwsLauncher(AwsInstances):
             )
         own_tags = spec.tags | tags.owned(self._cluster) | {tags.CLUSTER_UID: fleet.cluster_uid}
         request = fleets.fleet_request(claim, subnet, templates, own_tags)
+        request |= {"Context": spec.context} if spec.context else {}
         recorded = {
             "format": 1,
             "pool": claim.pool,
             "images": images,
             "groups": resolved.security_groups,
+            "placement": placement_of(spec, claim.labels),
             "fleet": request,
         }
         return json.dumps(recorded, separators=(",", ":"))
@@ -66,7 +70,7 @@ class AwsLauncher(AwsInstances):
         try:
             reply = self._create_fleet(fleet)
         except AwsError as error:
-            return self._after_refusal(fleet, pool, error)
+            return confined(self._after_refusal(fleet, pool, error), recorded)
         if any(error.get("ErrorCode", "").startswith(fleets.IN_PROGRESS) for error in reply.get("Errors", ())):
             raise BusyError("an earlier call with this token is still in progress", 2)
         placement = next(fleets.overrides(fleet))
@@ -84,7 +88,7 @@ class AwsLauncher(AwsInstances):
             for entry in reply.get("Instances", ())
             for instance_id in entry["InstanceIds"]
         )
-        return self._launch_result(instances, fleets.reply_failures(fleet, pool, reply))
+        return confined(self._launch_result(instances, fleets.reply_failures(fleet, pool, reply)), recorded)
 
     def _create_fleet(self, fleet: Json) -> Json:
         count = fleet["TargetCapacitySpecification"]["TotalTargetCapacity"]

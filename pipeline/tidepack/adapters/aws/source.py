@@ -1,13 +1,13 @@
 """Says what can be launched: the catalog, and what each node class selects."""
 
-from tidepack.adapters.aws import custom, nodeclasses
+from tidepack.adapters.aws import custom, nodeclasses, placement
 from tidepack.adapters.aws.account import Account
 from tidepack.adapters.aws.api import AwsError
 from tidepack.adapters.aws.catalog import fetch_catalog, fetch_prices
 from tidepack.manifests.files.catalog import make_catalog, read_prices, with_prices
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.ports.cloud import CatalogReading
 
 
@@ -24,10 +24,15 @@ class AwsCatalogSource(Account):
     def price_overrides(self) -> str:
         return digest(read_prices(self._price_file)) if self._price_file else ""
 
+    def resolve_network(self, node_class: NodeClass) -> ResolvedNetwork:
+        cluster = self._control_plane or self._describe_cluster()
+        return ResolvedNetwork(cluster.ipv6, placement.placement_group(self._aws, node_class.spec))
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
         aws, spec = self._aws, node_class.spec
         try:
             custom.check(spec)
+            placement.check(aws, spec)
             return ResolvedNodeClass(
                 node_class.spec_hash,
                 subnets=nodeclasses.subnets(aws, spec, self._vpc().id),

@@ -30,7 +30,8 @@ class Codec:
         except (ValueError, RecursionError) as error:
             self._foreign[kind, key] = _Foreign(b"", stored)
             return Unreadable(str(error))
-        if kind not in MIRRORED and (ours := encode(value)) != stored:
+        # A node class has gained fields, so its maps have longer headers than release 0.1.0 wrote.
+        if (kind not in MIRRORED or kind is Kind.NODE_CLASS) and (ours := encode(value)) != stored:
             self._foreign[kind, key] = _Foreign(ours, stored)
         return value
 

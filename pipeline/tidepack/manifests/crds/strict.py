@@ -17,13 +17,13 @@ T = TypeVar("T")
 _UNSUPPORTED = {
     "replicas": "the pool follows its pods, so keep nodes that must always run in a node group",
     "capacityReservationSelectorTerms": "an on-demand node still uses an open reservation of its type and zone",
-    "context": "keep the nodes that need it on Karpenter",
-    "ipPrefixCount": "set WARM_PREFIX_TARGET on the VPC CNI",
-    "networkInterfaces": "keep the nodes that need EFA or further interfaces where they are",
-    "placementGroupSelector": "keep the nodes that need a placement group where they are",
-    "connectionTracking": "nodes get EC2's default timeouts",
-    "cpuOptions": "nodes get their type's default, so keep those that need another where they are",
-    "volumeInitializationRate": "enable fast snapshot restore on the snapshot",
+    "enclaveOptions": "keep the nodes that need Nitro Enclaves where they are",
+    **dict.fromkeys(("coreCount", "threadsPerCore"), "nodes get all of their type's CPUs"),
+    **dict.fromkeys(("registerWithTaints", "registerNode", "providerID"), "tidepack registers the node itself"),
+    **dict.fromkeys(
+        ("staticPodPath", "staticPodURL", "staticPodURLHeader", "reservedMemory", "localStorageCapacityIsolation"),
+        "it would change what fits on the node",
+    ),
 }
 
 

@@ -17,7 +17,7 @@ from tidepack.manifests.files.documents import read_text
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, digest
 from tidepack.model.catalog import Catalog, InstanceType, region_of
-from tidepack.model.resources import NEURON
+from tidepack.model.resources import EFA_INTERFACES, NESTED_VIRTUALIZATION, NETWORK_CARDS, NEURON
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -27,6 +27,8 @@ _TEXT_LABELS = ("accelerator_name", "accelerator_manufacturer", "encryption_in_t
 # The label or resource that each of these columns holds. The first release wrote none of them.
 LABEL_COLUMNS = {column: keys.INSTANCE + column.replace("_", "-") for column in _NUMBER_LABELS + _TEXT_LABELS}
 RESOURCE_COLUMNS = {"neuron_devices": NEURON, "neuron_cores": f"{NEURON}core"}
+RESOURCE_COLUMNS |= {"efa_interfaces": EFA_INTERFACES, "network_cards": NETWORK_CARDS}
+RESOURCE_COLUMNS |= {"nested_virtualization": NESTED_VIRTUALIZATION}
 COLUMNS = [
     *("name", "arch", "vcpus", "threads_per_core", "memory_mib", "enis", "ips_per_eni"),
     *("gpus", "gpu_manufacturer", "gpu_name", "gpu_memory_mib", "cpu_manufacturer", "hypervisor"),

@@ -18,6 +18,7 @@ from tidepack.model.pods import PodShape
 from tidepack.model.resources import CPU, NODES, PODS, PRICE, Resources, available, is_optional, summed
 from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
+from tidepack.planning.capacity.class_rules import supported_types
 from tidepack.planning.capacity.credits import Credits
 from tidepack.planning.capacity.metal import unasked_metal
 from tidepack.planning.capacity.packing_cache import PackingCache
@@ -110,6 +111,8 @@ class Offerings:
             for variant in variants[pool.name]:
                 for target in targets(pool, variant, snapshot, compiled.zones):
                     sold, price = compiled.prices(target.zone, target.capacity_type)
+                    supported = supported_types(compiled.types, target.node_class, target.labels)[sold]
+                    sold, price = sold[supported], price[supported]
                     for number in sold[allowed[sold] & (position[sold] == _NOT_COMPUTED)].tolist():
                         position[number] = self._add_machine(compiled.types[number], target, reserved_enis)
                     if (offered := allowed[sold] & (position[sold] != _NO_IMAGE)).any():

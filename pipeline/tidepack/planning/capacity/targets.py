@@ -10,12 +10,13 @@ from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.requirements import Requirement, matches
+from tidepack.planning.capacity.class_rules import awaits_placement_group, can_place, class_labels
 from tidepack.state.snapshot import Snapshot
 
 Variant = tuple[tuple[str, str], ...]  # values for the custom labels that a pool leaves open
 NEW_NODE = "(new node)"  # stands for a name that is not known yet; no selector can match it
 _MAX_VARIANTS = 256
-_TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE)
+_TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE, keys.TENANCY)
 
 
 class LaunchTarget(NamedTuple):
@@ -40,6 +41,8 @@ def pool_problem(pool: NodePool, snapshot: Snapshot) -> str:
         return f"its node class {pool.node_class} is not resolved yet"
     if resolved.problem:
         return f"its node class {pool.node_class} is not ready: {resolved.problem}"
+    if awaits_placement_group(node_class):
+        return f"the placement group of its node class {pool.node_class} is not resolved yet"
     return ""
 
 
@@ -59,8 +62,9 @@ def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones:
         labels |= {keys.POOL: pool.name, keys.NODE_CLASS: pool.node_class, keys.CAPACITY_TYPE: capacity_type}
         labels |= {keys.ZONE: zone, keys.REGION: region_of(zone)} | ({keys.ZONE_ID: zone_id} if zone_id else {})
         labels |= {keys.HOSTNAME: NEW_NODE, keys.NODE_NAME: NEW_NODE, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
-        if matches(own, labels):
-            node_class = snapshot.node_classes[pool.node_class]
+        node_class = snapshot.node_classes[pool.node_class]
+        labels |= class_labels(node_class, labels)
+        if matches(own, labels) and can_place(node_class, labels):
             late = keys.late_labels(zone, node_class.corrected_labels.get(pool.name, {}))
             late_keys = frozenset(late.keys() - labels.keys())
             yield LaunchTarget(pool, node_class, resolved, zone, capacity_type, late | labels, late_keys)

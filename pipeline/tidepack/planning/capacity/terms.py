@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tidepack.model import labels as keys
 from tidepack.model.catalog import UnavailableOffering
 from tidepack.model.policy import Policy
 from tidepack.model.prices import SpotInterruptions
 from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.capacity.class_rules import DEDICATED_SURCHARGE
 from tidepack.planning.capacity.offerings import Offerings
 
 
@@ -35,6 +37,8 @@ class OfferingTerms:
             available &= ~offerings.covered_by(entry)
         risk = _risk(offerings, interruptions)
         cost = offerings.price + policy.node_overhead_price + risk
+        dedicated = offerings.by_target(t.labels[keys.TENANCY] == keys.DEDICATED for t in offerings.targets)
+        cost[dedicated] += DEDICATED_SURCHARGE * offerings.price[dedicated]
         return cls(offerings.price, cost, available, np.full(len(cost), np.inf), risk)
 
     def limited_to(self, supplies: Iterable[Floats]) -> "OfferingTerms":

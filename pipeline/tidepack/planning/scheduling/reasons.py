@@ -13,11 +13,14 @@ from tidepack.model.requirements import Requirement, describe
 from tidepack.model.resources import (
     ACCELERATORS,
     CPU,
+    EFA,
+    HUGEPAGES,
     INTERNAL,
     MEMORY,
     MIB,
     ODD_PINNING,
     PINNED_CPUS,
+    POD_ENI,
     PODS,
     STORAGE,
     VOLUMES,
@@ -25,6 +28,7 @@ from tidepack.model.resources import (
 )
 from tidepack.model.taints import untolerated
 from tidepack.planning.arrays import Bits
+from tidepack.planning.capacity.class_rules import narrowing_clause
 from tidepack.planning.capacity.limits import ACCOUNT, Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
@@ -41,7 +45,7 @@ from tidepack.planning.scheduling.volumes import shared_claim
 
 _MAX_POOLS = 6  # an Event holds 1 kB
 _MAX_SHORTAGES = 4
-_OF_THE_TYPE = (CPU, MEMORY, PODS, *ACCELERATORS)  # another instance type would have these
+_OF_THE_TYPE = (CPU, MEMORY, PODS, EFA, POD_ENI, *ACCELERATORS)  # another instance type would have these
 
 
 class PoolRefusal(NamedTuple):
@@ -103,8 +107,9 @@ def pool_refusal(
         return PoolRefusal(Miss.LABELS, why)
     # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
     if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):
+        more = narrowing_clause(context.snapshot.node_classes[pool.node_class])
         return PoolRefusal(
-            Miss.NO_OFFERING, "its requirements match no instance type that has a price, a zone and an image"
+            Miss.NO_OFFERING, f"its requirements match no instance type that has a price, a zone and an image{more}"
         )
     for rule in FILTERS:
         if not (passed := candidates & rule.passing(shape, offerings)).any():
@@ -210,6 +215,11 @@ def _size_miss(offerings: Offerings, candidates: Bits, shape: PodShape) -> str:
         return (
             f"the pod asks for {asked} {STORAGE}, and its nodes have at most {has} free; raise "
             f"spec.blockDeviceMappings[].ebs.volumeSize in EC2NodeClass {offerings.target_of(nearest).pool.node_class}"
+        )
+    if resource.startswith(HUGEPAGES):
+        return (
+            f"the pod asks for {asked} {resource}, and its nodes have at most {has} free; raise "
+            f"spec.hugepages in EC2NodeClass {offerings.target_of(nearest).pool.node_class}"
         )
     if not (offerings.capacity(resource).any() or resource in _OF_THE_TYPE or resource.startswith(INTERNAL)):
         return (

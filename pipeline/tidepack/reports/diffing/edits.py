@@ -14,6 +14,7 @@ from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.drift import drift_cause
+from tidepack.reports.diffing.placement import network_after
 from tidepack.reports.diffing.resolution import resolved_after
 from tidepack.reports.diffing.running import Objects, RunningCluster, as_stored
 from tidepack.state.cluster import ClusterState
@@ -81,6 +82,9 @@ def apply(state: ClusterState, today: ClusterState, kind: str, document: Documen
     resolved, guesses = resolved_after(old, found, new, today.catalog)
     state.set(Kind.NODE_CLASS, new.name, new)
     state.set(Kind.RESOLVED, new.name, resolved)
+    network, guess = network_after(new, today)
+    state.set(Kind.RESOLVED_NETWORK, new.name, network)
+    guesses |= guess
     return guesses
 
 

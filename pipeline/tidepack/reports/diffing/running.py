@@ -15,7 +15,9 @@ from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, map_at,
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.catalog import Catalog
+from tidepack.model.class_hashes import launches_alike
 from tidepack.model.records import ONLY, Kind
+from tidepack.reports.diffing.placement import network_today
 from tidepack.reports.diffing.resolution import resolved_from_status
 from tidepack.state.cluster import ClusterState
 
@@ -75,6 +77,7 @@ def _add(cluster: RunningCluster, document: Document) -> None:
         node_class = read_node_class(document)
         state.set(Kind.NODE_CLASS, name, node_class)
         state.set(Kind.RESOLVED, name, resolved_from_status(node_class, document))
+        state.set(Kind.RESOLVED_NETWORK, name, network_today(node_class, state))
     cluster.objects[document["kind"], name] = document
 
 
@@ -92,7 +95,12 @@ def as_stored(document: Document, state: ClusterState) -> Document:
         for (holder, name, text), as_type in zip(numbers, types, strict=True):
             holder[name] = as_type(text)
         spellings.append(copy.deepcopy(document))
-    return max(spellings, key=lambda spelling: hashes[read_node_class(spelling).launch_hash])
+
+    def nodes_launched_with(spelling: Document) -> int:
+        node_class = read_node_class(spelling)
+        return sum(count for stored, count in hashes.items() if launches_alike(node_class, stored))
+
+    return max(spellings, key=nodes_launched_with)
 
 
 def _note_start(cluster: RunningCluster, document: Document) -> None:

@@ -7,11 +7,12 @@ import msgspec
 
 from tidepack.adapters.kube.client import Client
 from tidepack.model import labels as keys
+from tidepack.model.base import digest
 from tidepack.model.catalog import Catalog
 from tidepack.model.instances import TerminateResult
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import Image, NodeClass, ResolvedNodeClass, Subnet
+from tidepack.model.nodeclasses import Image, NodeClass, PlacementGroup, ResolvedNetwork, ResolvedNodeClass, Subnet
 from tidepack.model.quotas import QuotaReading
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.cloud import CatalogReading, Fleet, FreeAddresses, Instance, LaunchResult, Notice
@@ -48,9 +49,16 @@ class SimulatedCloud:
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         return {}
 
+    def resolve_network(self, node_class: NodeClass) -> ResolvedNetwork:
+        """Every placement group exists here, and limits nothing."""
+        if (selector := node_class.spec.placement_group_selector) is None:
+            return ResolvedNetwork()
+        return ResolvedNetwork(placement_group=PlacementGroup(selector.id or f"pg-{digest(selector)}", selector.name))
+
     def prepare(self, fleet: Fleet) -> str:
         claim = fleet.claim
         machines = ((kind.name, machine(kind, fleet.node_class.spec, self._reserved_enis)) for kind in fleet.types)
+        machines = ((name, most.launched_for(fleet.node_class.spec, claim.requests)) for name, most in machines)
         request = FleetRequest(
             claim.attempt.token,
             claim.attempt.claims,

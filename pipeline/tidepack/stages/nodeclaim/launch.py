@@ -174,7 +174,10 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
     with context.view.current() as state:
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
     machine = kind and fleet and predict_machine(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
+    if machine and fleet:
+        machine = machine.launched_for(fleet.node_class.spec, claim.requests)
     labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
+    tenancy = {keys.TENANCY: claim.labels.get(keys.TENANCY, keys.DEFAULT_TENANCY)}
     offering = kind and kind.offering(claim.zone, claim.capacity_type)
     return claim.advanced(
         Phase.LAUNCHED,
@@ -185,7 +188,7 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
         subnet=instance.subnet,
         security_groups=instance.security_groups,
         launched=context.clock.time(),
-        labels=labels | (kind.labels() if kind else {keys.INSTANCE_TYPE: instance.instance_type}),
+        labels=labels | (kind.labels() if kind else {keys.INSTANCE_TYPE: instance.instance_type}) | tenancy,
         price=offering.price if offering else claim.price,
         capacity=machine.capacity if machine else claim.capacity,
         allocatable=machine.allocatable if machine else claim.allocatable,

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tidepack.manifests.common import format_time
 from tidepack.model import labels as keys
+from tidepack.model.joining import taints_to_add
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Observation, Shortfall, observation_key
@@ -14,7 +15,7 @@ from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.observations import shortfalls
 from tidepack.model.records import Kind
 from tidepack.model.resources import MEMORY, VOLUMES, Resources, format_amount
-from tidepack.model.taints import UNREGISTERED
+from tidepack.model.taints import UNREGISTERED_KEYS
 from tidepack.ports.errors import OutageError
 from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import ClusterContext, log
@@ -30,14 +31,16 @@ def registration(context: ClusterContext, claim: NodeClaim, node: Node) -> NodeP
     with context.view.current() as state:
         direct = binds_directly(state, settings)
     # Without the taint, the node has been open already, and someone may have meant that.
-    hold = direct and any(taint.key == UNREGISTERED.key for taint in node.taints)
+    hold = direct and any(taint.key in UNREGISTERED_KEYS for taint in node.taints)
     deadline = context.clock.time() + settings.initialization_timeout_seconds + settings.hold_seconds
-    taints = [taint for taint in node.taints if taint.key != UNREGISTERED.key]
+    taints = [taint for taint in node.taints if taint.key not in UNREGISTERED_KEYS]
     present = {(taint.key, taint.effect) for taint in taints}
+    with context.view.current() as state:
+        added = taints_to_add(claim, state.node_classes.get(claim.node_class), node)
     return NodePatch(
         labels={**claim.labels, keys.REGISTERED: "true", keys.CLAIM: claim.name},
         annotations={**claim.annotations, **({keys.HOLD: format_time(deadline)} if hold else {})},
-        taints=(*taints, *(taint for taint in claim.taints if (taint.key, taint.effect) not in present)),
+        taints=(*taints, *(taint for taint in added if (taint.key, taint.effect) not in present)),
         finalizers=tuple(dict.fromkeys((*node.finalizers, keys.FINALIZER))),
         cordoned=True if hold else None,
     )

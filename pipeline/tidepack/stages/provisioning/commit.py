@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import groupby
-from operator import attrgetter
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
+from tidepack.model.interfaces import as_launched
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
 from tidepack.model.pods import Pod, PodSelector
 from tidepack.model.requirements import anchors
-from tidepack.model.resources import CPU, MEMORY, format_amount
+from tidepack.model.resources import CPU, EFA, MEMORY, format_amount
 from tidepack.planning.capacity.ledger import pods_with_addresses
 from tidepack.planning.capacity.limits import ACCOUNT, limits
 from tidepack.planning.capacity.quotas import quota_limits
@@ -22,8 +22,12 @@ from tidepack.stages.context import Context
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
 DEAREST_ALTERNATIVE = 1.3
 _FLEET_SIZE = 25  # each NodeClaim is written before the call, so a larger fleet would delay it
-_FLEET = attrgetter("options", "subnet")  # what the nodes of one fleet have in common
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+def _fleet_key(node: NewNode) -> tuple[tuple[int, ...], str, bool]:
+    """What the nodes of one fleet have in common."""
+    return node.options, node.subnet, EFA in node.requests
 
 
 def make_claims(
@@ -37,9 +41,9 @@ def make_claims(
             o for o in spare if prices[o] <= DEAREST_ALTERNATIVE * prices[node.options[0]]
         )
         node.name = f"{node.target.pool.name[:54].rstrip('.-')}-{''.join(context.random.choices(_NAME_LETTERS, k=8))}"
-    plan.nodes.sort(key=_FLEET)
+    plan.nodes.sort(key=_fleet_key)
     claims, now = [], context.clock.time()
-    for _, equal in groupby(plan.nodes, key=_FLEET):
+    for _, equal in groupby(plan.nodes, key=_fleet_key):
         nodes = list(equal)
         for start in range(0, len(nodes), _FLEET_SIZE):
             fleet = nodes[start : start + _FLEET_SIZE]
@@ -74,8 +78,8 @@ def _claim(node: NewNode, attempt: LaunchAttempt, reason: str, batch: str, move:
         attempt=attempt,
         price=state_node.price,
         labels=dict(state_node.labels),
-        capacity=state_node.capacity,
-        allocatable=state_node.allocatable,
+        capacity=as_launched(state_node.capacity, target.node_class.spec, asked),
+        allocatable=as_launched(state_node.allocatable, target.node_class.spec, asked),
         unsettled=state_node.unsettled,
         pool_uid=pool.uid,
         annotations=pool.annotations | ({keys.SUBNET: node.subnet} if node.subnet else {}),

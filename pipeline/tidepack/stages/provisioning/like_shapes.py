@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tidepack.model.catalog import ANY, InstanceType, UnavailableOffering
-from tidepack.model.resources import CPU, MEMORY, PODS, summed
+from tidepack.model.resources import CPU, MEMORY, PODS, is_extended, summed
 from tidepack.planning.arrays import Floats
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.planner import plan as plan_pods
@@ -50,7 +50,7 @@ def _type_of(node: NewNode) -> InstanceType:
 
 def _has_devices(instance_type: InstanceType) -> bool:
     """Such a type is bought for its devices, whatever its shape."""
-    return bool(instance_type.gpus or instance_type.more_resources)
+    return bool(instance_type.gpus or any(map(is_extended, instance_type.more_resources)))
 
 
 def _shape(instance_type: InstanceType) -> int:

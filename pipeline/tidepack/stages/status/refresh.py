@@ -18,6 +18,7 @@ from tidepack.stages.nodeclaim.class_faults import forgotten_faults, with_fault
 from tidepack.stages.nodeclaim.interruption_costs import age_interruptions
 from tidepack.stages.provisioning.karpenter import observe_lease
 from tidepack.stages.status.catalog import refresh_catalog
+from tidepack.stages.status.networks import network_changes
 from tidepack.stages.status.price_warnings import announce_price_warnings, price_conditions
 from tidepack.stages.status.supply import refresh_addresses, send_quota_reading, without_counts
 from tidepack.stages.tasks import Task
@@ -38,7 +39,7 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
             if (resolved := with_fault(resolved, faults.get(name), context.clock.time())) != known.get(name):
                 changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
         refresh_addresses(context, found)  # first, so that no plan sees a subnet without its count
-        context.apply(changes + forgotten)
+        context.apply([*network_changes(context), *changes, *forgotten])
         summaries = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
         if fetched := refresh_catalog(context):
             refresh_addresses(context, found)  # what our nodes hold depends on their types
