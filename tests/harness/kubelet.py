@@ -121,7 +121,7 @@ class Kubelets:
             self._node_jobs.after(0.05, self._scan)
 
     def _power_on(self, instance, boot):
-        if boot.never_registers:
+        if boot.never_registers or not self.aws.joining.admits(instance):
             return
         name = boot.name or instance.private_dns_name
         try:

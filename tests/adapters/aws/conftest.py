@@ -26,7 +26,8 @@ def aws(shared_aws, loader, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(boto3, "Session", session)
     monkeypatch.setattr("tidepack.adapters.aws.api.wait_random_exponential", lambda *_, **__: wait_none())
-    return shared_aws
+    yield shared_aws
+    assert not shared_aws.denials, "grant these in config/cloudformation.yaml, or set `aws.policy` in the test"
 
 
 @pytest.fixture

@@ -13,6 +13,9 @@ class Need:
     resource: str
     context: dict
 
+    def describe(self, call):
+        return f"{call} needs {self.action} on {self.resource or 'some resource'} with {self.context}"
+
 
 def needs(aws, action, params, region):
     """Judged before the call takes effect, while what it deletes still has its tags."""
@@ -62,12 +65,33 @@ def _ec2(aws, action, params):
             if target := aws.machines.by_id.get(name) or aws.templates.by_id.get(name):
                 kind = "instance" if name.startswith("i-") else "launch-template"
                 yield _need(action, _arn(kind, name), target.tags, tag_dict(params.get("Tags")))
+            elif params.get("DryRun"):  # the cautious reading: it is judged as an instance that has no tags
+                yield _need(action, _arn("instance", name))
             else:
                 yield Need(action, "", {})
+    elif action == "ec2:GetConsoleOutput":
+        target = aws.machines.by_id.get(params["InstanceId"])
+        yield _need(action, _arn("instance", target.id), target.tags) if target else Need(action, "", {})
     elif action == "ec2:RunInstances":
-        yield from _create(action, "instance", tags_for(params, "instance"))
+        yield from _run_instances(aws, params)
     else:
         yield _need(action, "*")
+
+
+def _run_instances(aws, params):
+    run, template = "ec2:RunInstances", aws.templates.find(params.get("LaunchTemplate", {}))
+    base = template.data if template else {}
+    if template:
+        yield _need(run, _arn("launch-template", template.id), template.tags)
+    for kind in ("instance", "volume", "network-interface"):
+        yield from _create(run, kind, tags_for(base, kind) | tags_for(params, kind))
+    data = base | params
+    yield _need(run, _arn("image", data.get("ImageId")))
+    for interface in data.get("NetworkInterfaces", []):
+        yield _need(run, _arn("subnet", interface.get("SubnetId")))
+        yield from (_need(run, _arn("security-group", group)) for group in interface.get("Groups", []))
+    if profile := aws.moto.profile(data.get("IamInstanceProfile", {})):
+        yield from (_pass_role(role["Arn"]) for role in profile["Roles"])
 
 
 def _fleet(aws, params):
@@ -137,5 +161,10 @@ def _other(aws, action, params):
         yield _need(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{params['name']}")
     elif action == "arc-zonal-shift:GetManagedResource":
         yield Need(action, "*", {"arc-zonal-shift:ResourceIdentifier": params["resourceIdentifier"]})
+    elif action == "eks:ListAccessEntries":
+        yield _need(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{params['clusterName']}")
+    elif action == "eks:DescribeAccessEntry":
+        entry = f"{params['clusterName']}/role/{ACCOUNT}/{params['principalArn'].rpartition('/')[2]}/0123-abcd"
+        yield _need(action, f"arn:aws:eks:{REGION}:{ACCOUNT}:access-entry/{entry}")
     elif action != "sts:GetCallerIdentity":
         yield _need(action, "*")

@@ -15,6 +15,7 @@ from tests.harness.ec2.wire import REGION
 from tests.harness.process import Child, ExitedEarly, free_port
 
 READS = ("Describe", "Get", "List", "Receive", "SendMessage", "DeleteMessage")
+ADMINISTRATOR = "administrator"  # the access key of the tests' own clients, which no policy binds
 
 
 def environment(endpoint):
@@ -40,7 +41,7 @@ class Clients:
     def __init__(self):
         unset = {"profile": None, "config_file": os.devnull, "credentials_file": os.devnull}
         core = botocore.session.Session({name: (None, None, value, None) for name, value in unset.items()})
-        self._session = boto3.Session("testing", "testing", region_name=REGION, botocore_session=core)
+        self._session = boto3.Session(ADMINISTRATOR, "testing", region_name=REGION, botocore_session=core)
         self._config = botocore.config.Config(
             retries={"total_max_attempts": 1}, proxies={}, defaults_mode="legacy", max_pool_connections=32
         )

@@ -1,4 +1,4 @@
-"""A call's way through the double: record, throttle, authorize, inject faults, then answer or pass to moto."""
+"""A call's way through the double: record, validate, throttle, authorize, inject faults, then answer."""
 
 import traceback
 
@@ -6,7 +6,10 @@ from botocore import xform_name
 from botocore.exceptions import ClientError
 
 from tests.harness.ec2.access import needs
+from tests.harness.ec2.backend import ADMINISTRATOR
 from tests.harness.ec2.listing import check_tags, tag_dict
+from tests.harness.ec2.policy import allows
+from tests.harness.ec2.validation import validate
 from tests.harness.ec2.wire import REGION, AwsError, encode, encode_error
 
 OWNERS = {
@@ -19,6 +22,7 @@ OWNERS = {
     "quotas": ("servicequotas:GetServiceQuota",),
     "images": ("ec2:DescribeImages",),
     "placement_groups": ("ec2:DescribePlacementGroups",),
+    "joining": ("eks:ListAccessEntries", "eks:DescribeAccessEntry", "ec2:GetConsoleOutput"),
     "machines": ("ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:TerminateInstances"),
     "zonal_shifts": ("arc-zonal-shift:GetManagedResource",),
     "templates": (
@@ -64,15 +68,17 @@ def answer(aws, call, request):
 def _admit(aws, call):
     """Raises if the call is refused. Returns the code, if any, that a fleet must report for every override."""
     service = call.action.partition(":")[0]
+    validate(call.action, call.params)
     call.needs = needs(aws, call.action, call.params, call.region)
     if call.region != REGION and service not in ("iam", "sts", "pricing"):
         raise AwsError("AuthFailure", f"This account is in {REGION}, not {call.region}")
     if service == "ec2" and aws.throttling:
         aws.throttle.admit(call.action, call.params)
-    if refused := aws.forbid & {call.action, *(need.action for need in call.needs)}:
+    if refused := aws.forbid & {call.action, *(need.action for need in call.needs)} or _against_policy(aws, call):
         code = {"ec2": "UnauthorizedOperation", "iam": "AccessDenied", "sts": "AccessDenied"}.get(service)
         raise AwsError(code or "AccessDeniedException", f"You are not authorized to perform: {min(refused)}")
     if call.params.get("DryRun"):
+        _check_dry_run(aws, call)
         raise AwsError("DryRunOperation", "The call would have succeeded, but DryRun is set")
     if faults := aws.faults[call.action]:
         code, in_reply = faults.pop(0)
@@ -80,6 +86,28 @@ def _admit(aws, call):
             raise AwsError(code, "An injected failure")
         return code
     return None
+
+
+def _against_policy(aws, call):
+    """The actions that the call needs and the caller's policy does not allow."""
+    if aws.policy is None or call.access_key == ADMINISTRATOR:
+        return set()
+    refused = [need for need in call.needs if not allows(aws.policy, need)]
+    if aws.policy is aws.shipped_policy:
+        aws.denials |= dict.fromkeys(need.describe(call.action) for need in refused)
+    return {need.action for need in refused}
+
+
+def _check_dry_run(aws, call):
+    """A dry run also fails on some things that do not exist."""
+    if call.action == "ec2:TerminateInstances":
+        aws.machines.visible(call.params["InstanceIds"])
+    elif call.action == "ec2:RunInstances":
+        template = call.params.get("LaunchTemplate")
+        profile = ((aws.templates.get(template).data if template else {}) | call.params).get("IamInstanceProfile")
+        if profile and not aws.moto.profile(profile):
+            message = f"Value ({profile['Name']}) for parameter iamInstanceProfile.name is invalid."
+            raise AwsError("InvalidParameterValue", message)
 
 
 def handle(aws, action, params):
@@ -96,6 +124,10 @@ def handle(aws, action, params):
         if params["name"] != aws.cluster["name"]:
             raise AwsError("ResourceNotFoundException", f"No cluster found for name: {params['name']}.", 404)
         return {"cluster": aws.cluster}
+    if action == "iam:RemoveRoleFromInstanceProfile":  # moto crashes on a role that is not there
+        profile = aws.moto.profile({"Name": params["InstanceProfileName"]})
+        if profile and params["RoleName"] not in [role["RoleName"] for role in profile["Roles"]]:
+            raise AwsError("NoSuchEntity", f"The role {params['RoleName']} is not in the instance profile.", 404)
     if action == "ec2:DescribeSubnets":
         return _describe_subnets(aws, params)
     if action == "ec2:CreateTags":

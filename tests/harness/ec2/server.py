@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote
 
-from tests.harness.ec2.wire import parse_query
+from tests.harness.ec2.wire import model, parse_query
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Call:
     time: float = field(default_factory=time.time)
     error: str | None = None  # the code that it was refused with
     needs: list = field(default_factory=list, repr=False)
+    access_key: str = ""
 
 
 class Server(ThreadingHTTPServer):
@@ -64,16 +65,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         length = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(length)
-        scope = re.search(r"Credential=[^/]*/\d+/([^/]+)/([^/]+)/", self.headers.get("Authorization", ""))
+        scope = re.search(r"Credential=([^/]*)/\d+/([^/]+)/([^/]+)/", self.headers.get("Authorization", ""))
         if len(body) < length:
             reply = None
         elif scope is None:
             reply = 403, {}, b"The request is not signed"
         else:
-            region, service = scope.groups()
+            access_key, region, service = scope.groups()
             operation, params = self._decode(service, body)
             request = self.command, self.path, dict(self.headers), body
-            reply = self.server.answer(Call(f"{service}:{operation}", params, region), request)
+            reply = self.server.answer(Call(f"{service}:{operation}", params, region, access_key=access_key), request)
         if reply is None:
             self.close_connection = True
             return
@@ -89,10 +90,8 @@ class Handler(BaseHTTPRequestHandler):
     def _decode(self, service, body):
         if target := self.headers.get("X-Amz-Target"):
             return target.rpartition(".")[2], json.loads(body or "{}")
-        if service == "eks" and self.command == "GET" and (match := re.fullmatch("/clusters/([^/?]+)", self.path)):
-            return "DescribeCluster", {"name": unquote(match[1])}
-        if service == "arc-zonal-shift" and (match := re.fullmatch("/managedresources/([^/?]+)", self.path)):
-            return "GetManagedResource", {"resourceIdentifier": unquote(match[1])}
+        if self.command == "GET" and (found := _rest_call(service, self.path)):
+            return found
         fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
         if "Action" in fields:
             return fields["Action"], parse_query(service, fields["Action"], fields)
@@ -100,3 +99,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _rest_call(service, target):
+    """The GET operation whose route in botocore's model matches, and its arguments."""
+    path, _, query = target.partition("?")
+    for operation in map(model(service).operation_model, model(service).operation_names):
+        route = re.sub(r"\{(\w+)\+?}", r"(?P<\1>[^/]+)", operation.http["requestUri"])
+        if operation.http["method"] == "GET" and (match := re.fullmatch(route, path)):
+            given = {key: unquote(value) for key, value in match.groupdict().items()} | dict(parse_qsl(query))
+            names = {m.serialization.get("name", name): name for name, m in operation.input_shape.members.items()}
+            return operation.name, {names[key]: value for key, value in given.items()}
+    return None

@@ -9,9 +9,11 @@ from tests.harness.ec2 import events, policy, routing
 from tests.harness.ec2.backend import Moto, environment
 from tests.harness.ec2.catalog import Catalog, architectures, specs
 from tests.harness.ec2.cni import Cni
+from tests.harness.ec2.controller_policy import controller_policy
 from tests.harness.ec2.fleet import Fleets
 from tests.harness.ec2.images import KUBERNETES_VERSION, Images
 from tests.harness.ec2.instances import Instances
+from tests.harness.ec2.joining import Joining
 from tests.harness.ec2.listing import Pager, like, tag_list
 from tests.harness.ec2.placement import PlacementGroups
 from tests.harness.ec2.quotas import STANDARD, Quotas
@@ -25,12 +27,16 @@ CERTIFICATE = b"-----BEGIN CERTIFICATE-----\ndGVzdA==\n-----END CERTIFICATE-----
 
 
 class StrictAws:
-    """One account in us-east-1. `types` narrows the price table; `catalog` is a CSV file that replaces it."""
+    """One account in us-east-1. `types` narrows the price table; `catalog` is a CSV file that replaces it.
+
+    Whoever calls with `env()` is held to `policy`, which is the shipped one until a test sets another, or None.
+    """
 
     def __init__(self, types=None, catalog=None, cluster="test", discovery="test", role="test-node", throttling=True):
         self._types, self._catalog, self._throttling = types, catalog, throttling
         self.cluster_name, self.discovery, self.role = cluster, discovery, role
         self.queue_name = f"{cluster}-interruptions"
+        self.shipped_policy = controller_policy(cluster, role, self.queue_name)
         self.lock = threading.RLock()
         self.moto = Moto()
         self._server = None
@@ -67,6 +73,8 @@ class StrictAws:
         with self.lock:
             self.calls = []
             self.forbid = set()
+            self.policy = self.shipped_policy
+            self.denials = {}  # its keys say what the shipped policy has refused
             self.throttling = self._throttling
             self.visibility_delay = 0.0
             self.ignore_client_token = False
@@ -100,12 +108,14 @@ class StrictAws:
         trust = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
         document = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
         self.role_arn = iam.create_role(RoleName=self.role, AssumeRolePolicyDocument=document)["Role"]["Arn"]
+        self.joining = Joining(self)
         sqs.create_queue(QueueName=self.queue_name, Attributes={"MessageRetentionPeriod": "300"})
         self.queue_url = f"{self.url}/{ACCOUNT}/{self.queue_name}"
         self.cluster = {
             "name": self.cluster_name,
             "arn": f"arn:aws:eks:{REGION}:{ACCOUNT}:cluster/{self.cluster_name}",
             "status": "ACTIVE",
+            "accessConfig": {"authenticationMode": "API_AND_CONFIG_MAP"},
             "version": KUBERNETES_VERSION,
             # Our own port, so that whoever does connect to it reaches nothing else.
             "endpoint": self.url.replace("http:", "https:"),
@@ -124,7 +134,7 @@ class StrictAws:
         return environment(self.url)
 
     def client(self, service):
-        """A boto3 client that is treated like any caller and never retries. `moto.client` goes unrecorded."""
+        """A boto3 client that never retries, and that `forbid` binds but no policy. `moto.client` goes unrecorded."""
         return self.moto.clients.get(service, self.url)
 
     # Setting the scene
@@ -252,14 +262,14 @@ class StrictAws:
 
     @property
     def mistakes(self):
-        """Overrides that could never launch. A fleet that has good ones too succeeds, which would hide them."""
-        return list(self.fleets.mistakes)
+        """Overrides that could never launch, and calls that the shipped policy refused. tidepack may survive both."""
+        return [*self.fleets.mistakes, *self.denials]
 
     def denied(self, policy_document):
         """A line for each distinct permission that a recorded call needed and the policy does not give."""
         document = json.loads(policy_document) if isinstance(policy_document, str) else policy_document
         lines = (
-            f"{call.action} needs {need.action} on {need.resource or 'some resource'} with {need.context}"
+            need.describe(call.action)
             for call in list(self.calls)
             for need in call.needs
             if not policy.allows(document, need)
