@@ -7,7 +7,8 @@ stopping cannot write a mark again, and the hooks need an account of their own.
 {{- $costs := .Values.settings.deletionCosts }}
 {{- $stored := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-settings" (include "tidepack.name" .)) }}
 {{- $hadCosts := (dig "data" "settings.yaml" "{}" $stored | fromJson).deletionCosts }}
-{{- $jobs := dict "uninstall" (dict "on" "post-delete" "taints" true "costs" $costs) }}
+{{- $profiles := and (dig "instanceProfiles" true $cleanup) (not .Values.settings.dryRun) }}
+{{- $jobs := dict "uninstall" (dict "on" "post-delete" "taints" true "costs" $costs "profiles" $profiles) }}
 {{- if and $hadCosts (not $costs) }}
 {{- $_ := set $jobs "costs-off" (dict "on" "post-upgrade" "costs" true) }}
 {{- end }}
@@ -19,7 +20,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "tidepack.metadata" (list $ $role) | nindent 2 }}
-  annotations: {{ toJson $hook }}
+  {{- /* With IRSA, the launch workers' annotations name the role that may delete the instance profiles. */}}
+  {{- $launch := merge dict (($.Values.serviceAccount | default dict).annotations | default dict) ($.Values.workers.launch.serviceAccountAnnotations | default dict) }}
+  annotations: {{ merge dict $hook (ternary $launch dict (not (not $job.profiles))) | toJson }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,6 +33,9 @@ rules:
   {{- end }}
   {{- if $job.costs }}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, patch]}
+  {{- end }}
+  {{- if $job.profiles }}
+  - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses, nodeclaims], verbs: [list]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -58,7 +64,12 @@ spec:
       containers:
         - name: {{ $role }}
           {{- include "tidepack.image" $ | nindent 10 }}
-          command: [tidepack, release{{ if $job.taints }}, --only, soft-taints{{ end }}{{ if $job.costs }}, --only, deletion-costs{{ end }}]
+          command: [tidepack, release{{ if $job.taints }}, --only, soft-taints{{ end }}{{ if $job.costs }}, --only, deletion-costs{{ end }}{{ if $job.profiles }}, --only, instance-profiles{{ end }}]
+          {{- if $job.profiles }}
+          env:
+            - {name: TIDEPACK_CLUSTER_NAME, value: {{ quote $.Values.settings.clusterName }}}
+            - {name: TIDEPACK_REGION, value: {{ $.Values.settings.region | default "" | quote }}}
+          {{- end }}
           resources: {requests: {cpu: 50m, memory: 192Mi}, limits: {memory: 512Mi}}
           {{- include "tidepack.containerSecurity" $ | nindent 10 }}
 {{- end }}

@@ -26,9 +26,10 @@ class PauseTarget(StrEnum):
     DISRUPTION = "disruption"
 
 
-class SteeringMark(StrEnum):
+class Leftover(StrEnum):
     SOFT_TAINTS = "soft-taints"
     DELETION_COSTS = "deletion-costs"
+    INSTANCE_PROFILES = "instance-profiles"
 
 
 Files = Annotated[
@@ -287,12 +288,17 @@ def resume(
 def release(
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
-    only: Annotated[list[SteeringMark] | None, Option(help="Lift only these marks of steering.")] = None,
+    only: Annotated[list[Leftover] | None, Option(help="Remove only these.")] = None,
+    cluster_name: Annotated[
+        str | None, Option(metavar="NAME", help="The EKS cluster, whose unused instance profiles are deleted.")
+    ] = None,
+    region: Annotated[str | None, Option(help="Its AWS region.")] = None,
 ) -> None:
-    """Lift tidepack's holds, taints, deletion costs and finalizers, once it is down."""
+    """Remove tidepack's holds, taints, deletion costs, finalizers and unused instance profiles, once it is down."""
     from tidepack_workers.cli.release import release
 
     use_cluster(kubeconfig, context)
+    _override(cluster_name=cluster_name, region=region)
     release(only or ())
 
 

@@ -1,19 +1,25 @@
-"""`tidepack release`: takes tidepack's marks off the cluster. It needs only a kubeconfig."""
+"""`tidepack release`: takes tidepack's marks off the cluster with only a kubeconfig, and its profiles out of IAM."""
 
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from multiprocessing.pool import ThreadPool
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from tidepack.adapters.aws import profiles
+from tidepack.adapters.aws.api import Aws
 from tidepack.adapters.kube.client import Client, NotFoundError
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.kube.surge import detached_pods
 from tidepack.manifests.common import Metadata, Object, decode
 from tidepack.manifests.core.nodes import read_node
+from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
+from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.records import Kind
@@ -22,17 +28,19 @@ from tidepack.ports.errors import ConflictError, OutageError
 from tidepack.stages.disruption.soft_taints import surplus_keys, with_surplus_taints
 from tidepack.stages.migration.taints import lifting
 from tidepack.stages.nodeclaim.marks import is_marked
+from tidepack.stages.status.profiles import is_in_flight
 from tidepack.stages.surge.undo import release_pods
 from tidepack_workers import wiring
 from tidepack_workers.cli.output import say, warn
-from tidepack_workers.settings import load_settings
+from tidepack_workers.settings import Settings, load_settings
 
 _AT_A_TIME = 8
 
 
 def release(only: Collection[str] = ()) -> None:
-    """`only` may name soft-taints and deletion-costs, which can go while tidepack still owns its nodes."""
-    run = Release(wiring.kube_client(load_settings()))
+    """`only` may name soft-taints, deletion-costs and instance-profiles, which can go while the nodes stay ours."""
+    settings = load_settings()
+    run = Release(wiring.kube_client(settings))
     if not only:
         nodes, claims = run.nodes(), run.claims()
         say(f"Released {counted(nodes, 'node')} and {counted(claims, 'NodeClaim')}. No instance was terminated.")
@@ -42,13 +50,27 @@ def release(only: Collection[str] = ()) -> None:
         say(f"Removed the soft taints of {counted(run.soft_taints(), 'node')}.")
     if not only or "deletion-costs" in only:
         say(f"Removed tidepack's deletion cost from {counted(run.deletion_costs(), 'pod')}.")
+    if not only or "instance-profiles" in only:
+        try:
+            _delete_profiles(run, settings)
+        except (OutageError, InputError) as error:
+            if set(only) == {"instance-profiles"}:
+                raise
+            # The rest needs no AWS login, and an uninstall must not fail for want of one.
+            warn([f"instance profiles were not deleted: {error}"])
     if run.problems:
         warn(sorted(run.problems))
         raise OutageError("some marks are left, as the warnings say. Mend their cause, and run this again.")
 
 
+def _delete_profiles(run: "Release", settings: Settings) -> None:
+    outcome = run.instance_profiles(settings, time.time())
+    say(f"Deleted {counted(len(outcome.deleted), 'instance profile')}.")
+    warn(f"{name} is kept for its instances. Run this again once they are terminated." for name in outcome.in_use)
+
+
 class Release:
-    """Each method returns how many objects it changed. An object that is refused does not stop the others."""
+    """The methods for marks return how many objects they changed. A refused object does not stop the others."""
 
     def __init__(self, client: Client) -> None:
         self._client, self._cluster = client, KubeCluster(client)
@@ -79,6 +101,25 @@ class Release:
 
         marked = (meta for meta in self._metadata(Kind.POD) if keys.OUR_DELETION_COST in meta.annotations)
         return self._each(partial(remove, meta) for meta in marked)
+
+    def instance_profiles(self, settings: Settings, now: float) -> profiles.Deletion:
+        """A class keeps its profile only for a launch whose instance EC2 may not list yet."""
+        classes: list[NodeClass] = []
+        launching: set[str] = set()
+        with suppress(NotFoundError):  # the CRDs are gone already
+            for item in self._client.items(RESOURCES[Kind.NODE_CLASS].path()):
+                with suppress(InputError):  # nothing is launched from it
+                    classes.append(read_node_class(item))
+            launching = {claim.node_class for claim in self._cluster.claims() if is_in_flight(claim, settings, now)}
+        if classes and all(found.spec.instance_profile for found in classes):  # there may be no route to IAM
+            return profiles.Deletion([], [])
+        if not settings.cluster_name:
+            raise InputError("name the EKS cluster with --cluster-name, and log in to its AWS account")
+        aws, cluster = Aws(settings.region), settings.cluster_name
+        needed = [found.spec for found in classes if found.name in launching or found.spec.instance_profile]
+        outcome = profiles.delete_unused(aws, cluster, needed)
+        outcome.in_use.extend(profiles.profile_name(aws, cluster, spec) for spec in needed if spec.role)
+        return outcome
 
     def _metadata(self, kind: Kind) -> Iterator[Metadata]:
         return (decode(item, Object).metadata for item in self._client.items(RESOURCES[kind].path()))
