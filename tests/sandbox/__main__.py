@@ -38,6 +38,9 @@ def main():
         "--boot-seconds", metavar="N", type=seconds, default=30, help="from a launch to its Node (default: 30)"
     )
     parser.add_argument("--settings", metavar="FILE", help="a YAML file of tidepack's settings")
+    parser.add_argument(
+        "--fault", choices=("access-entry", "image", "subnets"), help="a mistake for `tidepack doctor --launch` to find"
+    )
     arguments = parser.parse_args()
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -46,7 +49,12 @@ def main():
         from tests.sandbox.run import run  # Importing the harness makes temporary files, so the handlers come first.
 
         return run(
-            arguments.directory, arguments.filename, arguments.catalog, arguments.boot_seconds, arguments.settings
+            arguments.directory,
+            arguments.filename,
+            arguments.catalog,
+            arguments.boot_seconds,
+            arguments.settings,
+            arguments.fault,
         )
     except KeyboardInterrupt:
         return 0

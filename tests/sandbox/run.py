@@ -24,10 +24,10 @@ QUEUES = ("control", "pack", "launch", "disrupt")
 ROLES = {"watcher": ("watcher",), "beat": ("beat",)} | {queue: ("worker", "--queues", queue) for queue in QUEUES}
 
 
-def run(directory, files, catalog, boot_seconds, settings_file=None):
+def run(directory, files, catalog, boot_seconds, settings_file=None, fault=None):
     """Returns an exit code if the sandbox fails. Otherwise only KeyboardInterrupt ends it."""
     try:
-        _serve(directory.resolve(), files, catalog, boot_seconds, settings_file)
+        _serve(directory.resolve(), files, catalog, boot_seconds, settings_file, fault)
     except InputError as error:
         _tell("error", error)
         return 2
@@ -36,7 +36,7 @@ def run(directory, files, catalog, boot_seconds, settings_file=None):
         return 1
 
 
-def _serve(directory, files, catalog, boot_seconds, settings_file):
+def _serve(directory, files, catalog, boot_seconds, settings_file, fault):
     objects, warnings = read_pools_and_classes(files)
     types = read_types(catalog) if catalog else None
     settings = read_settings(settings_file) if settings_file else {}
@@ -44,7 +44,7 @@ def _serve(directory, files, catalog, boot_seconds, settings_file):
         raise InputError(f"{missing[0]} is not installed; with micromamba on the path, `make sandbox` installs it")
     for warning in warnings:
         _tell("warning", warning)
-    with claimed(directory) as state, OpenAccount(types) as aws:
+    with claimed(directory) as state, OpenAccount(types, fault) as aws:
         port = free_port()
         with Stack(state, aws, settings=settings | {"metricsPort": port}, roles=ROLES, qps=QPS) as stack:
             stack.kubelets.behaviour = lambda instance: _boot(stack.api, instance, boot_seconds)
@@ -115,4 +115,6 @@ def _report_trouble(stack):
             _tell("warning", f"{name} exited and was started again; see {stack.directory / name}.log")
         while stack.kubelets.refused:
             _tell("warning", "instance {} cannot register: {}".format(*stack.kubelets.refused.popitem()))
+        while stack.aws.denials:
+            _tell("warning", f"the controller policy refused a call: {stack.aws.denials.popitem()[0]}")
         stack.plane.check()

@@ -68,6 +68,9 @@ def test_the_default_catalog_is_offered_whole_and_any_image_or_profile_is_found(
             image = aws.client("ssm").get_parameter(Name=name)["Parameter"]["Value"]
             assert aws.images.by_id[image].architecture == "arm64"
         assert aws.client("ssm").get_parameter(Name="/theirs/image")["Parameter"]["Value"] in aws.images.by_id
+        assert aws.client("iam").get_role(RoleName="theirs")["Role"]["Arn"] in aws.joining.access_entries
+        data = {"IamInstanceProfile": {"Name": "theirs"}}
+        aws.client("ec2").create_launch_template(LaunchTemplateName="any", LaunchTemplateData=data)
         assert aws.client("iam").get_instance_profile(InstanceProfileName="theirs")["InstanceProfile"]["Roles"]
 
 

@@ -63,7 +63,7 @@ def responder(installation: Installation) -> Responder:
     answers = Answers(
         answer=lambda spec, may_wait: answer_spec(installation, spec, may_wait),
         failure=lambda problem: _failure(problem, 3),
-        is_slow=lambda spec: spec.command == "doctor",
+        is_slow=lambda spec: spec.command in ("doctor", "trial.diagnosis"),
     )
     settings = installation.settings
     return Responder(wiring.kube_client(settings), settings.namespace, f"{socket.gethostname()}-{os.getpid()}", answers)

@@ -50,10 +50,39 @@ class SavingsQuery(Query, frozen=True):
     until: str = ""
 
 
+class QuoteQuery(Query, frozen=True):
+    pool: str = ""
+
+
+class DiagnosisQuery(Query, frozen=True):
+    name: str  # of the trial's pool and pod
+    namespace: str
+
+
+class Quote(msgspec.Struct, frozen=True, rename="camel"):
+    """The node that `doctor --launch` would launch. The client reads this and a Diagnosis, so they only gain fields."""
+
+    pool: str
+    node_class: str
+    capacity_type: str
+    types: tuple[str, ...]
+    hourly_price: float  # the highest of those types in any zone
+    namespace: str
+    pod_labels: dict[str, str]  # those that podSelector asks for
+
+
+class Diagnosis(msgspec.Struct, frozen=True):
+    cause: str = ""
+    remedy: str = ""
+    console: tuple[str, ...] = ()
+
+
 # Each is answered by the function `answer` of the module of that name in tidepack_workers.cli.
 COMMANDS: dict[str, type[Query]] = {
     "status": StatusQuery,
     "doctor": DoctorQuery,
+    "trial.quote": QuoteQuery,
+    "trial.diagnosis": DiagnosisQuery,
     "explain": ExplainQuery,
     "events": EventsQuery,
     "history": HistoryQuery,

@@ -2,48 +2,24 @@
 
 import json
 import re
-import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
-import yaml
+from botocore.exceptions import ClientError
 
-from tests.adapters.aws.support import NOTHING, a_claim, a_class
-from tests.harness.ec2 import ACCOUNT, REGION
+from tests.adapters.aws.support import NOTHING, a_claim, a_class, adapter
+from tests.harness.ec2 import REGION
+from tests.harness.ec2.controller_policy import controller_policy
 from tidepack.adapters import aws as package
-from tidepack.adapters.aws import checks
-from tidepack.adapters.aws.api import Aws
-
-TEMPLATE = Path(__file__).parents[3] / "config" / "cloudformation.yaml"
-
-
-def controller_policy(cluster="test"):
-    values = {
-        "AWS::Partition": "aws",
-        "AWS::URLSuffix": "amazonaws.com",
-        "AWS::Region": REGION,
-        "AWS::AccountId": ACCOUNT,
-        "ClusterName": cluster,
-        "NodeRole.Arn": f"arn:aws:iam::{ACCOUNT}:role/{cluster}-node",
-        "InterruptionQueue.Arn": f"arn:aws:sqs:{REGION}:{ACCOUNT}:{cluster}-interruptions",
-    }
-
-    class Loader(yaml.SafeLoader):
-        pass
-
-    def intrinsic(_, function, node):
-        if function == "Sub":
-            return re.sub(r"\$\{(.+?)}", lambda match: values[match[1]], node.value)
-        return values.get(node.value) if function in ("Ref", "GetAtt") else None
-
-    Loader.add_multi_constructor("!", intrinsic)
-    return yaml.load(TEMPLATE.read_text(), Loader)["Resources"]["ControllerPolicy"]["Properties"]["PolicyDocument"]
+from tidepack.adapters.aws import checks, joining
+from tidepack.adapters.aws.api import Aws, AwsError
 
 
 @pytest.fixture
 def everything_called(aws, cloud, launcher):
+    checks.caller(api := Aws(REGION))
+    checks.account_permissions(api, "test")
     cloud.catalog(NOTHING)
     cloud.quotas({})
     cloud.resolve(a_class(amiFamily="AL2023", amiSelectorTerms=[{"name": "amazon-eks-node-*"}]))
@@ -53,9 +29,10 @@ def everything_called(aws, cloud, launcher):
     launcher.launch(amiSelectorTerms=[{"alias": "bottlerocket@latest"}])
     group = {"karpenter.k8s.aws/placement-group-id": aws.placement_groups.add("close", "cluster")}
     launcher.launch(a_claim(labels=group), placementGroupSelector={"name": "close"})
-    checks.caller(api := Aws(REGION))
-    assert list(checks.denied(api, "test", launcher.fleet().resolved)) == []
+    checks.launch_permissions(api, "test", a_class(), launcher.fleet().resolved, cloud)
+    joining.access_of(api, "test", aws.role_arn)
     for instance in cloud.instances():
+        joining.console_output(api, instance.id)
         cloud.name_instance(instance, claim)
         cloud.terminate(instance.id)
     for template in aws.launch_templates():
@@ -64,6 +41,7 @@ def everything_called(aws, cloud, launcher):
     aws.zonal_shifts.start("us-east-1a")
     cloud.zonal_shifts()
     cloud.failed_status_checks()
+    cloud.delete_unused_profiles([])
     aws.interrupt("spot", "i-1")
     cloud.acknowledge(*cloud.notices())
 
@@ -71,8 +49,9 @@ def everything_called(aws, cloud, launcher):
 def test_the_policy_allows_every_call_and_needs_every_statement(aws, everything_called):
     source = "".join(path.read_text() for path in Path(package.__file__).parent.glob("*.py"))
     in_source = re.findall(r'aws\.(?:call|pages)\(\s*"([\w-]+)",\s*"(\w+)"', source)
-    in_source = [(service.replace("service-quotas", "servicequotas"), name) for service, name in in_source]
-    assert {call.action for call in aws.calls} == {f"{s}:{name.title().replace('_', '')}" for s, name in in_source}
+    in_source += [("ec2", "run_instances")]  # only as a dry run
+    called = {call.action.replace("-", "") for call in aws.calls}
+    assert called == {re.sub("[-_]", "", f"{service}:{name.title()}") for service, name in in_source}
     policy = controller_policy()
     assert aws.denied(policy) == []
     statements = policy["Statement"]
@@ -89,22 +68,29 @@ def test_the_policy_does_not_reach_another_s_instances(aws):
     assert [line.split()[0] for line in aws.denied(controller_policy())] == ["ec2:CreateTags", "ec2:TerminateInstances"]
 
 
-def test_the_policy_fits_iam_s_limit_with_the_longest_name():
-    assert len(json.dumps(controller_policy("x" * 45), separators=(",", ":"))) <= 6144
+def test_the_policy_does_not_reach_the_profiles_of_a_cluster_with_a_longer_name(aws):
+    name = aws.add_instance_profile(f"tidepack-test-eu-{'0' * 20}")
+    aws.client("iam").remove_role_from_instance_profile(InstanceProfileName=name, RoleName=aws.role)
+    assert [line.split()[0] for line in aws.denied(controller_policy())] == ["iam:RemoveRoleFromInstanceProfile"]
 
 
-def test_dry_runs_name_what_is_denied_and_change_nothing(aws, launcher):
-    launcher.launch()
-    before, resolved = (aws.instances(), aws.launch_templates()), launcher.fleet().resolved
-    aws.forbid = {"ec2:DescribeImages", "iam:PassRole", "ec2:TerminateInstances"}
-    denied = ["ec2:DescribeImages", "ec2:CreateFleet", "ec2:TerminateInstances"]
-    assert list(checks.denied(Aws(REGION), "test", resolved)) == denied
-    aws.forbid = {"ec2:DescribeInstances", "ec2:CreateLaunchTemplate"}
-    assert list(checks.denied(Aws(REGION), "test", None)) == ["ec2:DescribeInstances", "ec2:CreateLaunchTemplate"]
-    assert (aws.instances(), aws.launch_templates()) == before
+def test_the_policy_fits_iam_s_limit_with_the_longest_names():
+    policy = controller_policy("x" * 45, "x" * 64, "x" * 54, "aws-us-gov", "ap-southeast-7")
+    assert len(json.dumps(policy, separators=(",", ":"))) <= 6144
 
 
-def test_cfn_lint():
-    command = [sys.executable, "-c", "from cfnlint.runner import main; main()", "-t", TEMPLATE]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
+def test_the_double_holds_tidepack_to_the_shipped_policy(aws):
+    assert "AccessDenied" in adapter("other").resolve(a_class()).problem
+    with pytest.raises(AwsError, match="UnauthorizedOperation"):
+        Aws(REGION).call("ec2", "terminate_instances", InstanceIds=[aws.create_instance({}).id])
+    assert [line.split()[0] for line in aws.mistakes] == ["eks:DescribeCluster", "ec2:TerminateInstances"]
+    assert len(aws.instances("running")) == 1
+    aws.denials.clear()
+
+
+def test_the_double_refuses_what_botocore_s_model_forbids_and_boto3_sends(aws):
+    create = aws.client("ec2").create_launch_template
+    with pytest.raises(ClientError, match="HttpTokens: 'always' is none of"):
+        create(LaunchTemplateName="any", LaunchTemplateData={"MetadataOptions": {"HttpTokens": "always"}})
+    with pytest.raises(ClientError, match="VersionDescription: 256 is not from 0 to 255"):
+        create(LaunchTemplateName="any", LaunchTemplateData={"EbsOptimized": True}, VersionDescription="x" * 256)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
-from tidepack.adapters.aws import checks
-from tidepack.adapters.aws.api import Aws
+from tidepack.adapters.aws import checks, joining, profiles
+from tidepack.adapters.aws.api import Aws, AwsError
+from tidepack.adapters.aws.joining import Access
 from tidepack.adapters.kube import permissions
 from tidepack.adapters.kube.client import NotFoundError
 from tidepack.adapters.kube.essentials import ADD_ONS, Essentials
@@ -16,7 +17,7 @@ from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.files.catalog import read_prices
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, counted
-from tidepack.model.nodeclasses import ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import Kind
 from tidepack.ports.errors import OutageError
 from tidepack.reports import supply
@@ -24,10 +25,13 @@ from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
 from tidepack_workers.answers import Installation
 from tidepack_workers.cli.output import print_json, say
+from tidepack_workers.cli.trial import remedies
 from tidepack_workers.queries import DoctorQuery, Outcome
 from tidepack_workers.settings import load_settings
 
-_ATTACH_POLICY = "Attach the controller policy of config/cloudformation.yaml to the launch workers' role."
+_ATTACH_POLICY = "Give the launch workers' role this release's controller policy; see docs/iam.md."
+# Each is followed by a node class's name.
+CLASS_CHECKS = _NODE_CLASS, _LAUNCH_PERMISSIONS, _ACCESS_ENTRY = "Node class", "Launch permissions", "Access entry"
 
 
 class Finding(Report):
@@ -35,6 +39,7 @@ class Finding(Report):
     ok: bool
     detail: str
     remedy: str = field(name="mend")
+    console: list[str] | UnsetType = UNSET
 
 
 class DoctorReport(Report):
@@ -61,6 +66,8 @@ def _print(finding: Finding) -> None:
         say(f"ok    {finding.check}: {finding.detail}")
     else:
         say(f"FAIL  {finding.check}: {finding.detail}", "bold red")
+        for line in finding.console or ():
+            say(f"      console: {line}")
         say(f"      {finding.remedy}")
 
 
@@ -68,10 +75,11 @@ class _Doctor:
     def __init__(self) -> None:
         self._settings = load_settings()
         self._client, self._aws = wiring.kube_client(self._settings), Aws(self._settings.region)
+        self._cloud = wiring.cloud(self._settings)
         self._store = RedisStore(wiring.keyspace(self._settings))
         self._findings: list[Finding] = []
         self._classes: list[Source] = []
-        self._resolved: ResolvedNodeClass | None = None
+        self._resolved: dict[str, tuple[NodeClass, ResolvedNodeClass]] = {}
 
     def examine(self) -> list[Finding]:
         if self._check(
@@ -91,15 +99,7 @@ class _Doctor:
         remedy = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
         if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
-                name = decode(source, Object).metadata.name
-                resolves = self._check(
-                    f"Node class {name}",
-                    partial(self._node_class, source),
-                    f"Correct the class. If a call was denied: {_ATTACH_POLICY}",
-                )
-                if resolves and self._resolved:
-                    subnets = partial(supply.check_subnets, wiring.cloud(self._settings), self._resolved)
-                    self._check(f"Subnets of {name}", subnets, supply.SUBNET_REMEDY)
+                self._check_class(source)
             if self._settings.read_quotas:
                 self._check("Quotas", partial(supply.check_quotas, wiring.cloud(self._settings)), supply.QUOTA_REMEDY)
             self._check("EC2 permissions", self._permissions, _ATTACH_POLICY)
@@ -119,6 +119,14 @@ class _Doctor:
         except (OutageError, InputError) as error:
             self._findings.append(Finding(name, False, str(error), remedy))
         return self._findings[-1].ok
+
+    def _check_class(self, source: Source) -> None:
+        name = decode(source, Object).metadata.name
+        remedy = f"Correct the class. If a call was denied: {_ATTACH_POLICY}"
+        if self._check(f"{_NODE_CLASS} {name}", partial(self._node_class, source), remedy):
+            remedy = f"{_ATTACH_POLICY} It lets tidepack pass only its own node role."
+            self._check(f"{_LAUNCH_PERMISSIONS} {name}", partial(self._launch_permissions, name), remedy)
+            self._check(f"{_ACCESS_ENTRY} {name}", partial(self._access_entry, name), remedies.ACCESS_ENTRY)
 
     def _check_essentials(self) -> None:
         essentials = Essentials(self._client)
@@ -167,19 +175,37 @@ class _Doctor:
         return ", ".join(f"{RESOURCES[kind].plural} {len(items)}" for kind, items in found.items())
 
     def _node_class(self, source: Source) -> str:
-        resolved = wiring.cloud(self._settings).resolve(read_node_class(source), read_only=True)
+        # This makes the class's instance profile if no worker has yet, since iam:PassRole cannot be tried without one.
+        node_class = read_node_class(source)
+        resolved = self._cloud.resolve(node_class, read_only=self._settings.dry_run)
         if resolved.problem:
             raise OutageError(resolved.problem)
-        self._resolved = resolved
+        if not any(subnet.free_addresses for subnet in resolved.subnets):
+            raise OutageError(f"every subnet is full: {', '.join(subnet.id for subnet in resolved.subnets)}")
+        self._resolved[node_class.name] = node_class, resolved
         found = {"subnet": resolved.subnets, "security group": resolved.security_groups, "image": resolved.images}
         return ", ".join(counted(len(items), noun) for noun, items in found.items())
+
+    def _launch_permissions(self, name: str) -> str:
+        cluster, launcher = self._settings.cluster_name, None if self._settings.dry_run else self._cloud
+        return _verdict(checks.launch_permissions(self._aws, cluster, *self._resolved[name], launcher))
+
+    def _access_entry(self, name: str) -> str:
+        cluster, spec = self._settings.cluster_name, self._resolved[name][0].spec
+        if not (role := profiles.role_arn(self._aws, cluster, spec)):
+            return "not checked, since only IAM knows the role" if spec.instance_profile else "not checked in a dry run"
+        try:
+            access = joining.access_of(self._aws, cluster, role)
+        except AwsError as error:
+            return f"not checked: {error}"
+        if access in (Access.MISSING, Access.WRONG_TYPE):
+            raise OutageError(access.describe(role))
+        return access.describe(role)
 
     def _permissions(self) -> str:
         if not self._settings.cluster_name:
             raise InputError("clusterName is not set")
-        if missing := list(checks.denied(self._aws, self._settings.cluster_name, self._resolved)):
-            raise OutageError(f"denied: {', '.join(missing)}")
-        return "no dry run was denied"
+        return _verdict(checks.account_permissions(self._aws, self._settings.cluster_name))
 
     def _prices(self) -> str:
         if self._settings.price_file:
@@ -189,3 +215,9 @@ class _Doctor:
 
     def _queue(self) -> str:
         return str(self._aws.call("sqs", "get_queue_url", QueueName=self._settings.interruption_queue)["QueueUrl"])
+
+
+def _verdict(runs: checks.DryRuns) -> str:
+    if runs.denied:
+        raise OutageError("; ".join([f"denied: {', '.join(runs.denied)}", *runs.caveats]))
+    return "; ".join(["no dry run was denied", *runs.caveats])

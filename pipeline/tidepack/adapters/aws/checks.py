@@ -1,10 +1,18 @@
-"""Asks AWS whether our calls would be allowed, without changing anything."""
+"""Asks AWS whether our calls would be allowed. It makes a launch template for that, and launches nothing."""
 
-from collections.abc import Iterator
+import json
+import re
+import uuid
+from typing import NamedTuple
 
-from tidepack.adapters.aws import tags
-from tidepack.adapters.aws.api import Aws, AwsError, Json, filters
-from tidepack.model.nodeclasses import ResolvedNodeClass
+from tidepack.adapters.aws import profiles, tags
+from tidepack.adapters.aws.api import Aws, AwsError, Json, filters, tolerating
+from tidepack.model import labels as keys
+from tidepack.model.base import InputError
+from tidepack.model.catalog import InstanceType
+from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
+from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.ports.cloud import Fleet, Launcher
 
 _READS = (
     "describe_instances",
@@ -17,48 +25,108 @@ _READS = (
     "describe_images",
 )
 _DENIALS = ("UnauthorizedOperation", "AccessDenied", "AuthFailure")
+_DENIED_ACTION = re.compile(r"not authorized to perform: ([\w-]+:\w+)")
+_SAMPLE_TYPES = {"amd64": "m5.xlarge", "arm64": "m6g.xlarge"}  # nearly every zone has them
+# No instance has this id. The policy names it, because it could not meet a condition on a tag.
+_NO_INSTANCE = "i-00000000"
+
+
+class DryRuns(NamedTuple):
+    denied: list[str]  # actions, as IAM names them
+    caveats: list[str]  # what was not shown either way
 
 
 def caller(aws: Aws) -> str:
     return str(aws.call("sts", "get_caller_identity")["Arn"])
 
 
-def denied(aws: Aws, cluster: str, resolved: ResolvedNodeClass | None) -> Iterator[str]:
-    """Yields the EC2 actions whose dry run is denied. Some can be tried only once a template or instance exists."""
-    calls: list[tuple[str, Json]] = [(action, {}) for action in _READS]
-    owned, ours = tags.owned(cluster), filters({f"tag:{tags.CLUSTER}": [cluster]})
-    template = {"LaunchTemplateName": f"tidepack-{cluster[:90]}-doctor", "LaunchTemplateData": {"EbsOptimized": True}}
-    calls.append(
-        ("create_launch_template", template | {"TagSpecifications": tags.specifications(owned, "launch-template")})
+def account_permissions(aws: Aws, cluster: str) -> DryRuns:
+    """The calls that concern no node class."""
+    runs = DryRuns([], [])
+    for action in _READS:
+        _try(aws, runs, action)
+    _try(
+        aws,
+        runs,
+        "create_launch_template",
+        LaunchTemplateName=f"tidepack-{cluster[:90]}-doctor",
+        LaunchTemplateData={"EbsOptimized": True},
+        TagSpecifications=tags.specifications(tags.owned(cluster), "launch-template"),
     )
-    if found := _first(aws, "describe_launch_templates", "LaunchTemplates", ours):
-        name = {"LaunchTemplateName": found["LaunchTemplateName"]}
-        calls.append(("delete_launch_template", name))
-        if resolved:
-            overrides = [{"SubnetId": resolved.subnets[0].id, "InstanceType": "m5.large"}]
-            fleet = {
-                "Type": "instant",
-                "TargetCapacitySpecification": {"TotalTargetCapacity": 1, "DefaultTargetCapacityType": "on-demand"},
-                "LaunchTemplateConfigs": [
-                    {"LaunchTemplateSpecification": name | {"Version": "$Latest"}, "Overrides": overrides}
-                ],
-                "TagSpecifications": tags.specifications(owned, "instance", "volume", "fleet"),
-            }
-            calls.append(("create_fleet", fleet))
-    if found := _first(aws, "describe_instances", "Reservations", ours):
-        instance = found["Instances"][0]["InstanceId"]
-        calls.append(("terminate_instances", {"InstanceIds": [instance]}))
-        calls.append(("create_tags", {"Resources": [instance], "Tags": tags.listed({tags.CLAIM: "doctor"})}))
-    for action, params in calls:
-        try:
-            aws.call("ec2", action, DryRun=True, **params)
-        except AwsError as error:
-            if error.code.startswith(_DENIALS):
-                yield "ec2:" + action.title().replace("_", "")
+    if instance := _our_instance(aws, cluster):
+        _try(aws, runs, "terminate_instances", InstanceIds=[instance])
+        _try(aws, runs, "create_tags", Resources=[instance], Tags=tags.listed({tags.CLAIM: "doctor"}))
+    else:
+        _try(aws, runs, "terminate_instances", expected="InvalidInstanceID", InstanceIds=[_NO_INSTANCE])
+        runs.caveats.append(f"there is no instance yet, so TerminateInstances was tried on the unused {_NO_INSTANCE}")
+    return runs
 
 
-def _first(aws: Aws, action: str, field: str, conditions: list[Json]) -> Json | None:
+def launch_permissions(
+    aws: Aws, cluster: str, node_class: NodeClass, resolved: ResolvedNodeClass, launcher: Launcher | None
+) -> DryRuns:
+    """A fleet's dry run does not stand for the RunInstances that it would make, which is what needs iam:PassRole.
+
+    `launcher` makes the request and its launch template, as for a real node. Without it, nothing is made.
+    """
+    runs, spec, subnet = DryRuns([], []), node_class.spec, resolved.subnets[0]
+    image = min(resolved.images, key=lambda image: image.variant not in ("", "standard"))
+    kind = InstanceType(_SAMPLE_TYPES[image.arch], image.arch, 4, 16384, 4, 15, (subnet.zone,), hypervisor="nitro")
+    source: Json
+    if launcher:
+        attempt = LaunchAttempt(uuid.uuid4().hex, ("doctor",))
+        claim = NodeClaim(
+            "doctor", "doctor", node_class.name, subnet.zone, keys.ON_DEMAND, (kind.name,), attempt, 0, {}, {}, {}
+        )
+        # No instance ever runs from this template, so it is deleted as unused after an hour.
+        fleet = json.loads(launcher.prepare(Fleet(claim, node_class, resolved, [kind])))["fleet"]
+        source = {"LaunchTemplate": fleet["LaunchTemplateConfigs"][0]["LaunchTemplateSpecification"]}
+        _try(aws, runs, "create_fleet", **fleet)
+        _try(aws, runs, "delete_launch_template", LaunchTemplateName=source["LaunchTemplate"]["LaunchTemplateName"])
+    else:
+        runs.caveats.append("dryRun makes no launch template, so CreateFleet was not tried")
+        source = {"ImageId": image.id, "MetadataOptions": {"HttpTokens": spec.metadata_options.http_tokens}}
+        if spec.instance_profile or profiles.role_arn(aws, cluster, spec):
+            source["IamInstanceProfile"] = {"Name": resolved.instance_profile}
+        else:
+            runs.caveats.append("dryRun makes no instance profile, so PassRole was not tried")
+    owned = spec.tags | tags.owned(cluster)
+    other = _try(
+        aws,
+        runs,
+        "run_instances",
+        MinCount=1,
+        MaxCount=1,
+        InstanceType=kind.name,
+        NetworkInterfaces=[{"DeviceIndex": 0, "SubnetId": subnet.id, "Groups": list(resolved.security_groups)}],
+        TagSpecifications=tags.specifications(owned, "instance", "volume", "network-interface"),
+        **source,
+    )
+    # EC2 takes some seconds to see a profile that we have just made, so only a given one is judged by this.
+    if spec.instance_profile and "iaminstanceprofile" in other.lower():
+        raise InputError(f"spec.instanceProfile: EC2 does not accept {spec.instance_profile}: {other}")
+    return runs
+
+
+def _try(aws: Aws, runs: DryRuns, action: str, *, expected: str = "DryRunOperation", **params: object) -> str:
+    """Notes the outcome. Returns the message of an answer that is neither a yes nor a denial."""
+    name = action.title().replace("_", "")
     try:
-        return next(aws.pages("ec2", action, field, Filters=conditions), None)
-    except AwsError:  # the dry run of this action reports the denial
-        return None
+        aws.call("ec2", action, patience=5, launches=0, DryRun=True, **params)
+    except AwsError as error:
+        if error.code.startswith(_DENIALS):
+            named = _DENIED_ACTION.search(error.detail)
+            if (denied := named[1] if named else f"ec2:{name}") not in runs.denied:
+                runs.denied.append(denied)
+        elif not error.code.startswith(("DryRunOperation", expected)):
+            runs.caveats.append(f"{name} gave no verdict ({error.code}: {error.detail})")
+            return error.detail
+    return ""
+
+
+def _our_instance(aws: Aws, cluster: str) -> str:
+    ours = filters({f"tag:{tags.CLUSTER}": [cluster], "instance-state-name": ["pending", "running"]})
+    with tolerating(""):  # the dry run of this action reports a denial
+        found = aws.pages("ec2", "describe_instances", "Reservations", Filters=ours, MaxResults=1000)
+        return next((str(reservation["Instances"][0]["InstanceId"]) for reservation in found), "")
+    return ""
