@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: What tidepack needs in AWS for one EKS cluster. docs/aws.md explains it.
+Description: What tidepack needs in AWS for one EKS cluster. Give each cluster a stack of its own. See docs/iam.md.
 
 Parameters:
   ClusterName:
@@ -12,7 +12,16 @@ Parameters:
   ServiceAccount:
     Type: String
     Default: tidepack-launch
-    Description: The launch workers' account. No other part of tidepack calls AWS.
+    Description: The launch workers' account. No other running part of tidepack calls AWS.
+  UninstallServiceAccount:
+    Type: String
+    Default: tidepack-uninstall
+    Description: The account of the chart's uninstall hook, which deletes the instance profiles that tidepack made.
+  NodeRoleName:
+    Type: String
+    Default: ""
+    AllowedPattern: "[A-Za-z0-9+=,.@_-]{0,64}"
+    Description: Instead of tidepack-node-CLUSTER, which a cluster of the same name in another region may have taken.
   PodIdentity:
     Type: String
     AllowedValues: ["true", "false"]
@@ -21,12 +30,13 @@ Parameters:
 
 Conditions:
   UsePodIdentity: !Equals [!Ref PodIdentity, "true"]
+  UseDefaultRoleName: !Equals [!Ref NodeRoleName, ""]
 
 Resources:
   NodeRole:
     Type: AWS::IAM::Role
     Properties:
-      RoleName: !Sub tidepack-node-${ClusterName}
+      RoleName: !If [UseDefaultRoleName, !Sub "tidepack-node-${ClusterName}", !Ref NodeRoleName]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -45,6 +55,7 @@ Resources:
       PrincipalArn: !GetAtt NodeRole.Arn
       Type: EC2_LINUX
 
+  # This is the policy's one source. After a change, `make policy` writes the Terraform module's copy.
   ControllerPolicy:
     Type: AWS::IAM::ManagedPolicy
     Properties:
@@ -98,12 +109,17 @@ Resources:
             Condition:
               StringEquals: {aws:ResourceTag/tidepack.dev/cluster: !Ref ClusterName}
               ForAllValues:StringEquals: {aws:TagKeys: [tidepack.dev/nodeclaim, Name]}
-          - Sid: TerminateOurInstances
+          - Sid: InspectAndTerminateOurInstances
             Effect: Allow
-            Action: ec2:TerminateInstances
+            Action: [ec2:GetConsoleOutput, ec2:TerminateInstances]
             Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
             Condition:
               StringEquals: {aws:ResourceTag/tidepack.dev/cluster: !Ref ClusterName}
+          # No instance has this id. `tidepack doctor` makes a dry run on it while there is no instance of ours.
+          - Sid: TryTerminating
+            Effect: Allow
+            Action: ec2:TerminateInstances
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/i-00000000
           - Sid: Look
             Effect: Allow
             Action:
@@ -134,7 +150,7 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}::parameter/aws/service/*
           - Sid: JoinDetails
             Effect: Allow
-            Action: eks:DescribeCluster
+            Action: [eks:DescribeCluster, eks:ListAccessEntries]
             Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
           - Sid: ZonalShifts
             Effect: Allow
@@ -147,20 +163,39 @@ Resources:
             Effect: Allow
             Action: [sqs:GetQueueUrl, sqs:ReceiveMessage, sqs:DeleteMessage]
             Resource: !GetAtt InterruptionQueue.Arn
+          - Sid: CheckAccessEntries
+            Effect: Allow
+            Action: eks:DescribeAccessEntry
+            Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/${ClusterName}/*
           - Sid: PassTheNodeRole
             Effect: Allow
             Action: iam:PassRole
             Resource: !GetAtt NodeRole.Arn
             Condition:
               StringEquals: {iam:PassedToService: !Sub "ec2.${AWS::URLSuffix}"}
+          - Sid: FindRoles
+            Effect: Allow
+            Action: iam:GetRole
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*
+          - Sid: ListInstanceProfiles
+            Effect: Allow
+            Action: iam:ListInstanceProfiles
+            Resource: "*"
+          # Release 0.1.0 also reads the profiles that classes name, and it runs during an upgrade.
           - Sid: FindInstanceProfiles
             Effect: Allow
             Action: iam:GetInstanceProfile
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/*
-          - Sid: MakeOurInstanceProfiles
+          # The names end in 20 characters of a hash, so those of the cluster prod-eu do not pass for prod's.
+          - Sid: ManageOurInstanceProfiles
             Effect: Allow
-            Action: [iam:CreateInstanceProfile, iam:TagInstanceProfile, iam:AddRoleToInstanceProfile]
-            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/tidepack-${ClusterName}-*
+            Action:
+              - iam:AddRoleToInstanceProfile
+              - iam:CreateInstanceProfile
+              - iam:DeleteInstanceProfile
+              - iam:RemoveRoleFromInstanceProfile
+              - iam:TagInstanceProfile
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:instance-profile/tidepack-${ClusterName}-????????????????????
 
   ControllerRole:
     Type: AWS::IAM::Role
@@ -181,6 +216,15 @@ Resources:
       ClusterName: !Ref ClusterName
       Namespace: !Ref Namespace
       ServiceAccount: !Ref ServiceAccount
+      RoleArn: !GetAtt ControllerRole.Arn
+
+  UninstallIdentity:
+    Type: AWS::EKS::PodIdentityAssociation
+    Condition: UsePodIdentity
+    Properties:
+      ClusterName: !Ref ClusterName
+      Namespace: !Ref Namespace
+      ServiceAccount: !Ref UninstallServiceAccount
       RoleArn: !GetAtt ControllerRole.Arn
 
   InterruptionQueue:
