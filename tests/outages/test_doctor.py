@@ -21,7 +21,8 @@ OURS = "/apis/tidepack.dev/v1"
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
-    with OpenAccount() as aws, System(tmp_path_factory.mktemp("doctor"), aws, roles=ROLES) as system:
+    directory, settings = tmp_path_factory.mktemp("doctor"), {"surge": False}  # as in the chart, whose RBAC it has
+    with OpenAccount() as aws, System(directory, aws, roles=ROLES, settings=settings) as system:
         system.api.apply([found for (kind, _), found in render().items() if kind in RBAC])
         system.api.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "operator"}})
         system.plane.kubectl("apply", "-f", str(ROOT / "config/doctor-role.yaml"))
@@ -67,7 +68,7 @@ def test_it_passes(system):
 def test_nothing_is_left_after_a_signal(system, monkeypatch, number):
     monkeypatch.setattr(system.kubelets, "behaviour", lambda _: Boot(never_ready=True))
     process = start(system)
-    wait_for(lambda: system.api.list("/api/v1/nodes"), 90, "the node")
+    wait_for(lambda: system.api.list("/api/v1/nodes") or process.poll() is not None, 90, "the node")
     process.send_signal(number)
     if number == signal.SIGINT:
         assert failures(process, 130) == {} and left(system) == []
