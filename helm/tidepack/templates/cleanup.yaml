@@ -68,7 +68,9 @@ spec:
           {{- if $job.profiles }}
           env:
             - {name: TIDEPACK_CLUSTER_NAME, value: {{ quote $.Values.settings.clusterName }}}
-            - {name: TIDEPACK_REGION, value: {{ $.Values.settings.region | default "" | quote }}}
+            {{- with $.Values.settings.region }}
+            - {name: TIDEPACK_REGION, value: {{ quote . }}}
+            {{- end }}
           {{- end }}
           resources: {requests: {cpu: 50m, memory: 192Mi}, limits: {memory: 512Mi}}
           {{- include "tidepack.containerSecurity" $ | nindent 10 }}
