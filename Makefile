@@ -9,7 +9,7 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' pipeline/tidepack/__i
 IMAGE ?= tidepack
 HELM ?= $(firstword $(wildcard .tools/bin/helm) helm)
 
-.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds schema release tools
+.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds schema policy release tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
@@ -66,6 +66,9 @@ crds: .venv/demo-installed
 
 schema: .venv/demo-installed
 	$(BIN)/python -m tests.deploy.schema
+
+policy: .venv/dev-installed
+	$(BIN)/python -m tests.deploy.terraform
 
 # It pushes nothing. The packaged chart names the image that was just built.
 release: .venv/dev-installed tools

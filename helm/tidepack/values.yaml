@@ -81,6 +81,7 @@ upgradeCrds: true
 # A hook removes soft taints and deletion costs after an uninstall, and the costs after deletionCosts is turned off.
 cleanup:
   enabled: true
+  instanceProfiles: true  # the uninstall also deletes those that tidepack made and no instance uses
   deadlineSeconds: 120  # after it the hook fails, and Helm goes on
 
 priorityClass:

@@ -122,7 +122,7 @@ def test_a_platform_teams_values_reach_the_pods(tmp_path):
     (subject,) = objects["ClusterRoleBinding", "tidepack-tidepack-launch"]["subjects"]
     assert launch["serviceAccountName"] == subject["name"] == "autoscaler"
     annotated = {name for (kind, name), found in objects.items() if "role" in found["metadata"].get("annotations", {})}
-    assert annotated == {"autoscaler"}
+    assert annotated == {"autoscaler", "tidepack-uninstall"}
 
 
 def test_an_existing_account_is_used_and_not_made():
@@ -166,7 +166,8 @@ def test_each_role_is_granted_what_it_needs_and_no_more(costs):
     for role, needed in ROLES.items():
         optional = DELETION_COSTS if costs and role == "launch" else []
         assert granted(objects, role) == {permission[:4] for permission in needed + optional}
-    assert {resource for _, _, resource, _ in granted(objects, "uninstall")} == {"nodes", *["pods"] * costs}
+    uninstall = {"nodes", "ec2nodeclasses", "nodeclaims", *["pods"] * costs}
+    assert {resource for _, _, resource, _ in granted(objects, "uninstall")} == uninstall
     with_token = {name for (kind, name), found in objects.items() if found.get("automountServiceAccountToken")}
     assert with_token == {"tidepack-watcher", "tidepack-launch"}
 

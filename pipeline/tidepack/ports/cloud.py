@@ -101,6 +101,9 @@ class CatalogSource(Protocol):
     def price_overrides(self) -> str:
         """A digest of the operator's own prices."""
 
+    def delete_unused_profiles(self, classes: Sequence[NodeClass]) -> bool:
+        """Deletes our instance profiles that none of these classes needs. True if an instance keeps one of those."""
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass: ...
 
 

@@ -51,6 +51,7 @@ def test_image_selectors(aws, cloud):
         image = cloud.resolve(a_class(amiFamily="AL2023", amiSelectorTerms=list(terms))).image_for(arch, variant)
         return image and image.id
 
+    aws.policy = None  # the shipped one reads only AWS's own parameters
     amazon = aws.publish_image()
     old, new = aws.add_image("ours-1", tags={"ok": "yes"}), aws.add_image("ours-2")
     arm, gpu = aws.add_image("ours-3", "arm64"), aws.add_image("ours-gpu-4")
@@ -81,21 +82,19 @@ def test_a_role_gets_one_profile(aws, cloud):
 def test_a_given_profile_is_used_as_it_is(aws, launcher):
     launcher.launch(role="", instanceProfile=aws.add_instance_profile("nodes"))
     assert aws.instances()[0].template["IamInstanceProfile"] == {"Name": "nodes"}
-    assert {call.action for call in aws.calls if call.action.startswith("iam")} == {"iam:GetInstanceProfile"}
+    assert not [call for call in aws.calls if call.action.startswith("iam")]
 
 
 def test_why_a_class_is_not_ready(aws, cloud):
     def problem(**spec):
         return cloud.resolve(a_class(**spec)).problem
 
-    aws.moto.client("iam").create_instance_profile(InstanceProfileName="empty")
+    aws.policy = None  # it would hide some of these causes behind a denial
     assert problem(subnetSelectorTerms=[{"id": "subnet-0"}]) == "subnetSelectorTerms match no subnet"
     assert problem(securityGroupSelectorTerms=[{"name": "x"}]) == "securityGroupSelectorTerms match no security group"
     assert problem(amiSelectorTerms=[{"alias": "al2023@v1"}]) == "amiSelectorTerms match no image for Kubernetes 1.34"
     assert problem(amiFamily="AL2023", amiSelectorTerms=[{"ssmParameter": "/x"}]) == "amiSelectorTerms match no image"
-    assert problem(role="", instanceProfile="absent") == "the instance profile absent does not exist"
-    assert problem(role="", instanceProfile="empty") == "the instance profile empty holds no role"
-    assert problem(role="absent").startswith("add_role_to_instance_profile: NoSuchEntity")
+    assert problem(role="absent") == "spec.role: the IAM role absent does not exist"
     assert "No cluster found for name: other" in adapter("other").resolve(a_class()).problem
     assert adapter("").resolve(a_class()).problem == "clusterName: name the EKS cluster"
     aws.forbid.add("ec2:DescribeSubnets")

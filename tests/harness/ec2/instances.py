@@ -58,6 +58,7 @@ FIELDS = {
     "availability-zone": lambda i: i.zone,
     "image-id": lambda i: i.image,
     "placement-group-name": lambda i: i.template.get("Placement", {}).get("GroupName"),
+    "iam-instance-profile.arn": lambda i: _profile_arn(i),
     "subnet-id": lambda i: i.subnet,
     "private-dns-name": lambda i: i.private_dns_name,
     "client-token": lambda i: _own_token(i),
@@ -165,6 +166,11 @@ class Instances:
         for instance in instances:
             self.update(instance.id, tags=instance.tags | tag_dict(params["Tags"]))
         return {}
+
+
+def _profile_arn(instance):
+    name = instance.template.get("IamInstanceProfile", {}).get("Name")
+    return name and f"arn:aws:iam::{ACCOUNT}:instance-profile/{name}"
 
 
 def _own_token(instance):

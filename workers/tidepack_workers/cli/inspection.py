@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tidepack_workers.cli.connection import Connection
 
 PodNamespace = Annotated[str | None, Option("--namespace", "-n", help="The namespace of the pod or workload.")]
+_PAUSE_IMAGE = "public.ecr.aws/eks-distro/kubernetes/pause:3.7"
 _TIME = "a duration such as 90m, 24h or 7d, or a time such as 2026-01-31T12:00:00Z"
 Until = Annotated[str, Option(metavar="WHEN", show_default=False, help="Written like --since. The default is now.")]
 
@@ -44,11 +45,29 @@ def doctor(
     context: KubeContext = None,
     namespace: Namespace = None,
     output: Output = Format.TABLE,
+    launch: Annotated[
+        bool, Option("--launch", help="Then take one small node through its whole life. It asks first.")
+    ] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Launch without asking.")] = False,
+    pool: Annotated[
+        str, Option(metavar="NAME", show_default=False, help="The pool to copy, instead of the cheapest.")
+    ] = "",
+    image: Annotated[str, Option(metavar="NAME", help="The trial pod's image.")] = _PAUSE_IMAGE,
+    pod_namespace: Annotated[
+        str, Option(metavar="NAME", show_default=False, help="The trial pod's namespace, instead of tidepack's.")
+    ] = "",
+    timeout: Annotated[int, Option(min=1, max=3600, metavar="SECONDS", help="For each step of the launch.")] = 300,
 ) -> None:
     """Check Redis, RBAC, CRDs, AWS permissions and node classes."""
     from tidepack_workers.cli.connection import Connection, run_doctor
 
     use_cluster(kubeconfig, context, namespace)
+    if launch:
+        from tidepack_workers.cli.trial.command import Options, run
+
+        raise typer.Exit(run(Options(image, timeout, pool, pod_namespace, yes, output is Format.JSON)))
+    if yes or pool or pod_namespace:
+        raise typer.BadParameter("--yes, --pool and --pod-namespace go with --launch")
     # With Redis's address set, --kubeconfig names the account whose permissions are checked.
     raise typer.Exit(run_doctor(Connection(cluster_named=False), output.value))
 

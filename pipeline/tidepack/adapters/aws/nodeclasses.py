@@ -1,10 +1,9 @@
-"""Resolves a node class's selectors into subnets, security groups, images and an instance profile."""
+"""Resolves a node class's selectors into subnets, security groups and images."""
 
 from collections.abc import Iterator
 
-from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
-from tidepack.model.base import InputError, digest
+from tidepack.model.base import InputError
 from tidepack.model.nodeclasses import Image, ImageTerm, NodeClassSpec, SecurityGroupTerm, Subnet, SubnetTerm
 
 _ARCHES = {"x86_64": "amd64", "arm64": "arm64"}
@@ -119,23 +118,3 @@ def _newest(described: list[Json]) -> tuple[Image, ...]:
         if (arch, "") not in chosen:
             chosen.setdefault((arch, "standard"), Image(newest.id, arch, "standard", newest.name))
     return tuple(sorted(chosen.values(), key=lambda image: (not image.variant, image.arch, image.variant)))
-
-
-def instance_profile(aws: Aws, cluster: str, spec: NodeClassSpec, *, read_only: bool) -> str:
-    """A role gets one profile, which all of the cluster's classes with that role share."""
-    name = spec.instance_profile or f"tidepack-{cluster[:90]}-{digest((aws.region, spec.role))}"
-    roles = None
-    with tolerating("NoSuchEntity"):
-        roles = aws.call("iam", "get_instance_profile", patience=5, InstanceProfileName=name)["InstanceProfile"][
-            "Roles"
-        ]
-    if spec.instance_profile and not roles:
-        raise InputError(f"the instance profile {name} {'does not exist' if roles is None else 'holds no role'}")
-    if spec.instance_profile or roles or read_only:
-        return name
-    if roles is None:
-        with tolerating("EntityAlreadyExists"):
-            aws.call("iam", "create_instance_profile", InstanceProfileName=name, Tags=tags.listed(tags.owned(cluster)))
-    with tolerating("LimitExceeded"):  # a profile holds one role, so an earlier call got through
-        aws.call("iam", "add_role_to_instance_profile", InstanceProfileName=name, RoleName=spec.role.rpartition("/")[2])
-    return name

@@ -1,6 +1,8 @@
 """Says what can be launched: the catalog, and what each node class selects."""
 
-from tidepack.adapters.aws import custom, nodeclasses, placement
+from collections.abc import Sequence
+
+from tidepack.adapters.aws import custom, nodeclasses, placement, profiles
 from tidepack.adapters.aws.account import Account
 from tidepack.adapters.aws.api import AwsError
 from tidepack.adapters.aws.catalog import fetch_catalog, fetch_prices
@@ -28,6 +30,9 @@ class AwsCatalogSource(Account):
         cluster = self._control_plane or self._describe_cluster()
         return ResolvedNetwork(cluster.ipv6, placement.placement_group(self._aws, node_class.spec))
 
+    def delete_unused_profiles(self, classes: Sequence[NodeClass]) -> bool:
+        return bool(profiles.delete_unused(self._aws, self._cluster, (found.spec for found in classes)).in_use)
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
         aws, spec = self._aws, node_class.spec
         try:
@@ -38,7 +43,7 @@ class AwsCatalogSource(Account):
                 subnets=nodeclasses.subnets(aws, spec, self._vpc().id),
                 security_groups=nodeclasses.security_groups(aws, spec, self._vpc().id),
                 images=nodeclasses.images(aws, spec, self._describe_cluster().version),
-                instance_profile=nodeclasses.instance_profile(aws, self._cluster, spec, read_only=read_only),
+                instance_profile=profiles.instance_profile(aws, self._cluster, spec, read_only=read_only),
             )
         except (InputError, AwsError) as error:
             return ResolvedNodeClass(node_class.spec_hash, problem=str(error))

@@ -38,6 +38,9 @@ class SimulatedCloud:
     def price_overrides(self) -> str:
         return ""
 
+    def delete_unused_profiles(self, classes: Sequence[NodeClass]) -> bool:
+        return False  # it makes none
+
     def resolve(self, node_class: NodeClass, *, read_only: bool = False) -> ResolvedNodeClass:
         subnets = tuple(Subnet(f"subnet-{zone}", zone) for zone in self._call("zones", list[str]))
         images = Image(IMAGE, "amd64"), Image(IMAGE, "arm64")

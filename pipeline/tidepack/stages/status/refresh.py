@@ -20,6 +20,7 @@ from tidepack.stages.provisioning.karpenter import observe_lease
 from tidepack.stages.status.catalog import refresh_catalog
 from tidepack.stages.status.networks import network_changes
 from tidepack.stages.status.price_warnings import announce_price_warnings, price_conditions
+from tidepack.stages.status.profiles import delete_unused_profiles
 from tidepack.stages.status.supply import refresh_addresses, send_quota_reading, without_counts
 from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
@@ -50,6 +51,7 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
         context.queue.send(Task.BATCH)
         announce_price_warnings(context)
         _write_statuses(context)
+        delete_unused_profiles(context)
     return "; ".join(summaries)
 
 

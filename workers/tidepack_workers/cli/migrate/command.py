@@ -2,14 +2,11 @@
 
 import json
 import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
-
-import typer
 
 from tidepack.adapters.kube.migration import MigrationApi
 from tidepack.model.base import InputError, counted
@@ -19,6 +16,7 @@ from tidepack.reports.base import FORMAT, Json
 from tidepack_workers import wiring
 from tidepack_workers.cli.migrate.migrator import Migration, Migrator
 from tidepack_workers.cli.output import money, print_json, print_table, say, warn
+from tidepack_workers.cli.prompt import confirmed
 from tidepack_workers.settings import load_settings
 
 _INTERRUPTED = 130
@@ -57,7 +55,7 @@ def migrate(api: MigrationApi, clock: Clock, options: Options) -> int:
             _show(migration, options)
     warn(warning for migration in migrations for warning in _warnings(migration))
     acting = [found for found in migrations if options.abort or found.has_work]
-    if options.dry_run or (acting and not _confirmed(options)):
+    if options.dry_run or (acting and not confirmed(yes=options.yes, as_json=options.as_json)):
         _print_json(migrations, options, confirmed=False)
         return 0 if options.dry_run else 1
     try:
@@ -73,13 +71,6 @@ def migrate(api: MigrationApi, clock: Clock, options: Options) -> int:
         tell(line)
     _print_json(migrations, options, confirmed=bool(acting))
     return 0 if options.abort or all(map(_is_complete, migrations)) else 1
-
-
-def _confirmed(options: Options) -> bool:
-    if options.yes or (sys.stdin.isatty() and not options.as_json and typer.confirm("Go ahead?", err=True)):
-        return True
-    say("Nothing was changed. Confirm at the prompt, or with --yes.", error=True)
-    return False
 
 
 def _is_complete(migration: Migration) -> bool:
