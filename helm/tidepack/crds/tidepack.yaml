@@ -321,6 +321,7 @@ spec:
                 enum:
                 - AL2023
                 - Bottlerocket
+                - Custom
               role:
                 type: string
               instanceProfile:
@@ -334,6 +335,351 @@ spec:
               kubelet:
                 type: object
                 properties:
+                  serializeImagePulls:
+                    type: boolean
+                  maxParallelImagePulls:
+                    type: integer
+                    minimum: 1
+                    maximum: 2147483647
+                  registryPullQPS:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  registryBurst:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  imageMinimumGCAge:
+                    type: string
+                  imageMaximumGCAge:
+                    type: string
+                  imagePullCredentialsVerificationPolicy:
+                    type: string
+                    enum:
+                    - AlwaysVerify
+                    - NeverVerify
+                    - NeverVerifyAllowlistedImages
+                    - NeverVerifyPreloadedImages
+                  preloadedImagesVerificationAllowlist:
+                    type: array
+                    items:
+                      type: string
+                  containerLogMaxSize:
+                    type: string
+                  containerLogMaxFiles:
+                    type: integer
+                    minimum: 2
+                    maximum: 2147483647
+                  containerLogMaxWorkers:
+                    type: integer
+                    minimum: 1
+                    maximum: 2147483647
+                  containerLogMonitorInterval:
+                    type: string
+                  podLogsDir:
+                    type: string
+                  containerRuntimeEndpoint:
+                    type: string
+                  imageServiceEndpoint:
+                    type: string
+                  runtimeRequestTimeout:
+                    type: string
+                  crashLoopBackOff:
+                    type: object
+                    properties:
+                      maxContainerRestartPeriod:
+                        type: string
+                  podPidsLimit:
+                    type: integer
+                    minimum: -1
+                    maximum: 9223372036854775807
+                  maxOpenFiles:
+                    type: integer
+                    minimum: 0
+                    maximum: 9223372036854775807
+                  allowedUnsafeSysctls:
+                    type: array
+                    items:
+                      type: string
+                  seccompDefault:
+                    type: boolean
+                  userNamespaces:
+                    type: object
+                    properties:
+                      idsPerPod:
+                        type: integer
+                        minimum: 65536
+                        maximum: 4294901760
+                  cpuCFSQuotaPeriod:
+                    type: string
+                  cpuManagerReconcilePeriod:
+                    type: string
+                  topologyManagerPolicy:
+                    type: string
+                    enum:
+                    - best-effort
+                    - none
+                    - restricted
+                    - single-numa-node
+                  topologyManagerScope:
+                    type: string
+                    enum:
+                    - container
+                    - pod
+                  topologyManagerPolicyOptions:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  memoryManagerPolicy:
+                    type: string
+                    enum:
+                    - None
+                    - Static
+                  memoryThrottlingFactor:
+                    type: number
+                  memorySwap:
+                    type: object
+                    properties:
+                      swapBehavior:
+                        type: string
+                        enum:
+                        - LimitedSwap
+                        - NoSwap
+                  failSwapOn:
+                    type: boolean
+                  singleProcessOOMKill:
+                    type: boolean
+                  oomScoreAdj:
+                    type: integer
+                    minimum: -1000
+                    maximum: 1000
+                  kernelMemcgNotification:
+                    type: boolean
+                  qosReserved:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  cgroupDriver:
+                    type: string
+                    enum:
+                    - cgroupfs
+                    - systemd
+                  cgroupRoot:
+                    type: string
+                  cgroupsPerQOS:
+                    type: boolean
+                  failCgroupV1:
+                    type: boolean
+                  kubeletCgroups:
+                    type: string
+                  systemCgroups:
+                    type: string
+                  kubeReservedCgroup:
+                    type: string
+                  systemReservedCgroup:
+                    type: string
+                  enforceNodeAllocatable:
+                    type: array
+                    items:
+                      type: string
+                  protectKernelDefaults:
+                    type: boolean
+                  evictionMinimumReclaim:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  evictionPressureTransitionPeriod:
+                    type: string
+                  mergeDefaultEvictionSettings:
+                    type: boolean
+                  shutdownGracePeriod:
+                    type: string
+                  shutdownGracePeriodCriticalPods:
+                    type: string
+                  shutdownGracePeriodByPodPriority:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        priority:
+                          type: integer
+                        shutdownGracePeriodSeconds:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                      required:
+                      - priority
+                      - shutdownGracePeriodSeconds
+                  kubeAPIQPS:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  kubeAPIBurst:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  eventRecordQPS:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  eventBurst:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  contentType:
+                    type: string
+                  nodeStatusUpdateFrequency:
+                    type: string
+                  nodeStatusReportFrequency:
+                    type: string
+                  nodeStatusMaxImages:
+                    type: integer
+                    minimum: -1
+                    maximum: 2147483647
+                  nodeLeaseDurationSeconds:
+                    type: integer
+                    minimum: 1
+                    maximum: 2147483647
+                  configMapAndSecretChangeDetectionStrategy:
+                    type: string
+                    enum:
+                    - Cache
+                    - Get
+                    - Watch
+                  syncFrequency:
+                    type: string
+                  fileCheckFrequency:
+                    type: string
+                  httpCheckFrequency:
+                    type: string
+                  enableControllerAttachDetach:
+                    type: boolean
+                  volumePluginDir:
+                    type: string
+                  volumeStatsAggPeriod:
+                    type: string
+                  clusterDomain:
+                    type: string
+                  resolvConf:
+                    type: string
+                  hairpinMode:
+                    type: string
+                    enum:
+                    - hairpin-veth
+                    - none
+                    - promiscuous-bridge
+                  makeIPTablesUtilChains:
+                    type: boolean
+                  enableServer:
+                    type: boolean
+                  address:
+                    type: string
+                  port:
+                    type: integer
+                    minimum: 0
+                    maximum: 65535
+                  readOnlyPort:
+                    type: integer
+                    minimum: 0
+                    maximum: 65535
+                  healthzBindAddress:
+                    type: string
+                  healthzPort:
+                    type: integer
+                    minimum: 0
+                    maximum: 65535
+                  streamingConnectionIdleTimeout:
+                    type: string
+                  authentication:
+                    type: object
+                    properties:
+                      anonymous:
+                        type: object
+                        properties:
+                          enabled:
+                            type: boolean
+                      webhook:
+                        type: object
+                        properties:
+                          enabled:
+                            type: boolean
+                          cacheTTL:
+                            type: string
+                      x509:
+                        type: object
+                        properties:
+                          clientCAFile:
+                            type: string
+                  authorization:
+                    type: object
+                    properties:
+                      mode:
+                        type: string
+                        enum:
+                        - AlwaysAllow
+                        - Webhook
+                      webhook:
+                        type: object
+                        properties:
+                          cacheAuthorizedTTL:
+                            type: string
+                          cacheUnauthorizedTTL:
+                            type: string
+                  tlsCertFile:
+                    type: string
+                  tlsPrivateKeyFile:
+                    type: string
+                  tlsCipherSuites:
+                    type: array
+                    items:
+                      type: string
+                  tlsMinVersion:
+                    type: string
+                  rotateCertificates:
+                    type: boolean
+                  serverTLSBootstrap:
+                    type: boolean
+                  enableDebuggingHandlers:
+                    type: boolean
+                  enableContentionProfiling:
+                    type: boolean
+                  enableProfilingHandler:
+                    type: boolean
+                  enableDebugFlagsHandler:
+                    type: boolean
+                  enableSystemLogHandler:
+                    type: boolean
+                  enableSystemLogQuery:
+                    type: boolean
+                  showHiddenMetricsForVersion:
+                    type: string
+                  logging:
+                    type: object
+                    properties:
+                      format:
+                        type: string
+                        enum:
+                        - json
+                        - text
+                      flushFrequency:
+                        type: string
+                      verbosity:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                  tracing:
+                    type: object
+                    properties:
+                      endpoint:
+                        type: string
+                      samplingRatePerMillion:
+                        type: integer
+                        minimum: 0
+                        maximum: 1000000
+                  featureGates:
+                    type: object
+                    additionalProperties:
+                      type: boolean
                   maxPods:
                     type: integer
                     minimum: 0
@@ -429,6 +775,10 @@ spec:
                           type: string
                         snapshotID:
                           type: string
+                        volumeInitializationRate:
+                          type: integer
+                          minimum: 100
+                          maximum: 300
                     rootVolume:
                       type: boolean
                   required:
@@ -463,6 +813,74 @@ spec:
                 type: boolean
               associatePublicIPAddress:
                 type: boolean
+              ipPrefixCount:
+                type: integer
+                minimum: 0
+                maximum: 2147483647
+              networkInterfaces:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    networkCardIndex:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    deviceIndex:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    interfaceType:
+                      type: string
+                      enum:
+                      - efa
+                      - efa-only
+                      - interface
+                  required:
+                  - networkCardIndex
+                  - deviceIndex
+                  - interfaceType
+                maxItems: 150
+              connectionTracking:
+                type: object
+                properties:
+                  tcpEstablishedTimeout:
+                    type: integer
+                    minimum: 60
+                    maximum: 432000
+                  udpStreamTimeout:
+                    type: integer
+                    minimum: 60
+                    maximum: 180
+                  udpTimeout:
+                    type: integer
+                    minimum: 30
+                    maximum: 60
+              cpuOptions:
+                type: object
+                properties:
+                  nestedVirtualization:
+                    type: string
+                    enum:
+                    - disabled
+                    - enabled
+              placementGroupSelector:
+                type: object
+                properties:
+                  name:
+                    type: string
+                  id:
+                    type: string
+                    pattern: ^pg-[0-9a-z]+$
+                x-kubernetes-validations:
+                - rule: has(self.name) != has(self.id)
+                  message: set exactly one of name and id
+              context:
+                type: string
+              hugepages:
+                type: object
+                additionalProperties:
+                  type: string
             required:
             - amiSelectorTerms
             - subnetSelectorTerms
