@@ -78,6 +78,19 @@ def test_metal_takes_the_pod_that_nothing_else_holds():
     assert bought(planned(OPEN, pod("large", "90"), catalog=catalog("m5.large", "m5.metal"))) == ["m5.metal"]
 
 
+@pytest.mark.parametrize(
+    ("gpus", "types", "expected"),
+    [
+        (8, catalog("g4dn.12xlarge", "g4dn.metal", "g6.48xlarge"), "g4dn.metal"),
+        (4, catalog("g4dn.12xlarge", "g6.48xlarge", g4dn_metal=1), "g4dn.metal"),
+        (2, catalog("g5g.16xlarge", g5g_metal=1), "g5g.16xlarge"),
+    ],
+)
+def test_metal_is_bought_by_price_only_if_no_virtual_size_has_as_many_gpus(gpus, types, expected):
+    any_arch = pool("general", requirement("kubernetes.io/arch", "amd64", "arm64"), types=())
+    assert bought(planned(any_arch, pod("train", more={"nvidia.com/gpu": gpus}), catalog=types)) == [expected]
+
+
 def test_a_lighter_pool_goes_before_metal_unless_the_heavier_one_has_nothing_else():
     types, light = catalog("m5.large", "m5.metal", "r5.24xlarge"), pool("light", types=["r5.24xlarge"])
     heavy = [requirement(INSTANCE + "family", "m5"), requirement(INSTANCE + "cpu", "96")]

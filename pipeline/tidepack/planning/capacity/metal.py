@@ -5,12 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidepack.model import labels as keys
+from tidepack.model.catalog import InstanceType, is_metal
 from tidepack.model.nodepools import NodePool
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.targets import LaunchTarget
 
 # A pool that lists the values of one of these, and still allows a metal type, has named that type.
 _NAMING_KEYS = (keys.INSTANCE_TYPE, keys.INSTANCE + "size", keys.INSTANCE + "hypervisor")
+
+
+def avoidable_metal(types: Sequence[InstanceType]) -> Bits:
+    """Leaves out a metal type with more GPUs than any virtual size of its family: it is the only way to get those."""
+    most_gpus: dict[str, int] = {}
+    for virtual in (found for found in types if not is_metal(found.name)):
+        most_gpus[_family(virtual)] = max(most_gpus.get(_family(virtual), 0), virtual.gpus)
+    return np.array([is_metal(t.name) and t.gpus <= most_gpus.get(_family(t), t.gpus) for t in types], bool)
+
+
+def _family(instance_type: InstanceType) -> str:
+    return instance_type.name.partition(".")[0]
 
 
 def unasked_metal(metal: Bits, target: Ints, targets: Sequence[LaunchTarget]) -> Bits:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.burstable import burstable
-from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering, is_metal
+from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering
 from tidepack.model.image_support import unsupported
 from tidepack.model.kubelet import Machine
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
@@ -20,7 +20,7 @@ from tidepack.model.taints import Toleration, untolerated
 from tidepack.planning.arrays import Bits, Floats, Ints, frontier
 from tidepack.planning.capacity.class_rules import supported_types
 from tidepack.planning.capacity.credits import Credits
-from tidepack.planning.capacity.metal import unasked_metal
+from tidepack.planning.capacity.metal import avoidable_metal, unasked_metal
 from tidepack.planning.capacity.packing_cache import PackingCache
 from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
@@ -47,7 +47,7 @@ class CompiledCatalog:
         self.labels = LabelTable.of(self.type_labels)
         self.zones = sorted({zone for instance_type in catalog.types for zone in instance_type.zones})
         self.position = {instance_type.name: number for number, instance_type in enumerate(catalog.types)}
-        self.metal: Bits = np.array([is_metal(instance_type.name) for instance_type in catalog.types], bool)
+        self.metal = avoidable_metal(catalog.types)
         self.burstable = [burstable(instance_type.name) for instance_type in catalog.types]
         self._prices: dict[tuple[str, str], CatalogPrices] = {}
 
