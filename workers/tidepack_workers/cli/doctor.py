@@ -10,16 +10,18 @@ from tidepack.adapters.aws.api import Aws, AwsError
 from tidepack.adapters.aws.joining import Access
 from tidepack.adapters.kube import permissions
 from tidepack.adapters.kube.client import NotFoundError
+from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.kube.essentials import ADD_ONS, Essentials
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.common import Object, Source, decode
+from tidepack.manifests.core import cni
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.files.catalog import read_prices
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import Kind
-from tidepack.ports.errors import OutageError
+from tidepack.ports.errors import BusyError, OutageError
 from tidepack.reports import supply
 from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
@@ -96,12 +98,14 @@ class _Doctor:
                 remedy = "Set it as settings.deletionCosts in the chart's values, which then grants that."
                 self._check("Deletion costs", self._deletion_costs, remedy)
             self._check_essentials()
+            if self._settings.binding == "direct":
+                self._check("VPC CNI", self._cni, cni.CORDON_REMEDY)
         remedy = "Give the launch workers a role by IRSA or Pod Identity, and set the region."
         if self._check("AWS credentials", lambda: checks.caller(self._aws), remedy):
             for source in self._classes:
                 self._check_class(source)
             if self._settings.read_quotas:
-                self._check("Quotas", partial(supply.check_quotas, wiring.cloud(self._settings)), supply.QUOTA_REMEDY)
+                self._check("Quotas", partial(supply.check_quotas, self._cloud), supply.QUOTA_REMEDY)
             self._check("EC2 permissions", self._permissions, _ATTACH_POLICY)
             self._check(
                 "Prices", self._prices, f"{_ATTACH_POLICY} Where there is no Pricing API, set or correct priceFile."
@@ -124,6 +128,8 @@ class _Doctor:
         name = decode(source, Object).metadata.name
         remedy = f"Correct the class. If a call was denied: {_ATTACH_POLICY}"
         if self._check(f"{_NODE_CLASS} {name}", partial(self._node_class, source), remedy):
+            subnets = partial(supply.check_subnets, self._cloud, self._resolved[name][1])
+            self._check(f"Subnets of {name}", subnets, supply.SUBNET_REMEDY)
             remedy = f"{_ATTACH_POLICY} It lets tidepack pass only its own node role."
             self._check(f"{_LAUNCH_PERMISSIONS} {name}", partial(self._launch_permissions, name), remedy)
             self._check(f"{_ACCESS_ENTRY} {name}", partial(self._access_entry, name), remedies.ACCESS_ENTRY)
@@ -134,6 +140,13 @@ class _Doctor:
         self._check("Own pods", partial(essentials.own_pods, self._settings.namespace), remedy)
         for name, selector in ADD_ONS.items():
             self._check(name, partial(essentials.add_on, selector), remedy)
+
+    def _cni(self) -> str:
+        if (network := KubeCluster(self._client).pod_network()) is None:
+            return f"no pod has the label {cni.SELECTOR}"
+        if not network.serves_cordoned_nodes:
+            raise OutageError(cni.CORDONS_UNSERVED)
+        return "it gives addresses on cordoned nodes"
 
     def _redis(self) -> str:
         with self._store.keys.reaching() as client:
@@ -210,7 +223,10 @@ class _Doctor:
     def _prices(self) -> str:
         if self._settings.price_file:
             return f"{counted(len(read_prices(self._settings.price_file)), 'type')} in {self._settings.price_file}"
-        self._aws.call("pricing", "get_products", ServiceCode="AmazonEC2", MaxResults=1)
+        try:
+            self._aws.call("pricing", "get_products", ServiceCode="AmazonEC2", MaxResults=1)
+        except BusyError as error:  # a private cluster has no route to it
+            return f"the Pricing API does not answer ({error}), so the shipped prices stand in; priceFile corrects them"
         return "the Pricing API answers"
 
     def _queue(self) -> str:
