@@ -8,7 +8,7 @@ from benchmarks import workloads
 from tests.adapters.aws.installation import Installed
 from tests.harness.ec2 import REGION
 from tidepack.adapters.aws.api import Aws
-from tidepack.adapters.aws.joining import complaints
+from tidepack.adapters.aws.joining import Access, access_of, complaints
 from tidepack.model.base import InputError
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack_workers import wiring
@@ -77,6 +77,36 @@ def test_each_denied_call_is_found_before_the_first_launch(aws, install):
         assert check == ("EC2 permissions" if "Terminate" in action else "Launch permissions default")
         assert text.startswith(f"denied: {action}") and user.code == 1
     assert aws.instances() == []
+
+
+def test_a_policy_without_status_checks_is_found(aws, install):
+    aws.forbid = {"ec2:DescribeInstanceStatus"}
+    assert install().doctor()["EC2 permissions"].startswith("denied: ec2:DescribeInstanceStatus")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [{}, {"ipPrefixCount": 1}, {"placementGroupSelector": {"name": "close"}}, {"hugepages": {"1Gi": "64Gi"}}],
+    ids=str,
+)
+def test_every_dry_run_of_a_class_gets_a_verdict(aws, install, spec):
+    aws.placement_groups.add("close", "cluster")
+    user = install(**spec)
+    assert user.doctor() == {} and user.checks["Launch permissions default"]["detail"] == "no dry run was denied"
+
+
+def test_a_private_cluster_needs_no_route_to_sts(aws, install):
+    user = install()
+    aws.drop_next_reply("sts:GetCallerIdentity", times=6)
+    assert user.doctor() == {} and "STS does not answer" in user.checks["AWS credentials"]["detail"]
+    aws.fail_next("ec2:DescribeSubnets", "AuthFailure")
+    assert "AuthFailure" in user.doctor()["AWS credentials"]
+
+
+def test_an_access_entry_may_leave_out_the_role_s_path(aws):
+    with_path = aws.role_arn.replace(":role/", ":role/teams/web/")
+    assert access_of(_SHARED, "test", with_path) is Access.GRANTED
+    assert access_of(_SHARED, "test", with_path.replace("::1", "::9")) is Access.ONLY_BY_CONFIG_MAP
 
 
 def test_a_role_that_does_not_exist_or_may_not_be_passed(aws, install):
@@ -234,6 +264,7 @@ def test_a_slow_trial_keeps_replacing_the_query_that_owns_its_pool(aws, install)
         'kubelet[2]: unable to load config {"bootstrap-token": "s3cr3t"}',
         "kubelet[2]: failed with Authorization: Bearer s3cr3t",
         "early-boot-config[3]: Error parsing TOML user data: motd = 's3cr3t-motd'",
+        "cloud-init[6]: __init__.py[WARNING]: Unhandled non-multipart (text/x-not-multipart) userdata: 'b's3cr3t'...'",
         f"pluto[4]: error {'s3cr3t' * 7}",
     ],
 )

@@ -29,7 +29,9 @@ def everything_called(aws, cloud, launcher):
     launcher.launch(amiSelectorTerms=[{"alias": "bottlerocket@latest"}])
     group = {"karpenter.k8s.aws/placement-group-id": aws.placement_groups.add("close", "cluster")}
     launcher.launch(a_claim(labels=group), placementGroupSelector={"name": "close"})
-    checks.launch_permissions(api, "test", a_class(), launcher.fleet().resolved, cloud)
+    checks.launch_permissions(
+        api, "test", a_class(), launcher.fleet().resolved, cloud.resolve_network(a_class()), cloud
+    )
     joining.access_of(api, "test", aws.role_arn)
     for instance in cloud.instances():
         joining.console_output(api, instance.id)

@@ -87,7 +87,9 @@ def _run_instances(aws, params):
         yield from _create(run, kind, tags_for(base, kind) | tags_for(params, kind))
     data = base | params
     yield _need(run, _arn("image", data.get("ImageId")))
-    for interface in data.get("NetworkInterfaces", []):
+    if group := aws.placement_groups.of(data):
+        yield _need(run, _arn("placement-group", group["GroupName"]))
+    for interface in data.get("NetworkInterfaces") or [data | {"Groups": data.get("SecurityGroupIds", [])}]:
         yield _need(run, _arn("subnet", interface.get("SubnetId")))
         yield from (_need(run, _arn("security-group", group)) for group in interface.get("Groups", []))
     if profile := aws.moto.profile(data.get("IamInstanceProfile", {})):

@@ -201,7 +201,9 @@ class _Doctor:
 
     def _launch_permissions(self, name: str) -> str:
         cluster, launcher = self._settings.cluster_name, None if self._settings.dry_run else self._cloud
-        return _verdict(checks.launch_permissions(self._aws, cluster, *self._resolved[name], launcher))
+        node_class, resolved = self._resolved[name]
+        network = self._cloud.resolve_network(node_class)
+        return _verdict(checks.launch_permissions(self._aws, cluster, node_class, resolved, network, launcher))
 
     def _access_entry(self, name: str) -> str:
         cluster, spec = self._settings.cluster_name, self._resolved[name][0].spec

@@ -5,17 +5,23 @@ import re
 import uuid
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tidepack.adapters.aws import profiles, tags
 from tidepack.adapters.aws.api import Aws, AwsError, Json, filters, tolerating
+from tidepack.adapters.aws.templates import NodeOptions, template_data
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError
 from tidepack.model.catalog import InstanceType
+from tidepack.model.interfaces import interfaces
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim
-from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.ports.cloud import Fleet, Launcher
+from tidepack.ports.errors import BusyError
 
 _READS = (
     "describe_instances",
+    "describe_instance_status",
     "describe_instance_types",
     "describe_instance_type_offerings",
     "describe_launch_templates",
@@ -37,7 +43,12 @@ class DryRuns(NamedTuple):
 
 
 def caller(aws: Aws) -> str:
-    return str(aws.call("sts", "get_caller_identity")["Arn"])
+    try:
+        return str(aws.call("sts", "get_caller_identity")["Arn"])
+    except BusyError:  # with Pod Identity, a private cluster needs no route to STS
+        with tolerating("UnauthorizedOperation"):  # only a known caller is told that
+            aws.call("ec2", "describe_subnets", MaxResults=5)
+        return "EC2 accepts them; STS does not answer, so their role is not shown"
 
 
 def account_permissions(aws: Aws, cluster: str) -> DryRuns:
@@ -63,7 +74,12 @@ def account_permissions(aws: Aws, cluster: str) -> DryRuns:
 
 
 def launch_permissions(
-    aws: Aws, cluster: str, node_class: NodeClass, resolved: ResolvedNodeClass, launcher: Launcher | None
+    aws: Aws,
+    cluster: str,
+    node_class: NodeClass,
+    resolved: ResolvedNodeClass,
+    network: ResolvedNetwork,
+    launcher: Launcher | None,
 ) -> DryRuns:
     """A fleet's dry run does not stand for the RunInstances that it would make, which is what needs iam:PassRole.
 
@@ -78,6 +94,8 @@ def launch_permissions(
         claim = NodeClaim(
             "doctor", "doctor", node_class.name, subnet.zone, keys.ON_DEMAND, (kind.name,), attempt, 0, {}, {}, {}
         )
+        if network.placement_group:
+            claim = replace(claim, labels={keys.PLACEMENT_GROUP: network.placement_group.id})
         # No instance ever runs from this template, so it is deleted as unused after an hour.
         fleet = json.loads(launcher.prepare(Fleet(claim, node_class, resolved, [kind])))["fleet"]
         source = {"LaunchTemplate": fleet["LaunchTemplateConfigs"][0]["LaunchTemplateSpecification"]}
@@ -90,6 +108,12 @@ def launch_permissions(
             source["IamInstanceProfile"] = {"Name": resolved.instance_profile}
         else:
             runs.caveats.append("dryRun makes no instance profile, so PassRole was not tried")
+    # EC2 takes the subnet and the groups either in an interface or beside it, so they go where the template has them.
+    node, groups = NodeOptions(interfaces(kind, spec, ()), {}, network.ipv6), list(resolved.security_groups)
+    if "NetworkInterfaces" in template_data(spec, resolved, image.id, "", node):
+        source["NetworkInterfaces"] = [{"DeviceIndex": 0, "SubnetId": subnet.id, "Groups": groups}]
+    else:
+        source |= {"SubnetId": subnet.id, "SecurityGroupIds": groups}
     owned = spec.tags | tags.owned(cluster)
     other = _try(
         aws,
@@ -98,7 +122,6 @@ def launch_permissions(
         MinCount=1,
         MaxCount=1,
         InstanceType=kind.name,
-        NetworkInterfaces=[{"DeviceIndex": 0, "SubnetId": subnet.id, "Groups": list(resolved.security_groups)}],
         TagSpecifications=tags.specifications(owned, "instance", "volume", "network-interface"),
         **source,
     )

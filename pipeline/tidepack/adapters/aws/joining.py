@@ -7,6 +7,7 @@ from enum import Enum
 from tidepack.adapters.aws.api import Aws, Json, filters, tolerating
 
 _NODE_ENTRY = "EC2_LINUX"
+_ROLE_PATH = re.compile(r"(?<=:role/).*/")  # an access entry may name a role with its path or without
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # The console also shows what the user's scripts print, which may be anything. Only the system's own complaints pass.
 _COMPLAINT = re.compile(
@@ -19,6 +20,7 @@ _COMPLAINT = re.compile(
 _SECRET = re.compile(
     r"(?i:(?<=://)[^/\s]+(?=@)|(?:bearer|basic) \S+|[\w-]*(?:token|secret|passw|credential|key)[\w-]*\W{0,2}[=:].*)"
     r"|[A-Za-z0-9+/_=-]{32,}|A[KS]IA[A-Z0-9]{16}"
+    r"|(?<=userdata: ).*"  # cloud-init quotes the start of what it cannot read, and cuts it off in mid-word
 )
 _WORD = re.compile(r"[^\s\"'=:,;()\[\]{}]{6,}")
 _MAX_LINES, _MAX_WIDTH = 12, 240
@@ -38,9 +40,11 @@ def access_of(aws: Aws, cluster: str, role_arn: str) -> Access:
     found = aws.call("eks", "describe_cluster", name=cluster)["cluster"]
     mode = found.get("accessConfig", {}).get("authenticationMode", "CONFIG_MAP")
     # The list comes first, because an entry that does not exist has no ARN for a policy to allow.
-    if mode == "CONFIG_MAP" or role_arn not in _principals(aws, cluster):
+    listed = () if mode == "CONFIG_MAP" else _principals(aws, cluster)
+    principal = next((arn for arn in listed if _ROLE_PATH.sub("", arn) == _ROLE_PATH.sub("", role_arn)), None)
+    if principal is None:
         return Access.MISSING if mode == "API" else Access.ONLY_BY_CONFIG_MAP
-    entry = aws.call("eks", "describe_access_entry", clusterName=cluster, principalArn=role_arn)["accessEntry"]
+    entry = aws.call("eks", "describe_access_entry", clusterName=cluster, principalArn=principal)["accessEntry"]
     return Access.GRANTED if entry["type"] == _NODE_ENTRY else Access.WRONG_TYPE
 
 
