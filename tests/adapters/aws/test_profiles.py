@@ -1,5 +1,7 @@
 """Instance profiles are deleted once nothing uses them, and IAM is left alone where we made none."""
 
+import threading
+
 import pytest
 
 from benchmarks import workloads
@@ -139,3 +141,19 @@ def test_release_fails_for_want_of_aws_only_if_the_profiles_are_all_that_was_ask
     aws.calls.clear()
     release.release(["instance-profiles"])
     assert iam_calls(aws) == []
+
+
+def test_an_uninstall_does_not_wait_for_an_aws_that_never_answers(uninstalled, monkeypatch, capsys):
+    over, answers = threading.Event(), []
+    monkeypatch.setattr(release.profiles, "delete_unused", lambda *_: answers.append(over.wait(10)))
+    monkeypatch.setattr(release, "_AWS_SECONDS", 0.05)
+    release.release(["soft-taints", "instance-profiles"])
+    assert answers == []
+    over.set()
+    assert "instance profiles were not deleted: AWS did not answer" in capsys.readouterr().err
+
+
+def test_an_uninstall_needs_no_aws_credentials(aws, uninstalled, monkeypatch, capsys):
+    monkeypatch.setattr("botocore.session.Session.get_credentials", lambda _: None)
+    release.release(["soft-taints", "instance-profiles"])
+    assert "were not deleted: list_instance_profiles: NoCredentialsError" in capsys.readouterr().err

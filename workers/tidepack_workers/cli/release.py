@@ -35,6 +35,8 @@ from tidepack_workers.cli.output import say, warn
 from tidepack_workers.settings import Settings, load_settings
 
 _AT_A_TIME = 8
+# botocore waits for minutes on an STS that it cannot reach, and the chart's hook fails after 120 seconds.
+_AWS_SECONDS = 45
 
 
 def release(only: Collection[str] = ()) -> None:
@@ -64,7 +66,12 @@ def release(only: Collection[str] = ()) -> None:
 
 
 def _delete_profiles(run: "Release", settings: Settings) -> None:
-    outcome = run.instance_profiles(settings, time.time())
+    with ThreadPool(1) as thread:  # a daemon thread, so it does not keep the process from ending
+        deletion = thread.apply_async(run.instance_profiles, (settings, time.time()))
+        deletion.wait(_AWS_SECONDS)
+        if not deletion.ready():
+            raise OutageError(f"AWS did not answer within {_AWS_SECONDS} s")
+        outcome = deletion.get()
     say(f"Deleted {counted(len(outcome.deleted), 'instance profile')}.")
     warn(f"{name} is kept for its instances. Run this again once they are terminated." for name in outcome.in_use)
 
