@@ -104,7 +104,11 @@ def _check_dry_run(aws, call):
         aws.machines.visible(call.params["InstanceIds"])
     elif call.action == "ec2:RunInstances":
         template = call.params.get("LaunchTemplate")
-        profile = ((aws.templates.get(template).data if template else {}) | call.params).get("IamInstanceProfile")
+        data = (aws.templates.get(template).data if template else {}) | call.params
+        if "NetworkInterfaces" in data and data.keys() & {"SecurityGroupIds", "SubnetId"}:
+            message = "Network interfaces and an instance-level subnet or security groups may not both be specified"
+            raise AwsError("InvalidParameterCombination", message)
+        profile = data.get("IamInstanceProfile")
         if profile and not aws.moto.profile(profile):
             message = f"Value ({profile['Name']}) for parameter iamInstanceProfile.name is invalid."
             raise AwsError("InvalidParameterValue", message)
