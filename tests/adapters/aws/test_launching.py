@@ -54,6 +54,13 @@ def test_one_bad_type_does_not_rest_the_pool(aws, launcher):
     ]
 
 
+def test_a_type_that_the_error_names_is_avoided_even_if_no_other_launched(aws, launcher):
+    aws.set_capacity(0, "c5.large", code="InvalidParameterCombination")
+    assert [(f.unavailable, f.report) for f in launcher.launch(a_claim(["c5.large"])).failures] == [
+        (UnavailableOffering("c5.large", ANY, ANY, "general"), True)
+    ]
+
+
 def test_on_demand_goes_by_our_order_and_spot_by_depth_and_price(aws, launcher):
     launcher.launch(a_claim(["r5.large", "m6g.large", "c5.large"]))
     cheap, dear = sorted(BOTH, key=lambda name: aws.price(name, ZONE, "spot"))

@@ -95,13 +95,11 @@ def reply_failures(request: Json, pool: str, reply: Json) -> Iterator[LaunchFail
     for error in reply.get("Errors", ()):
         code, message = error.get("ErrorCode", "Unknown"), error.get("ErrorMessage", "")
         named = error.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
-        for failure in failures(
-            request, pool, code, message, [named] if "InstanceType" in named else overrides(request)
-        ):
-            if launched and failure.report and not failure.unavailable and "InstanceType" in named:
-                # Another type did launch, so only this type is at fault, and the pool need not back off.
-                unavailable = UnavailableOffering(named["InstanceType"], ANY, ANY, pool)
-                yield replace(failure, unavailable=unavailable, fault=None)
+        name = named.get("InstanceType")
+        for failure in failures(request, pool, code, message, [named] if name else overrides(request)):
+            if name and (launched or name in message) and failure.report and not failure.unavailable:
+                # Another type did launch, or EC2 blames this one. A pool that backed off would ask for it again.
+                yield replace(failure, unavailable=UnavailableOffering(name, ANY, ANY, pool), fault=None)
             else:
                 yield failure
 
