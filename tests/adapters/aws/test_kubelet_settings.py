@@ -5,6 +5,8 @@ import pytest
 from tests.adapters.aws.test_user_data import node_config, ours, written
 
 HIGH, LOW = "imageGCHighThresholdPercent", "imageGCLowThresholdPercent"
+WHOLE, CRITICAL = "shutdownGracePeriod", "shutdownGracePeriodCriticalPods"
+BY_PRIORITY = {"shutdownGracePeriodByPodPriority": [{"priority": 0, "shutdownGracePeriodSeconds": 60}]}
 
 
 def test_a_cpu_list_loses_its_spaces():
@@ -35,3 +37,17 @@ def test_a_default_image_threshold_gives_way(given, added):
 
 def test_an_image_threshold_in_the_users_own_part_stands():
     assert LOW not in ours(written(kubelet={HIGH: 70}, userData=node_config(config={LOW: 50})))
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({}, {}),
+        ({WHOLE: "30s"}, {}),
+        ({WHOLE: "20s"}, {CRITICAL: "0s"}),
+        ({WHOLE: "20s", CRITICAL: "5s"}, {}),
+        (BY_PRIORITY, {WHOLE: "0s", CRITICAL: "0s"}),
+    ],
+)
+def test_the_shutdown_periods_of_nodeadm_give_way(given, added):
+    assert ours(written(kubelet=given)) == ours(written()) | given | added

@@ -14,6 +14,8 @@ from tidepack.model.kubelet_config import BOTTLEROCKET_FIXED, BOTTLEROCKET_NAMES
 from tidepack.model.nodeclasses import Kubelet
 from tidepack.model.observations import shortfalls
 
+RIVAL_OPTIONS = {"distribute-cpus-across-numa": "true", "prefer-align-cpus-by-uncorecache": "true"}
+
 
 def disk(**ebs):
     return {"blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": {"volumeSize": "20Gi", **ebs}}]}
@@ -44,6 +46,8 @@ def disk(**ebs):
         ({"kubelet": {"shutdownGracePeriod": "10s", "shutdownGracePeriodCriticalPods": "1m"}}, "CriticalPods"),
         ({"kubelet": {"containerLogMaxSize": "50MB"}}, "containerLogMaxSize: '50MB' is not a quantity"),
         ({"kubelet": {"topologyManagerPolicy": "single-numa-node"}}, "rejects pods that fit the node"),
+        ({"kubelet": {"cpuManagerPolicy": "static", "cpuManagerPolicyOptions": RIVAL_OPTIONS}}, "not both be on"),
+        ({"kubelet": {"reservedSystemCPUs": "0", "enforceNodeAllocatable": ["pods", "kube-reserved"]}}, "only pods"),
         ({"kubelet": {"staticPodPath": "/pods"}}, "it would change what fits"),
         ({"kubelet": {"serializeImagePulls": True}, **BOTTLEROCKET}, "no Bottlerocket setting"),
     ],

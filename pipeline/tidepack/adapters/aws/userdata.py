@@ -11,6 +11,7 @@ import tomli_w
 import yaml
 
 from tidepack.adapters.aws import custom
+from tidepack.manifests.common import duration
 from tidepack.model.base import digest
 from tidepack.model.kubelet import DEFAULT_EVICTION, IMAGE_GC_HIGH, IMAGE_GC_LOW, Machine, option
 from tidepack.model.kubelet_config import BOTTLEROCKET_FIXED, BOTTLEROCKET_NAMES
@@ -28,6 +29,7 @@ from tidepack.model.resources import (
 from tidepack.model.taints import Taint
 
 MAX_BYTES = 16384
+_NODEADM_CRITICAL_SECONDS = 30  # its shutdownGracePeriodCriticalPods from Kubernetes 1.34 on, of 150 in all
 _CONTAINER_DIRECTORIES = ("/var/lib/containerd", "/var/lib/kubelet", "/var/log/pods")
 
 
@@ -130,6 +132,16 @@ def _hugepage_scripts(spec: NodeClassSpec) -> list[Message]:
     return [custom.part("text/cloud-boothook", "".join(["#!/bin/sh\n", *lines]))] if lines else []
 
 
+def _shutdown_periods(spec: NodeClassSpec) -> dict[str, str]:
+    """Clears those of nodeadm's periods beside which the kubelet would not start on the class's."""
+    kubelet = spec.kubelet
+    if kubelet.shutdown_grace_period_by_pod_priority:
+        return {"shutdownGracePeriod": "0s", "shutdownGracePeriodCriticalPods": "0s"}
+    if kubelet.shutdown_grace_period and (duration(kubelet.shutdown_grace_period) or 0) < _NODEADM_CRITICAL_SECONDS:
+        return {"shutdownGracePeriodCriticalPods": "0s"}
+    return {}
+
+
 def _al2023(
     cluster: ControlPlane,
     spec: NodeClassSpec,
@@ -137,6 +149,7 @@ def _al2023(
     labels: Mapping[str, str],
     taints: Sequence[Taint],
 ) -> str:
+    kubelet = _shutdown_periods(spec) | kubelet
     kubelet["registerWithTaints"] = [{"key": t.key, "value": t.value, "effect": t.effect} for t in taints]
     if options := _cpu_options(spec):
         kubelet["cpuManagerPolicyOptions"] = dict.fromkeys(options, "true")

@@ -7,7 +7,7 @@ from typing import Any
 from tidepack.manifests.common import Document, at, duration
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.model.base import InputError
-from tidepack.model.kubelet import FULL_CORES, STRICT_RESERVATION, cpu_list, threshold
+from tidepack.model.kubelet import FULL_CORES, STRICT_RESERVATION, cpu_list, option, threshold
 from tidepack.model.kubelet_config import BOTTLEROCKET_FIXED, BOTTLEROCKET_NAMES, PASSTHROUGH
 from tidepack.model.nodeclasses import BOTTLEROCKET, Kubelet
 from tidepack.model.resources import CPU, MEMORY, STORAGE, Quantity, parse_amount, parse_resources
@@ -21,8 +21,9 @@ _SIGNALS = [
     "imagefs.inodesFree",
     "pid.available",
 ]
-# The last two choose which CPUs a pod gets, and not how many pods get some.
-_CPU_OPTIONS = [FULL_CORES, STRICT_RESERVATION, "distribute-cpus-across-numa", "prefer-align-cpus-by-uncorecache"]
+# These choose which CPUs a pod gets, and not how many pods get some.
+_ALIGNMENTS = ("distribute-cpus-across-numa", "prefer-align-cpus-by-uncorecache")
+_CPU_OPTIONS = [FULL_CORES, STRICT_RESERVATION, *_ALIGNMENTS]
 _NUMA_POLICIES = {"topologyManagerPolicy": ("restricted", "single-numa-node"), "memoryManagerPolicy": ("Static",)}
 _IS_DURATION = re.compile(r"(Period|Frequency|Age|Timeout|Interval|TTL|CriticalPods)$")
 _IMAGE_MINIMUM_GC_AGE = "2m"  # the kubelet's default
@@ -107,9 +108,13 @@ def _conflicts(kubelet: Kubelet) -> Iterator[tuple[str, str]]:
         yield "shutdownGracePeriodCriticalPods", "it must not be above shutdownGracePeriod"
     if kubelet.shutdown_grace_period_by_pod_priority and (whole or critical):
         yield "shutdownGracePeriodByPodPriority", "it must be the only shutdown grace period"
-    has_cgroup = kubelet.kube_reserved_cgroup or kubelet.system_reserved_cgroup
-    if has_cgroup and kubelet.reserved_system_cpus not in (None, ""):
-        yield "reservedSystemCPUs", "it must not be set beside kubeReservedCgroup or systemReservedCgroup"
+    if kubelet.reserved_system_cpus not in (None, ""):
+        if kubelet.kube_reserved_cgroup or kubelet.system_reserved_cgroup:
+            yield "reservedSystemCPUs", "it must not be set beside kubeReservedCgroup or systemReservedCgroup"
+        if any("reserved" in enforced for enforced in kubelet.enforce_node_allocatable or ()):  # it needs its cgroup
+            yield "enforceNodeAllocatable", "it must list only pods or none beside reservedSystemCPUs"
+    if all(option(kubelet, name) for name in _ALIGNMENTS):
+        yield "cpuManagerPolicyOptions", f"{' and '.join(_ALIGNMENTS)} must not both be on"
 
 
 def _check_pinning(kubelet: Kubelet) -> None:
