@@ -17,10 +17,10 @@ def interfaces(kind: InstanceType, spec: NodeClassSpec, requests: Container[str]
     count = kind.more_resources.get(EFA_INTERFACES, 0) if EFA in requests else 0
     if not count or (count > 1 and spec.associate_public_ip_address):  # EC2 gives several interfaces no public address
         return (PRIMARY,)
-    # A p6-b300 has 17 cards and 16 EFAs, and its first card is the one without.
-    if 1 < count < _cards(kind):
-        return PRIMARY, *(NetworkInterface(card, 1, "efa") for card in range(1, count + 1))
-    return tuple(NetworkInterface(card, min(card, 1), "efa") for card in range(count))
+    # Every further card takes an EFA-only interface at index 0, and some take no other. It needs no address either.
+    if 1 < count < _cards(kind):  # a p6-b300 has 17 cards and 16 EFAs, and its first card is the one without
+        return PRIMARY, *(NetworkInterface(card, 0, "efa-only") for card in range(1, count + 1))
+    return tuple(NetworkInterface(card, 0, "efa-only" if card else "efa") for card in range(count))
 
 
 def has_room_for_interfaces(kind: InstanceType, spec: NodeClassSpec) -> bool:

@@ -1,6 +1,7 @@
 """From a class and its pods to the instance: each is planned, launched through boto3, and booted as a node."""
 
 import tomllib
+from itertools import compress
 
 import pytest
 from msgspec.structs import replace
@@ -9,10 +10,13 @@ from benchmarks import workloads
 from tests.adapters.aws.support import NOTHING, ZONE, a_claim, a_class, adapter
 from tests.adapters.aws.test_permissions import controller_policy
 from tests.harness import node as kubelet
-from tests.harness.ec2 import ZONES
+from tests.harness.ec2 import REGION, ZONES
 from tests.harness.ec2.catalog import specs
+from tests.harness.ec2.launch_options import unsupported
 from tests.harness.quantity import quantity
 from tests.planning.support import pool
+from tidepack.adapters.aws.api import Aws
+from tidepack.adapters.aws.checks import launch_permissions
 from tidepack.adapters.aws.features import features
 from tidepack.manifests.files.catalog import read_catalog, write_catalog
 from tidepack.manifests.files.inventory import read_inventory
@@ -106,7 +110,7 @@ def test_a_pod_that_asks_for_efa_gets_all_that_its_type_has(account):
     listed = instance.template["NetworkInterfaces"]
     assert [(i["NetworkCardIndex"], i["DeviceIndex"], i["InterfaceType"]) for i in listed] == [
         (0, 0, "efa"),
-        (1, 1, "efa"),
+        (1, 0, "efa-only"),
     ]
     assert (instance.type, account.offered[EFA]) == ("c6in.32xlarge", 2)
     assert all(found["Groups"] == [account.aws.security_group] and found["DeleteOnTermination"] for found in listed)
@@ -156,6 +160,11 @@ def test_prefixes_need_nitro_and_raise_the_pod_limit(account, types, kubelet, po
     assert instance.template["NetworkInterfaces"][0]["Ipv4PrefixCount"] == 2
 
 
+def test_only_the_primary_interface_gets_prefixes_as_the_plan_counts_no_others(account):
+    instance = account.boot(WEB, ipPrefixCount=2, networkInterfaces=[interface(0, 0), interface(1, 1)])
+    assert [found.get("Ipv4PrefixCount") for found in instance.template["NetworkInterfaces"]] == [2, None]
+
+
 def test_an_ipv6_cluster(account):
     use_ipv6(account)
     instance = account.boot(WEB, types=["m4.large", "m5.large"])
@@ -202,7 +211,7 @@ def test_only_pods_that_ask_for_it_get_dedicated_tenancy(account):
     placed = sorted(
         (found.template.get("Placement", {}).get("Tenancy", ""), found.type) for found in account.aws.instances()
     )
-    assert [tenancy for tenancy, _ in placed] == [""] * 6 + ["dedicated"] and placed[-1][1] == "m4.large"
+    assert [tenancy for tenancy, _ in placed] == [""] * 6 + ["dedicated"] and placed[-1][1] == "t3.large"
 
 
 @pytest.mark.parametrize(
@@ -213,6 +222,30 @@ def test_a_pool_s_tenancy(account, allowed, placement):
         account.boot(WEB, requirements=[workloads.requirement(TENANCY, *allowed)]).template.get("Placement")
         == placement
     )
+
+
+def test_dedicated_spot_is_sold_only_in_the_largest_and_the_metal_sizes(aws):
+    names = ("m5.large", "m5.24xlarge", "m5.metal", "t3.2xlarge", "t3a.2xlarge", "m7i-flex.16xlarge")
+    types = [InstanceType(n, "amd64", specs()[n]["VCpuInfo"]["DefaultVCpus"], 1, 1, 1, ()) for n in names]
+
+    def planned(capacity_type):
+        labels = {TENANCY: "dedicated", "karpenter.sh/capacity-type": capacity_type}
+        found = list(compress(names, supported_types(types, a_class(), labels)))
+        data = {"Placement": {"Tenancy": "dedicated"}}
+        assert not any(aws.placement_groups.problem(data, name, capacity_type) for name in found)
+        return found
+
+    assert planned("spot") == ["m5.24xlarge", "m5.metal"]
+    assert planned("on-demand") == ["m5.large", "m5.24xlarge", "m5.metal", "t3.2xlarge"]
+
+
+@pytest.mark.parametrize(("field", "key"), [("name", "GroupName"), ("id", "GroupId")])
+def test_doctor_tries_a_class_with_a_placement_group(account, field, key):
+    known = {"name": "close", "id": account.aws.placement_groups.add("close", "cluster")}
+    node_class = a_class(placementGroupSelector={field: known[field]})
+    runs = launch_permissions(Aws(REGION), "test", node_class, account.cloud.resolve(node_class), account.cloud)
+    [template] = account.aws.templates.by_id.values()
+    assert (runs, template.data["Placement"]) == (([], []), {key: known[field]})
 
 
 def test_a_cluster_group_keeps_to_its_zone_and_its_types(account):
@@ -283,6 +316,10 @@ def test_every_type_gets_as_many_efas_as_it_has_on_cards_that_it_has():
     spec = a_class().spec
     for kind, info in every_type():
         listed, network = interfaces(kind, spec, {EFA}), info["NetworkInfo"]
-        efas = sum(found.interface_type == "efa" for found in listed)
+        efas = sum(found.interface_type != "interface" for found in listed)
         assert efas == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0), kind.name
-        assert listed[-1].network_card_index < len(network["NetworkCards"]), kind.name
+        sent = [
+            {"NetworkCardIndex": i.network_card_index, "DeviceIndex": i.device_index, "InterfaceType": i.interface_type}
+            for i in listed
+        ]
+        assert unsupported({"NetworkInterfaces": sent}, kind.name) is None

@@ -187,7 +187,7 @@ class Fleets:
         vpc = aws.moto.subnets()[data["SubnetId"]]["VpcId"]
         if strangers := [g for g in template.security_groups if aws.moto.security_groups()[g]["VpcId"] != vpc]:
             return "InvalidParameter", f"{strangers[0]} and {data['SubnetId']} belong to different networks"
-        if problem := unsupported(data, name) or aws.placement_groups.problem(data, name):
+        if problem := unsupported(data, name) or aws.placement_groups.problem(data, name, kind):
             return problem
         if kind == "on-demand" and tags_for(data, "spot-instances-request"):
             return "InvalidParameterValue", "The template tags a spot request, but an on-demand launch has none"

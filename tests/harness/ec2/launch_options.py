@@ -63,9 +63,12 @@ def _lacks(data, spec):
     cards = network["NetworkCards"]
     if sum(map(_is_efa, interfaces)) > network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0):
         yield "does not have that many EFAs"
-    for card, count in Counter(_place(interface)[0] for interface in interfaces).items():
-        if card >= len(cards) or count > cards[card]["MaximumNetworkInterfaces"]:
-            yield f"has no room for the interfaces of network card {card}"
+    for interface in interfaces:
+        (card, device), kind = _place(interface), interface.get("InterfaceType", "interface")
+        if card >= len(cards) or device >= cards[card]["MaximumNetworkInterfaces"]:
+            yield f"has no device index {device} on network card {card}"
+        elif kind not in cards[card].get("InterfaceTypes", [kind]):
+            yield f"takes no interface of type {kind} on network card {card}"
     if spec.get("Hypervisor") == "xen" and any(key in interface for interface in interfaces for key in NEED_NITRO):
         yield "is not built on Nitro"
     if not network.get("Ipv6Supported") and any("Ipv6AddressCount" in interface for interface in interfaces):

@@ -32,18 +32,20 @@ class PlacementGroups:
         return {"PlacementGroups": found}
 
     def of(self, data):
-        return self.by_id.get(data.get("Placement", {}).get("GroupId"))
+        placement = data.get("Placement", {})
+        named = (group for group in self.by_id.values() if group["GroupName"] == placement.get("GroupName"))
+        return self.by_id.get(placement.get("GroupId")) or next(named, None)
 
     def named(self, data):
         """The template's data, with the group's name as an instance shows it."""
         group = self.of(data)
         return data | {"Placement": data["Placement"] | {"GroupName": group["GroupName"]}} if group else data
 
-    def problem(self, data, name):
+    def problem(self, data, name, capacity_type):
         """(code, message) if this instance type can never be launched with the template's placement."""
         placement, group = data.get("Placement", {}), self.of(data)
-        if "GroupId" in placement and group is None:
-            return "InvalidPlacementGroup.Unknown", f"The Placement Group '{placement['GroupId']}' is unknown."
+        if (wanted := placement.get("GroupId") or placement.get("GroupName")) and group is None:
+            return "InvalidPlacementGroup.Unknown", f"The Placement Group '{wanted}' is unknown."
         if "PartitionNumber" in placement and not 1 <= placement["PartitionNumber"] <= (group or {}).get(
             "PartitionCount", 0
         ):
@@ -53,6 +55,8 @@ class PlacementGroups:
         dedicated = placement.get("Tenancy") == "dedicated"
         if group and dedicated and (group["Strategy"] == "spread" or group.get("PartitionCount", 0) > 2):
             return "InvalidParameterCombination", "This placement group takes no Dedicated Instances"
+        if dedicated and capacity_type == "spot" and not _has_dedicated_spot(name):
+            return "InvalidParameterCombination", f"{name} cannot be a Dedicated Spot Instance"
         return None
 
     def room(self, data, zone):
@@ -69,3 +73,11 @@ class PlacementGroups:
         if self.of(data)["Strategy"] == "spread":
             return "UnfulfillableCapacity", SPREAD_IS_FULL
         return "InsufficientInstanceCapacity", "The placement group is in another Availability Zone"
+
+
+def _has_dedicated_spot(name):
+    """The largest size and the metal sizes of every family but the T ones."""
+    family, size = name.split(".")
+    vcpus = {n: info["VCpuInfo"]["DefaultVCpus"] for n, info in specs().items() if n.startswith(f"{family}.")}
+    largest = "metal" in size or vcpus[name] == max(count for n, count in vcpus.items() if "metal" not in n)
+    return largest and not specs()[name]["BurstablePerformanceSupported"]

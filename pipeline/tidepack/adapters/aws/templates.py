@@ -92,8 +92,9 @@ def _interface(interface: NetworkInterface, spec: NodeClassSpec, node: NodeOptio
         # An instance with several interfaces never gets a public address.
         "AssociatePublicIpAddress": spec.associate_public_ip_address if len(node.interfaces) == 1 else None,
         "ConnectionTrackingSpecification": _without_none(tracking) or None,
-        "Ipv6PrefixCount" if node.ipv6 else "Ipv4PrefixCount": spec.ip_prefix_count or None,
     }
+    if is_primary and spec.ip_prefix_count:  # the plan counts them once for each node
+        fields["Ipv6PrefixCount" if node.ipv6 else "Ipv4PrefixCount"] = spec.ip_prefix_count
     if node.ipv6:  # the node's own address, which a subnet assigns only if it is set to
         fields |= {"Ipv6AddressCount": 1, "PrimaryIpv6": is_primary or None}
     return _without_none(fields)

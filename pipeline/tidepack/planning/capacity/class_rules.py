@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
-from tidepack.model.catalog import InstanceType
+from tidepack.model.catalog import InstanceType, is_metal
 from tidepack.model.interfaces import PRIMARY, has_room_for_interfaces
 from tidepack.model.nodeclasses import ConnectionTracking, NodeClass, NodeClassSpec
 from tidepack.model.nodepools import NodePool
@@ -18,6 +18,7 @@ from tidepack.planning.arrays import Bits
 
 _SHARES_ITS_CORES = re.compile(r"t\d|\w+-flex\.")  # the burstable and the flex types
 _NOT_FOR_CLUSTER_GROUPS = re.compile(rf"{_SHARES_ITS_CORES.pattern}|mac|(c1|m1|m2|m3|vt1)\.")
+_NOT_DEDICATED = re.compile(rf"(?!t3\.)({_SHARES_ITS_CORES.pattern})")
 # The catalog has no prices for dedicated tenancy. This share on top makes a plan choose it only where a pod must.
 DEDICATED_SURCHARGE = 0.1
 
@@ -74,7 +75,16 @@ def supported_types(types: Sequence[InstanceType], node_class: NodeClass, labels
     supported = np.ones(len(types), bool)
     for _, rule in _rules(node_class, labels[keys.TENANCY]):
         supported &= np.fromiter(map(rule, types), bool, len(types))
+    if labels[keys.TENANCY] == keys.DEDICATED and labels[keys.CAPACITY_TYPE] == keys.SPOT:
+        supported &= _sold_as_dedicated_spot(types)
     return supported
+
+
+def _sold_as_dedicated_spot(types: Sequence[InstanceType]) -> Bits:
+    """Those are the largest size and the metal sizes of each family, and no burstable type."""
+    largest = {k.name.partition(".")[0]: k.name for k in sorted(types, key=lambda k: k.vcpus) if not is_metal(k.name)}
+    names = {name for name in largest.values() if not _SHARES_ITS_CORES.match(name)}
+    return np.array([kind.name in names or is_metal(kind.name) for kind in types], bool)
 
 
 def features_used(spec: NodeClassSpec) -> Iterator[str]:
@@ -111,7 +121,7 @@ def _rules(node_class: NodeClass, tenancy: str) -> Iterator[tuple[str, Callable[
     if group and group.strategy == "cluster":
         yield "the cluster strategy", lambda kind: not _NOT_FOR_CLUSTER_GROUPS.match(kind.name)
     if tenancy == keys.DEDICATED:
-        yield "dedicated tenancy", lambda kind: not _SHARES_ITS_CORES.match(kind.name)
+        yield "dedicated tenancy", lambda kind: not _NOT_DEDICATED.match(kind.name)
 
 
 def _is_nitro(kind: InstanceType) -> bool:
