@@ -4,7 +4,9 @@ import pytest
 
 from benchmarks.workloads import deployment, pod
 from tests.supply.account import pool
+from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.stages.nodeclaim.class_faults import report_class_fault
+from tidepack.stages.nodeclaim.launch import mark_unavailable
 
 
 @pytest.mark.parametrize("in_reply", [False, True], ids=["raised", "in a 200 reply"])
@@ -72,3 +74,11 @@ def test_a_replay_that_overlaps_its_first_call_buys_nothing_twice(start, aws):
     aws.fail_next("CreateFleet", "IdempotentCallInProgress", in_reply=True)
     rig.run(10)
     assert (len(aws.instances()), list(rig.bound()), rig.fleet_errors()) == (1, ["web-0"], [])
+
+
+@pytest.mark.parametrize("scope", ["placed", ANY])
+def test_many_spot_failures_close_a_zone_only_for_the_pools_that_they_concern(start, scope):
+    rig = start()
+    until = rig.context.clock.time() + 180
+    mark_unavailable(rig.context, [UnavailableOffering(f"m{n}.large", "a", "spot", scope, until) for n in range(30)])
+    assert [found.pool for found in rig.state.unavailable_offerings.values() if found.instance_type == ANY] == [scope]

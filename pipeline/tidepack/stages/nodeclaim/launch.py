@@ -236,8 +236,10 @@ def mark_unavailable(context: Context, unavailable_offerings: Sequence[Unavailab
             s for s in {**state.unavailable_offerings, **new}.values() if s.until > now and s.capacity_type == keys.SPOT
         ]
         # An entry for every zone is about a quota or a type, and says nothing of the other spot offerings.
-        for zone, count in Counter(found.zone for found in active if found.zone != ANY).items():
-            whole = replace(unavailable_offerings[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT, pool=ANY)
+        # One for a single pool is about its placement, and says nothing of the other pools.
+        pool = unavailable_offerings[0].pool
+        for zone, count in Counter(found.zone for found in active if found.zone != ANY and found.pool == pool).items():
+            whole = replace(unavailable_offerings[0], instance_type=ANY, zone=zone, capacity_type=keys.SPOT)
             if count >= _FAILURES_THAT_CLOSE_A_ZONE and (zone, keys.SPOT) == (
                 unavailable_offerings[0].zone,
                 unavailable_offerings[0].capacity_type,
