@@ -28,6 +28,9 @@ _TRANSIENT = re.compile(
     r"|RequestExpired|ExpiredToken"  # credentials that ran out are renewed by the next call
 )
 _SHORT_WAIT = 0.3  # seconds; for a longer wait the task is scheduled again instead of sleeping
+# Launches do without these, and a private cluster may have no route to them. After a timeout they are left alone.
+_OPTIONAL = "arc-zonal-shift", "iam", "service-quotas"
+_SILENT_SECONDS = 20  # under the period of every task that calls them
 
 
 class AwsError(RefusedError):
@@ -65,6 +68,7 @@ class Aws:
         self._region, self._take_tokens = region, take
         self._session: Any = None
         self._clients: dict[str, Any] = {}
+        self._silent: dict[str, tuple[float, str]] = {}  # by service, until when and why it is left alone
         self._lock = threading.RLock()
 
     @property
@@ -91,7 +95,7 @@ class Aws:
                 config = Config(
                     retries={"total_max_attempts": 1},
                     connect_timeout=3,
-                    read_timeout=30,
+                    read_timeout=10 if service in _OPTIONAL else 30,
                     max_pool_connections=32,
                     user_agent_extra=f"tidepack/{__version__}",
                 )
@@ -143,6 +147,9 @@ class Aws:
     def _call_once(self, service: str, action: str, params: Json) -> Json:
         from botocore import exceptions
 
+        until, why = self._silent.get(service, (0, ""))
+        if time.monotonic() < until:
+            raise BusyError(f"{action}: {why}", _SILENT_SECONDS)
         try:
             reply: Json = getattr(self._client(service), action)(**params)
         except exceptions.ClientError as error:
@@ -158,6 +165,10 @@ class Aws:
         except (exceptions.NoCredentialsError, exceptions.ParamValidationError) as error:
             raise AwsError(action, type(error).__name__, str(error).splitlines()[0]) from None
         except exceptions.BotoCoreError as error:
+            # A firewall that filters by name lets the connection open, and then the timeout is one of reading.
+            if service in _OPTIONAL and isinstance(error, exceptions.ConnectTimeoutError | exceptions.ReadTimeoutError):
+                self._silent[service] = time.monotonic() + _SILENT_SECONDS, str(error)
+                raise BusyError(f"{action}: {error}", _SILENT_SECONDS) from None
             raise _TransientError(f"{action}: {error}", random.uniform(1, 4)) from None
         return reply
 
