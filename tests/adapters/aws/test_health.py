@@ -159,6 +159,22 @@ def test_a_launch_that_was_planned_before_the_shift_is_given_up(aws, world):
     assert (world.launched(), world.metric("removals")) == ([], 1)
 
 
+def test_a_node_that_was_booting_gets_no_pods_and_stays_cordoned_until_the_shift_ends(aws, world):
+    world._kubelets.boot_seconds = lambda machine: 60
+    world.deploy("zonal", 1, "500m", wait=False, **IN_SHIFTED)
+    world.deploy("web", 1, "500m", wait=False)
+    world.run(5)
+    assert [instance.zone for instance in world.launched()] == [SHIFTED]
+    aws.zonal_shifts.start(SHIFTED)
+    world.run(5 * MINUTE)
+    (node,) = world.nodes_in(SHIFTED)
+    assert (world.is_open(node), world.serving("zonal"), world.serving("web")) == (False, 0, 1)
+    assert node not in world.nodes_of("web")
+    aws.zonal_shifts.end(SHIFTED)
+    world.run_until(lambda: world.serving("zonal") and world.is_open(node), 45)
+    assert (len(world.launched()), untouched(world)) == (2, True)
+
+
 def test_a_migration_leaves_a_node_in_a_shifted_zone_alone(aws, world):
     world.deploy("web", 1, **IN_SHIFTED)
     aws.zonal_shifts.start(SHIFTED)

@@ -13,7 +13,7 @@ from tidepack.model.records import Kind
 from tidepack.model.resources import CPU, MEMORY
 from tidepack.ports.errors import BusyError, ConflictError, RefusedError
 from tidepack.ports.store import Change
-from tidepack.stages.binding import can_hold
+from tidepack.stages.binding import can_hold, is_shifted
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.nodeclaim.corrections import learn
 from tidepack.stages.nodeclaim.marks import current_node, is_marked, unmark
@@ -72,12 +72,14 @@ def needs_attention(context: Context, state: ClusterState, claim: NodeClaim) -> 
         if node.held:  # one that has its pods and only keeps its hold needs no word with the API server
             return bool(_due(state, claim)) or not keeps_hold(context, state, claim)
         return node.hold_annotated or keys.INITIALIZED not in node.labels
-    return claim.phase is Phase.LAUNCHED or not _blocker(context, state, claim, node) or _must_drop_hold(state, node)
+    if claim.phase is Phase.LAUNCHED:
+        return True
+    return not _blocker(context, state, claim, node) or _must_drop_hold(state, claim, node)
 
 
-def _must_drop_hold(state: ClusterState, node: Node) -> bool:
+def _must_drop_hold(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
     """After an uncordon, a later cordon must not pass for ours. Without addresses, DaemonSets' pods cannot start."""
-    return node.hold_annotated and not (node.held and can_hold(state))
+    return node.hold_annotated and not (node.held and (can_hold(state) or is_shifted(state, claim)))
 
 
 def _blocker(context: Context, state: ClusterState, claim: NodeClaim, node: Node) -> str:
@@ -105,7 +107,7 @@ def _advance(context: ClusterContext, name: str) -> str:
         claim = cluster.update_claim(claim.advanced(Phase.REGISTERED, node=node.name, registered=context.clock.time()))
     if claim.phase is Phase.REGISTERED:
         with context.view.current() as state:
-            why, drop_hold = _blocker(context, state, claim, node), _must_drop_hold(state, node)
+            why, drop_hold = _blocker(context, state, claim, node), _must_drop_hold(state, claim, node)
         if why:
             if drop_hold:
                 patch = NodePatch(annotations={keys.HOLD: None}, cordoned=False if node.held else None)
@@ -132,6 +134,8 @@ def _advance(context: ClusterContext, name: str) -> str:
 
 
 def _due(state: ClusterState, claim: NodeClaim) -> dict[str, PodAssignment]:
+    if is_shifted(state, claim):  # the batcher plans them again
+        return {}
     return {
         uid: t for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED and not t.reservation
     }

@@ -6,7 +6,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.resources import add, available
-from tidepack.stages.binding import can_hold
+from tidepack.stages.binding import can_hold, is_shifted
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.migration.holds import awaits_migration
 from tidepack.stages.nodeclaim.marks import current_node
@@ -28,6 +28,8 @@ def is_overdue(context: Context, claim: NodeClaim) -> bool:
 
 
 def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
+    if is_shifted(state, claim):
+        return True
     waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED]
     pods = [
         Pod(uid, "", t.reservation, volume_claims=t.volume_claims) if t.reservation else state.pods[uid]
