@@ -21,8 +21,8 @@ def unsupported(spec: NodeClassSpec, instance_type: str, image: Image | None) ->
         return ""
     if family in _NO_DRIVER.get(spec.family, ()):
         return f"the stock {spec.family} image has no NVIDIA driver for {family}"
-    if family == "g7" and spec.family == AL2023 and not (release.startswith("v") and release >= _FIRST_WITH_G7):
-        return f"g7 needs the AL2023 image {_FIRST_WITH_G7} or a later one, selected by its version"
+    if family == "g7" and spec.family == AL2023 and release != "latest" and release < _FIRST_WITH_G7:
+        return f"g7 needs the AL2023 image {_FIRST_WITH_G7} or a later one"
     return ""
 
 

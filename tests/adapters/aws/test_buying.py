@@ -50,9 +50,15 @@ def offered(aws):
 
 
 def refresh(rig, after):
+    """Returns what the task that reads prices says, if it is sent."""
     rig.clock.now += after
     rig.sync()
-    return rig.call(Task.REFRESH)
+    rig.call(Task.REFRESH)
+    sent = any(message.task is Task.PRICES for message in rig.queue.waiting)
+    rig.queue.waiting.clear()
+    summary = rig.call(Task.PRICES) if sent else ""
+    rig.call(Task.REFRESH)  # it shows the outcome in the pools' conditions
+    return summary
 
 
 def conditions(rig, name="general"):
@@ -77,6 +83,17 @@ def test_metal_is_launched_when_nothing_else_has_capacity_and_gets_longer_to_reg
     assert not any(claim.leaving for claim in rig.state.claims.values())
     rig.sweep(70)
     assert aws.instances()[0].state != "running"
+
+
+@pytest.mark.parametrize(("name", "kept"), [("m5.metal", True), ("m5.24xlarge", False)])
+def test_metal_may_fail_its_status_checks_while_it_boots(aws, start, name, kept):
+    rig = start(types=[name])
+    launch(rig, pod("large", "90"))
+    aws.update_instance(aws.instances()[0].id, impaired_since=1, failed_checks=("system",))
+    for _ in range(4):
+        rig.call(Task.HEALTH)
+        rig.sweep(60)
+    assert (aws.instances()[0].state == "running") is kept
 
 
 def test_a_burstable_type_is_in_no_fleet_for_busy_pods(aws, start):
@@ -128,6 +145,17 @@ def test_without_the_pricing_api_nodes_launch_at_shipped_prices_and_the_pool_say
     assert refresh(rig, 301) == "on-demand prices have changed"
     assert (rig.state.types["m5.large"].on_demand_price, list(conditions(rig))) == (0.2, ["Ready"])
     assert aws.calls_to("DescribeInstanceTypes") == []
+
+
+def test_refresh_leaves_the_retries_of_the_pricing_api_to_another_task(aws, start):
+    aws.forbid.add("pricing:GetProducts")
+    rig = start()
+    aws.calls.clear()
+    rig.clock.now += 301
+    rig.call(Task.REFRESH)
+    assert aws.calls_to("pricing:GetProducts") == []
+    rig.run()
+    assert len(aws.calls_to("pricing:GetProducts")) == 1
 
 
 def test_real_prices_outlast_an_outage_and_get_no_estimates_beside_them(aws, start):

@@ -179,7 +179,7 @@ def test_a1_is_left_out_for_al2023_and_a_pod_that_needs_it_is_told_why():
 @pytest.mark.parametrize(
     ("alias", "name", "kind", "works"),
     [
-        ("al2023@latest", "", "g7.2xlarge", False),
+        ("al2023@latest", "", "g7.2xlarge", True),
         ("al2023@latest", "", "g7e.2xlarge", True),
         ("al2023@v20260801", "", "g7.2xlarge", False),
         ("al2023@v20261001", "", "g7.2xlarge", True),

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
+from tidepack.model.catalog import is_metal
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.records import ONLY, Event, Kind
 from tidepack.model.safeguards import TimedCondition, Timer
 from tidepack.ports.cloud import Health
@@ -11,6 +13,7 @@ from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.zonal_shifts import record_zonal_shifts
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import set_timer, track
+from tidepack.state.cluster import ClusterState
 
 _REPEATED_SECONDS = 120  # a second failure within this time is more than a passing fault
 _WARNING_SECONDS = 3600
@@ -51,7 +54,7 @@ def _record_status_checks(context: ClusterContext, failed: Mapping[str, str]) ->
     """The sweep decides from these timers. EC2's own `ImpairedSince` is another machine's time, and is not used."""
     now = context.clock.time()
     with context.view.current() as state:
-        claims = [claim for claim in state.claims.values() if claim.instance_id in failed]
+        claims = [c for c in state.claims.values() if c.instance_id in failed and not _may_be_booting(state, c)]
         new = [c for c in claims if not (c.leaving or state.timer(TimedCondition.IMPAIRED, c.name))]
         changes = track(state, TimedCondition.IMPAIRED, {claim.name: "" for claim in claims}, now)
         if changes or claims:
@@ -63,3 +66,9 @@ def _record_status_checks(context: ClusterContext, failed: Mapping[str, str]) ->
         message = f"Its instance {claim.instance_id} fails EC2's {failed[claim.instance_id]} status check."
         context.record_event(claim, "StatusCheckFailed", message, warning=True)
     return [f"{claim.name} fails a status check" for claim in new]
+
+
+def _may_be_booting(state: ClusterState, claim: NodeClaim) -> bool:
+    """Bare metal can fail its checks for all of a long boot, so the timeouts for its Node decide instead."""
+    node = state.node_at(claim.provider_id)
+    return is_metal(claim.instance_type) and not (node and node.ready)

@@ -15,9 +15,10 @@ from tidepack.planning.capacity.targets import type_requirements
 from tidepack.ports.cloud import CatalogSource
 from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
-from tidepack.stages.context import CloudContext, log
+from tidepack.stages.context import CloudContext, Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.status.price_warnings import allows
+from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
 _RETRY_SECONDS = 300  # for a catalog, or on-demand prices, that could not be read
@@ -37,18 +38,36 @@ def refresh_catalog(context: CloudContext[CatalogSource]) -> list[str]:
 def _refresh(context: CloudContext[CatalogSource]) -> list[str]:
     settings, overrides = context.settings, context.cloud.price_overrides()
     with context.view.current() as state:
-        last, uses_spot = state.catalog, _uses_spot(state)
-        unread = state.price_status.unread if state.price_status else {}
-    periods = {keys.ON_DEMAND: _RETRY_SECONDS, keys.SPOT: settings.spot_price_seconds}
+        last, polled = state.catalog, _polled(state)
     stale = overrides != last.overrides or context.clock.time() >= last.fetched + settings.catalog_seconds
     if not last.id or (stale and context.once_per(_RETRY_SECONDS, f"catalog:{overrides}")):
         summaries = _read(context, overrides, "")
-        for capacity_type, seconds in periods.items():  # they have just been read, so their periods start now
-            context.once_per(seconds, f"prices:{capacity_type}")
+        for capacity_type in (keys.ON_DEMAND, keys.SPOT):  # they have just been read, so their periods start now
+            _is_due(context, capacity_type)
         return summaries
-    wanted = {keys.ON_DEMAND: keys.ON_DEMAND in unread, keys.SPOT: uses_spot}
-    due = [name for name, seconds in periods.items() if wanted[name] and context.once_per(seconds, f"prices:{name}")]
-    return [summary for capacity_type in due for summary in _read(context, overrides, capacity_type)]
+    if polled:
+        context.queue.send(Task.PRICES)
+    return []
+
+
+def refresh_prices(context: CloudContext[CatalogSource]) -> str:
+    """It is a task of its own, so that no node class waits for a Pricing API that does not answer."""
+    with context.view.current() as state:
+        polled = _polled(state)
+    return "; ".join(summary for name in polled if _is_due(context, name) for summary in _read(context, "", name))
+
+
+def _polled(state: ClusterState) -> list[str]:
+    """The capacity types whose prices are read between two catalogs."""
+    unread = state.price_status.unread if state.price_status else {}
+    wanted = {keys.SPOT: _uses_spot(state), keys.ON_DEMAND: keys.ON_DEMAND in unread}
+    return [name for name in wanted if wanted[name] and state.catalog.id]
+
+
+def _is_due(context: Context, capacity_type: str) -> bool:
+    """Starts the next period if it is."""
+    seconds = context.settings.spot_price_seconds if capacity_type == keys.SPOT else _RETRY_SECONDS
+    return context.once_per(seconds, f"prices:{capacity_type}")
 
 
 def _read(context: CloudContext[CatalogSource], overrides: str, only: str) -> list[str]:
@@ -79,7 +98,10 @@ def _read(context: CloudContext[CatalogSource], overrides: str, only: str) -> li
         Change(Kind.PRICE_STATUS, ONLY, stored, status),
         Change(Kind.CATALOG, ONLY, last if last.id else None, catalog),
     ]
-    context.apply([change for change in changes if change.old != change.new])
+    changes = [change for change in changes if change.old != change.new]
+    # Together, or a reading that another has overtaken would leave a status that belongs to no catalog.
+    if changes and not context.commit(changes).committed:
+        return []
     if only:
         return [f"{only} prices have changed"] if catalog.id != last.id else []
     return [f"the catalog has {len(catalog.types):,} types"]
