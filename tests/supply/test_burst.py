@@ -113,6 +113,27 @@ def test_pods_that_take_no_address_run_in_a_subnet_that_is_all_but_full(start, a
     assert (len(rig.bound()), len(aws.instances())) == (18, 1)
 
 
+def test_the_prefixes_of_an_ipv6_cluster_take_no_ipv4_address(start, aws):
+    def prepare():
+        free(aws, a=2)
+        aws.cluster["kubernetesNetworkConfig"] = {"serviceIpv6Cidr": "fd00::/108", "ipFamily": "ipv6"}
+
+    rig = start(pool("m5.large"), prepare=prepare, node_class={"ipPrefixCount": 1})
+    rig.load(pod("web"))
+    rig.run(2)
+    assert list(rig.bound()) == ["web"]
+
+
+@pytest.mark.parametrize(("addresses", "nodes"), [(33, 0), (34, 1)])
+def test_each_listed_interface_takes_an_address_and_its_prefixes(start, aws, addresses, nodes):
+    listed = [{"networkCardIndex": 0, "deviceIndex": index, "interfaceType": "interface"} for index in (0, 1)]
+    of_class = {"networkInterfaces": listed, "ipPrefixCount": 1}
+    rig = start(pool("m5.large"), prepare=lambda: free(aws, a=addresses), node_class=of_class)
+    rig.load(pod("web"))
+    rig.run(2)
+    assert (len(aws.calls_to("CreateFleet")), len(rig.bound())) == (nodes, nodes)
+
+
 def test_the_cnis_own_settings_count(start, aws):
     def prepare():
         free(aws, a=40)
@@ -146,6 +167,18 @@ def test_a_quota_of_nothing_costs_no_call_and_a_raise_is_noticed(start, aws):
     aws.set_quota(4, "spot", "G and VT")
     rig.refresh(after=301)
     assert list(rig.bound()) == ["train"]
+
+
+def test_a_quota_that_seems_to_be_exceeded_is_left_to_ec2(start, aws):
+    def prepare():
+        aws.set_quota(4)
+        aws.create_instance({}, "m5.2xlarge", A)
+
+    rig = start(prepare=prepare)
+    aws.set_quota(64)  # what EC2 really enforces
+    rig.load(pod("web"))
+    rig.run(2)
+    assert list(rig.bound()) == ["web"]
 
 
 @pytest.fixture

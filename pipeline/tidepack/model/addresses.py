@@ -12,7 +12,7 @@ _FULL = "subnet:"
 
 
 class PodNetwork(Value, frozen=True):
-    """How pods get addresses. The defaults are the VPC CNI's, but for the last."""
+    """How pods get addresses. The defaults are the VPC CNI's, but for `serves_cordoned_nodes`."""
 
     in_node_subnet: bool = True  # False with IPv6, custom networking or an overlay
     prefixes: bool = False
@@ -21,6 +21,7 @@ class PodNetwork(Value, frozen=True):
     warm_ips: int = 0  # if this or the next is set, the two above do not count
     minimum_ips: int = 0
     serves_cordoned_nodes: bool = True  # only a VPC CNI that has been seen is taken not to
+    ipv6: bool = False  # a node's prefixes are then IPv6 ones
 
 
 class Interfaces(NamedTuple):
@@ -30,6 +31,7 @@ class Interfaces(NamedTuple):
     slots: int  # secondary addresses or prefixes on each
     nitro: bool
     launch_prefixes: int  # ipPrefixCount
+    others: int = 0  # those besides the primary one that it is launched with, and that have an address
 
 
 class Addresses(NamedTuple):
@@ -48,10 +50,11 @@ class AddressSupply(Value, frozen=True):
 @lru_cache(maxsize=1 << 14)
 def node_addresses(network: PodNetwork, interfaces: Interfaces, pods: int) -> Addresses:
     """`pods` leaves out those on the host's network. Each interface has one address of its own besides its slots."""
-    enis, slots, nitro, launch_prefixes = interfaces
-    at_launch = launch_prefixes if nitro else 0
+    enis, slots, nitro, launch_prefixes, others = interfaces
+    at_launch = launch_prefixes if nitro and not network.ipv6 else 0
+    each = 1 + PREFIX_SIZE * at_launch  # of an interface that the node is launched with
     if not network.in_node_subnet or enis < 1 or slots < 1:
-        return Addresses(1 + PREFIX_SIZE * at_launch, 1 + PREFIX_SIZE * at_launch)
+        return Addresses((1 + others) * each, (1 + others) * each)
     size = PREFIX_SIZE if nitro and (network.prefixes or at_launch) else 1
     needed = _divide_up(pods, size)  # in slots, as is `taken`
     if network.warm_ips or network.minimum_ips:
@@ -66,7 +69,7 @@ def node_addresses(network: PodNetwork, interfaces: Interfaces, pods: int) -> Ad
 
     def addresses(used_slots: int) -> int:
         used_slots = min(max(used_slots, at_launch), enis * slots)
-        return used_slots * size + max(_divide_up(used_slots, slots), 1)
+        return used_slots * size + max(_divide_up(used_slots, slots), 1) + others * each
 
     return Addresses(addresses(needed), addresses(taken))
 

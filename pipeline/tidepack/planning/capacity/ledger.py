@@ -8,7 +8,8 @@ from typing import NamedTuple
 from tidepack.model import labels as keys
 from tidepack.model.addresses import Addresses, Interfaces, PodNetwork, full_subnets, node_addresses
 from tidepack.model.catalog import InstanceType
-from tidepack.model.nodeclasses import NodeClass
+from tidepack.model.interfaces import efa_only_on_first_card
+from tidepack.model.nodeclasses import EFA_ONLY, NodeClass
 from tidepack.model.quotas import quota_of
 from tidepack.model.resources import HOST_NETWORK, PODS
 from tidepack.planning.capacity.offerings import Offerings
@@ -30,11 +31,18 @@ class AddressUse(NamedTuple):
     reserved_enis: int
 
     def of_type(self, instance_type: InstanceType, node_class: NodeClass | None, pods: int) -> Addresses:
+        prefixes = others = efa_only = 0
+        if node_class:
+            prefixes = node_class.spec.ip_prefix_count or 0
+            if listed := node_class.spec.network_interfaces:
+                others = sum(interface.interface_type != EFA_ONLY for interface in listed) - 1
+                efa_only = efa_only_on_first_card(node_class.spec)
         interfaces = Interfaces(
-            instance_type.enis - self.reserved_enis,
+            instance_type.enis - self.reserved_enis - efa_only,
             instance_type.ips_per_eni - 1,
             instance_type.hypervisor != "xen",
-            (node_class and node_class.spec.ip_prefix_count) or 0,
+            prefixes,
+            others,
         )
         return node_addresses(self.network, interfaces, pods)
 

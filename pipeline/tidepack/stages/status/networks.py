@@ -1,9 +1,9 @@
 """Keeps each node class's placement group and address family resolved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tidepack.model.base import InputError
-from tidepack.model.nodeclasses import ResolvedNetwork
+from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork
 from tidepack.model.records import Kind
 from tidepack.ports.cloud import CatalogSource
 from tidepack.ports.errors import OutageError
@@ -11,11 +11,11 @@ from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, log
 
 
-def network_changes(context: CloudContext[CatalogSource]) -> Iterator[Change]:
+def network_changes(context: CloudContext[CatalogSource], classes: Mapping[str, NodeClass]) -> Iterator[Change]:
     """Most classes have nothing to record. What cannot be read keeps its last value, so that no node drifts."""
     with context.view.current() as state:
-        classes, known = dict(state.node_classes), dict(state.networks)
-    for name in known.keys() - classes.keys():
+        known, gone = dict(state.networks), state.networks.keys() - state.node_classes.keys()
+    for name in gone:
         yield Change(Kind.RESOLVED_NETWORK, name, known[name], None)
     for name, node_class in classes.items():
         try:

@@ -1,5 +1,7 @@
 """Keeps the catalog and the node classes' resolution fresh, and shows each object's state in its status."""
 
+from collections.abc import Mapping
+
 import msgspec
 from msgspec.structs import replace
 
@@ -32,18 +34,17 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
             context.send_later(Task.REFRESH, delay=1)
             return ""
         with context.view.current() as state:
-            classes, known = dict(state.node_classes), dict(state.resolved)
-            faults, forgotten = dict(state.class_faults), list(forgotten_faults(state, context.clock.time()))
-        changes = [Change(Kind.RESOLVED, name, known[name], None) for name in known.keys() - classes.keys()]
-        found = {name: without_counts(_resolve(context, own, known.get(name))) for name, own in classes.items()}
-        for name, resolved in found.items():
-            if (resolved := with_fault(resolved, faults.get(name), context.clock.time())) != known.get(name):
-                changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
-        refresh_addresses(context, found)  # first, so that no plan sees a subnet without its count
-        context.apply([*network_changes(context), *changes, *forgotten])
-        summaries = [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
+            classes, hashes = dict(state.node_classes), {name: r.spec_hash for name, r in state.resolved.items()}
+        summaries = []
+        # Every pending pod waits for a class that is new or has changed, so those do not wait for the others.
+        changed = {name: own for name, own in classes.items() if hashes.get(name) != own.spec_hash}
+        if 0 < len(changed) < len(classes):
+            summaries += _refresh_classes(context, changed)
+            context.queue.send(Task.BATCH)
+            classes = {name: own for name, own in classes.items() if name not in changed}
+        summaries += _refresh_classes(context, classes)
         if fetched := refresh_catalog(context):
-            refresh_addresses(context, found)  # what our nodes hold depends on their types
+            refresh_addresses(context, {})  # what our nodes hold depends on their types
         summaries += fetched
         send_quota_reading(context)
         age_interruptions(context)
@@ -53,6 +54,21 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
         _write_statuses(context)
         delete_unused_profiles(context)
     return "; ".join(summaries)
+
+
+def _refresh_classes(context: CloudContext[CatalogAndSupply], classes: Mapping[str, NodeClass]) -> list[str]:
+    """Resolves these classes and stores the outcome. Classes that no longer exist are forgotten."""
+    with context.view.current() as state:
+        known, faults = dict(state.resolved), dict(state.class_faults)
+        gone, forgotten = known.keys() - state.node_classes.keys(), list(forgotten_faults(state, context.clock.time()))
+    changes = [Change(Kind.RESOLVED, name, known[name], None) for name in gone]
+    found = {name: without_counts(_resolve(context, own, known.get(name))) for name, own in classes.items()}
+    for name, resolved in found.items():
+        if (resolved := with_fault(resolved, faults.get(name), context.clock.time())) != known.get(name):
+            changes.append(Change(Kind.RESOLVED, name, known.get(name), resolved))
+    refresh_addresses(context, found)  # first, so that no plan sees a subnet without its count
+    context.apply([*network_changes(context, classes), *changes, *forgotten])
+    return [f"node class {c.key} {'was resolved' if c.new else 'is gone'}" for c in changes]
 
 
 def _resolve(

@@ -33,11 +33,13 @@ def without_counts(resolved: ResolvedNodeClass) -> ResolvedNodeClass:
     return replace(resolved, subnets=tuple(subnets))
 
 
-def refresh_addresses(context: CloudContext[Supply], resolved: Mapping[str, ResolvedNodeClass]) -> None:
+def refresh_addresses(context: CloudContext[Supply], unstored: Mapping[str, ResolvedNodeClass]) -> None:
+    """Counts the subnets of every class. `unstored` has the resolutions that are about to replace the stored ones."""
     # Our nodes are counted first. One that takes addresses in between is then counted twice, rather than not at all.
     with context.view.current() as state:
         last, settled = state.addresses, list(_settled_nodes(state))
         types, node_classes = state.types, dict(state.node_classes)
+        resolved = {name: found for name, found in state.resolved.items() if name in node_classes} | dict(unstored)
     if not (subnets := {subnet.id for found in resolved.values() for subnet in found.subnets}):
         return
     try:
@@ -50,7 +52,7 @@ def refresh_addresses(context: CloudContext[Supply], resolved: Mapping[str, Reso
         return
     network = _pod_network(context, last)
     if ipv6 or not context.settings.pods_use_node_subnet:
-        network = replace(network, in_node_subnet=False)
+        network = replace(network, in_node_subnet=False, ipv6=ipv6)
     if not network.serves_cordoned_nodes and context.settings.binding == "direct":
         _report_no_holds(context)
     held = AddressUse(network, types, node_classes, context.settings.reserved_enis).by_subnet(settled)
@@ -109,6 +111,8 @@ def refresh_quotas(context: CloudContext[Supply]) -> str:
         if last and now > last.read + _QUOTA_LIFETIME:
             context.apply([Change(Kind.QUOTAS, ONLY, last, None)])
         return f"not read: {error}"
+    # EC2 lets no account pass a quota, so such a count includes instances that it leaves out, or the value is stale.
+    readings = {code: found for code, found in readings.items() if found.others + found.ours <= found.limit}
     totals = {code: reading.limit - reading.others for code, reading in readings.items()}
     left = {code: total - readings[code].ours for code, total in totals.items()}
     supply = QuotaSupply(readings, now, _marks(last.marks if last else {}, totals, left))
