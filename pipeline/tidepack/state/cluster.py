@@ -38,6 +38,7 @@ _SHAPES_NODES = {
     Kind.POOL: attrgetter("node_class"),
     Kind.NODE_CLASS: attrgetter("launch_hash"),
     Kind.CATALOG: attrgetter("id"),
+    Kind.ZONAL_SHIFT: attrgetter("zone_id"),
 }
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted", "detached")  # what shapes a node
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on

@@ -47,6 +47,7 @@ class NodeBuilder:
         pool = claim.pool if claim else "" if self._live else labels.get(keys.POOL, "")
         leaving = bool(node and node.deleting) or bool(claim and claim.leaving) or DISRUPTED in taints
         leaving = leaving or any(name in command.sources for command in self._records.commands.values())
+        shifted = bool(claim and claim.zone in self._records.zonal_shifts and (booting or (node and node.held)))
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
         pods, reserved = list(pods), list(reserved)
@@ -61,7 +62,7 @@ class NodeBuilder:
             daemons=daemons,
             pool=pool,
             price=offering.price if offering else claim.price if claim else 0,
-            usable=not leaving and (booting or bool(node and node.ready)),
+            usable=not (leaving or shifted) and (booting or bool(node and node.ready)),
             leaving=leaving,
             unsettled=claim.unsettled if claim else (),
             node=node,

@@ -6,6 +6,7 @@ from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.pods import Pod
 from tidepack.model.records import RESTORED, Kind
 from tidepack.ports.store import Change
+from tidepack.stages.binding import is_shifted
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batches import awaits_scheduler, replan
 from tidepack.stages.provisioning.confirmations import BY_SCHEDULER, BY_TIDEPACK, confirmation, publish
@@ -50,6 +51,7 @@ def reconcile_assignments(context: Context, state: ClusterState) -> None:
         for name, assignments in state.assignments_by[phase].items():
             state_node = state_nodes.get(name) if phase is AssignmentPhase.PLACED else None
             node_lost = phase is AssignmentPhase.PLACED and (state_node is None or state_node.leaving)
+            node_lost = node_lost or bool(state_node and not state_node.is_open and is_shifted(state, state_node.claim))
             opened = _open_since(state_node)
             last_bind = _last_bind(state, state_node) if opened + patience < now else 0
             for uid, assignment in assignments.items():
