@@ -26,6 +26,17 @@ def test_a_deregistered_image_stops_the_class_until_a_new_one_is_found(start, aw
     assert list(rig.bound()) == ["web"]
 
 
+def test_a_fault_of_the_gpu_image_does_not_stop_the_other_types(start, aws):
+    rig = start(pool("m5.large", "g4dn.xlarge"))
+    aws.fail_next("CreateFleet", "InvalidBlockDeviceMapping")
+    rig.load(pod("train", more={"nvidia.com/gpu": 1}))
+    rig.run(2)
+    rig.load(pod("web"))
+    rig.settle(1)
+    assert (rig.ready(), list(rig.bound())) == (("True", ""), ["web"])
+    assert "InvalidBlockDeviceMapping" in rig.assignments()["train"].reason and rig.fleet_errors()
+
+
 def test_a_fault_that_is_mended_out_of_sight_is_tried_again_ever_more_rarely(start, aws):
     rig = start()
     aws.forbid.add("iam:PassRole")

@@ -98,6 +98,7 @@ def test_selectors_find_only_what_is_in_the_clusters_vpc(aws, cloud):
     assert cloud.resolve(a_class(subnetSelectorTerms=[{"id": subnet}])).problem == (
         f"subnetSelectorTerms match no subnet in the cluster's VPC {aws.vpc}, only {subnet} in {vpc}"
     )
+    assert cloud.resolve(a_class(securityGroupSelectorTerms=[{"id": group}])).security_groups == (group,)
     assert cloud.resolve(a_class(securityGroupSelectorTerms=[{"name": "other"}])).problem == (
         f"securityGroupSelectorTerms match no security group in the cluster's VPC {aws.vpc}, only {group} in {vpc}"
     )
@@ -114,9 +115,10 @@ def test_the_finding_on_quotas(aws, cloud):
     finding = check_quotas(cloud)
     assert "0 of 32 vCPUs" in finding and "All G and VT Spot Instance Requests (L-3819A6DF)" in finding
     aws.set_quota(5, "spot")
+    assert "(L-34B43A08) is only 5; raise it before a pool uses spot" in check_quotas(cloud)
     for _ in range(4):
         aws.create_instance({}, "m5.2xlarge")
-    with pytest.raises(InputError, match=r"\(L-1216C47A\) is 32, with 32 in use; .*\(L-34B43A08\) is 5, with 0 in"):
+    with pytest.raises(InputError, match=r"\(L-1216C47A\) is 32, with 32 in use$"):
         check_quotas(cloud)
     aws.forbid.add("servicequotas:GetServiceQuota")
     assert check_quotas(cloud).startswith("not read (get_service_quota: AccessDeniedException")

@@ -15,17 +15,19 @@ _NEARLY_USED = 0.9
 
 
 def check_quotas(cloud: Supply) -> str:
-    """Raises InputError if a quota in use is nearly used up, or a Standard one is too small for a cluster."""
+    """Raises InputError if a quota in use is nearly used up, or the Standard on-demand one is too small for a cluster."""
     try:
         readings = cloud.quotas({})
     except OutageError as error:  # launches do not depend on it
         return f"not read ({error}), so only EC2's refusals will show them"
-    standard = {quota_of("m5.large", capacity_type) for capacity_type in (keys.ON_DEMAND, keys.SPOT)}
+    standard = _, spot = quota_of("m5.large", keys.ON_DEMAND), quota_of("m5.large", keys.SPOT)
     short, notes, unset = [], [], []
     for code, reading in readings.items():
         quota, used = QUOTAS[code], reading.ours + reading.others
         if not (used or quota in standard):
             unset += [] if reading.limit else [code]
+        elif not used and quota == spot and reading.limit < _FEW_VCPUS:
+            notes.append(f"{quota} is only {reading.limit}; raise it before a pool uses spot")
         elif used >= _NEARLY_USED * reading.limit or reading.limit < _FEW_VCPUS:
             short.append(f"{quota} is {reading.limit}, with {used} in use")
         else:

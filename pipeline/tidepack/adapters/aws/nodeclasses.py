@@ -31,6 +31,9 @@ def security_groups(aws: Aws, spec: NodeClassSpec, vpc: str) -> tuple[str, ...]:
             "ec2", "describe_security_groups", "SecurityGroups", Filters=_term_filters(term, "group-id", "group-name")
         )
     }
+    # A group of another VPC can be associated with the cluster's, so one that is named by its id is taken as it is.
+    for name in matched.keys() & {term.id for term in spec.security_group_selector_terms}:
+        matched[name]["VpcId"] = vpc
     return tuple(sorted(_in_vpc(matched, vpc, "securityGroupSelectorTerms match no security group")))
 
 

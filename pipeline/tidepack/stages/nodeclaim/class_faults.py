@@ -3,14 +3,17 @@
 A key policy or an IAM policy can be mended where we cannot see it, so every fault ends after a while.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from tidepack.model.base import digest
+from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
+from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import ResolvedNodeClass
 from tidepack.model.records import Kind
+from tidepack.ports.cloud import Fault, LaunchFailure
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.tasks import Task
@@ -40,6 +43,21 @@ def report_class_fault(context: Context, node_class_name: str, cause: str) -> No
             log.warning("node class not ready", nodeclass=node_class_name, cause=cause, seconds=wait)
             context.queue.send(Task.REFRESH)  # it writes the status, and may find a newer image
             return
+
+
+def confined(state: ClusterState, claim: NodeClaim, failures: Iterable[LaunchFailure]) -> Iterator[LaunchFailure]:
+    """Accelerated types have images of their own, so their fault must not stop the class's other types."""
+    resolved, types = state.resolved.get(claim.node_class), [state.types[n] for n in claim.options if n in state.types]
+    own_images = resolved and all(
+        resolved.image_for(kind.arch, kind.image_variant) != resolved.image_for(kind.arch, "standard") for kind in types
+    )
+    has_plain_image = resolved and any(image.variant in ("", "standard") for image in resolved.images)
+    for failure in failures:
+        if failure.fault is Fault.NODE_CLASS and types and own_images and has_plain_image:
+            for kind in types:
+                yield replace(failure, unavailable=UnavailableOffering(kind.name, ANY, ANY, claim.pool), fault=None)
+        else:
+            yield failure
 
 
 def with_fault(resolved: ResolvedNodeClass, fault: ClassFault | None, now: float) -> ResolvedNodeClass:

@@ -24,7 +24,7 @@ from tidepack.ports.errors import BusyError, NodeClassError, RefusedError
 from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, ClusterContext, Context, log
 from tidepack.stages.metrics import Metric
-from tidepack.stages.nodeclaim.class_faults import report_class_fault
+from tidepack.stages.nodeclaim.class_faults import confined, report_class_fault
 from tidepack.stages.nodeclaim.shortages import as_shortages
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
@@ -197,6 +197,8 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
 
 def _note_failures(context: ClusterContext, claim: NodeClaim, failures: Sequence[LaunchFailure]) -> None:
     now, settings, unavailable_offerings = context.clock.time(), context.settings, []
+    with context.view.current() as state:
+        failures = list(confined(state, claim, failures))
     for failure in failures:
         if failure.unavailable:
             unavailable_offerings.append(
