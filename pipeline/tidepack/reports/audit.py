@@ -69,8 +69,8 @@ def audit(
     fresh, rest = repack(today), today.copy()
     decisions = list(islice(rest.decisions(), _MAX_MOVES))
     moves = [_move(decision) for decision in decisions]
-    if decisions:
-        rest.apply(decisions[0])
+    if first := rest.first_of(iter(decisions)):
+        rest.apply(first)
     rest.run(out_of_time)
 
     best = _best_repack(fresh, rest, out_of_time)

@@ -28,8 +28,12 @@ class Payback:
 
     def repays(self, sources: Sequence[Candidate], saving: float, new_cost: float = 0) -> bool:
         """`saving` and `new_cost` are in dollars an hour."""
+        return saving * self._horizon(sources) / _HOUR >= self.outlay(sources, new_cost)
+
+    def outlay(self, sources: Sequence[Candidate], new_cost: float) -> float:
+        """What the move itself costs, in dollars."""
         overlap = new_cost * _OVERLAP_SECONDS / _HOUR if self.restarts.price else 0  # a price of 0 means "do not wait"
-        return saving * self._horizon(sources) / _HOUR >= self.restart_cost(sources) + overlap
+        return self.restart_cost(sources) + overlap
 
     def _horizon(self, sources: Sequence[Candidate]) -> float:
         """The mean over the nodes, weighted by their prices."""

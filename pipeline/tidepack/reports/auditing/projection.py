@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from tidepack.model import labels as keys
 from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
-from tidepack.model.nodepools import NodePool
+from tidepack.model.nodepools import UNDERUTILIZED, NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.budgets import Budgets
 from tidepack.planning.disruption.candidates import find_candidates, pods_on
 from tidepack.planning.disruption.method import Decision, ScanContext
+from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.registry import run_methods
+from tidepack.planning.disruption.restarts import RestartCosts
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import NewNode
 from tidepack.planning.planner import Planner
@@ -27,6 +29,7 @@ from tidepack.state.cluster import ClusterState
 _DAY = 24 * 3600
 # A scan tries to replace only a few nodes, in rotation. So one scan without a move does not show rest.
 _MIN_QUIET_SCANS, _NODES_TRIED_IN_A_SCAN = 3, 5
+_SMALL_CLUSTER = 10  # nodes
 _MAX_MOVES_PER_NODE = 20  # reached only if the moves go round in a circle
 
 OutOfTime = Callable[[], bool]
@@ -103,10 +106,26 @@ class Projection:
         while quiet < max(_MIN_QUIET_SCANS, len(self.state.claims) / _NODES_TRIED_IN_A_SCAN):
             if out_of_time() or self.moves >= most_moves:
                 return
-            if decision := next(self.decisions(), None):
+            if decision := self.first_of(self.decisions()):
                 self.apply(decision)
             quiet = 0 if decision else quiet + 1
         self.at_rest = True
+
+    def first_of(self, decisions: Iterator[Decision]) -> Decision | None:
+        """The pipeline makes the move that repays soonest.
+
+        In a large cluster the order matters little, so the best move, which may take many nodes, stands in for that.
+        """
+        best = next(decisions, None)
+        if best is None or best.reason != UNDERUTILIZED or len(self.state.claims) > _SMALL_CLUSTER:
+            return best
+        payback = Payback(RestartCosts(self.state, self.thresholds, self.now), None, self.now)
+
+        def hours_to_repay(decision: Decision) -> float:
+            move = decision.proposal
+            return payback.outlay(move.sources, move.plan.cost) / move.saving(self.planner.policy.node_overhead_price)
+
+        return min([best, *decisions], key=hours_to_repay)
 
     def apply(self, decision: Decision) -> None:
         """The nodes go, their replacements start, and each pod lands where the move planned it."""
