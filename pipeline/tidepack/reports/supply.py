@@ -15,7 +15,7 @@ _NEARLY_USED = 0.9
 
 
 def check_quotas(cloud: Supply) -> str:
-    """Raises InputError if a quota in use is nearly used up, or the Standard on-demand one is too small for a cluster."""
+    """Raises InputError if a quota in use is nearly used up, or the Standard on-demand one is too small."""
     try:
         readings = cloud.quotas({})
     except OutageError as error:  # launches do not depend on it

@@ -36,6 +36,18 @@ def test_pods_are_bound_once_the_node_is_ready_and_then_the_hold_lifts(rig):
     assert (rig.launched(), rig.state.nodes[NODE].cordoned) == ([S], False)
 
 
+def test_nothing_is_bound_while_the_scheduler_is_about_to_bind_a_pod_that_tolerates_the_hold(rig):
+    ready = registered(rig, pod("web"))
+    rig.cluster.scheduler.paused = True
+    rig.load(pod("tolerant", tolerations=[{"operator": "Exists"}]))
+    rig.patch("pods", "default/tolerant", UNSCHEDULABLE)
+    rig.run(2)
+    ready()
+    assert rig.bound() == {}
+    rig.run(11)  # the scheduler may never come
+    assert set(rig.bound()) == {"web", "tolerant"}
+
+
 def test_uncordon_ends_the_hold_and_leaves_the_pods_to_the_scheduler(rig):
     ready = registered(rig, pod("web"))
     rig.patch("nodes", NODE, {"spec": {"unschedulable": False}})

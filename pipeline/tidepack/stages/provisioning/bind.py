@@ -21,7 +21,7 @@ from tidepack.stages.nodeclaim.misses import mispredicted, place_again
 from tidepack.stages.nodeclaim.register import observe_capacity, registration
 from tidepack.stages.provisioning.batches import replan
 from tidepack.stages.provisioning.confirmations import BY_TIDEPACK, confirmation, publish
-from tidepack.stages.provisioning.holds import is_overdue, keeps_hold, lift_hold, ours_to_bind
+from tidepack.stages.provisioning.holds import is_overdue, keeps_hold, lift_hold, ours_to_bind, races_scheduler
 from tidepack.stages.tasks import Task
 from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
@@ -151,6 +151,7 @@ def _bind_pods(context: ClusterContext, claim: NodeClaim, node: Node, stop: floa
             or mirrored.allocatable != node.allocatable
             or readiness.blocker(claim, mirrored, state)
             or _awaits_daemon(context, state, claim)
+            or races_scheduler(context, state, claim, mirrored)
         ):
             return 0, is_overdue(context, claim)  # the check below reads the mirror, which must catch up first
         assignments = _due(state, claim)

@@ -6,16 +6,19 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
 from tidepack.model.resources import add, available
+from tidepack.model.taints import CORDON
 from tidepack.stages.binding import can_hold, is_shifted
 from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.migration.holds import awaits_migration
 from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.state.cluster import ClusterState
+from tidepack.state.node_builder import runs_on
 from tidepack.state.storage import pvc_keys
 
 _GAP = 0.15  # seconds for the scheduler to see our binds before it sees the node open, or it overfills the node
 
 _LATE_DAEMON_SECONDS = 10  # after a node is initialized, for a busy controller manager to create its DaemonSets' pods
+_SCHEDULER_BACKOFF_SECONDS = 10  # the longest that it leaves a pod untried after a node has changed
 
 
 def ours_to_bind(state: ClusterState, pod: Pod) -> bool:
@@ -71,6 +74,22 @@ def _tempts_scheduler(state: ClusterState, name: str, early: bool) -> bool:
             (daemon_due or set(hard) - {keys.HOSTNAME})
             and all(available(state_node.allocatable, r) - taken.get(r, 0) >= n for r, n in shape.requests.items())
             and any(_awaits_our_bind(state, uid) for uid in pods)
+        ):
+            return True
+    return False
+
+
+def races_scheduler(context: Context, state: ClusterState, claim: NodeClaim, node: Node) -> bool:
+    """Whether the scheduler is about to bind a pod that tolerates the hold. Both at once could overfill the node."""
+    if context.clock.time() > claim.initialized + _SCHEDULER_BACKOFF_SECONDS:
+        return False
+    for pods in state.pending.values():
+        shape = next(iter(pods.values())).shape
+        if (
+            shape.tolerations
+            and runs_on(shape, node.labels, (*node.taints, CORDON))
+            and all(available(node.allocatable, r) >= n for r, n in shape.requests.items())
+            and any((found := state.assignments.get(uid)) and found.phase is AssignmentPhase.PLACED for uid in pods)
         ):
             return True
     return False
