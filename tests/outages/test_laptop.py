@@ -20,7 +20,8 @@ RBAC = "ServiceAccount", "ClusterRole", "ClusterRoleBinding"
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, shared_aws):
     shared_aws.reset()
-    with System(tmp_path_factory.mktemp("laptop"), shared_aws, roles=ROLES) as system:
+    settings = {"surge": False}  # as in the chart, whose RBAC it has
+    with System(tmp_path_factory.mktemp("laptop"), shared_aws, roles=ROLES, settings=settings) as system:
         system.api.apply([found for (kind, _), found in render().items() if kind in RBAC])
         for user in ("reader", "stranger"):
             system.api.create("/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": user}})
