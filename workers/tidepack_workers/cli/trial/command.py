@@ -42,7 +42,8 @@ class Options(NamedTuple):
 
 
 def run(options: Options) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     return Launch(wiring.kube_client(load_settings()), Connection(cluster_named=False).ask, time, options).run()
 
 
