@@ -50,12 +50,14 @@ class Stack:
     tidepack runs with its default settings but for `settings`, and nothing judges it.
     """
 
+    plane_type = ControlPlane
+
     def __init__(
         self, directory, aws, *, settings=None, roles=ROLES, crds=True, qps=None, redis=RedisServer, program=TIDEPACK
     ):
         self.directory, self.aws, self._program = Path(directory), aws, program
         definitions = list(yaml.safe_load_all((ROOT / "helm/tidepack/crds/tidepack.yaml").read_text())) if crds else ()
-        self.plane = ControlPlane(self.directory / "plane", qps=qps, crds=definitions)
+        self.plane = self.plane_type(self.directory / "plane", qps=qps, crds=definitions)
         self.redis = redis(self.directory / "redis")
         self.settings = {"clusterName": aws.cluster["name"], "metricsPort": 0}
         self.settings |= {"kubeconfig": str(self.plane.kubeconfig), "redisUrl": self.redis.url} | (settings or {})

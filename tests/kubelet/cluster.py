@@ -89,10 +89,11 @@ class Machine:
 
 
 class Cluster(System):
+    plane_type = RestrictedPlane
+
     def __init__(self, directory, aws):
         # Real kubelets take their time, and more so on a busy machine.
         super().__init__(directory, aws, roles={}, settings={"leaseSeconds": 30, "reservationSeconds": 30})
-        self.plane = RestrictedPlane(self.plane.directory)
         self.machines = {}  # by node name
         self.faults = []
 

@@ -74,9 +74,12 @@ def test_the_marks_go_with_a_pause_and_with_release(lane):
     def marked():
         return tainted(lane) and len(costs(lane)) == 3
 
+    def reported():
+        status = json.loads(system.cli("status", "-o", "json").stdout)
+        return {node["node"] for node in status["target"]["surplus"]} & set(tainted(lane)) and status["excess"]["total"]
+
     lane.until(marked, "taints and costs")
-    status = json.loads(system.cli("status", "-o", "json").stdout)
-    assert {node["node"] for node in status["target"]["surplus"]} & set(tainted(lane)) and status["excess"]["total"]
+    lane.until(reported, "a tainted node that `status` calls surplus")
 
     system.cli("pause", "disruption")
     lane.until(lambda: not tainted(lane) and not costs(lane), "the pause to lift them")
