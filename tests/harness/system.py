@@ -162,7 +162,8 @@ class System(Stack):
         self.confirmations = []  # kept here too, as a consumer would, since a test may empty Redis
 
     def env(self):
-        return super().env() | PROMPT_MOVES
+        # A variable would override a price that the test has set.
+        return super().env() | ({} if "restartPrice" in self.settings else PROMPT_MOVES)
 
     def _start_all(self, cleanup):
         super()._start_all(cleanup)

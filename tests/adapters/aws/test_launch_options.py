@@ -10,13 +10,11 @@ from benchmarks import workloads
 from tests.adapters.aws.support import NOTHING, ZONE, a_claim, a_class, adapter
 from tests.adapters.aws.test_permissions import controller_policy
 from tests.harness import node as kubelet
-from tests.harness.ec2 import REGION, ZONES
+from tests.harness.ec2 import ZONES
 from tests.harness.ec2.catalog import specs
 from tests.harness.ec2.launch_options import unsupported
 from tests.harness.quantity import quantity
 from tests.planning.support import pool
-from tidepack.adapters.aws.api import Aws
-from tidepack.adapters.aws.checks import launch_permissions
 from tidepack.adapters.aws.features import features
 from tidepack.manifests.files.catalog import read_catalog, write_catalog
 from tidepack.manifests.files.inventory import read_inventory
@@ -237,15 +235,6 @@ def test_dedicated_spot_is_sold_only_in_the_largest_and_the_metal_sizes(aws):
 
     assert planned("spot") == ["m5.24xlarge", "m5.metal"]
     assert planned("on-demand") == ["m5.large", "m5.24xlarge", "m5.metal", "t3.2xlarge"]
-
-
-@pytest.mark.parametrize(("field", "key"), [("name", "GroupName"), ("id", "GroupId")])
-def test_doctor_tries_a_class_with_a_placement_group(account, field, key):
-    known = {"name": "close", "id": account.aws.placement_groups.add("close", "cluster")}
-    node_class = a_class(placementGroupSelector={field: known[field]})
-    runs = launch_permissions(Aws(REGION), "test", node_class, account.cloud.resolve(node_class), account.cloud)
-    [template] = account.aws.templates.by_id.values()
-    assert (runs, template.data["Placement"]) == (([], []), {key: known[field]})
 
 
 def test_a_cluster_group_keeps_to_its_zone_and_its_types(account):

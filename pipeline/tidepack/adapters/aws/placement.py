@@ -51,9 +51,8 @@ def _zone_of(aws: Aws, name: str) -> str:
 def placement_of(spec: NodeClassSpec, labels: Mapping[str, str]) -> Json:
     """The launch template's `Placement` for a NodeClaim with these labels. It is empty for most."""
     found: Json = {"Tenancy": keys.DEDICATED} if labels.get(keys.TENANCY) == keys.DEDICATED else {}
-    if selector := spec.placement_group_selector:
-        group_id = labels.get(keys.PLACEMENT_GROUP, selector.id)  # the dry run of `doctor` has no labels
-        found |= {"GroupId": group_id} if group_id else {"GroupName": selector.name}
+    if spec.placement_group_selector:
+        found["GroupId"] = labels[keys.PLACEMENT_GROUP]
         if labels.get(keys.PARTITION, "").isdecimal():
             found["PartitionNumber"] = int(labels[keys.PARTITION])
     return found
