@@ -14,6 +14,9 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import simulate_removal
 from tidepack.planning.scheduling.context import SchedulingContext
 
+# Trying a receiver plans the same pods again. Without a limit, that triples the scan of a thousand nodes.
+_PODS_OF_RECEIVERS = 1500
+
 
 def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], closed: Collection[str]) -> list[str]:
     """Takes each node in turn whose pods fit in what the nodes before it have left of the others' room."""
@@ -21,12 +24,16 @@ def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], clos
     taken: dict[str, Floats] = defaultdict(lambda: np.zeros(len(table.state_nodes)))
     taken[PODS][[table.index[name] for name in closed if name in table.index]] = np.inf
     surplus, received = [], defaultdict[str, list[Pod]](list)
+    budget = _PODS_OF_RECEIVERS
     for own in ordered:
+        if received[own.name] and budget <= 0:
+            continue
         # No pod has moved yet, so a node that was to receive some can still go if those fit elsewhere too.
         candidate = replace(own, pods=[*own.pods, *received[own.name]])
         if candidate.pods:
             if not bounds.may_delete([candidate]):
                 continue
+            budget -= len(candidate.pods) if received[own.name] else 0
             if (trial := simulate_removal(context, [candidate], launch=False, taken=taken).plan).refused:
                 continue
             for name, pods in trial.existing.items():
