@@ -56,6 +56,11 @@ class InstanceType(Value, frozen=True):
         return ({gpu: self.gpus} if gpu and self.gpus else {}) | self.more_resources
 
     @property
+    def is_nitro(self) -> bool:
+        """Bare metal is built on Nitro too, and names no hypervisor."""
+        return self.hypervisor != "xen"
+
+    @property
     def image_variant(self) -> str:
         devices = self.devices
         return "nvidia" if NVIDIA_GPU in devices else "neuron" if NEURON in devices else "standard"

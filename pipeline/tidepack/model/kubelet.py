@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
+from tidepack.model.addresses import PREFIX_SIZE
 from tidepack.model.base import InputError
 from tidepack.model.catalog import InstanceType
 from tidepack.model.interfaces import as_launched, efa_only_on_first_card, network_resources
@@ -34,7 +35,6 @@ DEFAULT_EVICTION: dict[str, Quantity] = {
 }
 IMAGE_GC_HIGH, IMAGE_GC_LOW = 85, 80  # the kubelet's defaults, in percent
 _VM_OVERHEAD = 0.075  # of nominal memory; generous, so that a node has at least what was planned
-_ADDRESSES_PER_PREFIX = 16
 _CPU_RANGE = re.compile(r"(\d{1,4})(?:-(\d{1,4}))?", re.ASCII)
 
 
@@ -146,7 +146,7 @@ def _default_max_pods(kind: InstanceType, spec: NodeClassSpec, reserved_enis: in
     if not spec.ip_prefix_count or spec.family == CUSTOM:  # nothing would tell a custom image of the higher limit
         return _eni_pods(kind, reserved_enis)
     # These caps are the ones that EKS gives its managed node groups.
-    return min(_eni_pods(kind, reserved_enis, _ADDRESSES_PER_PREFIX), 250 if kind.vcpus > 30 else 110)
+    return min(_eni_pods(kind, reserved_enis, PREFIX_SIZE), 250 if kind.vcpus > 30 else 110)
 
 
 def _eni_pods(kind: InstanceType, reserved_enis: int, addresses_per_slot: int = 1) -> int:

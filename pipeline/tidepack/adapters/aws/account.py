@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tidepack.adapters.aws.api import Aws
+from tidepack.adapters.aws.api import Aws, Json
 from tidepack.adapters.aws.templates import Templates
 from tidepack.adapters.aws.userdata import ControlPlane
 from tidepack.model.base import InputError
@@ -30,16 +30,20 @@ class Account:
             raise InputError("clusterName: name the EKS cluster")
         return self._cluster_name
 
+    def _eks_cluster(self) -> Json:
+        cluster: Json = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+        return cluster
+
     def _vpc(self) -> Vpc:
         """A cluster's VPC and address family never change."""
         if self._known_vpc is None:
-            found = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+            found = self._eks_cluster()
             ipv6 = found.get("kubernetesNetworkConfig", {}).get("ipFamily") == "ipv6"
             self._known_vpc = Vpc(found["resourcesVpcConfig"]["vpcId"], ipv6)
         return self._known_vpc
 
     def _describe_cluster(self) -> ControlPlane:
-        found = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+        found = self._eks_cluster()
         if "endpoint" not in found or "data" not in found.get("certificateAuthority", {}):
             raise BusyError(f"the cluster {self._cluster} has no endpoint yet", 30)
         network = found.get("kubernetesNetworkConfig", {})

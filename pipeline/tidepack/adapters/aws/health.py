@@ -37,7 +37,7 @@ class AwsHealth(Account):
     def _arn_if_shiftable(self) -> str:
         """A cluster without zonal shift needs neither the permission nor a route to that service."""
         try:
-            cluster = self._aws.call("eks", "describe_cluster", name=self._cluster)["cluster"]
+            cluster = self._eks_cluster()
             self._shiftable_arn = cluster["arn"] if cluster.get("zonalShiftConfig", {}).get("enabled") else ""
         except OutageError:
             if self._shiftable_arn is None:

@@ -33,9 +33,8 @@ class AwsSupply(Account):
 
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         limits = {code: limit for code in QUOTAS if (limit := self._quota(code)) is not None}
-        if (
-            _P_SPOT in limits
-        ):  # they are planned as one, and EC2's refusal corrects a plan that takes too much of either
+        # The two are planned as one, and EC2's refusal corrects a plan that takes too much of either.
+        if _P_SPOT in limits:
             limits[_P_SPOT] += self._quota(_P5_SPOT) or 0
         ours, others = Counter[str](), Counter[str]()
         for instance in self._running():

@@ -109,11 +109,11 @@ def _rules(node_class: NodeClass, tenancy: str) -> Iterator[tuple[str, Callable[
     """Each cause, and the test that it sets a type."""
     spec, group = node_class.spec, node_class.placement_group
     if node_class.network.ipv6:  # its pods always get their addresses from a prefix
-        yield "an IPv6 cluster", _is_nitro
+        yield "an IPv6 cluster", lambda kind: kind.is_nitro
     if spec.ip_prefix_count:
-        yield "ipPrefixCount", _is_nitro
+        yield "ipPrefixCount", lambda kind: kind.is_nitro
     if spec.connection_tracking != ConnectionTracking():
-        yield "connectionTracking", _is_nitro
+        yield "connectionTracking", lambda kind: kind.is_nitro
     if spec.network_interfaces:
         yield "networkInterfaces", lambda kind: has_room_for_interfaces(kind, spec)
     if spec.cpu_options.nested_virtualization == "enabled":
@@ -122,8 +122,3 @@ def _rules(node_class: NodeClass, tenancy: str) -> Iterator[tuple[str, Callable[
         yield "the cluster strategy", lambda kind: not _NOT_FOR_CLUSTER_GROUPS.match(kind.name)
     if tenancy == keys.DEDICATED:
         yield "dedicated tenancy", lambda kind: not _NOT_DEDICATED.match(kind.name)
-
-
-def _is_nitro(kind: InstanceType) -> bool:
-    """Bare metal is built on Nitro too, and names no hypervisor."""
-    return kind.hypervisor != "xen"

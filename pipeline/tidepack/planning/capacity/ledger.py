@@ -40,7 +40,7 @@ class AddressUse(NamedTuple):
         interfaces = Interfaces(
             instance_type.enis - self.reserved_enis - efa_only,
             instance_type.ips_per_eni - 1,
-            instance_type.hypervisor != "xen",
+            instance_type.is_nitro,
             prefixes,
             others,
         )

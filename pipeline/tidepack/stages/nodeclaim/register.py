@@ -30,13 +30,12 @@ def registration(context: ClusterContext, claim: NodeClaim, node: Node) -> NodeP
     settings = context.settings
     with context.view.current() as state:
         direct = binds_directly(state, settings)
+        added = taints_to_add(claim, state.node_classes.get(claim.node_class), node)
     # Without the taint, the node has been open already, and someone may have meant that.
     hold = direct and any(taint.key in UNREGISTERED_KEYS for taint in node.taints)
     deadline = context.clock.time() + settings.initialization_timeout_seconds + settings.hold_seconds
     taints = [taint for taint in node.taints if taint.key not in UNREGISTERED_KEYS]
     present = {(taint.key, taint.effect) for taint in taints}
-    with context.view.current() as state:
-        added = taints_to_add(claim, state.node_classes.get(claim.node_class), node)
     return NodePatch(
         labels={**claim.labels, keys.REGISTERED: "true", keys.CLAIM: claim.name},
         annotations={**claim.annotations, **({keys.HOLD: format_time(deadline)} if hold else {})},
