@@ -17,7 +17,10 @@ DO_NOT_SYNC_TAINTS = "karpenter.sh/do-not-sync-taints"
 NODE_NAME = "metadata.name"  # stands for a matchFields term among label requirements
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 
-SPOT, ON_DEMAND = "spot", "on-demand"
+SPOT, ON_DEMAND, RESERVED = "spot", "on-demand", "reserved"
+RESERVATION_ID = "karpenter.k8s.aws/capacity-reservation-id"
+RESERVATION_TYPE = "karpenter.k8s.aws/capacity-reservation-type"
+RESERVATION_INTERRUPTIBLE = "karpenter.k8s.aws/capacity-reservation-interruptible"
 DEFAULT_TENANCY, DEDICATED = "default", "dedicated"
 
 GROUP = "tidepack.dev"

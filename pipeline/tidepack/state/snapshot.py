@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tidepack.model.addresses import AddressSupply
+from tidepack.model.capacity_reservations import CapacityReservation
 from tidepack.model.catalog import Catalog, UnavailableOffering
+from tidepack.model.commitments import Commitment
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import NamespaceLabels, PodShape
@@ -32,3 +34,5 @@ class Snapshot:
     quotas: QuotaSupply
     spot_interruptions: Sequence[SpotInterruptions]
     unavailable_offerings: Sequence[UnavailableOffering]
+    capacity_reservations: Sequence[CapacityReservation] = ()  # those into which a node may be launched now
+    commitments: Sequence[Commitment] = ()  # those in force
