@@ -98,7 +98,8 @@ def test_a_halved_workload_is_repacked_within_budgets_and_then_left_alone(tmp_pa
         print(figures)
 
         assert figures["after"] <= 1.1 * figures["fresh"]
-        assert 0 < figures["evictions"] <= figures["pods"]
+        # Restarts are free here, so a pod may move twice. tests/simulation/test_scale_down.py has the default price.
+        assert 0 < figures["evictions"] <= 2 * figures["pods"]
         assert figures["most nodes disrupted"] <= 2
         assert figures["most replicas down"] == 1
         assert system.verdict() == []
