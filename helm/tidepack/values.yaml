@@ -17,7 +17,16 @@ settings:
 # The text of a price file, with the columns name, on_demand_price and spot_price.
 prices: ""
 
-# Each worker holds a copy of the mirror. The memory here is for up to about 50,000 pods.
+# small runs one controller, and split a Deployment for each role. Unset, it is small, unless the installation is
+# split already or the values of watcher, beat, workers or autoscaling have been changed. See docs/sizing.md.
+profile: ""
+
+# The small profile. The memory here is for up to about 3,000 pods, and its limit for 50,000.
+controller:
+  replicas: 1
+  resources: {requests: {cpu: 200m, memory: 320Mi}, limits: {memory: 2Gi}}
+
+# The split profile. Each worker holds a copy of the mirror. The memory here is for up to about 50,000 pods.
 watcher:
   replicas: 2
   resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 1Gi}}

@@ -26,7 +26,7 @@ def helm(*arguments):
     return subprocess.run([require("helm"), *map(str, arguments)], capture_output=True, text=True)
 
 
-def render(values="", *more):
+def render(values="", *more, profile="split"):
     done = helm(
         "template",
         "tidepack",
@@ -35,7 +35,7 @@ def render(values="", *more):
         "-n",
         "tidepack",
         "--set",
-        f"settings.clusterName=test,{values}".strip(","),
+        f"settings.clusterName=test,profile={profile},{values}".strip(","),
     )
     assert done.returncode == 0, done.stderr
     return {(found["kind"], found["metadata"]["name"]): found for found in yaml.safe_load_all(done.stdout) if found}
@@ -56,6 +56,8 @@ def test_it_passes_a_strict_lint(values):
         ("settings.clusterName=a,settings.restartPrize=1", "restartPrize"),
         ("settings.clusterName=a,settings.minSaving=lots", "minSaving"),
         ("settings.clusterName=a,settings.batchMaxPods=0", "batchMaxPods"),
+        ("settings.clusterName=a,profile=tiny", "profile"),
+        ("settings.clusterName=a,profile=small,autoscaling.mode=hpa", "profile: split"),
         ("settings.clusterName=a,image.digest=latest", "digest"),
         ("settings.clusterName=a,dnsPolicy=Default", "redis.external.url"),
         ("settings.clusterName=a,redis.external.url=redis://:secret@host", "/redis/external/url"),
@@ -205,3 +207,27 @@ def test_an_external_redis_replaces_the_bundled_one():
     assert (settings["redisUrl"], settings["redisCaFile"]) == ("sentinels://a:26379", "/etc/redis-ca/ca.crt")
     env = objects["Deployment", "tidepack-pack"]["spec"]["template"]["spec"]["containers"][0]["env"]
     assert {entry["valueFrom"]["secretKeyRef"]["name"] for entry in env if "valueFrom" in entry} == {"mine"}
+
+
+def deployments(objects):
+    return {name.removeprefix("tidepack-") for kind, name in objects if kind == "Deployment"}
+
+
+def test_a_first_install_is_small_and_its_controller_has_the_account_and_the_work_of_both_roles():
+    objects = render("workers.launch.serviceAccountAnnotations.role=arn", profile="")
+    assert deployments(objects) == {"controller", "flower", "redis"}
+    template = objects["Deployment", "tidepack-controller"]["spec"]["template"]
+    assert template["spec"]["serviceAccountName"] == "tidepack-launch"
+    assert objects["ServiceAccount", "tidepack-launch"]["metadata"]["annotations"] == {"role": "arn"}
+    lasting = (found for found in objects.values() if "helm.sh/hook" not in found["metadata"].get("annotations", {}))
+    assert {subject["name"] for found in lasting for subject in found.get("subjects", ())} == {"tidepack-launch"}
+    labels = template["metadata"]["labels"]
+    assert objects["Service", "tidepack-watcher"]["spec"]["selector"] == labels
+    assert objects["NetworkPolicy", "tidepack-watcher"]["spec"]["podSelector"]["matchLabels"] == labels
+
+
+@pytest.mark.parametrize(
+    "value", ["workers.pack.replicas=3", "watcher.resources.limits.memory=4Gi", "autoscaling.mode=hpa"]
+)
+def test_a_value_that_sizes_a_role_keeps_its_meaning(value):
+    assert render(value, profile="").keys() == render(value).keys()

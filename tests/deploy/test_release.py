@@ -49,6 +49,7 @@ class Release:
         self.values = {
             "settings": settings | {"restartPrice": 0, "metricsPort": free_port(), "flowerPort": free_port()},
             "redis": {"port": free_port()},
+            "profile": "split",
         }
 
     def helm(self, *arguments):
@@ -93,11 +94,13 @@ class Release:
         )
 
     def start(self):
+        """Starts the roles that are not running yet."""
         for found in self.system.api.list(f"{NAMESPACED}/statefulsets") + self.system.api.list(
             f"{NAMESPACED}/deployments"
         ):
             role = found["metadata"]["name"].removeprefix("tidepack-")
-            self.containers[role] = Container(self.system, role, found["spec"]["template"]["spec"])
+            if role not in self.containers:
+                self.containers[role] = Container(self.system, role, found["spec"]["template"]["spec"])
         for role, container in self.containers.items():
             if probe := container.spec["readinessProbe"].get("exec"):
                 container.child.wait_until(
@@ -186,7 +189,7 @@ def test_install_scale_upgrade_and_uninstall(release):
     secrets = release.secrets()
     release.stop()
     api.patch(POOL_CRD, [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}], kind="json")
-    release.values["workers"] = {"pack": {"replicas": 3}}
+    del release.values["profile"]  # an installation that is split stays so
     # The workers lose their permission with the setting, so a hook removes the costs.
     release.values["settings"]["deletionCosts"] = False
     (last,) = (api.path_of(found | {"apiVersion": "v1", "kind": "Pod"}) for found in judge.pods())
@@ -197,7 +200,7 @@ def test_install_scale_upgrade_and_uninstall(release):
     assert not COSTS & api.get(last)["metadata"].get("annotations", {}).keys()
     assert release.secrets() == secrets
     assert api.get(POOL_CRD)["spec"]["versions"][0]["additionalPrinterColumns"]
-    assert api.get(f"{NAMESPACED}/deployments/tidepack-pack")["spec"]["replicas"] == 3
+    assert api.get(f"{NAMESPACED}/deployments/tidepack-pack")["spec"]["replicas"] == 2
 
     (name,) = judge.nodes()
     surplus = {"key": "tidepack.dev/surplus-1", "effect": "PreferNoSchedule"}

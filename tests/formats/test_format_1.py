@@ -16,9 +16,10 @@ from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.model.records import Kind
 from tidepack.ports.store import Change
+from tidepack.stages.tasks import QUEUES
 from tidepack_workers.broker import make_app
 from tidepack_workers.settings import Settings
-from tidepack_workers.tasks import register_tasks
+from tidepack_workers.tasks import Runtime, register_tasks
 
 HERE = Path(__file__).parent
 RECORDS = sorted(HERE.glob("records-1*.jsonl"))
@@ -82,7 +83,7 @@ def test_instances_are_known_by_the_same_tags():
 
 def test_every_queued_task_still_has_a_worker():
     app = make_app(Settings())
-    register_tasks(app, Settings())
+    register_tasks(app, Runtime(app, Settings(), QUEUES))
     queued = {
         "control": "batch sweep",
         "pack": "pack relax",

@@ -28,7 +28,14 @@ def test_every_role_gets_a_pod_in_another_zone_when_that_of_redis_is_lost(tmp_pa
         for name in alive:
             api.create("/api/v1/nodes", node(name, zone=f"us-east-1{name}", labels={"kubernetes.io/os": "linux"}))
         rendered = helm(
-            "template", "tidepack", CHART, "-n", "tidepack", "--no-hooks", "--set", "settings.clusterName=a"
+            "template",
+            "tidepack",
+            CHART,
+            "-n",
+            "tidepack",
+            "--no-hooks",
+            "--set",
+            "settings.clusterName=a,profile=split",
         )
         api.apply(list(yaml.safe_load_all(rendered.stdout)))
 

@@ -41,6 +41,9 @@ def main():
     parser.add_argument(
         "--fault", choices=("access-entry", "image", "subnets"), help="a mistake for `tidepack doctor --launch` to find"
     )
+    parser.add_argument(
+        "--profile", choices=("small", "split"), default="small", help="as in the chart (default: small)"
+    )
     arguments = parser.parse_args()
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -55,6 +58,7 @@ def main():
             arguments.boot_seconds,
             arguments.settings,
             arguments.fault,
+            arguments.profile,
         )
     except KeyboardInterrupt:
         return 0

@@ -10,6 +10,7 @@ from tests.harness.api import ApiError
 from tests.harness.control_plane import PROGRAMS
 from tests.harness.kubelet import Boot
 from tests.harness.process import ExitedEarly, free_port, wait_for
+from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK, Stack
 from tests.harness.tools import tool
 from tests.sandbox.account import OpenAccount
@@ -21,13 +22,16 @@ QPS = 100
 POOLS = "/apis/tidepack.dev/v1/nodepools"
 QUEUES = ("control", "pack", "launch", "disrupt")
 # The chart's roles, with one process each.
-ROLES = {"watcher": ("watcher",), "beat": ("beat",)} | {queue: ("worker", "--queues", queue) for queue in QUEUES}
+PROFILES = {
+    "small": {"controller": ("controller",)},
+    "split": {"watcher": ("watcher",), "beat": ("beat",)} | {queue: ("worker", "--queues", queue) for queue in QUEUES},
+}
 
 
-def run(directory, files, catalog, boot_seconds, settings_file=None, fault=None):
+def run(directory, files, catalog, boot_seconds, settings_file=None, fault=None, profile="small"):
     """Returns an exit code if the sandbox fails. Otherwise only KeyboardInterrupt ends it."""
     try:
-        _serve(directory.resolve(), files, catalog, boot_seconds, settings_file, fault)
+        _serve(directory.resolve(), files, catalog, boot_seconds, settings_file, fault, PROFILES[profile])
     except InputError as error:
         _tell("error", error)
         return 2
@@ -36,7 +40,7 @@ def run(directory, files, catalog, boot_seconds, settings_file=None, fault=None)
         return 1
 
 
-def _serve(directory, files, catalog, boot_seconds, settings_file, fault):
+def _serve(directory, files, catalog, boot_seconds, settings_file, fault, roles):
     objects, warnings = read_pools_and_classes(files)
     types = read_types(catalog) if catalog else None
     settings = read_settings(settings_file) if settings_file else {}
@@ -46,7 +50,7 @@ def _serve(directory, files, catalog, boot_seconds, settings_file, fault):
         _tell("warning", warning)
     with claimed(directory) as state, OpenAccount(types, fault) as aws:
         port = free_port()
-        with Stack(state, aws, settings=settings | {"metricsPort": port}, roles=ROLES, qps=QPS) as stack:
+        with Stack(state, aws, settings=settings | {"metricsPort": port}, roles=roles, qps=QPS, redis=_redis) as stack:
             stack.kubelets.behaviour = lambda instance: _boot(stack.api, instance, boot_seconds)
             _apply(stack.api, objects)
             _await_ready(stack)
@@ -56,6 +60,10 @@ def _serve(directory, files, catalog, boot_seconds, settings_file, fault):
             print(f"kubectl:  {tool('kubectl')}\ntidepack: {state / 'tidepack'}\nlogs:     {state}")
             print(f"metrics:  http://127.0.0.1:{port}/metrics\nCtrl-C stops it and removes its files.", flush=True)
             _report_trouble(stack)
+
+
+def _redis(directory):
+    return RedisServer(directory, "--hz", "2")  # as in the chart
 
 
 def _tell(level, text):
@@ -81,7 +89,7 @@ def _await_ready(stack):
     """A pool gets its status after the watcher has listed the cluster and a launch worker has fetched the catalog."""
 
     def pools_are_ready():
-        if len(stack.restarts) > len(ROLES):
+        if len(stack.restarts) > len(PROFILES["split"]):
             log = (stack.directory / f"{stack.restarts[-1]}.log").read_text()
             raise ExitedEarly(f"{stack.restarts[-1]} keeps exiting:\n{log[-2000:]}")
         return all(
@@ -89,14 +97,15 @@ def _await_ready(stack):
             for pool in stack.api.list(POOLS)
         )
 
-    def workers():
-        return json.loads(stack.cli("status", "-o", "json").stdout)["workers"]
+    def queues():
+        workers = json.loads(stack.cli("status", "-o", "json").stdout)["workers"]
+        return {queue for name in workers for queue in name.partition("-")[0].split("+")}
 
     try:
         wait_for(pools_are_ready, 120, "the pools to be ready", 0.5)
     except TimeoutError as error:
         raise TimeoutError(f"{error}:\n{stack.cli('status', check=False).stdout}") from None
-    wait_for(lambda: len(workers()) == len(QUEUES), 60, "the workers", 0.5)
+    wait_for(lambda: queues() == set(QUEUES), 60, "the workers", 0.5)
 
 
 def _write_command(stack):

@@ -1,4 +1,4 @@
-"""The long-running processes besides the watcher: workers, beat and Flower."""
+"""The long-running processes that Celery provides: workers and Flower."""
 
 import os
 import signal
@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 from celery import signals
 
 from tidepack.model.base import InputError
-from tidepack.stages.tasks import QUEUES
-from tidepack_workers.broker import PERIOD, TIME_LIMIT, make_app
+from tidepack.stages.tasks import DISRUPTING, LAUNCHING, PACKING, QUEUES
+from tidepack_workers.broker import TIME_LIMIT, make_app
 from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from tidepack.stages.view import ClusterView
 
-_CPU_BOUND = {"pack", "disrupt"}
-_THREADS = 16
+_CPU_BOUND = {PACKING, DISRUPTING}
+THREADS = 16
 
 
 def start(settings: Settings) -> Any:
@@ -39,22 +39,29 @@ def touch(settings: Settings) -> None:
 
 
 def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
-    from celery.worker import state
-
-    from tidepack_workers.tasks import register_tasks
+    from tidepack_workers.tasks import Runtime, register_tasks
 
     if unknown := [queue for queue in queues if queue not in QUEUES]:
         raise InputError(f"--queues: there is no queue {unknown[0]!r}; they are {', '.join(QUEUES)}")
     settings = load_settings()
-    if "launch" in queues and not settings.cluster_name and not settings.simulator_url:
-        raise InputError("clusterName: a launch worker needs the EKS cluster's name (TIDEPACK_CLUSTER_NAME)")
     app, forking = start(settings), bool(_CPU_BOUND.intersection(queues))
-    runtime = register_tasks(app, settings)
+    runtime = Runtime(app, settings, queues)
+    register_tasks(app, runtime)
     # A planner takes one task at a time, so that a batch never waits behind a busy worker while another is idle.
     app.conf.update(task_acks_late=forking, worker_prefetch_multiplier=1 if forking else 4)
+    if LAUNCHING in queues:
+        prepare_launching(settings, None if forking else lambda: runtime.context().view)
+    (signals.worker_process_init if forking else signals.worker_ready).connect(
+        lambda **_: runtime.context(), weak=False
+    )
+    usual = THREADS if LAUNCHING in queues and not forking else min(len(queues) + (not forking), 4)
+    pool = "prefork" if forking else "threads"
+    raise SystemExit(consume(app, queues, pool, concurrency or usual, lambda: touch(settings)))
 
-    def warm_up(**_: object) -> None:
-        runtime.context()
+
+def consume(app: Any, queues: Sequence[str], pool: str | type, concurrency: int, alive: Callable[[], None]) -> int:
+    """Runs a worker until it is stopped, and returns its exit code."""
+    from celery.worker import state
 
     def beat_if_well(**_: object) -> None:
         """This runs in the loop that takes tasks, so it stops when that does."""
@@ -63,28 +70,28 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
         except RuntimeError:  # a task began or ended just now, so the worker is not stuck
             active = []
         if all(time.time() - (request.time_start or time.time()) < TIME_LIMIT for request in active):
-            touch(settings)
+            alive()
 
-    if "launch" in queues and not settings.simulator_url:
-        _answer_queries(settings, None if forking else lambda: runtime.context().view)
-    (signals.worker_process_init if forking else signals.worker_ready).connect(warm_up, weak=False)
     signals.heartbeat_sent.connect(beat_if_well, weak=False)
     worker = app.Worker(
         hostname=f"{'+'.join(queues)}-{os.getpid()}@{socket.gethostname()}",
         queues=list(queues),
-        pool_cls="prefork" if forking else "threads",
-        concurrency=concurrency
-        or (_THREADS if "launch" in queues and not forking else min(len(queues) + (not forking), 4)),
+        pool_cls=pool,
+        concurrency=concurrency,
         without_gossip=True,
         without_mingle=True,
         quiet=True,
     )
     worker.start()
-    raise SystemExit(worker.exitcode)
+    return int(worker.exitcode or 0)
 
 
-def _answer_queries(settings: Settings, view: Callable[[], "ClusterView"] | None) -> None:
-    """`view` is the worker's own copy of the mirror. A worker that forks has none in its main process."""
+def prepare_launching(settings: Settings, view: Callable[[], "ClusterView"] | None) -> None:
+    """Starts to answer Queries. `view` is the worker's copy of the mirror, which a worker that forks lacks."""
+    if settings.simulator_url:
+        return
+    if not settings.cluster_name:
+        raise InputError("clusterName: a launch worker needs the EKS cluster's name (TIDEPACK_CLUSTER_NAME)")
     from tidepack_workers.answers import Installation, responder
 
     queries = responder(Installation(settings, view))
@@ -92,21 +99,6 @@ def _answer_queries(settings: Settings, view: Callable[[], "ClusterView"] | None
         queries.start()  # at once, since a worker is never ready while Redis is down
     else:  # no thread may be running when it forks
         signals.worker_ready.connect(lambda **_: queries.start(), weak=False)
-
-
-def run_beat() -> None:
-    from tidepack.stages.tasks import periods
-
-    settings = load_settings()
-    app = start(settings)
-    due = periods(settings, interruptions=bool(settings.interruption_queue or settings.simulator_url))
-    # Workers skip the heap that builds up while they are away. An expiry would depend on this machine's clock.
-    app.conf.beat_schedule = {
-        task.value: {"task": task.value, "schedule": seconds, "options": {"headers": {PERIOD: seconds}}}
-        for task, seconds in due.items()
-    }
-    signals.after_task_publish.connect(lambda **_: touch(settings), weak=False)
-    app.Beat(scheduler="celery.beat:Scheduler", max_interval=1, quiet=True).run()
 
 
 def run_flower() -> None:

@@ -3,7 +3,7 @@
 import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -13,12 +13,11 @@ from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.planning.planner import Planner
-from tidepack.ports.cloud import Cloud
 from tidepack.ports.errors import OutageError
 from tidepack.stages.context import CloudContext, Context
 from tidepack.stages.metrics import MetricValues
 from tidepack.stages.runner import run_task
-from tidepack.stages.tasks import Task
+from tidepack.stages.tasks import LAUNCHING, Task
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
@@ -28,32 +27,31 @@ _FOLLOW_SECONDS = 2
 
 
 class Runtime:
-    """What a worker process keeps between tasks. It is built at first use, which is after any fork."""
+    """What is kept between the tasks of these queues. It is built at first use, which is after any fork."""
 
-    def __init__(self, app: Any, settings: Settings) -> None:
-        self._app, self._settings = app, settings
+    def __init__(self, app: Any, settings: Settings, queues: Collection[str]) -> None:
+        self._app, self._settings, self.queues = app, settings, queues
         self._lock = threading.Lock()
 
     @cached_property
-    def _context(self) -> CloudContext[Cloud]:
+    def _context(self) -> Context:
         settings, store = self._settings, RedisStore(wiring.keyspace(self._settings))
-        cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
-        queue = CeleryQueue(self._app, store.keys)
-        context = CloudContext[Cloud](
+        context = Context(
             settings=settings,
             store=store,
-            queue=queue,
+            queue=CeleryQueue(self._app, store.keys),
             clock=ClusterClock(store.keys),
             view=ClusterView(store),
             planner=Planner(settings),
-            cluster=cluster,
-            cloud=cloud,
         )
+        if LAUNCHING in self.queues:
+            cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
+            context = CloudContext(**vars(context), cluster=cluster, cloud=cloud)
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
         return context
 
-    def context(self) -> CloudContext[Cloud]:
+    def context(self) -> Context:
         with self._lock:
             return replace(self._context, metrics=MetricValues())
 
@@ -75,15 +73,13 @@ def _follow(context: Context) -> None:
         time.sleep(_FOLLOW_SECONDS)
 
 
-def register_tasks(app: Any, settings: Settings) -> Runtime:
-    runtime = Runtime(app, settings)
-    for task in Task:
+def register_tasks(app: Any, runtime: Runtime) -> None:
+    for task in (task for task in Task if task.spec.queue in runtime.queues):
         _ = task.stage  # imported now, so that no task waits for that and forked workers share it
         # Periodic tasks would bury the rest in Flower, so they show only when they did something.
         quiet = not task.spec.argument
         options = {"name": task.value, "bind": True, "send_events": not quiet, "shared": False}
         app.task(Request=DelayedRequest, **options)(_body(runtime, task, quiet=quiet))
-    return runtime
 
 
 def _body(runtime: Runtime, task: Task, *, quiet: bool) -> Callable[..., str]:

@@ -8,7 +8,9 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import structlog
 
@@ -31,66 +33,75 @@ from tidepack_workers.services import start, touch
 from tidepack_workers.settings import Settings, load_settings
 
 log = structlog.get_logger()
-_TICK = 0.05
+_TICK, _IDLE_TICK = 0.05, 0.35  # the longest waits for a change, with hints left to send and without
 
 
 def run() -> None:
     settings = load_settings()
-    client, keys = wiring.kube_client(settings), wiring.keyspace(settings)
-    tasks = CeleryQueue(start(settings), keys)
-    identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-    election, stopping = Election(client, settings.namespace, identity, settings.lease_seconds), threading.Event()
+    stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    if settings.metrics_port:
-        try:
-            Exporter(settings, RedisStore(keys), tasks, lambda: election.leading).serve()
-        except OSError as error:
-            raise InputError(f"metricsPort: cannot listen on {settings.metrics_port}: {error.strerror}") from None
-    clock = ClusterClock(keys)
-    _campaign(election, client, clock)  # here first, so that a bad kubeconfig ends the process
-    campaigner = threading.Thread(
-        target=_keep_campaigning, args=(election, client, clock, settings, stopping), daemon=True
-    )
-    campaigner.start()
+    watcher = Watcher(settings, start(settings), lambda: touch(settings))
     gc.freeze()
-    while not stopping.is_set():
-        touch(settings)
-        if election.leading:
+    watcher.run(stopping)
+
+
+class Watcher:
+    """Making one raises InputError if its port is taken or its kubeconfig is bad."""
+
+    def __init__(self, settings: Settings, app: Any, alive: Callable[[], None]) -> None:
+        self._settings, self._alive = settings, alive
+        self._client, self._keys = wiring.kube_client(settings), wiring.keyspace(settings)
+        self._tasks, self._clock = CeleryQueue(app, self._keys), ClusterClock(self._keys)
+        identity = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self._election = Election(self._client, settings.namespace, identity, settings.lease_seconds)
+        if settings.metrics_port:
             try:
-                Term(settings, client, Mirror(keys), tasks).run(election, stopping)
-            except OutageError as error:
-                log.warning("the mirror must be checked afresh", why=str(error))
-                election.doubt()  # or two watchers that both think they lead would fence each other off in turn
-        stopping.wait(0.5)
-    campaigner.join(5)
-    election.resign()
+                Exporter(settings, RedisStore(self._keys), self._tasks, lambda: self._election.leading).serve()
+            except OSError as error:
+                raise InputError(f"metricsPort: cannot listen on {settings.metrics_port}: {error.strerror}") from None
+        self._campaign()
 
+    def run(self, stopping: threading.Event) -> None:
+        election = self._election
+        campaigner = threading.Thread(target=self._keep_campaigning, args=(stopping,), daemon=True)
+        campaigner.start()
+        while not stopping.is_set():
+            self._alive()
+            if election.leading:
+                try:
+                    term = Term(self._settings, self._client, Mirror(self._keys), self._tasks, self._alive)
+                    term.run(election, stopping)
+                except OutageError as error:
+                    log.warning("the mirror must be checked afresh", why=str(error))
+                    election.doubt()  # or two watchers that both think they lead would fence each other off in turn
+            stopping.wait(0.5)
+        campaigner.join(5)
+        election.resign()
 
-def _campaign(election: Election, client: Client, clock: ClusterClock) -> None:
-    try:
-        election.campaign()
-        if election.leading and (origin := client.clock_origin()) is not None:
-            clock.follow(origin)
-    except OutageError as error:
-        log.warning("leader election failed", why=str(error))
+    def _campaign(self) -> None:
+        try:
+            self._election.campaign()
+            if self._election.leading and (origin := self._client.clock_origin()) is not None:
+                self._clock.follow(origin)
+        except OutageError as error:
+            log.warning("leader election failed", why=str(error))
 
-
-def _keep_campaigning(
-    election: Election, client: Client, clock: ClusterClock, settings: Settings, stopping: threading.Event
-) -> None:
-    while not stopping.wait(min(settings.lease_seconds / 5, 2)):
-        _campaign(election, client, clock)
+    def _keep_campaigning(self, stopping: threading.Event) -> None:
+        while not stopping.wait(min(self._settings.lease_seconds / 5, 2)):
+            self._campaign()
 
 
 class Term:
     """From taking the mirror over until something goes wrong. The next term lists everything and mends it."""
 
-    def __init__(self, settings: Settings, client: Client, mirror: Mirror, tasks: Queue[Task]) -> None:
+    def __init__(
+        self, settings: Settings, client: Client, mirror: Mirror, tasks: Queue[Task], alive: Callable[[], None]
+    ) -> None:
         self._mirror = mirror
         self._updates: queue.Queue[Update] = queue.Queue(maxsize=16)
         self._reflectors = [Reflector(client, kind, settings.namespace, self._updates) for kind in RESOURCES]
-        self._publisher = Publisher(mirror, tasks, time.monotonic(), lambda: touch(settings))
+        self._publisher = Publisher(mirror, tasks, time.monotonic(), alive)
 
     def run(self, election: Election, stopping: threading.Event) -> None:
         log.info("leading", epoch=self._mirror.epoch)
@@ -99,7 +110,7 @@ class Term:
         try:
             while (election.leading or not election.rival) and not stopping.is_set():
                 with suppress(queue.Empty):
-                    update = self._updates.get(timeout=_TICK)
+                    update = self._updates.get(timeout=_TICK if self._publisher.has_hints else _IDLE_TICK)
                     for found in (update, *(self._updates.get_nowait() for _ in range(self._updates.qsize()))):
                         self._publisher.absorb(found)
                 self._publisher.publish(time.monotonic(), in_touch=election.leading)

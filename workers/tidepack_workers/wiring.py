@@ -1,13 +1,15 @@
 """Builds the adapters that the settings ask for."""
 
 import os
+from typing import TYPE_CHECKING
 
-from tidepack.adapters.aws.api import Aws, Take
-from tidepack.adapters.aws.cloud import AwsCloud
 from tidepack.adapters.kube.client import Client
 from tidepack.adapters.redis.connection import Address, Keyspace
 from tidepack.ports.cloud import Cloud
 from tidepack_workers.settings import Settings
+
+if TYPE_CHECKING:
+    from tidepack.adapters.aws.api import Take
 
 CONTEXT_VARIABLE = "TIDEPACK_CONTEXT"  # what --context sets
 
@@ -31,11 +33,15 @@ def kube_client(settings: Settings) -> Client:
     return Client(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
 
 
-def cloud(settings: Settings, take: Take | None = None) -> Cloud:
+def cloud(settings: Settings, take: "Take | None" = None) -> Cloud:
+    """Each cloud's libraries are imported here, since most roles need neither."""
     if settings.simulator_url:
-        from tidepack.simulation.cloud.port import SimulatedCloud  # other workers need none of its libraries
+        from tidepack.simulation.cloud.port import SimulatedCloud
 
         return SimulatedCloud(kube_client(settings), settings.reserved_enis)
+    from tidepack.adapters.aws.api import Aws
+    from tidepack.adapters.aws.cloud import AwsCloud
+
     return AwsCloud(
         Aws(settings.region, take),
         settings.cluster_name,

@@ -38,10 +38,12 @@ app.kubernetes.io/component: {{ last . }}
 {{ merge (include "tidepack.roleSelector" . | fromYaml) ((first .).Values.podLabels | default dict) | toJson }}
 {{- end }}
 
+{{/* The controller has the launch workers' account, so that a change of profile keeps the AWS role. */}}
 {{- define "tidepack.serviceAccount" -}}
 {{- $ := first . -}}
-{{- $named := and (eq (last .) "launch") ($.Values.serviceAccount | default dict).name -}}
-{{ $named | default (printf "%s-%s" (include "tidepack.name" $) (last .)) | quote }}
+{{- $role := include "tidepack.runBy" . | replace "controller" "launch" -}}
+{{- $named := and (eq $role "launch") ($.Values.serviceAccount | default dict).name -}}
+{{ $named | default (printf "%s-%s" (include "tidepack.name" $) $role) | quote }}
 {{- end }}
 
 {{- define "tidepack.containerSecurity" -}}

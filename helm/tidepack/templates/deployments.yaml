@@ -1,9 +1,11 @@
 {{- $roles := dict "watcher" .Values.watcher "beat" .Values.beat }}
 {{- range $queue, $worker := .Values.workers }}{{ $_ := set $roles $queue $worker }}{{ end }}
+{{- if include "tidepack.small" . }}{{ $roles = dict "controller" (.Values.controller | default dict) }}{{ end }}
 {{- if .Values.flower.enabled }}{{ $_ := set $roles "flower" .Values.flower }}{{ end }}
 {{- range $role, $own := $roles }}
 {{- $scaled := and (eq $role "pack") (ne $.Values.autoscaling.mode "none") }}
-{{- $account := ternary ($.Values.serviceAccount | default dict) dict (eq $role "launch") }}
+{{- $launches := has $role (list "launch" "controller") }}
+{{- $account := ternary ($.Values.serviceAccount | default dict) dict $launches }}
 {{- if dig "create" true $account }}
 ---
 apiVersion: v1
@@ -14,8 +16,8 @@ metadata:
   labels:
     {{- include "tidepack.labels" $ | nindent 4 }}
     app.kubernetes.io/component: {{ $role }}
-  annotations: {{ merge dict ($account.annotations | default dict) ($own.serviceAccountAnnotations | default dict) | toJson }}
-automountServiceAccountToken: {{ has $role (list "watcher" "launch") }}
+  annotations: {{ merge dict ($account.annotations | default dict) ((ternary $.Values.workers.launch $own $launches).serviceAccountAnnotations | default dict) | toJson }}
+automountServiceAccountToken: {{ or $launches (eq $role "watcher") }}
 {{- end }}
 ---
 apiVersion: apps/v1
@@ -65,7 +67,7 @@ spec:
           readinessProbe: {httpGet: {path: /healthcheck, port: http}}
           livenessProbe: {httpGet: {path: /healthcheck, port: http}, initialDelaySeconds: 30, timeoutSeconds: 5}
           {{- else }}
-          {{- if eq $role "watcher" }}
+          {{- if has $role (list "watcher" "controller") }}
           ports: [{name: metrics, containerPort: {{ $.Values.settings.metricsPort }}}]
           {{- end }}
           # A worker stops touching the file when its loop hangs, or when a task has run for five minutes.
@@ -73,7 +75,7 @@ spec:
           readinessProbe: {exec: {command: {{ $fresh }}}, periodSeconds: 5, timeoutSeconds: 5}
           livenessProbe: {exec: {command: {{ $fresh }}}, initialDelaySeconds: 60, periodSeconds: 20, timeoutSeconds: 5}
           {{- end }}
-          resources: {{ toJson $own.resources }}
+          resources: {{ toJson ($own.resources | default dict) }}
           {{- include "tidepack.containerSecurity" $ | nindent 10 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/tidepack, readOnly: true}

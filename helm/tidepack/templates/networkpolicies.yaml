@@ -34,7 +34,7 @@ kind: NetworkPolicy
 metadata: {{- include "tidepack.metadata" (list $ $role) | nindent 2 }}
 spec:
   podSelector:
-    matchLabels: {{- include "tidepack.roleSelector" (list $ $role) | nindent 6 }}
+    matchLabels: {{- include "tidepack.roleSelector" (list $ (include "tidepack.runBy" (list $ $role))) | nindent 6 }}
   policyTypes: [Ingress]
   ingress: [{from: {{ last $rule | toJson }}, ports: [{port: {{ first $rule }}}]}]
 {{- end }}

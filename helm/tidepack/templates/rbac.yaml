@@ -62,4 +62,4 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{- include "tidepack.metadata" (list . "watcher") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ include "tidepack.name" . }}-watcher}
-subjects: [{kind: ServiceAccount, name: {{ include "tidepack.name" . }}-watcher, namespace: {{ .Release.Namespace | quote }}}]
+subjects: [{kind: ServiceAccount, name: {{ include "tidepack.serviceAccount" (list . "watcher") }}, namespace: {{ .Release.Namespace | quote }}}]

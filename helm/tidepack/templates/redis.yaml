@@ -49,6 +49,9 @@ spec:
             - {{ .Values.redis.maxmemory | quote }}
             - --maxmemory-policy
             - noeviction
+            # Its housekeeping is most of what an idle Redis does.
+            - --hz
+            - "2"
           env:
             - name: REDISCLI_AUTH
               valueFrom: {secretKeyRef: {name: {{ include "tidepack.redisSecret" . | quote }}, key: redis-password}}

@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Service
 metadata: {{- include "tidepack.metadata" (list . "watcher") | nindent 2 }}
 spec:
-  selector: {{- include "tidepack.roleSelector" (list . "watcher") | nindent 4 }}
+  selector: {{- include "tidepack.roleSelector" (list . (include "tidepack.runBy" (list . "watcher"))) | nindent 4 }}
   ports: [{name: metrics, port: {{ .Values.settings.metricsPort }}, targetPort: metrics}]
 {{- if .Values.flower.enabled }}
 ---

@@ -5,16 +5,15 @@ from contextlib import suppress
 import structlog
 
 from tidepack.model.base import InputError
-from tidepack.ports.cloud import Cloud
 from tidepack.ports.errors import ConflictError, OutageError
-from tidepack.stages.context import CloudContext, log
+from tidepack.stages.context import CloudContext, Context, log
 from tidepack.stages.dry_run import DryRunError, without_effects
 from tidepack.stages.metrics import Metric
 from tidepack.stages.tasks import Task
 from tidepack.stages.view import NotReadyError
 
 
-def run_task(context: CloudContext[Cloud], task: Task, *ids: str, period: float = 0) -> str:
+def run_task(context: Context, task: Task, *ids: str, period: float = 0) -> str:
     """`period` is set on a message from beat. The context must have metric values of its own."""
     argument = task.spec.argument
     with structlog.contextvars.bound_contextvars(task=task.value, **dict(zip([argument], ids, strict=False))):
@@ -37,9 +36,11 @@ def run_task(context: CloudContext[Cloud], task: Task, *ids: str, period: float 
                 context.store.add_metrics(context.metrics)
 
 
-def run_stage(context: CloudContext[Cloud], task: Task, *ids: str) -> str:
+def run_stage(context: Context, task: Task, *ids: str) -> str:
+    if context.settings.dry_run and isinstance(context, CloudContext):
+        context = without_effects(context)
     try:
-        return task.stage(without_effects(context) if context.settings.dry_run else context, *ids)
+        return task.stage(context, *ids)
     except DryRunError as stop:
         log.debug("stopped by the dry run", call=str(stop))
         return ""

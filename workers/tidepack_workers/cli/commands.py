@@ -322,11 +322,19 @@ def worker(
 
 
 @app.command()
+def controller() -> None:
+    """Run the watcher, beat and a worker for every queue in one process."""
+    from tidepack_workers.controller import run
+
+    run()
+
+
+@app.command()
 def beat() -> None:
     """Send the periodic tasks."""
-    from tidepack_workers.services import run_beat
+    from tidepack_workers.beat import run
 
-    run_beat()
+    run()
 
 
 @app.command()
