@@ -9,7 +9,7 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' pipeline/tidepack/__i
 IMAGE ?= tidepack
 HELM ?= $(firstword $(wildcard .tools/bin/helm) helm)
 
-.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds schema policy release tools
+.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos soak crds schema policy release tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
@@ -60,6 +60,9 @@ sweep: .venv/dev-installed
 
 chaos: .venv/dev-installed tools
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+soak: .venv/dev-installed
+	$(BIN)/python -m tests.soak $(ARGS)
 
 crds: .venv/demo-installed
 	$(BIN)/tidepack crds > helm/tidepack/crds/tidepack.yaml

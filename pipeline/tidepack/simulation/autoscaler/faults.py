@@ -38,6 +38,9 @@ class Faults:
         self.on_crash: Callable[[], None] = lambda: None
         self._cluster, self._clock = cluster, cluster.clock
 
+    def stop(self) -> None:
+        self.rates = NO_FAULTS
+
     def _happens(self, name: str, probability: float) -> bool:
         if happens := probability > 0 and self.random.random() < probability:
             self.drawn[name] += 1
@@ -62,9 +65,10 @@ class Faults:
 
     def repeat(self, name: str, per_hour: float, action: Callable[[], None]) -> None:
         def strike() -> None:
-            self.drawn[name] += 1
-            action()
-            self.repeat(name, per_hour, action)
+            if self.rates is not NO_FAULTS:
+                self.drawn[name] += 1
+                action()
+                self.repeat(name, per_hour, action)
 
         if per_hour:
             self._clock.after(self.random.expovariate(per_hour / 3600), strike)

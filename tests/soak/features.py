@@ -1,0 +1,67 @@
+"""Each function turns one feature on in a scenario, and gives it something to do."""
+
+import copy
+from dataclasses import dataclass, field
+from random import Random
+
+from benchmarks import workloads
+from tests.simulation.support import node, pdb
+from tests.surge.support import annotated
+from tidepack.simulation.scenario import Event
+
+OTHER_GROUP = {"eks.amazonaws.com/nodegroup": "workers"}
+
+
+@dataclass
+class Draft:
+    rng: Random
+    seconds: float
+    objects: list
+    events: list
+    settings: dict = field(default_factory=dict)
+    migrate_at: float | None = None
+
+    def moment(self, first=0.1, last=0.9):
+        return round(self.rng.uniform(first, last) * self.seconds, 1)
+
+    def at(self, moment, **action):
+        self.events.append(Event(moment, **action))
+
+    def first(self, kind):
+        return next(found for found in self.objects if found["kind"] == kind)
+
+
+def prompt_moves(draft):
+    """With the defaults, few moves would repay their restarts in so short a run."""
+    draft.settings |= {"restart_price": draft.rng.choice((0, 0.0001)), "min_node_age_seconds": 30}
+
+
+def steering(draft):
+    """Soft taints are on in every schedule."""
+    draft.settings["deletion_costs"] = True
+
+
+def limits(draft):
+    draft.first("NodePool")["spec"]["limits"] = {"cpu": "400"}
+    draft.first("NodePool")["spec"].setdefault("disruption", {})["budgets"] = [{"nodes": str(draft.rng.randint(1, 3))}]
+
+
+def surge(draft):
+    draft.objects += [annotated(workloads.deployment("lone", 1, "500m")), pdb("lone", minAvailable=1)]
+
+
+def migration(draft):
+    labels = OTHER_GROUP | {"node.kubernetes.io/instance-type": "m5.xlarge"}
+    draft.objects += [node(f"other-{zone}", "4", "15Gi", zone=zone, labels=labels) for zone in workloads.ZONES[:2]]
+    draft.migrate_at = draft.moment(0.1, 0.5)
+
+
+def drift(draft):
+    """It comes last, so that it changes every pool as the other features have left it."""
+    for pool in [copy.deepcopy(found) for found in draft.objects if found["kind"] == "NodePool"]:
+        pool["spec"]["template"]["metadata"]["labels"]["release"] = "second"
+        pool["spec"].pop("replicas", None)
+        draft.at(draft.moment(), apply=pool)
+
+
+FEATURES = prompt_moves, steering, limits, surge, migration, drift
