@@ -1,4 +1,4 @@
-"""A halved workload under the default price of a restart, for which tests/e2e/test_scale_down.py cannot wait."""
+"""A halved workload under the default price of a restart, for which a real control plane is too slow."""
 
 from benchmarks import workloads
 from benchmarks.running import parse, plan_inventory
