@@ -7,6 +7,7 @@ from tidepack.planning.disruption.method import ScanContext
 from tidepack.planning.disruption.surplus import surplus_nodes
 from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
+from tidepack.planning.headroom.chunks import is_chunk
 
 _NEXT_SHARE = 0.5  # of the price of the nodes that stay
 
@@ -43,7 +44,8 @@ def _prospect(scan: ScanContext, candidate: Candidate) -> Prospect | None:
     """None for a node that will stay whatever tidepack does. Its room should be filled first."""
     if candidate.pool.consolidate_after is None:
         return None
-    if any((pod.protected_until > scan.now or not pod.shape.owner) and not pod.finite for pod in candidate.pods):
+    lasting = (pod for pod in candidate.pods if not (pod.finite or is_chunk(pod)))
+    if any(pod.protected_until > scan.now or not pod.shape.owner for pod in lasting):
         return None
     never_evicts = candidate.pool.consolidation_policy == "WhenEmpty"
     blocked = never_evicts or scan.pod_blocker(candidate) or scan.restarts.blocker(candidate)

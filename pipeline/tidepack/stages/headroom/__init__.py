@@ -1,0 +1,1 @@
+"""Refills the room that CapacityBuffers ask for, and reports on it."""
