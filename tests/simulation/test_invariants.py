@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from benchmarks.workloads import daemon_set, deployment, pool
+from tests.headroom.support import buffer
 from tests.simulation.support import pdb, simulation
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.model.nodepools import NodePool
@@ -27,6 +28,10 @@ def pool_deleted_under_a_pdb():
 def many_nodes_turn_empty():
     objects = [pool(disruption={"budgets": [{"nodes": "1"}]}), deployment("web", 5, "3")]
     return simulation(objects, [Event(60, scale="web", replicas=0)], 150)
+
+
+def a_buffer():
+    return simulation([deployment("web", 0), buffer(of="web", replicas=1)], seconds=700)
 
 
 def more_pods_than_the_limit():
@@ -126,6 +131,7 @@ CASES = [
     (Invariant.NODE_OVERFULL, daemon_set_added_during_the_boot, bind_without_a_check),
     (Invariant.INSTANCE_LEAKED, node_claim_removed_by_force, never_reap),
     (Invariant.INSTANCE_DOUBLED, first_fleet_reply_lost, new_token_for_each_call),
+    (Invariant.BUFFER_LEFT_SHORT, a_buffer, never_sweep),
     (Invariant.POD_LEFT_WAITING, first_launch_task_lost, never_sweep),
     (Invariant.TASK_FAILED, more_pods_than_the_limit, break_a_stage),
 ]

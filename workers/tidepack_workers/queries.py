@@ -26,7 +26,7 @@ class DoctorQuery(Query, frozen=True):
 
 
 class ExplainQuery(Query, frozen=True):
-    kind: Literal["pod", "node"]
+    kind: Literal["pod", "node", "buffer"]
     name: str  # a pod's has its namespace
 
 

@@ -9,6 +9,8 @@ rules:
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev, autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
   - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [list, watch]}
@@ -36,6 +38,7 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [tidepack.dev], resources: [nodepools], verbs: [get, list]}
+  - {apiGroups: [tidepack.dev, autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
   - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses], verbs: [list]}
   - {apiGroups: [tidepack.dev], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [tidepack.dev], resources: [nodepools/status, ec2nodeclasses/status, nodeclaims/status], verbs: [patch]}

@@ -13,7 +13,7 @@ metadata: {name: {{ $name }}, annotations: {{ toJson $hook }}}
 rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [nodepools.tidepack.dev, ec2nodeclasses.tidepack.dev, nodeclaims.tidepack.dev, queries.tidepack.dev]
+    resourceNames: [nodepools.tidepack.dev, ec2nodeclasses.tidepack.dev, nodeclaims.tidepack.dev, queries.tidepack.dev, capacitybuffers.tidepack.dev]
     verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

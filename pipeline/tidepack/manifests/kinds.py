@@ -14,9 +14,15 @@ from tidepack.manifests.core.storage import (
     read_volume,
     read_volume_claim,
 )
-from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import read_template
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS
+from tidepack.manifests.crds.buffers import (
+    BUFFER_KIND,
+    UPSTREAM_BUFFERS,
+    read_buffer,
+    read_pod_template,
+    read_scalable_deployment,
+)
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
@@ -70,7 +76,10 @@ RESOURCES = {
         kind: Resource(name, *WORKLOAD_KINDS[name], partial(read_template, name), namespaced=True)
         for name, kind in TEMPLATE_KINDS.items()
     },
-    Kind.DEPLOYMENT: Resource("Deployment", "apps/v1", "deployments", read_deployment, namespaced=True),
+    Kind.DEPLOYMENT: Resource("Deployment", "apps/v1", "deployments", read_scalable_deployment, namespaced=True),
+    Kind.POD_TEMPLATE: Resource("PodTemplate", "v1", "podtemplates", read_pod_template, namespaced=True),
+    Kind.UPSTREAM_BUFFER: Resource(BUFFER_KIND, UPSTREAM_BUFFERS, "capacitybuffers", read_buffer, namespaced=True),
+    Kind.CAPACITY_BUFFER: Resource(BUFFER_KIND, OURS, "capacitybuffers", read_buffer, namespaced=True),
     Kind.NAMESPACE: Resource("Namespace", "v1", "namespaces", read_namespace),
     Kind.VOLUME_CLAIM: Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", read_volume_claim, True),
     Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
@@ -90,3 +99,4 @@ RESOURCES = {
 OPTIONAL = frozenset(
     (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
 )
+OPTIONAL |= {Kind.POD_TEMPLATE, Kind.UPSTREAM_BUFFER, Kind.CAPACITY_BUFFER}

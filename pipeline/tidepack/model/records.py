@@ -6,6 +6,7 @@ from tidepack.model.addresses import AddressSupply
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.base import Value
+from tidepack.model.buffers import BufferStatus, CapacityBuffer, ScalableDeployment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
@@ -21,7 +22,6 @@ from tidepack.model.quotas import QuotaSupply
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
-from tidepack.model.surge import Deployment
 
 
 class Event(Value, frozen=True):
@@ -50,6 +50,9 @@ class Kind(StrEnum):
     JOB = "job"
     REPLICATION_CONTROLLER = "replicationcontroller"
     DEPLOYMENT = "deployment"
+    POD_TEMPLATE = "podtemplate"
+    UPSTREAM_BUFFER = "upstreambuffer"
+    CAPACITY_BUFFER = "capacitybuffer"
     NAMESPACE = "namespace"
     VOLUME_CLAIM = "volumeclaim"
     VOLUME = "volume"
@@ -92,6 +95,7 @@ class Kind(StrEnum):
     NODE_TARGET = "nodetarget"
     RESTARTS = "restarts"
     EXCESS = "excess"
+    BUFFER_STATUS = "bufferstatus"
     STEERING_REFUSAL = "steeringrefusal"
     MIGRATION = "migration"
     MIGRATION_PLAN = "migrationplan"
@@ -116,7 +120,10 @@ TYPES: dict[Kind, type] = {
     Kind.NODE_CLASS: NodeClass,
     Kind.DAEMON_SET: PodShape,
     **dict.fromkeys(TEMPLATE_KINDS.values(), PodTemplate),
-    Kind.DEPLOYMENT: Deployment,
+    Kind.DEPLOYMENT: ScalableDeployment,
+    Kind.POD_TEMPLATE: PodShape,
+    Kind.UPSTREAM_BUFFER: CapacityBuffer,
+    Kind.CAPACITY_BUFFER: CapacityBuffer,
     Kind.NAMESPACE: dict[str, str],
     Kind.VOLUME_CLAIM: PersistentVolumeClaim,
     Kind.VOLUME: PersistentVolume,
@@ -158,6 +165,7 @@ TYPES: dict[Kind, type] = {
     Kind.NODE_TARGET: NodeTarget,
     Kind.RESTARTS: tuple[Restart, ...],  # those of the last hour, by workload
     Kind.EXCESS: Excess,
+    Kind.BUFFER_STATUS: BufferStatus,
     Kind.STEERING_REFUSAL: SteeringRefusal,
     Kind.MIGRATION: MigrationState,
     Kind.MIGRATION_PLAN: MigrationPlan,

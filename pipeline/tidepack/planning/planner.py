@@ -248,6 +248,11 @@ def _keep_valid_options(node: NewNode, added: list[PodShape]) -> None:
     node.options = node.options[: node.essential] + tuple(o for o in node.options[node.essential :] if valid[o])
 
 
+def context_after(context: SchedulingContext, planned: Plan) -> SchedulingContext:
+    """The context as it will be once the plan is carried out."""
+    return SchedulingContext(_after(context.snapshot, planned), context.offerings, context.policy)
+
+
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot as it will be once the plan is carried out."""
     pod_index, nodes = PodIndex(), {node.name: node for node in snapshot.state_nodes}

@@ -15,6 +15,7 @@ from tidepack.reports.auditing.prices import price_warnings
 from tidepack.reports.auditing.projection import OutOfTime, Projection
 from tidepack.reports.auditing.repack import ROUNDING, KeptNode, Repack, bound_with_todays_nodes, repack
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.buffers import shortfalls
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_node, describe_plan, on_one_node, plan_warnings
 from tidepack.state.cluster import ClusterState
 
@@ -135,6 +136,7 @@ def _target(state: ClusterState, best: Repack, bound: float) -> PlanReport[KeptN
 
 def _warnings(state: ClusterState, rest: Projection, late: bool) -> list[str]:
     warnings = list(price_warnings(state))
+    warnings += shortfalls(state, rest.planner)
     if not rest.at_rest:
         warnings.append(
             f"The simulation was cut short after {counted(rest.moves, 'move')}, so tidepack may reach less than "

@@ -11,13 +11,14 @@ from tidepack.model.requirements import matches, satisfies
 from tidepack.model.resources import EFA, EFA_INTERFACES, INTERNAL, PODS, available, format_amount
 from tidepack.planning.capacity.class_rules import features_used
 from tidepack.planning.capacity.targets import type_requirements
+from tidepack.reports.buffers import buffer_caveats
 from tidepack.stages.status.price_warnings import allows
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 
 
 def caveats(state: ClusterState) -> list[str]:
-    return [*_missing_columns(state), *_missing_prices(state), *_rejected_by_kubelets(state)]
+    return [*_missing_columns(state), *_missing_prices(state), *_rejected_by_kubelets(state), *buffer_caveats(state)]
 
 
 def _missing_columns(state: ClusterState) -> Iterator[str]:

@@ -13,6 +13,7 @@ from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.prices import billed, price_warnings
 from tidepack.reports.auditing.projection import OutOfTime
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.buffers import shortfalls
 from tidepack.reports.caveats import caveats
 from tidepack.reports.diffing.edits import Culprit, Edit, apply, culprits, edits_to
 from tidepack.reports.diffing.pacing import Timetable
@@ -220,6 +221,7 @@ def _unknowns(report: DiffReport) -> Iterator[str]:
 def _warnings(state: ClusterState, rollout: Rollout, edits: Sequence[Edit], report: DiffReport) -> Iterator[str]:
     if any(outlook and outlook.cut_short for outlook in (report.with_change, report.without_change)):
         yield "The simulation was cut short, so the restarts, the time and the bill are partial; see --max-seconds."
+    yield from shortfalls(rollout.state, rollout.planner)
     snapshot = state.snapshot()
     for name, pool in sorted(state.pools.items()):
         if problem := pool_problem(pool, snapshot):

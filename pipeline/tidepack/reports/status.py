@@ -10,6 +10,7 @@ from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import pool_problem
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.buffers import BufferReport, buffer_reports
 from tidepack.reports.explain import why_kept
 from tidepack.reports.status_target import (
     ExcessStatus,
@@ -85,6 +86,7 @@ class StatusReport(Report, kw_only=True):
     pods: dict[str, int]  # by the phase of their assignment
     node_claims: dict[str, int] = field(name="claims")  # by phase
     moves: list[MoveStatus]
+    buffers: list[BufferReport]
     unavailable_offerings: list[OfferingStatus] = field(name="shunned")
     launch_backoffs: list[LaunchBackoff]
     blocked_nodes: dict[str, str]
@@ -117,6 +119,7 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
         },
         node_claims=dict(Counter("Draining" if c.leaving else c.phase.value for c in state.claims.values())),
         moves=[MoveStatus(move.id, move.reason, move.step.value, move.summary) for move in state.commands.values()],
+        buffers=buffer_reports(state),
         unavailable_offerings=[
             OfferingStatus(o.instance_type, o.zone, o.capacity_type, o.pool, o.cause, round(o.until - now))
             for _, o in sorted(state.unavailable_offerings.items())

@@ -43,6 +43,7 @@ class Invariant(StrEnum):
     INSTANCE_DOUBLED = "InstanceDoubled"
     POD_KILLED = "PodKilledWithoutEviction"
     POD_LEFT_WAITING = "PodLeftWaiting"
+    BUFFER_LEFT_SHORT = "BufferLeftShort"
     TASK_FAILED = "TaskFailed"
 
 

@@ -35,12 +35,14 @@ KINDS = {
     "ReplicaSet": ObjectKind("apps/v1", "replicasets", True),
     "StatefulSet": ObjectKind("apps/v1", "statefulsets", True),
     "Job": ObjectKind("batch/v1", "jobs", True),
+    "PodTemplate": ObjectKind("v1", "podtemplates", True),
+    "CapacityBuffer": ObjectKind(OURS, "capacitybuffers", True),
     "PodDisruptionBudget": ObjectKind("policy/v1", "poddisruptionbudgets", True),
     "Pod": ObjectKind("v1", "pods", True),
 }
 SCALABLE = ("Deployment", "ReplicaSet", "StatefulSet")
 RESTARTABLE = ("Deployment", "StatefulSet", "DaemonSet")
-_WITHOUT_SPEC = ("Namespace", "PriorityClass", "RuntimeClass", "StorageClass")
+_WITHOUT_SPEC = ("Namespace", "PriorityClass", "RuntimeClass", "StorageClass", "PodTemplate")
 
 _ANYTHING = [{"tags": {"simulated": "*"}}]
 _NODE_CLASS = {

@@ -11,6 +11,7 @@ from tidepack.simulation.apiserver.storage import key_of, owner_of, uid_of
 from tidepack.simulation.autoscaler.faults import NO_FAULTS, FaultRates, Faults
 from tidepack.simulation.autoscaler.workers import Autoscaler
 from tidepack.simulation.availability import Restarts, SingleNodeShare
+from tidepack.simulation.buffer_judge import BufferJudge
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.events import Manifests
@@ -38,6 +39,7 @@ class Simulation:
         self.scenario, self.clock = scenario, VirtualClock()
         self.cluster = cluster = SimulatedCluster(self.clock, catalog, scenario.timings, seed)
         self.history, self.judge = History(cluster.api), Judge(cluster, settings.limits)
+        BufferJudge(cluster, self.judge, settings.min_priority)
         self.single_node_share = SingleNodeShare(cluster.api, scenario.warm_up_seconds)
         self.restarts, self.writes = Restarts(cluster.api), Writes(cluster.api, scenario.warm_up_seconds)
         self.faults = Faults(cluster, fault_rates, fault_seed)

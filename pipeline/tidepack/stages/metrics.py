@@ -50,6 +50,7 @@ class Metric(Enum):
     POOL_BOUND_HOURLY_COST = Definition("gauge", "The least $/h that the running pods could cost.", ("pool",))
     BASELINE_HOURLY_COST = Definition("gauge", "The $/h before the migration, scaled by the load.", ("pool",))
     CLAIMS = Definition("gauge", "NodeClaims.", ("pool", "phase"))
+    BUFFER_CHUNKS = Definition("gauge", "Chunks that are wanted, and that are ready.", ("buffer", "state"))
     PENDING_PODS = Definition("gauge", "Pods in the pipeline.", ("stage",))
     LIMIT_USED_RATIO = Definition("gauge", "The share of a limit in use.", ("pool", "resource"))
     SHUNNED_OFFERINGS = Definition("gauge", "Offerings that are being left alone.")

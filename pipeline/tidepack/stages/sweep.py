@@ -11,6 +11,7 @@ from tidepack.planning.disruption.repair import condition_timer, not_ready_perio
 from tidepack.ports.store import Change
 from tidepack.stages.arrived_pods import review_arrived_pods
 from tidepack.stages.context import Context
+from tidepack.stages.headroom.refill import request_refill
 from tidepack.stages.migration.taints import pools_with_work
 from tidepack.stages.nodeclaim.breakers import resets
 from tidepack.stages.nodeclaim.corrections import review_corrections
@@ -46,6 +47,7 @@ def sweep(context: Context) -> str:
         review_corrections(context, state)
         review_arrived_pods(context, state)
         review_refused_nodes(context, state)
+        request_refill(context, state)
         work = list(dict.fromkeys(_unfinished(context, state, now)))
         expired = [
             Change(Kind.UNAVAILABLE_OFFERING, key, unavailable, None)

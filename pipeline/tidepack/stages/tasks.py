@@ -46,6 +46,8 @@ class Task(StrEnum):
     MOVE = Spec("tidepack.move", LAUNCHING, "disruption.execute:execute", "move", Lease("move:{}"))
     STEER = Spec("tidepack.steer", LAUNCHING, "disruption.steer:steer", lease=Lease("steer"))
     UNDO_SURGE = Spec("tidepack.undo_surge", LAUNCHING, "surge.undo:undo", "pod", Lease("pod:{}"))
+    REFILL = Spec("tidepack.refill", DISRUPTING, "headroom.refill:refill", lease=Lease("refill"))
+    BUFFER_STATUS = Spec("tidepack.buffer_status", LAUNCHING, "headroom.status:write_statuses", lease=Lease("buffers"))
     MIGRATE = Spec("tidepack.migrate", LAUNCHING, "migration.advance:advance", "pool", Lease("migrate:{}"))
     PLAN_MIGRATION = Spec("tidepack.plan_migration", DISRUPTING, "migration.plan:plan", "pool", Lease("target:{}", 6))
     DISRUPT = Spec(

@@ -49,6 +49,7 @@ _NOT_PLANNED_FROM = frozenset(
         Kind.NODE_TARGET,
         Kind.RESTARTS,
         Kind.EXCESS,
+        Kind.BUFFER_STATUS,
         Kind.PRICE_STATUS,
         Kind.STEERING_REFUSAL,
         Kind.TIMER,

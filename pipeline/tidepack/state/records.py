@@ -6,6 +6,7 @@ from typing import Any
 from tidepack.model.addresses import AddressSupply
 from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
+from tidepack.model.buffers import BufferStatus, CapacityBuffer
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
@@ -40,6 +41,8 @@ class Records:
         self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
         self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]  # their templates
         self.deployments: Mapping[str, Deployment] = by_kind[Kind.DEPLOYMENT]
+        self.pod_templates: Mapping[str, PodShape] = by_kind[Kind.POD_TEMPLATE]
+        self.own_buffers: Mapping[str, CapacityBuffer] = by_kind[Kind.CAPACITY_BUFFER]
         self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
         self.pvcs: Mapping[str, PersistentVolumeClaim] = by_kind[Kind.VOLUME_CLAIM]
         self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]
@@ -75,6 +78,7 @@ class Records:
         self.refused_nodes: Mapping[str, Mapping[str, float]] = by_kind[Kind.REFUSED_NODES]
         self.node_targets: Mapping[str, NodeTarget] = by_kind[Kind.NODE_TARGET]  # by NodeClaim
         self.restarts: Mapping[str, tuple[Restart, ...]] = by_kind[Kind.RESTARTS]  # by workload
+        self.buffer_statuses: Mapping[str, BufferStatus] = by_kind[Kind.BUFFER_STATUS]
         self.steering_refusals: Mapping[str, SteeringRefusal] = by_kind[Kind.STEERING_REFUSAL]
         self.migrations: Mapping[str, MigrationState] = by_kind[Kind.MIGRATION]  # by pool
         self.migration_plans: Mapping[str, MigrationPlan] = by_kind[Kind.MIGRATION_PLAN]  # those still to be posted
@@ -127,6 +131,11 @@ class Records:
     def removals(self) -> dict[str, Removal] | None:
         removals: dict[str, Removal] | None = self._by_kind[Kind.REMOVALS].get(ONLY)
         return removals
+
+    @property
+    def buffers(self) -> Mapping[str, CapacityBuffer]:
+        """Ours hides its namesake in the upstream group, so that `tidepack convert` does not double a buffer."""
+        return {**self._by_kind[Kind.UPSTREAM_BUFFER], **self.own_buffers}
 
     @property
     def excess(self) -> Excess | None:

@@ -125,7 +125,7 @@ def diff(
 
     \b
     A dump is the output of
-    kubectl get tidepack,nodes,pods,deploy,ds,rs,sts,jobs,pdb,ns,pv,pvc,sc,csinodes,csidrivers -A -o json
+    kubectl get tidepack,nodes,pods,podtemplates,deploy,ds,rs,sts,jobs,pdb,ns,pv,pvc,sc,csinodes,csidrivers -A -o json
 
     Exits as kubectl diff does: with 0 when nothing differs, 1 when something does, and more on an error.
     """

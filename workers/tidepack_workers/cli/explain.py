@@ -1,5 +1,6 @@
 """`tidepack explain`."""
 
+from tidepack.reports.buffers import BufferExplanation, explain_buffer
 from tidepack.reports.explain import Explanation, ManagedNodeExplanation, PodExplanation, explain_node, explain_pod
 from tidepack_workers.answers import Installation
 from tidepack_workers.cli.output import print_json, say
@@ -7,10 +8,13 @@ from tidepack_workers.queries import ExplainQuery, Outcome
 
 
 def answer(installation: Installation, query: ExplainQuery) -> Outcome:
-    report: Explanation
+    report: Explanation | BufferExplanation
     if query.kind == "node":
         with installation.view.current() as state:
             report = explain_node(state, query.name)
+    elif query.kind == "buffer":
+        with installation.view.current() as state:
+            report = explain_buffer(state, query.name)
     else:
         # The stream is read first, because a launch worker's tasks wait while the view is held.
         binds = [found for found in installation.store.all_confirmations() if found.pod == query.name]
@@ -27,7 +31,10 @@ def answer(installation: Installation, query: ExplainQuery) -> Outcome:
     return Outcome()
 
 
-def _details(report: Explanation) -> dict[str, str | None]:
+def _details(report: Explanation | BufferExplanation) -> dict[str, str | None]:
+    if isinstance(report, BufferExplanation):
+        nodes = ", ".join(f"{name} ({chunks:,})" for name, chunks in report.nodes.items())
+        return {"Room on": nodes, "Launched for it": ", ".join(report.launching)}
     timings = ", ".join(f"{stage} {seconds:.2f} s" for stage, seconds in report.seconds.items())
     if isinstance(report, PodExplanation):
         return {

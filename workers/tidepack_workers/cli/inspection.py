@@ -88,7 +88,11 @@ def explain(
     ctx: typer.Context,
     subject: Annotated[
         list[str],
-        Argument(metavar="pod NAMESPACE/NAME | node NAME", hidden=True, autocompletion=_first_word("pod", "node")),
+        Argument(
+            metavar="pod NAMESPACE/NAME | node NAME | buffer NAMESPACE/NAME",
+            hidden=True,
+            autocompletion=_first_word("pod", "node"),
+        ),
     ],
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
@@ -97,7 +101,7 @@ def explain(
     ] = "default",
     output: Output = Format.TABLE,
 ) -> None:
-    """Explain what happened to one pod or node, and why."""
+    """Explain what happened to one pod, node or CapacityBuffer, and why."""
     from tidepack_workers.cli.subjects import explain_query
 
     connection = _connect(kubeconfig, context)

@@ -10,6 +10,7 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.headroom.chunks import hidden_from_pods, served_chunks
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
@@ -36,6 +37,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
+    pods += hidden_from_pods(served_chunks(state, settings))
     context = Planner(settings).prepare(state.snapshot(), pods)
     result = plan(context, PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started

@@ -60,6 +60,7 @@ def _print_tables(report: StatusReport) -> None:
     print_table(("pool", "nodes ", "$/h ", "limits", "state"), pools)
     print_table(("open window", "pods ", "age (s) "), map(astuple, report.windows))
     print_table(("move", "reason", "step", "what"), map(astuple, report.moves))
+    print_table(("buffer", "chunks ", "ready ", "state", "what"), map(astuple, report.buffers))
     print_table(
         ("unavailable type", "zone", "capacity", "pool", "cause", "left (s) "),
         map(astuple, report.unavailable_offerings),

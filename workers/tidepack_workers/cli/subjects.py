@@ -12,6 +12,7 @@ _SPELLINGS = {
     "Deployment": "deployment deployments deploy deployment.apps",
     "StatefulSet": "statefulset statefulsets sts statefulset.apps",
     "DaemonSet": "daemonset daemonsets ds daemonset.apps",
+    "CapacityBuffer": "buffer buffers capacitybuffer capacitybuffers cb tbuffer",
     "Job": "job jobs job.batch",
 }
 _KINDS = {word: kind for kind, words in _SPELLINGS.items() for word in words.split()}
@@ -29,13 +30,15 @@ def explain_query(words: Sequence[str], default_namespace: Callable[[], str], ou
     match _read(words, default_namespace):
         case "Pod", name, namespace:
             return ExplainQuery("pod", f"{namespace}/{name}", output=output)
+        case "CapacityBuffer", name, namespace:
+            return ExplainQuery("buffer", f"{namespace}/{name}", output=output)
         case "Node", name, _:
             return ExplainQuery("node", name, output=output)
-    raise InputError("say what to explain: `pod NAMESPACE/NAME` or `node NAME`")
+    raise InputError("say what to explain: `pod NAMESPACE/NAME` or `node NAME`, or `buffer NAMESPACE/NAME`")
 
 
 def history_subject(words: Sequence[str], default_namespace: Callable[[], str]) -> tuple[str, str, str]:
     """The kind, the name and the namespace. All are empty if nothing was named."""
-    if found := _read(words, default_namespace) if words else ("", "", ""):
+    if (found := _read(words, default_namespace) if words else ("", "", "")) and found[0] != "CapacityBuffer":
         return found
     raise InputError("name one pod, node, deployment, statefulset, daemonset, job or nodepool, as in `pod NAME`")

@@ -244,8 +244,9 @@ class KubeCluster:
             self._patch(path, {"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}})
 
     def patch_status(self, kind: Kind, name: str, status: Document) -> None:
+        namespace, _, name = name.rpartition("/")
         with suppress(ConflictError):
-            self._patch(RESOURCES[kind].path(name=name) + "/status", {"status": status})
+            self._patch(RESOURCES[kind].path(namespace, name) + "/status", {"status": status})
 
     def post(self, event: Event) -> None:
         """Events are a courtesy: losing one must not fail the step that it tells of."""

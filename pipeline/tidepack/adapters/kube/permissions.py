@@ -7,6 +7,7 @@ import msgspec
 
 from tidepack.adapters.kube.client import Client
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS
+from tidepack.manifests.crds.buffers import BUFFER_GROUP
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model.labels import GROUP, KARPENTER_LEASE
 from tidepack.model.records import Kind
@@ -47,6 +48,7 @@ ROLES = {
         *_each("policy", "poddisruptionbudgets", "list"),
         *_each("storage.k8s.io", "volumeattachments", "list"),
         *_each(GROUP, "nodepools", "get list"),  # workers of release 0.1.0 get them during an upgrade
+        *(Permission("patch", group, "capacitybuffers/status") for group in (GROUP, BUFFER_GROUP)),
         *_each(GROUP, "ec2nodeclasses", "list"),
         *_each(GROUP, "queries", "list watch delete"),
         *_each(GROUP, "queries/status", "patch"),

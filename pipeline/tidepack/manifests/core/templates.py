@@ -44,7 +44,7 @@ class _Controller(Object, kw_only=True):
 
 def read_template(kind: str, source: Source) -> PodTemplate | None:
     """None for a controller that wants no pods, as most ReplicaSets and Jobs of a cluster do."""
-    if not read_workload(source).replicas:
+    if kind != "StatefulSet" and not read_workload(source).replicas:  # a CapacityBuffer may name an idle StatefulSet
         return None
     controller = decode(source, _Controller)
     meta, spec, revision = controller.metadata, controller.spec, _revision(kind, controller)

@@ -9,6 +9,7 @@ from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
 from tidepack.manifests.crds.strict import read_spec
 from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign import auto_mode
+from tidepack.manifests.foreign.buffers import convert_buffer, is_buffer
 from tidepack.manifests.foreign.cleaning import clean_metadata, drop_reservations, lift_zero_limits
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, UNKNOWN, Draft, Origin, group_of, name_of
 from tidepack.manifests.foreign.translation import Translation
@@ -44,9 +45,15 @@ def convert(
         losses.append(f"{place}: {problem}; the whole object is left out")
 
     translation = Translation(refuse)
+    buffers = []
     for file, document in translation.read(objects):
         if problem := _why_unread(document):
             refuse(f"{file}: {str(document['kind'])[:80] or 'object'} {name_of(document)[:253]}".strip(), problem)
+        elif is_buffer(document):
+            try:
+                buffers.append(convert_buffer(document))
+            except InputError as error:
+                refuse(f"{file}: CapacityBuffer {name_of(document)[:253]}", error)
 
     finished: dict[tuple[str, str], tuple[Draft, Document]] = {}
     dropped = set(translation.refused_classes)
@@ -75,7 +82,7 @@ def convert(
         remarks += [f"{draft.place}: {line}" for line in draft.notes]
     if notes is not None:
         notes += dict.fromkeys([*remarks, *([auto_mode.ADD_ONS] if translation.from_auto_mode else [])])
-    return [document for _, document in kept], list(dict.fromkeys([*losses, *translation.advice]))
+    return [document for _, document in kept] + buffers, list(dict.fromkeys([*losses, *translation.advice]))
 
 
 def _why_unread(document: Document) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import NODEFAULT, inspect
 
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.buffers import BufferSpec
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.crds.queries import query_definition
@@ -37,6 +38,10 @@ _REFINEMENTS: dict[str, Document] = {
     "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
     "PlacementGroupSelector": _rule("has(self.name) != has(self.id)", "set exactly one of name and id"),
     "PlacementGroupSelector.id": {"pattern": r"^pg-[0-9a-z]+$"},
+    "BufferSpec": _rule(
+        "has(self.podTemplateRef) != has(self.scalableRef)", "set one of podTemplateRef and scalableRef"
+    ),
+    "BufferSpec.limits": {"additionalProperties": {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}},
     "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
 _READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')
@@ -51,6 +56,11 @@ _COLUMNS = {
         _WHY,
     ],
     Kind.NODE_CLASS: [("Profile", ".status.instanceProfile"), _READY, _WHY],
+    Kind.CAPACITY_BUFFER: [
+        ("Chunks", ".status.replicas"),
+        ("State", '.status.conditions[?(@.type=="Provisioning")].reason'),
+        ("Message", '.status.conditions[?(@.type=="Provisioning")].message'),
+    ],
     Kind.NODE_CLAIM: [
         ("Phase", ".status.phase"),
         ("Type", ".status.instanceType"),
@@ -68,10 +78,12 @@ def definitions() -> list[Document]:
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
     pool_status = conditions | {"resources": _OPEN, "migration": _OPEN}
+    buffer_status = conditions | {"replicas": {"type": "integer"}, "provisioningStrategy": {"type": "string"}}
     return [
         _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": pool_status}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
         _definition(Kind.NODE_CLAIM, "tclaim", NodeClaimSpec, _schema(inspect.type_info(NodeClaimStatus))),
+        _definition(Kind.CAPACITY_BUFFER, "tbuffer", BufferSpec, {"type": "object", "properties": buffer_status}),
         query_definition(),
     ]
 
@@ -97,11 +109,12 @@ def _definition(kind: Kind, short: str, spec: type, status: Document) -> Documen
     }
     # Karpenter has the same plurals, so only the short names are unambiguous in a cluster that has both.
     names = {"kind": resource.name, "plural": resource.plural, "shortNames": [short], "categories": ["tidepack"]}
+    scope = "Namespaced" if resource.namespaced else "Cluster"
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{resource.plural}.{keys.GROUP}"},
-        "spec": {"group": keys.GROUP, "scope": "Cluster", "names": names, "versions": [version]},
+        "spec": {"group": keys.GROUP, "scope": scope, "names": names, "versions": [version]},
     }
 
 

@@ -13,8 +13,8 @@ from tidepack.manifests.core.pods import DaemonSetObject, read_limit_range, to_d
 from tidepack.manifests.core.podspec import PodObject
 from tidepack.manifests.core.requests import ContainerDefaults
 from tidepack.manifests.core.storage import to_pvc
-from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import template_record
+from tidepack.manifests.crds.buffers import BUFFER_KIND, PodTemplateObject, read_scalable_deployment, read_valid_buffer
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files import autoscalers, controllers
@@ -154,12 +154,17 @@ class _Reader:
                     self._records[record[0]][record[1]] = record[2]
             controller = controllers.read_controller(document)
             if kind == "Deployment":
-                self._records[Kind.DEPLOYMENT][f"{controller.namespace}/{controller.name}"] = read_deployment(document)
+                key = f"{controller.namespace}/{controller.name}"
+                self._records[Kind.DEPLOYMENT][key] = read_scalable_deployment(document)
             return controller
         if kind in autoscalers.KINDS:
             return autoscalers.read_autoscaler(document)
         if kind in _LAYOUTS:
             return decode(document, _LAYOUTS[kind])
+        if kind == "PodTemplate" and not decode(document, Object).metadata.uid:
+            check_fields(document, PodTemplateObject)
+        if kind == BUFFER_KIND:
+            return read_valid_buffer(document)
         if kind == "LimitRange":
             return read_limit_range(document)
         if kind not in ("NodePool", "EC2NodeClass"):

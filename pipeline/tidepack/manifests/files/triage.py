@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from tidepack.manifests.common import Document, Object, decode
+from tidepack.manifests.crds.buffers import BUFFER_GROUP
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.operators import makes_pods
@@ -23,6 +24,7 @@ _KNOWN = [*RECORDED, *ADMISSION, *controllers.KINDS]
 _GROUPS = [
     *("", "apps", "batch", "policy", "extensions", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io"),
     *(keys.GROUP, "karpenter.sh", "karpenter.k8s.aws"),
+    BUFFER_GROUP,
 ]
 _AUTOSCALER_GROUPS = ("", "autoscaling", "keda.sh")
 # These have no bearing on a plan, and nearly every chart has some.
@@ -30,7 +32,7 @@ _UNRELATED = {
     *("Service", "ServiceAccount", "ConfigMap", "Secret", "Endpoints", "EndpointSlice", "Event", "Lease", "Ingress"),
     *("IngressClass", "NetworkPolicy", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "APIService"),
     *("CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
-    *("ControllerRevision", "PodTemplate", "Kustomization"),
+    *("ControllerRevision", "Kustomization"),
 }
 _LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "PodSecurityPolicy")
 _MAX_NAMED = 10

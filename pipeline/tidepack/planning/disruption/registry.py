@@ -8,6 +8,7 @@ from tidepack.planning.disruption.drift import Drift
 from tidepack.planning.disruption.emptiness import Emptiness
 from tidepack.planning.disruption.layout import target_layout
 from tidepack.planning.disruption.method import Decision, Method, ScanContext
+from tidepack.planning.headroom.disruption import keeping_headroom
 
 # In order of precedence. Consolidation takes every node that is left, so it comes last.
 METHODS: tuple[type[Method], ...] = (
@@ -21,6 +22,10 @@ def run_methods(
     scan: ScanContext, candidates: Sequence[Candidate], closed: frozenset[str] = frozenset()
 ) -> Iterator[Decision]:
     """Yields the decisions of each method in turn. A method does no planning until the earlier ones are exhausted."""
+    yield from keeping_headroom(_run_methods, scan, candidates, closed)
+
+
+def _run_methods(scan: ScanContext, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
     taken_by: dict[Method, list[Candidate]] = {method(scan): [] for method in METHODS}
     for candidate in candidates:
         taken, first_blocker = False, ""

@@ -21,6 +21,7 @@ from tidepack.planning.disruption.registry import METHODS, run_methods
 from tidepack.planning.disruption.target import next_targets
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.zones import keep_zones
+from tidepack.planning.headroom.chunks import served_chunks
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
@@ -117,6 +118,7 @@ class DisruptionScan:
         stuck = classes_without_zone(state.breakers.values(), state.resolved)
         probing = any(c.pool.node_class in stuck and drift_cause(state, c.state_node.claim, now) for c in candidates)
         pods = pending + [pod for candidate in candidates for pod in candidate.pods]
+        pods += served_chunks(state, self.planner.policy)
         failed_drifted = {
             name
             for name, timer in state.timers(TimedCondition.NOT_READY).items()

@@ -21,6 +21,7 @@ class TrialCache:
 
     def __init__(self) -> None:
         self._inputs: object = None
+        self.chunks_on: object = {}  # where the buffers' chunks had room when the trials were made
         self._trials = Trials()
 
     def valid_for(self, inputs: object) -> Trials:

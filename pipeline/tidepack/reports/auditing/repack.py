@@ -9,6 +9,7 @@ from tidepack.model.resources import summed
 from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, find_candidates, pods_on
 from tidepack.planning.disruption.surge import SurgeRules
+from tidepack.planning.headroom.disruption import with_chunks
 from tidepack.planning.plan import Plan
 from tidepack.planning.planner import plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -77,7 +78,8 @@ def repack(projection: Projection) -> Repack:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or missing_price(candidate.state_node):
             kept[candidate.name] = blocker
     movable = [candidate for candidate in candidates if candidate.name not in kept]
-    fresh, stuck = _plan_afresh(_context(projection, movable), movable)
+    context, movable = with_chunks(state, _context(projection, movable), movable)
+    fresh, stuck = _plan_afresh(context, movable)
     kept |= stuck
     bound = fresh.lower_bound + sum(billed(state, state.state_nodes[name]) for name in kept)
     if fresh.refused or fresh.cost > sum(c.state_node.price for c in movable if c.name not in kept) - ROUNDING:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tidepack.manifests.common import Document, Object, at, decode
+from tidepack.manifests.crds.buffers import BUFFER_KIND, read_buffer, read_valid_buffer
 from tidepack.manifests.crds.changes import FieldChange, changed, changes, fields_of
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files.triage import Triage
+from tidepack.manifests.foreign.buffers import is_buffer
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, name_of
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
@@ -41,6 +43,10 @@ def read_proposal(objects: Iterable[tuple[str, Document]], warnings: list[str]) 
     proposal, others = Objects(), 0
     for file, document in objects:
         kind = document["kind"]
+        if is_buffer(document):
+            with at(f"{file}: {kind} {name_of(document)}".strip()):
+                proposal |= {(kind, found.key): document} if (found := read_valid_buffer(document)) else {}
+            continue
         if kind not in (POOL, NODE_CLASS):
             with at(file):
                 Triage([]).is_read(file, document)  # refuses a misspelt kind
@@ -73,6 +79,10 @@ def edits_to(cluster: RunningCluster, proposal: Objects) -> Iterator[Edit]:
 
 def apply(state: ClusterState, today: ClusterState, kind: str, document: Document) -> dict[str, str]:
     """Stores the object in `state`. Returns what had to be guessed, by field."""
+    if kind == BUFFER_KIND:
+        if buffer := read_buffer(document):
+            state.set(Kind.CAPACITY_BUFFER, buffer.key, buffer)
+        return {}
     if kind == POOL:
         pool = read_pool(document)
         state.set(Kind.POOL, pool.name, pool)

@@ -1,7 +1,7 @@
 """A projection of a running cluster that keeps a record of its moves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.method import Decision
 from tidepack.planning.disruption.proposal import simulate_removal
 from tidepack.planning.disruption.thresholds import Thresholds
+from tidepack.planning.headroom.purchase import missing_nodes
 from tidepack.planning.plan import Refusal
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
@@ -50,6 +51,12 @@ class Rollout(Projection):
         rollout = cls(own, planner, thresholds, max([now, *protections]), dict.fromkeys(state.state_nodes, now))
         rollout._wait()
         return rollout
+
+    def decisions(self) -> Iterator[Decision]:
+        """As in the pipeline, the buffers get the room that they lack."""
+        for new in missing_nodes(self.state, self.planner):
+            self._record_launch(self._launch(new))
+        return super().decisions()
 
     def apply(self, decision: Decision) -> None:
         proposal, known = decision.proposal, set(self.launched)

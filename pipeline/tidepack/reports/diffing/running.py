@@ -3,14 +3,17 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, product
 
 from tidepack.manifests.common import Document, Object, at, decode, timestamp
+from tidepack.manifests.crds.buffers import read_valid_buffer
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files.inventory import read_inventory
+from tidepack.manifests.foreign.buffers import is_buffer
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, map_at, maps_in, name_of
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
@@ -41,6 +44,9 @@ def read_running_cluster(objects: Iterable[tuple[str, Document]], catalog: Catal
         for file, document in objects:
             if document["kind"] not in (POOL, NODE_CLASS, _CLAIM):
                 _note_start(cluster, document)
+                with suppress(InputError):  # the inventory reports it
+                    if is_buffer(document) and (buffer := read_valid_buffer(document)):
+                        cluster.objects[document["kind"], buffer.key] = document
                 kinds.add(document["kind"])
                 yield file, document
             elif group_of(document) == keys.GROUP:  # Karpenter's nodes are not ours to replace

@@ -2,6 +2,7 @@
 
 from tidepack.model import labels as keys
 from tidepack.model.assignments import AssignmentPhase
+from tidepack.model.buffers import BUFFER_BATCH
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
@@ -67,6 +68,8 @@ def _tempts_scheduler(state: ClusterState, name: str, early: bool) -> bool:
         if pod.shape.is_daemon:
             add(taken, pod.shape.requests)
     daemon_due = early and any(amount > taken.get(r, 0) for r, amount in state_node.used.items())
+    if not daemon_due and state_node.claim and state_node.claim.batch == BUFFER_BATCH:
+        return False  # its room is meant for whichever pods the scheduler has
     for pods in state.pending.values():
         shape = next(iter(pods.values())).shape
         hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]

@@ -30,6 +30,9 @@ def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> Metri
         found.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)
     for stage in AssignmentPhase:
         found.count(Metric.PENDING_PODS, stage, by=sum(map(len, state.assignments_by[stage].values())))
+    for key, status in state.buffer_statuses.items():
+        found.count(Metric.BUFFER_CHUNKS, key, "wanted", by=status.chunks)
+        found.count(Metric.BUFFER_CHUNKS, key, "ready", by=status.ready)
     not_ready = sum(bool(resolved.problem) for resolved in state.resolved.values())
     found.count(Metric.INVALID_OBJECTS, by=len(state.problems) + len(state.unreadable) + not_ready)
     found.count(
