@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from benchmarks import workloads
+from tests.headroom.support import buffer
 from tests.simulation.support import node, pdb
 from tests.surge.support import annotated
 from tidepack.simulation.scenario import Event
@@ -51,9 +52,15 @@ def surge(draft):
 
 
 def migration(draft):
+    """With nodes in only two zones, the scheduler would bind volumes that no later spread over three can accept."""
     labels = OTHER_GROUP | {"node.kubernetes.io/instance-type": "m5.xlarge"}
-    draft.objects += [node(f"other-{zone}", "4", "15Gi", zone=zone, labels=labels) for zone in workloads.ZONES[:2]]
+    draft.objects += [node(f"other-{zone}", "4", "15Gi", zone=zone, labels=labels) for zone in workloads.ZONES]
     draft.migrate_at = draft.moment(0.1, 0.5)
+
+
+def headroom(draft):
+    for found in [found for found in draft.objects if found["kind"] == "Deployment"][:2]:
+        draft.objects.append(buffer(found["metadata"]["name"], of=found["metadata"]["name"], percentage=30))
 
 
 def drift(draft):
@@ -64,4 +71,4 @@ def drift(draft):
         draft.at(draft.moment(), apply=pool)
 
 
-FEATURES = prompt_moves, steering, limits, surge, migration, drift
+FEATURES = prompt_moves, steering, limits, surge, migration, headroom, drift

@@ -24,7 +24,7 @@ _STEP = 20
 # Idle sweeps and scans are most of a small run's time, so they are rarer here.
 _SETTINGS = {"sweep_seconds": 5, "disruption_seconds": 20}
 _FAMILIES = ("c5", "m5", "r5", "g4dn")
-_WANTS_NODES = ("Deployment", "StatefulSet", "Job", "PodDisruptionBudget")
+_WANTS_NODES = ("Deployment", "StatefulSet", "Job", "PodDisruptionBudget", "CapacityBuffer")
 
 
 class Problem(NamedTuple):
