@@ -12,6 +12,8 @@ from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
 
 EMPTY, UNDERUTILIZED, DRIFTED = "Empty", "Underutilized", "Drifted"
+SCALED_IN = "ScaledIn"  # why a static pool's node goes when its replicas are lowered; no budget applies
+STATIC = "its pool is static, and keeps its replicas whatever the load"
 
 
 class Budget(Value, frozen=True):
@@ -22,10 +24,11 @@ class Budget(Value, frozen=True):
     reasons: tuple[str, ...] = ()
     schedule: str = ""
     duration: float = 0
+    only_for_first_release: bool = False  # release 0.1.0 does not know this field, and so obeys the budget
 
     def allowance(self, reason: str, pool_size: int, now: float) -> int | None:
         """None while the budget does not apply."""
-        if self.reasons and reason not in self.reasons:
+        if self.only_for_first_release or (self.reasons and reason not in self.reasons):
             return None
         if self.schedule:
             hit = next(CronSim(self.schedule, datetime.fromtimestamp(now - self.duration, UTC)), None)
@@ -34,7 +37,17 @@ class Budget(Value, frozen=True):
         return math.ceil(pool_size * self.nodes / 100) if self.percent else self.nodes
 
 
+class StaticSize(Value, frozen=True):
+    replicas: int
+    limits: Resources = {}  # `spec.limits`, which can hold only `nodes`
+
+
 class NodePool(Value, frozen=True):
+    """A static one has a limit of zero nodes and `consolidateAfter: Never`, whatever its spec says.
+
+    So code that knows nothing of `static`, as in release 0.1.0, neither buys a node in it nor consolidates one.
+    """
+
     name: str
     node_class: str
     uid: str = ""
@@ -56,6 +69,12 @@ class NodePool(Value, frozen=True):
     surge: str | None = None  # the annotation, as it was written
     baseline: str = ""  # the text of the annotation that `migrate` wrote
     migration: PoolMigration | None = None
+    static: StaticSize | None = None
+
+    @property
+    def stated_limits(self) -> Resources:
+        """The limits to show to a user."""
+        return self.static.limits if self.static else self.limits
 
     def allowance(self, reason: str, size: int, now: float) -> int:
         """The tightest budget in force."""

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from cronsim import CronSim, CronSimError
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tidepack.manifests.common import Object, Source, at, decode, duration
 from tidepack.manifests.crds.migrations import read_pool_migration
 from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict, digest
-from tidepack.model.nodepools import Budget, NodePool
+from tidepack.model.nodepools import Budget, NodePool, StaticSize
 from tidepack.model.requirements import Requirement, equal_to, term
 from tidepack.model.resources import CPU, MEMORY, NODES, PODS, PRICE, STORAGE, Quantity, parse_resources
 from tidepack.model.taints import Taint
@@ -25,6 +26,8 @@ _CRON_MACROS = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
+SAME_MODE = "cannot be added to a pool or removed from it; make a new pool"
+_MAX_REPLICAS = 5000  # as many nodes as Kubernetes supports in a cluster
 _SET_BY_US = (keys.HOSTNAME, keys.POOL, keys.NODE_CLASS, keys.REGISTERED, keys.INITIALIZED, keys.CLAIM)
 
 
@@ -81,6 +84,7 @@ class DisruptionSpec(Strict, frozen=True):
 
 class PoolSpec(Strict, frozen=True):
     template: Template
+    replicas: Annotated[int, Meta(ge=0, le=_MAX_REPLICAS)] | None = None
     weight: Annotated[int, Meta(ge=0, le=100)] = 0
     limits: dict[str, Quantity] = {}
     disruption: DisruptionSpec = DisruptionSpec()
@@ -112,9 +116,7 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
     # The template's hash uses plain values only, so that a release which adds a field does not drift every node.
     hashed = [labels, node_meta.annotations, sorted(map(str, taints)), sorted(map(str, startup_taints))]
     limits, migration = parse_resources(spec.limits, "spec.limits"), read_pool_migration(document)
-    if migration and migration.running and migration.running.closes_pool:
-        limits[NODES] = 0
-    return NodePool(
+    pool = NodePool(
         name=meta.name,
         node_class=node.node_class_ref.name,
         uid=meta.uid,
@@ -137,6 +139,32 @@ def read_pool(source: Source, dropped: list[str] | None = None) -> NodePool:
         baseline=meta.annotations.get(f"{keys.GROUP}/baseline", "")[:2000],
         migration=migration,
     )
+    if spec.replicas is not None:
+        return _as_static(pool, spec.replicas, has_weight=document["spec"].get("weight") is not None)
+    if migration and migration.running and migration.running.closes_pool:
+        return replace(pool, limits=limits | {NODES: 0})
+    return pool
+
+
+def _as_static(pool: NodePool, replicas: int, *, has_weight: bool) -> NodePool:
+    if has_weight:
+        raise InputError("spec.weight: a pool with spec.replicas has no weight, as no node is bought in it for a pod")
+    if other := min(pool.limits.keys() - {NODES}, default=None):
+        raise InputError(f"spec.limits.{other[:80]}: a pool with spec.replicas can limit only nodes")
+    return replace(
+        pool,
+        static=StaticSize(replicas, pool.limits),
+        limits={NODES: 0},
+        consolidate_after=None,
+        # The first release would remove a drifted node without launching another.
+        budgets=(*pool.budgets, Budget(0, only_for_first_release=True)),
+    )
+
+
+def check_same_mode(old: NodePool, new: NodePool) -> None:
+    """In a cluster, the CRD has this rule."""
+    if (old.static is None) != (new.static is None):
+        raise InputError(f"spec.replicas {SAME_MODE}")
 
 
 def _min_values(rules: tuple[RequirementSpec, ...]) -> dict[str, int]:

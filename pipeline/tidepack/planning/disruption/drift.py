@@ -1,17 +1,23 @@
 """Drift: replaces nodes that have expired, or that differ from what their pool would launch now."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from tidepack.model import labels as keys
 from tidepack.model.class_hashes import launches_alike
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import DRIFTED, NodePool
+from tidepack.model.resources import NODES
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import Decision, Method, ScanContext
-from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.planning.disruption.proposal import Proposal, simulate_removal
+from tidepack.planning.disruption.static_pools import replacement
+from tidepack.planning.static_pools import is_stand_in
 from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import StateNode
+from tidepack.state.static_pools import missing_nodes, nodes_by_static_pool
 
 _MAX_NODES = 10  # in one move, and also the most that one scan tries one by one
 
@@ -43,14 +49,13 @@ class Drift(Method):
 
     def decisions(self, candidates: Sequence[Candidate], closed: frozenset[str]) -> Iterator[Decision]:
         scan = self.scan
-        allowed, allowance = self.within_budgets(candidates)
+        allowed, allowance = self.within_budgets(self._replaceable(candidates))
         problems: dict[str, str] = {}  # by pool, why the last node that was tried cannot be replaced
         for sources in self._sets_to_try(allowed, allowance):
-            proposal = simulate_removal(
-                scan.scheduling, sources, launch=not scan.launches_paused, closed=closed, thorough=True, forced=True
-            )
-            cause = self._cause(sources[0])
-            if proposal.plan.refused:
+            proposal, cause = self._proposal(sources, closed), self._cause(sources[0])
+            if unbought := next((refusal for refusal in proposal.plan.refused if is_stand_in(refusal.pod)), None):
+                problem = f"no replacement can be launched. {unbought.reason}"
+            elif proposal.plan.refused:
                 problem = f"its pods have nowhere to go. {proposal.plan.refused[0].reason}"
             elif scan.exceeds_breakers(proposal):
                 problem = "its pods need several nodes, and launches go one at a time since a node did not start"
@@ -65,6 +70,35 @@ class Drift(Method):
                 waiting = "it waits for its turn. Another node of its pool was just tried, and"
                 scan.kept[candidate.name] = f"{self._cause(candidate)}, but {waiting} {problem}"
 
+    def _proposal(self, sources: Sequence[Candidate], closed: frozenset[str]) -> Proposal:
+        context, pool = self.scan.scheduling, sources[0].pool
+        if pool.static:
+            return replacement(context, sources[0], len(self._static_nodes[pool.name]), closed)
+        launch = not self.scan.launches_paused
+        return simulate_removal(context, sources, launch=launch, closed=closed, thorough=True, forced=True)
+
+    @cached_property
+    def _static_nodes(self) -> dict[str, list[StateNode]]:
+        return nodes_by_static_pool(self.scan.state)
+
+    def _replaceable(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """A static pool's node goes only for a new one of that pool. Records why those that cannot have one stay."""
+        obstacles = {name: why for name in self._static_nodes if (why := self._static_obstacle(name))}
+        for candidate in candidates:
+            if obstacle := obstacles.get(candidate.pool.name):
+                self.scan.kept[candidate.name] = f"{self._cause(candidate)}, but {obstacle}"
+        return [candidate for candidate in candidates if candidate.pool.name not in obstacles]
+
+    def _static_obstacle(self, name: str) -> str:
+        pool, nodes = self.scan.state.pools[name], self._static_nodes[name]
+        if self.scan.launches_paused:
+            return "launches are paused"
+        if pool.deleting or missing_nodes(self.scan.state, pool, nodes) < 0:
+            return "its pool has more nodes than it wants, and those go first"
+        if len(nodes) >= (limit := pool.stated_limits.get(NODES, len(nodes) + 1)):
+            return f"its pool's limits.nodes of {limit} leaves no room for its replacement, which must come first"
+        return ""
+
     def _sets_to_try(self, allowed: list[Candidate], allowance: Allowance) -> Iterator[list[Candidate]]:
         if not allowed:
             return
@@ -72,7 +106,7 @@ class Drift(Method):
         pool, cause = allowed[0].pool.name, self._cause(allowed[0])
         alike = (c for c in allowed if c.pool.name == pool and self._cause(c) == cause)
         together = allowance.take(alike)[:_MAX_NODES]
-        if len(together) > 1:
+        if len(together) > 1 and not allowed[0].pool.static:  # there, each node has its own move and replacement
             yield together
         # Then single nodes, in rotation, so that those which cannot be replaced do not hold the others up.
         start = self.scan.number * _MAX_NODES % len(allowed) if len(allowed) > _MAX_NODES else 0

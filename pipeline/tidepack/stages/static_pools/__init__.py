@@ -1,0 +1,1 @@
+"""Keeps each static pool at its replicas."""
