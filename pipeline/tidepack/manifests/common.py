@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -153,9 +153,12 @@ def timestamp(text: str | None) -> float:
         return 0
     try:
         moment = datetime.fromisoformat(text)
+        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        if moment.year in (MINYEAR, MAXYEAR):  # an offset can take it out of the years that can be written back
+            format_time(seconds)
     except ValueError:
         raise InputError(f"{text[:40]!r} is not a timestamp such as 2026-01-31T12:00:00Z") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return seconds
 
 
 def format_time(seconds: float, precision: str = "seconds") -> str:

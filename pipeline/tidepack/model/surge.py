@@ -1,6 +1,12 @@
 """Surge: a pod's successor is made Ready before the pod is evicted. docs/surge.md says how, and why that way."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from tidepack.model.base import Value
+
+_Whole = Annotated[int, Meta(ge=0, le=2**53)]  # anyone who may edit a pod can write these, and a record must hold them
 
 
 class Deployment(Value, frozen=True):
@@ -18,6 +24,6 @@ class Detachment(Value, frozen=True, omit_defaults=False, rename="camel"):
 
     replica_set: str
     replica_set_uid: str
-    ready: int  # how many of the ReplicaSet's pods were Ready before
-    since: int
-    format: int = 1
+    ready: _Whole  # how many of the ReplicaSet's pods were Ready before
+    since: _Whole
+    format: _Whole = 1

@@ -5,15 +5,17 @@ import email
 import re
 import tomllib
 from email.message import Message
+from email.policy import compat32
 from typing import Any
 
 import yaml
 
-from tidepack.model.base import InputError
+from tidepack.model.base import InputError, printable
 from tidepack.model.nodeclasses import BOTTLEROCKET, CUSTOM, NodeClassSpec
 
 NODE_CONFIG = "application/node.eks.aws"
 _API_VERSION = "node.eks.aws/v1alpha1"
+_MAX_ALIASES = 30  # each merge of two can double a map, and so the time that it takes to load
 # A flag overrides the kubelet's configuration file, which is where our settings go.
 _OUR_FLAGS = re.compile(
     r"--(max-pods|pods-per-core|kube-reserved|system-reserved|eviction-hard|reserved-cpus"
@@ -45,17 +47,32 @@ def mime_parts(spec: NodeClassSpec) -> list[Message]:
     text = spec.user_data.lstrip()
     if not text:
         return []
-    whole = email.message_from_bytes(text.encode())
-    if text.startswith("#") or "Content-Type" not in whole:
-        parts = [part(_content_type(text), text)]
-    elif whole.get_content_maintype() == "multipart" and not whole.is_multipart():
-        raise InputError("userData: the MIME document has no part with the boundary that it names")
-    else:
-        parts = [_seven_bit(found) for found in whole.walk() if not found.is_multipart()]
+    try:
+        parts = _split(text)
+        for found in parts:
+            as_text(found)  # so that what cannot be written is refused with its class, and not at each launch
+    except InputError:
+        raise
+    except Exception as error:  # on odd headers, the email package raises errors of many unrelated kinds
+        problem = printable(str(error))[:200]
+        raise InputError(f"userData: the MIME headers cannot be used; keep them to plain ASCII ({problem})") from None
     for found in parts:
         if found.get_content_type() == NODE_CONFIG:
             _check_node_config(spec, _payload(found))
     return parts
+
+
+def _split(text: str) -> list[Message]:
+    whole = email.message_from_bytes(text.encode())
+    if text.startswith("#") or "Content-Type" not in whole:
+        return [part(_content_type(text), text)]
+    if whole.get_content_maintype() == "multipart" and not whole.is_multipart():
+        raise InputError("userData: the MIME document has no part with the boundary that it names")
+    return [_seven_bit(found) for found in whole.walk() if not found.is_multipart()]
+
+
+def as_text(message: Message) -> str:
+    return message.as_bytes(policy=compat32.clone(max_line_length=0, mangle_from_=False)).decode()
 
 
 def part(content_type: str, text: str) -> Message:
@@ -88,8 +105,10 @@ def _content_type(text: str) -> str:
 
 def _check_node_config(spec: NodeClassSpec, text: bytes) -> None:
     try:
+        if sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)) > _MAX_ALIASES:
+            raise ValueError(f"it has more than {_MAX_ALIASES} aliases")
         documents = [document for document in yaml.safe_load_all(text) if document is not None]
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except Exception as error:  # a value that does not suit its tag raises whatever its constructor happens to
         raise InputError(f"userData: the NodeConfig is not YAML: {' '.join(str(error).split())[:200]}") from None
     match documents:
         case [{"apiVersion": version, "kind": "NodeConfig"} as document] if version == _API_VERSION:

@@ -4,7 +4,6 @@ import ipaddress
 import re
 from collections.abc import Mapping, Sequence
 from email.message import Message
-from email.policy import compat32
 from typing import Any, NamedTuple
 
 import tomli_w
@@ -168,7 +167,7 @@ def _al2023(
     whole["MIME-Version"], whole["Content-Type"] = "1.0", f'multipart/mixed; boundary="{digest(spec.user_data)}"'
     ours = custom.part(custom.NODE_CONFIG, yaml.dump(config, Dumper=_Dumper, width=MAX_BYTES))
     whole.set_payload([*custom.mime_parts(spec), *_hugepage_scripts(spec), ours])  # later wins
-    return whole.as_bytes(policy=compat32.clone(max_line_length=0, mangle_from_=False)).decode()
+    return custom.as_text(whole)
 
 
 def _bottlerocket(

@@ -50,6 +50,6 @@ def read_deployment(source: Source) -> Deployment:
 def read_detachment(meta: Metadata) -> Detachment | None:
     """The annotation means nothing on a pod that a ReplicaSet controls, as when it was copied into a template."""
     if keys.DETACHED in meta.annotations and meta.controller.partition("/")[0] in ("Deployment", ""):
-        with suppress(msgspec.DecodeError):
+        with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(meta.annotations[keys.DETACHED], type=Detachment)
     return None

@@ -205,6 +205,11 @@ def _taints(taints: tuple[TaintSpec, ...], field: str) -> tuple[Taint, ...]:
     return tuple(Taint(taint.key, taint.effect, taint.value) for taint in taints)
 
 
+def cron_expression(schedule: str) -> str:
+    """Karpenter's cron parser also takes macros, and `?` for `*` in any field."""
+    return _CRON_MACROS.get(schedule, schedule).replace("?", "*")
+
+
 def _budget(budget: BudgetSpec, index: int) -> Budget:
     with at(f"spec.disruption.budgets[{index}]"):
         nodes, percent = str(budget.nodes).removesuffix("%"), str(budget.nodes).endswith("%")
@@ -214,8 +219,7 @@ def _budget(budget: BudgetSpec, index: int) -> Budget:
             raise InputError("schedule and duration go together")
         if not budget.schedule:
             return Budget(int(nodes), percent, budget.reasons)
-        # Karpenter's cron parser takes `?` for `*`, in any field.
-        schedule = _CRON_MACROS.get(budget.schedule, budget.schedule).replace("?", "*")
+        schedule = cron_expression(budget.schedule)
         try:
             CronSim(schedule, datetime.fromtimestamp(0, UTC))
         except CronSimError as error:
