@@ -9,7 +9,7 @@ VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' pipeline/tidepack/__i
 IMAGE ?= tidepack
 HELM ?= $(firstword $(wildcard .tools/bin/helm) helm)
 
-.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos crds schema policy release tools
+.PHONY: demo sandbox test test-outages test-kubelet image test-image lint format bench bench-simulation bench-e2e sweep chaos fuzz crds schema policy release tools
 
 demo: .venv/demo-installed
 	$(BIN)/tidepack demo
@@ -61,6 +61,9 @@ sweep: .venv/dev-installed
 chaos: .venv/dev-installed tools
 	$(BIN)/python -m tests.chaos $(ARGS)
 
+fuzz: .venv/fuzz-installed
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
 crds: .venv/demo-installed
 	$(BIN)/tidepack crds > helm/tidepack/crds/tidepack.yaml
 
@@ -88,6 +91,10 @@ $(BIN)/pip:
 
 .venv/dev-installed: .venv/demo-installed
 	$(INSTALL) -e '.[dev]'
+	touch $@
+
+.venv/fuzz-installed: .venv/dev-installed
+	$(INSTALL) -e '.[fuzz]'
 	touch $@
 
 .venv/kubelet-installed: .venv/dev-installed

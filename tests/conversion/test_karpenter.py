@@ -81,7 +81,7 @@ def test_a_pool_for_reserved_capacity_alone_does_not_become_one_that_buys_on_dem
 
 
 def test_values_are_kept_and_each_loss_says_what_to_do():
-    pool = their_pool(weight=10, limits={"cpu": 100}, replicas=3)
+    pool = their_pool(weight=10, limits={"cpu": 100})
     node_class = their_class(kubelet={"maxPods": 58}, detailedMonitoring=True, enclaveOptions={"enabled": True})
 
     done = convert(pool, node_class, workloads.deployment("web", 1))
@@ -90,8 +90,8 @@ def test_values_are_kept_and_each_loss_says_what_to_do():
     assert (spec["weight"], spec["limits"]) == (10, {"cpu": "100"})
     assert done.node("general")["requirements"] == pool["spec"]["template"]["spec"]["requirements"]
     assert class_spec["kubelet"] == {"maxPods": 58} and class_spec["detailedMonitoring"] is True
-    assert len(done.losses) == 2
-    assert done.lost("spec.replicas", "node group") and done.lost("spec.enclaveOptions", "where they are")
+    assert len(done.losses) == 1
+    assert done.lost("spec.enclaveOptions", "where they are")
 
 
 def test_its_own_output_passes_unchanged():

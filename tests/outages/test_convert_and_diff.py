@@ -57,7 +57,7 @@ def test_kubectl_applies_what_convert_prints(plane):
 
 def test_an_audit_lists_v1beta1_and_auto_modes_classes(plane):
     (pool, node_class), (_, auto_class) = sample("v1beta1"), sample("auto-mode")
-    pool["spec"]["replicas"], node_class["spec"]["unheard"], auto_class["spec"]["snatPolicy"] = 1, "a", "Disabled"
+    pool["spec"]["unheard"], node_class["spec"]["unheard"], auto_class["spec"]["snatPolicy"] = 1, "a", "Disabled"
     plane.api.apply(crd("karpenter.sh", "v1beta1", "NodePool", "nodepools"))
     plane.api.apply(crd("karpenter.k8s.aws", "v1beta1", "EC2NodeClass", "ec2nodeclasses"))
     plane.api.apply([crd("eks.amazonaws.com", "v1", "NodeClass", "nodeclasses"), pool, node_class, auto_class])
@@ -65,7 +65,7 @@ def test_an_audit_lists_v1beta1_and_auto_modes_classes(plane):
     done = tidepack(plane, "audit")
 
     assert done.returncode == 0, done.stderr
-    for read in ("NodePool batch: spec.replicas", "EC2NodeClass workers: spec.unheard", "NodeClass private: spec.snat"):
+    for read in ("NodePool batch: spec.unheard", "EC2NodeClass workers: spec.unheard", "NodeClass private: spec.snat"):
         assert read in done.stderr
 
 

@@ -22,6 +22,7 @@ class TimedCondition(StrEnum):
     BLOCKED = "blocked"
     ORPHAN = "orphan"  # by instance id; the others above are by NodeClaim
     CONDITION_FAILED = "condition-failed"  # by NodeClaim and type of condition
+    SCALING_BLOCKED = "scaling-blocked"  # by static pool; it is renewed at each try
     STATUS_READ = "status-read"  # the last reading of the status checks, while an instance fails one
     SHARED_CALL_FAILED = "shared-call-failed"
     KARPENTER_LEASE = "karpenter-lease"

@@ -18,7 +18,7 @@ STAND_IN = "recorded"  # the name of what stands in for a real pool, class, role
 
 _TAINT = whole("key", "value", "effect")
 _POOL_SPEC = {
-    **whole("weight", "limits"),
+    **whole("replicas", "weight", "limits"),
     "disruption": {
         **whole("consolidationPolicy", "consolidateAfter"),
         "budgets": whole("nodes", "reasons", "schedule", "duration"),

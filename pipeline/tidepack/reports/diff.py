@@ -18,6 +18,7 @@ from tidepack.reports.diffing.edits import Culprit, Edit, apply, culprits, edits
 from tidepack.reports.diffing.pacing import Timetable
 from tidepack.reports.diffing.rollout import Rollout
 from tidepack.reports.diffing.running import Objects, RunningCluster
+from tidepack.reports.static_pools import check_modes, size_warnings
 from tidepack.stages.settings import PipelineSettings
 from tidepack.state.cluster import ClusterState
 
@@ -113,6 +114,7 @@ def diff(
         for guess in dict.fromkeys(apply(state, today, edit.kind, edit.document).values()):
             report.unknowns.append(f"Only AWS knows what the selectors of {edit.kind} {edit.name} find; {guess}.")
 
+    check_modes(today, state)
     before, after = (_drifted(found, now) for found in (today, state))
     blamed = culprits(cluster, edits, after.keys() - before.keys(), now)
     report.objects = [_describe_edit(edit, blamed) for edit in edits]
@@ -226,7 +228,8 @@ def _warnings(state: ClusterState, rollout: Rollout, edits: Sequence[Edit], repo
             yield f"Pool {name} would launch nothing: {problem}."
     limited = {edit.name for edit in edits if any(change.path[0] == "limits" for change in edit.fields)}
     for limit in limits(rollout.planner.prepare(rollout.state.snapshot(), ())):
-        if limit.pool in limited and not limit.left:
+        if limit.pool in limited and not limit.left and not state.pools[limit.pool].static:
             yield f"Pool {limit.pool} could not grow, or replace a node that it loses: {limit}."
+    yield from size_warnings(state, rollout.state)
     if pending := sum(map(len, state.pending.values())):
         yield f"No figure includes {counted(pending, 'pending pod')}."

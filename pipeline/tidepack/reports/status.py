@@ -35,6 +35,7 @@ class Paused(Report):
 class PoolStatus(Report):
     name: str
     nodes: int
+    replicas: int | None  # of a static pool
     hourly_cost: float
     used: dict[str, Quantity]
     limits: dict[str, Quantity]
@@ -151,14 +152,16 @@ def _target(state: ClusterState) -> TargetStatus:
 
 def _pools(state: ClusterState) -> list[PoolStatus]:
     usage, snapshot = pool_usage(state), state.snapshot()
+    scaling = {name: f"it {timer.detail}" for name, timer in state.timers(TimedCondition.SCALING_BLOCKED).items()}
     return [
         PoolStatus(
             name=pool.name,
             nodes=usage[pool.name][NODES],
+            replicas=pool.static.replicas if pool.static else None,
             hourly_cost=usage[pool.name][PRICE] / 1e6,  # limits count millionths of a dollar
             used=format_resources(usage[pool.name]),
-            limits=format_resources(pool.limits),
-            problem=pool_problem(pool, snapshot) or None,
+            limits=format_resources(pool.stated_limits),
+            problem=pool_problem(pool, snapshot) or scaling.get(pool.name),
             price_warning=price_warning(state.price_status, pool) or None,
         )
         for pool in state.pools_in_order()

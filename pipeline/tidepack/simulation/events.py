@@ -1,9 +1,11 @@
 """What a scenario's events do to its objects. The reader, the bound and the run all go by this."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import NamedTuple
 
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.nodepools import check_same_mode, read_pool
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.model.base import InputError
 from tidepack.simulation.apiserver.storage import merged
@@ -36,7 +38,7 @@ class Manifests:
             if identity[0] in SCALABLE and "replicas" in old_spec and "replicas" not in manifest["spec"]:
                 manifest = merged(manifest, {"spec": {"replicas": old_spec["replicas"]}})
         elif event.scale:
-            identity = self._find(event.scale, event.namespace, SCALABLE)
+            identity = self._find(event.scale, event.namespace, (*SCALABLE, "NodePool"))
             manifest = merged(self.current[identity], {"spec": {"replicas": event.replicas}})
         elif event.restart:
             identity = self._find(event.restart, event.namespace, RESTARTABLE)
@@ -44,6 +46,8 @@ class Manifests:
             manifest = merged(self.current[identity], {"spec": {"template": template}})
         else:
             identity, manifest = self._find(event.delete, event.namespace, tuple(KINDS)), None
+        if manifest and identity[0] == "NodePool" and identity in self.current:
+            check_same_mode(*(read_pool(deepcopy(pool), []) for pool in (self.current[identity], manifest)))
         if manifest is None:
             del self.current[identity]
         else:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cronsim import CronSim
 
 from tidepack.manifests.common import Document, duration
+from tidepack.manifests.crds.nodepools import cron_expression
 from tidepack.model.resources import PRICE, Quantity
 from tidepack.simulation.apiserver.pods import (
     NodeUsage,
@@ -38,6 +39,7 @@ class Invariant(StrEnum):
     PDB_EXCEEDED = "PodDisruptionBudgetExceeded"
     BUDGET_EXCEEDED = "DisruptionBudgetExceeded"
     LIMIT_EXCEEDED = "LimitExceeded"
+    STATIC_POOL_SIZE = "StaticPoolSizeWrong"
     NODE_OVERFULL = "NodeOverfull"
     INSTANCE_LEAKED = "InstanceLeaked"
     INSTANCE_DOUBLED = "InstanceDoubled"
@@ -228,6 +230,6 @@ def _active(budget: dict[str, Any], now: float) -> bool:
         return True
     moment = datetime.fromtimestamp(now, UTC)
     with suppress(StopIteration):
-        last = next(CronSim(budget["schedule"], moment + timedelta(seconds=1), reverse=True))
+        last = next(CronSim(cron_expression(budget["schedule"]), moment + timedelta(seconds=1), reverse=True))
         return (moment - last).total_seconds() < (duration(budget["duration"]) or 0)
     return False

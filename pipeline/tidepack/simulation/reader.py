@@ -227,4 +227,5 @@ def _replicas(manifest: Document) -> int:
 
 
 def _concerns_pool(event: Event) -> bool:
-    return (event.apply or {}).get("kind") == "NodePool" or event.delete.lower().startswith("nodepool/")
+    named = (event.delete or event.scale).lower()
+    return (event.apply or {}).get("kind") == "NodePool" or named.startswith("nodepool/")

@@ -17,6 +17,7 @@ from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
 from tidepack.simulation.scenario import Event, Scenario
+from tidepack.simulation.static_judge import StaticPoolJudge
 from tidepack.simulation.writes import Writes
 from tidepack.stages.settings import PipelineSettings
 
@@ -38,6 +39,7 @@ class Simulation:
         self.scenario, self.clock = scenario, VirtualClock()
         self.cluster = cluster = SimulatedCluster(self.clock, catalog, scenario.timings, seed)
         self.history, self.judge = History(cluster.api), Judge(cluster, settings.limits)
+        StaticPoolJudge(cluster, self.judge)
         self.single_node_share = SingleNodeShare(cluster.api, scenario.warm_up_seconds)
         self.restarts, self.writes = Restarts(cluster.api), Writes(cluster.api, scenario.warm_up_seconds)
         self.faults = Faults(cluster, fault_rates, fault_seed)

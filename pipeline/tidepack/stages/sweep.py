@@ -19,6 +19,7 @@ from tidepack.stages.nodeclaim.termination import TerminationRules
 from tidepack.stages.provisioning.batch import awaiting_cloud
 from tidepack.stages.provisioning.bind import needs_attention
 from tidepack.stages.refused_nodes import review_refused_nodes
+from tidepack.stages.static_pools.reconcile import pools_to_scale
 from tidepack.stages.status.gauges import gauges
 from tidepack.stages.surge.undo import strays
 from tidepack.stages.tasks import Task
@@ -104,6 +105,7 @@ def _unfinished(context: Context, state: ClusterState, now: float) -> Iterator[_
             yield _Work(Task.RELAX if batch.relaxing else Task.PACK, batch.id)
     yield from (_Work(Task.ANNOUNCE, key) for key in state.events)
     yield from (_Work(Task.MOVE, name) for name in state.commands)
+    yield from (_Work(Task.SCALE, name) for name in pools_to_scale(context, state, now))
     yield from (_Work(Task.UNDO_SURGE, uid) for uid in strays(state))
     yield from (_Work(Task.MIGRATE, name) for name in pools_with_work(state))
     for claim in state.claims.values():

@@ -45,6 +45,7 @@ class Task(StrEnum):
     ANNOUNCE = Spec("tidepack.announce", LAUNCHING, "status.announce:announce", "events", Lease("events:{}"))
     MOVE = Spec("tidepack.move", LAUNCHING, "disruption.execute:execute", "move", Lease("move:{}"))
     STEER = Spec("tidepack.steer", LAUNCHING, "disruption.steer:steer", lease=Lease("steer"))
+    SCALE = Spec("tidepack.scale", LAUNCHING, "static_pools.reconcile:reconcile", "pool", Lease("scale:{}"))
     UNDO_SURGE = Spec("tidepack.undo_surge", LAUNCHING, "surge.undo:undo", "pod", Lease("pod:{}"))
     MIGRATE = Spec("tidepack.migrate", LAUNCHING, "migration.advance:advance", "pool", Lease("migrate:{}"))
     PLAN_MIGRATION = Spec("tidepack.plan_migration", DISRUPTING, "migration.plan:plan", "pool", Lease("target:{}", 6))

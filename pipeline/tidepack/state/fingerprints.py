@@ -1,13 +1,16 @@
 """Digests that show when something has changed for a pod or a node that is waiting."""
 
+from msgspec.structs import replace
+
 from tidepack.model.base import digest
 from tidepack.state.breakers import is_open
 from tidepack.state.cluster import ClusterState
 
 
 def configuration(state: ClusterState) -> str:
-    """Changes when a pool or a node class does."""
-    return digest((state.pools_in_order(), {name: found.spec_hash for name, found in state.node_classes.items()}))
+    """Changes when a pool or a node class does. Scaling a static pool mends nothing, so that does not count."""
+    pools = [replace(pool, static=None) if pool.static else pool for pool in state.pools_in_order()]
+    return digest((pools, {name: found.spec_hash for name, found in state.node_classes.items()}))
 
 
 def retry_fingerprint(state: ClusterState, now: float) -> str:

@@ -72,12 +72,6 @@ def test_a_dump_of_karpenters_objects():
     [
         (read_pool, pool(limit={}), "spec.limit: unknown field; did you mean limits?"),
         (read_pool, pool(limits={"cpus": 8}), "spec.limits.cpus: unknown resource; did you mean cpu?"),
-        (
-            read_pool,
-            pool(replicas=2),
-            "spec.replicas: tidepack does not support this field; "
-            "the pool follows its pods, so keep nodes that must always run in a node group",
-        ),
         (read_pool, pool(weight=101), "spec.weight: Expected `int` <= 100"),
         (
             read_node_class,

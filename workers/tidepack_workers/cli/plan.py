@@ -16,6 +16,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.reports.caveats import caveats
 from tidepack.reports.costly_rules import costly_rules
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
+from tidepack.reports.static_pools import StaticNodes
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.settings import load_settings
@@ -36,13 +37,17 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
-    context = Planner(settings).prepare(state.snapshot(), pods)
+    planner = Planner(settings)
+    static = StaticNodes(state, planner)
+    context = planner.prepare(state.snapshot(), pods)
     result = plan(context, PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started
 
+    costly = list(costly_rules(context, result))
+    static.add_to(result)
     report = describe_plan(result)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
-    warnings += [*costly_rules(context, result), *caveats(state), *inventory.warnings]
+    warnings += [*costly, *static.warnings, *caveats(state), *inventory.warnings]
     if growing := inventory.room_to_grow:
         pods_added, workloads = counted(sum(growing.values()), "pod"), counted(len(growing), "workload")
         warnings.append(f"Autoscalers may add {pods_added} to {workloads}; --max-replicas plans those too.")

@@ -50,7 +50,7 @@ def _print_tables(report: StatusReport) -> None:
     pools = (
         (
             pool.name,
-            pool.nodes,
+            pool.nodes if pool.replicas is None else f"{pool.nodes:,} of {pool.replicas:,}",
             f"{pool.hourly_cost:,.2f}",
             ", ".join(f"{name} {pool.used[name]} of {limit}" for name, limit in pool.limits.items()) or "none",
             pool.problem or "ready",

@@ -20,11 +20,13 @@ from tidepack.manifests.core.nodes import read_node
 from tidepack.manifests.core.pods import read_disruption_budget, read_pod
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS, read_workload
 from tidepack.manifests.crds.nodeclaims import node_claim_object, node_claim_status, read_node_claim
+from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
 from tidepack.model.addresses import PodNetwork
 from tidepack.model.base import InputError, digest
 from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
 from tidepack.model.records import Event, Kind
@@ -102,6 +104,10 @@ class KubeCluster:
     def attached_volumes(self, node: str) -> int:
         attachments = self._client.items(api_path("storage.k8s.io/v1", "volumeattachments"))
         return sum(decode(item, _Attachment).spec.node_name == node for item in attachments)
+
+    def pool(self, name: str) -> NodePool | None:
+        found = self._client.find(RESOURCES[Kind.POOL].path(name=name))
+        return read_pool(found) if found else None
 
     def claim(self, name: str) -> NodeClaim | None:
         found = self._client.find(_CLAIMS.path(name=name))

@@ -46,7 +46,7 @@ ROLES = {
         *(p for resource in ("pods/binding", "pods/eviction", "events") for p in _each("", resource, "create")),
         *_each("policy", "poddisruptionbudgets", "list"),
         *_each("storage.k8s.io", "volumeattachments", "list"),
-        *_each(GROUP, "nodepools", "get list"),  # workers of release 0.1.0 get them during an upgrade
+        *_each(GROUP, "nodepools", "get list"),
         *_each(GROUP, "ec2nodeclasses", "list"),
         *_each(GROUP, "queries", "list watch delete"),
         *_each(GROUP, "queries/status", "patch"),

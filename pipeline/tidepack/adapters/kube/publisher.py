@@ -44,7 +44,11 @@ class Publisher:
     def absorb(self, update: Update) -> None:
         kind, mirror = update.kind, self._mirror
         for key, value, problem in update.objects:
-            self._set(kind, key, value)
+            try:
+                self._set(kind, key, value)
+            except OverflowError:  # one bad object must never stop the others
+                problem = "one of its numbers does not fit in 64 bits"
+                self._set(kind, key, None)
             if self._set(Kind.PROBLEM, f"{kind}/{key}", problem or None) and problem:
                 log.warning("an object is left out", kind=RESOURCES[kind].name, key=key, problem=problem)
         if update.listed is not None:

@@ -46,7 +46,10 @@ class Codec:
         if found is None or found.ours != old:
             return old, new
         if old and new:
-            new = encode(_with_unknown_fields(*map(msgspec.msgpack.decode, (new, old, found.stored))))
+            try:
+                new = encode(_with_unknown_fields(*map(msgspec.msgpack.decode, (new, old, found.stored))))
+            except (ValueError, TypeError, RecursionError):  # damage in a field that decoding skipped; it is dropped
+                return found.stored, new
         return found.stored, new
 
 

@@ -6,7 +6,7 @@ from msgspec import NODEFAULT, inspect
 
 from tidepack.manifests.common import Document
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
-from tidepack.manifests.crds.nodepools import PoolSpec
+from tidepack.manifests.crds.nodepools import SAME_MODE, PoolSpec
 from tidepack.manifests.crds.queries import query_definition
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
@@ -30,6 +30,17 @@ _REFINEMENTS: dict[str, Document] = {
     "BudgetSpec": _rule("has(self.schedule) == has(self.duration)", "schedule and duration go together"),
     "BudgetSpec.nodes": {"pattern": r"^((100|[0-9]{1,2})%|[0-9]+)$"},
     "BudgetSpec.duration": {"pattern": _DURATION},
+    "PoolSpec": {
+        "x-kubernetes-validations": [
+            {"rule": "has(self.replicas) == has(oldSelf.replicas)", "message": f"replicas {SAME_MODE}"},
+            {"rule": "!has(self.replicas) || !has(self.weight)", "message": "a pool with replicas has no weight"},
+            {
+                "rule": "!has(self.replicas) || !has(self.limits) "
+                "|| size(self.limits) == ('nodes' in self.limits ? 1 : 0)",
+                "message": "a pool with replicas can limit only nodes",
+            },
+        ]
+    },
     "PoolSpec.limits": {"additionalProperties": {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}},
     "NodeClassSpec": _rule(
         "has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"
@@ -39,12 +50,14 @@ _REFINEMENTS: dict[str, Document] = {
     "PlacementGroupSelector.id": {"pattern": r"^pg-[0-9a-z]+$"},
     "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
+_SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"}
 _READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')
 _WHY = ("Why not", '.status.conditions[?(@.type=="Ready")].message')
 _COLUMNS = {
     Kind.POOL: [
         ("Class", ".spec.template.spec.nodeClassRef.name"),
         ("Nodes", ".status.resources.nodes"),
+        ("Replicas", ".spec.replicas"),
         ("CPU", ".status.resources.cpu"),
         ("$/h", ".status.resources.hourlyCost"),
         _READY,
@@ -67,7 +80,7 @@ def definitions() -> list[Document]:
     conditions = {"conditions": {"type": "array", "items": _OPEN}}
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
-    pool_status = conditions | {"resources": _OPEN, "migration": _OPEN}
+    pool_status = conditions | {"resources": _OPEN, "migration": _OPEN, "nodes": {"type": "integer"}}
     return [
         _definition(Kind.POOL, "tpool", PoolSpec, {"type": "object", "properties": pool_status}),
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
@@ -88,7 +101,7 @@ def _definition(kind: Kind, short: str, spec: type, status: Document) -> Documen
         "name": "v1",
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        "subresources": {"status": {}} | ({"scale": _SCALE} if kind is Kind.POOL else {}),
         "additionalPrinterColumns": [
             *columns,
             {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},

@@ -23,7 +23,7 @@ def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: fr
         name, price = candidate.name, candidate.state_node.price
         if name not in known.waste:
             known.waste[name] = price + candidate.state_node.credit_cost() - ideal.of(candidate)
-        if known.waste[name] >= scan.thresholds.min_saving * price:
+        if known.waste[name] >= scan.thresholds.min_saving * price and not candidate.pool.static:
             waste[name] = known.waste[name]
     staying = [candidate for candidate in ordered if candidate.name not in surplus]
     next_to_go = list(_cheapest_to_lose(staying)) if surplus or scan.state.commands else []

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from tidepack.model.disruption import NodeTarget
+from tidepack.model.nodepools import STATIC
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.budgets import Allowance, Budgets
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on
@@ -76,6 +77,8 @@ class ScanContext:
         """Why the node may not be removed now to save money, or "" if it may."""
         pool, claim = candidate.pool, candidate.state_node.claim
         assert claim is not None
+        if pool.static:
+            return STATIC
         if pool.consolidate_after is None:
             return "its pool has consolidateAfter: Never"
         if candidate.pods and pool.consolidation_policy == "WhenEmpty":

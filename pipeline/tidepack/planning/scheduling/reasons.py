@@ -141,6 +141,8 @@ def _launch_verdict(
 ) -> PoolRefusal:
     """Says why no node was launched although the pod could run on the `suitable` offerings."""
     offerings = context.offerings
+    if pool.static:
+        return PoolRefusal(Miss.LIMIT, "it is static, and none of its nodes can take the pod; raise its replicas")
     if not (candidates := suitable & context.available).any():
         unavailable = context.snapshot.unavailable_offerings
         cause = next(entry.cause for entry in unavailable if (offerings.covered_by(entry) & suitable).any())

@@ -58,7 +58,7 @@ def restricting_moves(projection: Projection) -> Iterator[Blocker]:
     for name, pool in sorted(projection.state.pools.items()):
         if pool.consolidation_policy == "Balanced":
             yield _policy(pool)
-        if pool.limits:
+        if pool.limits and not pool.static:
             cause = f"pool {name} has limits on {', '.join(sorted(pool.limits))}, which leave no room for replacements"
             yield Blocker(cause, "raise its spec.limits", partial(_change_pool, name, limits={}))
     yield from _of_settings(projection.planner.policy, projection.state)
@@ -95,6 +95,9 @@ def _of_node(state: ClusterState, node: StateNode) -> Iterator[Blocker]:
 
 
 def _of_pool(pool: NodePool, *, empty: bool) -> Iterator[Blocker]:
+    if pool.static:
+        yield Blocker(f"pool {pool.name} is static", "lower its spec.replicas, or move its pods to a dynamic pool")
+        return
     if pool.consolidate_after is None:
         lift = partial(_change_pool, pool.name, consolidate_after=0)
         yield Blocker(f"pool {pool.name} has consolidateAfter: Never", "set a duration, such as 5m", lift, True)

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from tidepack.planning.plan import NewNode
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
 from tidepack.reports.auditing.prices import billed, missing_price
+from tidepack.reports.static_pools import scaling
 from tidepack.state.cluster import ClusterState
 
 _DAY = 24 * 3600
@@ -97,7 +99,7 @@ class Projection:
             kept=self.kept,
             targets=None,  # restartPrice only delays a move: under a constant load, every saving repays it in the end
         )
-        return run_methods(scan, candidates)
+        return chain(scaling(scan), run_methods(scan, candidates))
 
     def run(self, out_of_time: OutOfTime) -> None:
         """Makes moves until there are none. If it stops before that, `at_rest` is False."""

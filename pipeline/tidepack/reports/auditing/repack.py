@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tidepack.model import labels as keys
+from tidepack.model.nodepools import STATIC
 from tidepack.model.pods import Pod
 from tidepack.model.resources import summed
 from tidepack.planning.capacity.limits import launchable, limits
@@ -76,6 +77,8 @@ def repack(projection: Projection) -> Repack:
     for candidate in candidates:
         if blocker := guards.blocker(pods_on(state, candidate.state_node)) or missing_price(candidate.state_node):
             kept[candidate.name] = blocker
+        if candidate.pool.static:
+            kept[candidate.name] = STATIC
     movable = [candidate for candidate in candidates if candidate.name not in kept]
     fresh, stuck = _plan_afresh(_context(projection, movable), movable)
     kept |= stuck

@@ -11,6 +11,7 @@ from cronsim import CronSim
 
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import Pod
+from tidepack.model.resources import NODES
 from tidepack.planning.disruption.removal_cap import RemovalCap
 from tidepack.reports.diffing.rollout import Departure, pool_size
 from tidepack.stages.disruption.replacements import max_unavailable
@@ -95,6 +96,8 @@ class Timetable:
             alike = [node for node in waiting if (node.pool, node.reason) == group]
             pool = self._state.pools[alike[0].pool]
             allowed = pool.allowance(alike[0].reason, self._size(pool.name, clock), self._now + clock) - busy[pool.name]
+            if pool.static and NODES in pool.static.limits:  # each node's replacement comes before it goes
+                allowed = min(allowed, max(pool.static.limits[NODES] - pool.static.replicas, 1) - busy[pool.name])
             if (count := int(min(allowed, room if alike[0].pods else math.inf, _NODES_IN_A_MOVE))) > 0:
                 return alike[:count], ""
             limit = limit or (f"the budgets of pool {pool.name}" if allowed <= 0 else "maxRemovedShare")

@@ -53,7 +53,7 @@ class Rollout(Projection):
 
     def apply(self, decision: Decision) -> None:
         proposal, known = decision.proposal, set(self.launched)
-        share = len(proposal.plan.nodes) / len(proposal.sources)
+        share = len(proposal.plan.nodes) / max(len(proposal.sources), 1)
         self.departures += (Departure(s.name, s.pool.name, decision.reason, s.pods, share) for s in proposal.sources)
         super().apply(decision)
         for name in self.launched.keys() - known:

@@ -16,6 +16,7 @@ from tidepack.planning.disruption.rebooking import Rebooking
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
+from tidepack.planning.static_pools import with_stated_limits
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.disruption.drift_loops import loop_backoffs
@@ -76,7 +77,8 @@ class MoveStart:
         taken = [f"room:{name}" for name in command.sources]
         taken += [f"budget:{state.state_nodes[name].pool}" for name in command.sources]
         taken += [f"breaker:{key}" for key in probes(state.breakers.values(), draft.plan)[0]]
-        result = context.commit(changes, guards(draft.scheduling, draft.plan, context.view.position, granted, taken))
+        scheduling = with_stated_limits(draft.scheduling)
+        result = context.commit(changes, guards(scheduling, draft.plan, context.view.position, granted, taken))
         if not result.committed:
             log.info("move conflicted", over=result.conflict)
             self._occupants, self._moves = _occupants(state), set(state.commands)

@@ -46,6 +46,7 @@ def answer(context: Context, state: ClusterState, pool: NodePool, proposal: Prop
         windows = (len(sources) - 1) // max(removal_cap(state, settings, now).remaining(), 1)
         seconds = max(seconds, windows * settings.removal_window_seconds)
     kept_cost = sum(price_of(state, found) for found in nodes if found.name in staying)
+    kept_cost += sum(found.price for found in state.state_nodes.values() if pool.static and found.pool == pool.name)
     return MigrationPlan(
         proposal.id,
         nodes=tuple(_source_node(found, staying.get(found.name, "")) for found in candidates),

@@ -28,6 +28,7 @@ from tidepack.stages.provisioning.like_shapes import on_like_shapes
 from tidepack.stages.provisioning.outcome import BatchOutcome
 from tidepack.stages.provisioning.reconcile import wake_held
 from tidepack.stages.provisioning.standby import put_on_standby
+from tidepack.stages.static_pools.scale_out import fill_static_pools
 from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
@@ -44,6 +45,7 @@ def pack(context: Context, batch_id: str) -> str:
             found = state.batches.get(batch_id)
         if not held or found is None:
             return ""
+        fill_static_pools(context)
         batch = replace(found, starts=found.starts + 1)
         if not context.apply([Change(Kind.BATCH, batch_id, found, batch)])[0]:
             return ""

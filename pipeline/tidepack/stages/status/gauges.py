@@ -24,7 +24,7 @@ def gauges(state: ClusterState, settings: PipelineSettings, now: float) -> Metri
     found, paused = MetricValues(), state.pause
     for name, used in pool_usage(state).items():
         found.count(Metric.HOURLY_COST, name, by=used["hourlyCost"] / 1e6)
-        for resource, limit in state.pools[name].limits.items():
+        for resource, limit in state.pools[name].stated_limits.items():
             found.count(Metric.LIMIT_USED_RATIO, name, resource, by=used[resource] / limit if limit else 1)
     for claim in state.claims.values():
         found.count(Metric.CLAIMS, claim.pool, "Draining" if claim.leaving else claim.phase)

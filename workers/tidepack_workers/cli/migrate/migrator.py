@@ -116,7 +116,9 @@ class Migrator:
         names.update(
             name for rule in wanted if rule.key == keys.POOL for name in rule.values or () if rule.allows(name)
         )
-        return len(nodes), {name for name in names if self._api.karpenter_pool(name)}
+        # A static pool buys no node for a pod, so it is left as it is, like a node group.
+        pools = {name: self._api.karpenter_pool(name) for name in names}
+        return len(nodes), {name for name, pool in pools.items() if pool and "replicas" not in pool.get("spec", {})}
 
     def plan(self, migrations: Sequence[Migration]) -> None:
         """An answer also shows that the pipeline is alive, before Karpenter is switched off."""
