@@ -63,6 +63,12 @@ def headroom(draft):
         draft.objects.append(buffer(found["metadata"]["name"], of=found["metadata"]["name"], percentage=30))
 
 
+def static_pool(draft):
+    draft.objects.append(workloads.pool("fixed", replicas=draft.rng.randint(1, 2)))
+    for _ in range(2):
+        draft.at(draft.moment(), scale="NodePool/fixed", replicas=draft.rng.randint(0, 3))
+
+
 def drift(draft):
     """It comes last, so that it changes every pool as the other features have left it."""
     for pool in [copy.deepcopy(found) for found in draft.objects if found["kind"] == "NodePool"]:
@@ -71,4 +77,4 @@ def drift(draft):
         draft.at(draft.moment(), apply=pool)
 
 
-FEATURES = prompt_moves, steering, limits, surge, migration, headroom, drift
+FEATURES = prompt_moves, steering, limits, surge, migration, headroom, static_pool, drift

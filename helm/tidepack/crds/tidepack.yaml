@@ -19,6 +19,9 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.nodes
     additionalPrinterColumns:
     - name: Class
       type: string
@@ -26,6 +29,9 @@ spec:
     - name: Nodes
       type: string
       jsonPath: .status.resources.nodes
+    - name: Replicas
+      type: string
+      jsonPath: .spec.replicas
     - name: CPU
       type: string
       jsonPath: .status.resources.cpu
@@ -159,6 +165,10 @@ spec:
                           type: string
                 required:
                 - spec
+              replicas:
+                type: integer
+                minimum: 0
+                maximum: 5000
               weight:
                 type: integer
                 minimum: 0
@@ -209,6 +219,13 @@ spec:
                     maxItems: 50
             required:
             - template
+            x-kubernetes-validations:
+            - rule: has(self.replicas) == has(oldSelf.replicas)
+              message: replicas cannot be added to a pool or removed from it; make a new pool
+            - rule: '!has(self.replicas) || !has(self.weight)'
+              message: a pool with replicas has no weight
+            - rule: '!has(self.replicas) || !has(self.limits) || size(self.limits) == (''nodes'' in self.limits ? 1 : 0)'
+              message: a pool with replicas can limit only nodes
           status:
             type: object
             properties:
@@ -223,6 +240,8 @@ spec:
               migration:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              nodes:
+                type: integer
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1175,6 +1194,96 @@ spec:
               removalReason:
                 type: string
               drainDeadline:
+                type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: capacitybuffers.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Namespaced
+  names:
+    kind: CapacityBuffer
+    plural: capacitybuffers
+    shortNames:
+    - tbuffer
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Chunks
+      type: string
+      jsonPath: .status.replicas
+    - name: State
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Provisioning")].reason
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Provisioning")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              provisioningStrategy:
+                type: string
+              podTemplateRef:
+                type: object
+                properties:
+                  name:
+                    type: string
+                required:
+                - name
+              scalableRef:
+                type: object
+                properties:
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  apiGroup:
+                    type: string
+                required:
+                - kind
+                - name
+              replicas:
+                type: integer
+                minimum: 0
+              percentage:
+                type: integer
+                minimum: 0
+              limits:
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+            x-kubernetes-validations:
+            - rule: has(self.podTemplateRef) != has(self.scalableRef)
+              message: set one of podTemplateRef and scalableRef
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              replicas:
+                type: integer
+              provisioningStrategy:
                 type: string
 ---
 apiVersion: apiextensions.k8s.io/v1
