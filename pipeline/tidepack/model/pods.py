@@ -12,6 +12,8 @@ from tidepack.model.surge import Detachment
 from tidepack.model.taints import Toleration
 
 NamespaceLabels = Mapping[str, Mapping[str, str]]
+# A shape is a stored record that may gain no field, so its gang is among its labels. No real label starts with a space.
+GANG_KEY, GANG_SIZE_KEY = " gang", " gang size"
 
 
 class PodSelector(Value, frozen=True):
@@ -102,6 +104,11 @@ class PodShape(Value, frozen=True):
     def lineage(self) -> tuple[str, str]:
         """What an evicted pod shares with its replacement. Labels and requests can change while a pod runs."""
         return self.workload, self.labels.get("statefulset.kubernetes.io/pod-name", "")
+
+    @property
+    def gang(self) -> str:
+        """The key of the gang that it names. `state.gangs` says whether there is such a gang."""
+        return self.labels.get(GANG_KEY, "")
 
     @property
     def is_daemon(self) -> bool:

@@ -20,6 +20,7 @@ from tidepack.manifests.common import (
     timestamp,
     within,
 )
+from tidepack.manifests.core.gangs import gang_labels
 from tidepack.manifests.core.podspec import Affinity, PodAffinity, PodObject, PodSpec, PodTerm, SpreadConstraint
 from tidepack.manifests.core.requests import NO_DEFAULTS, ContainerDefaults, container_sizes, pod_requests
 from tidepack.manifests.core.surge import read_detachment
@@ -86,12 +87,12 @@ def to_pod(pod: PodObject, defaults: ContainerDefaults = NO_DEFAULTS) -> Pod | N
 
 
 def to_shape(pod: PodObject, namespace: str, owner: str, defaults: ContainerDefaults = NO_DEFAULTS) -> PodShape:
-    spec = pod.spec
+    spec, gang = pod.spec, gang_labels(pod.metadata, namespace)
     shape = PodShape(
         namespace=namespace,
         requests=pod_requests(pod, defaults),
         owner=owner,
-        labels=pod.metadata.labels,
+        labels=pod.metadata.labels | gang if gang else pod.metadata.labels,
         tolerations=tuple(spec.tolerations),
         host_ports=tuple(_host_ports(spec)),
         priority=SYSTEM_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
