@@ -12,6 +12,7 @@ from tidepack.planning.scheduling.preferences import preferences
 from tidepack.ports.store import Change
 from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import Context
+from tidepack.stages.gangs.waiting import is_left_to_gang, waiting_gangs
 from tidepack.stages.provisioning.batches import awaits_scheduler, send_to_pack
 from tidepack.stages.provisioning.displaced import replan_displaced
 from tidepack.stages.provisioning.reconcile import reconcile_assignments, restore_assignments
@@ -27,6 +28,7 @@ NO_POOL = "(no pool)"
 QUARANTINE = "(quarantine)"  # the window of pods that crashed a planner, so that their retries harm no other pod
 _SCHEDULER_SECONDS = 2  # a scheduler that keeps up needs milliseconds, but creation times are whole seconds
 _SHORTEST_REST, _LONGEST_REST = 0.1, 0.75  # seconds; the longest is still shorter than a window's idle time
+_GANG_SECONDS = 0.5  # between two looks at the gangs while their pods are being made
 _CLOUD_SECONDS = 60  # how long a window waits for the first catalog, or for a changed node class to be resolved
 
 
@@ -58,6 +60,8 @@ def _run(context: Context) -> str:
             replan_displaced(context, state)
     with context.view.current() as state:
         context.apply([*_new_pods(context, state), *_retries(context, state)])
+        if waiting_gangs(state, context.settings):
+            context.send_later(Task.GANGS, delay=_GANG_SECONDS)
     with context.view.current() as state:
         return _close_windows(context, state)
 
@@ -76,6 +80,8 @@ def _new_pods(context: Context, state: ClusterState) -> Iterator[Change]:
         new = [pod for uid, pod in pods.items() if uid not in state.assignments]
         if not new or (shape := new[0].shape).lineage in reserved or not in_scope(state, context.settings, shape):
             continue
+        if shape.gang:
+            new = [pod for pod in new if not is_left_to_gang(state, pod, now)]
         # The scheduler marks only 50 pods a second, and if one replica is Unschedulable then so are the rest.
         if not (shape.owner and any(pod.unschedulable for pod in pods.values())):
             # For a preference we would buy a node, where the scheduler might make do with the ones that it has.
@@ -117,7 +123,9 @@ def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
     for refused in state.assignments_by[AssignmentPhase.REFUSED].values():
         for uid, assignment in refused.items():
             pod = state.pods.get(uid)
-            if pod and pod.pending and transitions.is_due(assignment, now, configured, fingerprint):
+            if not (pod and pod.pending) or is_left_to_gang(state, pod, now):
+                continue
+            if transitions.is_due(assignment, now, configured, fingerprint):
                 if pod.shape.id not in windows:
                     windows[pod.shape.id] = window_of(state, pod.shape)
                 window = QUARANTINE if transitions.is_quarantined(assignment) else windows[pod.shape.id]

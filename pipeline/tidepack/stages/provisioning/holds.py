@@ -2,6 +2,7 @@
 
 from tidepack.model import labels as keys
 from tidepack.model.assignments import AssignmentPhase
+from tidepack.model.gangs import GANG_ANNOTATION
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
@@ -12,6 +13,7 @@ from tidepack.stages.context import ClusterContext, Context
 from tidepack.stages.migration.holds import awaits_migration
 from tidepack.stages.nodeclaim.marks import current_node
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import awaits_gang
 from tidepack.state.node_builder import runs_on
 from tidepack.state.storage import pvc_keys
 
@@ -31,13 +33,15 @@ def is_overdue(context: Context, claim: NodeClaim) -> bool:
 
 
 def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
-    if is_shifted(state, claim):
+    if is_shifted(state, claim) or (can_hold(state) and awaits_gang(state, claim)):
         return True
     waiting = [(uid, t) for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED]
     pods = [
         Pod(uid, "", t.reservation, volume_claims=t.volume_claims) if t.reservation else state.pods[uid]
         for uid, t in waiting
     ]
+    if can_hold(state) and _is_held_for_gang(context, state, claim, pods):
+        return True
     if not can_hold(state) or not all(ours_to_bind(state, pod) for pod in pods):
         return False
     if awaits_migration(state, claim):
@@ -48,6 +52,19 @@ def keeps_hold(context: Context, state: ClusterState, claim: NodeClaim) -> bool:
         return True  # the move has a deadline of its own
     early = context.clock.time() < claim.initialized + _LATE_DAEMON_SECONDS
     return not is_overdue(context, claim) and (bool(waiting) or _tempts_scheduler(state, claim.name, early))
+
+
+def _is_held_for_gang(context: Context, state: ClusterState, claim: NodeClaim, pods: list[Pod]) -> bool:
+    """A booking keeps the node until its pod comes. Otherwise `holdSeconds` counts from the gang's last node."""
+    status = state.gangs.get(claim.annotations.get(GANG_ANNOTATION, ""))
+    if status is None or not pods:
+        return False
+    come = [pod for pod in pods if pod.uid in state.pods]
+    if not all(ours_to_bind(state, pod) for pod in come):
+        return False
+    # A pod that has just taken a booking has not started the gang's wait yet.
+    since = status.ready_since or context.clock.time()
+    return len(come) < len(pods) or context.clock.time() < since + context.settings.hold_seconds
 
 
 def _tempts_scheduler(state: ClusterState, name: str, early: bool) -> bool:
