@@ -8,8 +8,10 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [replicationcontrollers, podtemplates], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
   - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
@@ -34,6 +36,7 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [tidepack.dev], resources: [nodepools], verbs: [get, list]}
   - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses], verbs: [list]}

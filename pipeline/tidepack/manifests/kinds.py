@@ -5,7 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from tidepack.manifests.common import Metadata, Object, Source, decode
+from tidepack.manifests.core.gangs import POD_GROUPS, REQUESTS, VOLCANO_GROUPS, read_pod_group, read_request
 from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
+from tidepack.manifests.core.pod_template_stand_in import read_pod_template
 from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
 from tidepack.manifests.core.storage import (
     read_csi_driver,
@@ -71,6 +73,7 @@ RESOURCES = {
         for name, kind in TEMPLATE_KINDS.items()
     },
     Kind.DEPLOYMENT: Resource("Deployment", "apps/v1", "deployments", read_deployment, namespaced=True),
+    Kind.POD_TEMPLATE: Resource("PodTemplate", "v1", "podtemplates", read_pod_template, namespaced=True),
     Kind.NAMESPACE: Resource("Namespace", "v1", "namespaces", read_namespace),
     Kind.VOLUME_CLAIM: Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", read_volume_claim, True),
     Kind.VOLUME: Resource("PersistentVolume", "v1", "persistentvolumes", read_volume),
@@ -83,6 +86,9 @@ RESOURCES = {
     Kind.DISRUPTION_BUDGET: Resource(
         "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", read_disruption_budget, namespaced=True
     ),
+    Kind.PROVISIONING_REQUEST: Resource("ProvisioningRequest", REQUESTS, "provisioningrequests", read_request, True),
+    Kind.VOLCANO_POD_GROUP: Resource("PodGroup", VOLCANO_GROUPS, "podgroups", read_pod_group, namespaced=True),
+    Kind.POD_GROUP: Resource("PodGroup", POD_GROUPS, "podgroups", read_pod_group, namespaced=True),
     Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
@@ -90,3 +96,4 @@ RESOURCES = {
 OPTIONAL = frozenset(
     (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
 )
+OPTIONAL |= {Kind.POD_TEMPLATE, Kind.PROVISIONING_REQUEST, Kind.POD_GROUP, Kind.VOLCANO_POD_GROUP}

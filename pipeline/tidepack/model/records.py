@@ -9,6 +9,7 @@ from tidepack.model.base import Value
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.gangs import GangStatus, PodGroup, ProvisioningRequest
 from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
@@ -50,6 +51,7 @@ class Kind(StrEnum):
     JOB = "job"
     REPLICATION_CONTROLLER = "replicationcontroller"
     DEPLOYMENT = "deployment"
+    POD_TEMPLATE = "podtemplate"
     NAMESPACE = "namespace"
     VOLUME_CLAIM = "volumeclaim"
     VOLUME = "volume"
@@ -58,6 +60,9 @@ class Kind(StrEnum):
     CSI_DRIVER = "csidriver"
     STORAGE_CAPACITY = "storagecapacity"
     DISRUPTION_BUDGET = "pdb"
+    PROVISIONING_REQUEST = "provisioningrequest"
+    POD_GROUP = "podgroup"
+    VOLCANO_POD_GROUP = "volcanopodgroup"
     KARPENTER_POOL = "karpenterpool"
     PAUSE = "brakes"
     PROBLEM = "problem"  # an object that could not be read, under "kind/key"
@@ -65,6 +70,7 @@ class Kind(StrEnum):
     PLANNED = "planned"  # a NodeClaim that the mirror does not have yet
     ASSIGNMENT = "ticket"
     BATCH = "batch"
+    GANG = "gang"
     DISRUPTION_COMMAND = "move"
     UNAVAILABLE_OFFERING = "shun"
     CATALOG = "catalog"
@@ -117,6 +123,7 @@ TYPES: dict[Kind, type] = {
     Kind.DAEMON_SET: PodShape,
     **dict.fromkeys(TEMPLATE_KINDS.values(), PodTemplate),
     Kind.DEPLOYMENT: Deployment,
+    Kind.POD_TEMPLATE: PodShape,
     Kind.NAMESPACE: dict[str, str],
     Kind.VOLUME_CLAIM: PersistentVolumeClaim,
     Kind.VOLUME: PersistentVolume,
@@ -125,12 +132,16 @@ TYPES: dict[Kind, type] = {
     Kind.CSI_DRIVER: CsiDriver,
     Kind.STORAGE_CAPACITY: StorageCapacity,
     Kind.DISRUPTION_BUDGET: PodDisruptionBudget,
+    Kind.PROVISIONING_REQUEST: ProvisioningRequest,
+    Kind.POD_GROUP: PodGroup,
+    Kind.VOLCANO_POD_GROUP: PodGroup,
     Kind.KARPENTER_POOL: NodePool,
     Kind.PAUSE: PauseState,
     Kind.PROBLEM: str,
     Kind.PLANNED: NodeClaim,
     Kind.ASSIGNMENT: PodAssignment,
     Kind.BATCH: Batch,
+    Kind.GANG: GangStatus,
     Kind.DISRUPTION_COMMAND: DisruptionCommand,
     Kind.UNAVAILABLE_OFFERING: UnavailableOffering,
     Kind.CATALOG: Catalog,

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from tidepack.manifests.common import Document, Owner
 from tidepack.model.addresses import PodNetwork
+from tidepack.model.gangs import ProvisioningRequest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
@@ -77,6 +78,9 @@ class Cluster(ClusterReader, Protocol):
 
     def set_deletion_cost(self, pod: Pod, cost: int) -> None:
         """A cost of 0 removes ours. A value that someone else wrote is never changed."""
+
+    def patch_request(self, request: ProvisioningRequest, status: Document) -> None:
+        """It changes nothing if the request has changed since it was read."""
 
     def patch_status(self, kind: Kind, name: str, status: Document) -> None: ...
     def post(self, event: Event) -> None: ...

@@ -19,6 +19,7 @@ from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.gangs import why_gang_waits
 from tidepack.reports.status_target import NodeInTarget, node_in_target
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.scope import in_scope
@@ -129,6 +130,8 @@ def _why_pending(
         return f"is preempting pods on {pod.nominated}"
     if not pod.movable:
         return "needs no new node: it belongs to one node, or is being deleted"
+    if in_scope(state, settings, pod.shape) and (gang := why_gang_waits(state, pod)):
+        return gang
     if assignment is None:
         if in_scope(state, settings, pod.shape):
             return "waits for kube-scheduler to place it or mark it Unschedulable"

@@ -30,17 +30,20 @@ KINDS = {
     "EC2NodeClass": ObjectKind(OURS, "ec2nodeclasses"),
     "NodePool": ObjectKind(OURS, "nodepools"),
     "Node": ObjectKind("v1", "nodes"),
+    "PodGroup": ObjectKind("scheduling.x-k8s.io/v1alpha1", "podgroups", True),
+    "ProvisioningRequest": ObjectKind("autoscaling.x-k8s.io/v1", "provisioningrequests", True),
     "DaemonSet": ObjectKind("apps/v1", "daemonsets", True),
     "Deployment": ObjectKind("apps/v1", "deployments", True),
     "ReplicaSet": ObjectKind("apps/v1", "replicasets", True),
     "StatefulSet": ObjectKind("apps/v1", "statefulsets", True),
     "Job": ObjectKind("batch/v1", "jobs", True),
+    "PodTemplate": ObjectKind("v1", "podtemplates", True),
     "PodDisruptionBudget": ObjectKind("policy/v1", "poddisruptionbudgets", True),
     "Pod": ObjectKind("v1", "pods", True),
 }
 SCALABLE = ("Deployment", "ReplicaSet", "StatefulSet")
 RESTARTABLE = ("Deployment", "StatefulSet", "DaemonSet")
-_WITHOUT_SPEC = ("Namespace", "PriorityClass", "RuntimeClass", "StorageClass")
+_WITHOUT_SPEC = ("Namespace", "PriorityClass", "RuntimeClass", "StorageClass", "PodTemplate")
 
 _ANYTHING = [{"tags": {"simulated": "*"}}]
 _NODE_CLASS = {

@@ -14,6 +14,7 @@ from tidepack.simulation.availability import Restarts, SingleNodeShare
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.events import Manifests
+from tidepack.simulation.gang_judge import GangJudge
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
 from tidepack.simulation.scenario import Event, Scenario
@@ -40,6 +41,7 @@ class Simulation:
         self.history, self.judge = History(cluster.api), Judge(cluster, settings.limits)
         self.single_node_share = SingleNodeShare(cluster.api, scenario.warm_up_seconds)
         self.restarts, self.writes = Restarts(cluster.api), Writes(cluster.api, scenario.warm_up_seconds)
+        GangJudge(cluster.api, self.judge)
         self.faults = Faults(cluster, fault_rates, fault_seed)
         self.autoscaler = Autoscaler(cluster, settings, self.faults, seed)
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)

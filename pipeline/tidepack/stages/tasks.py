@@ -39,6 +39,8 @@ class Task(StrEnum):
     BATCH = Spec("tidepack.batch", CONTROL, "provisioning.batch:batch", lease=Lease("batcher"))
     PACK = Spec("tidepack.pack", PACKING, "provisioning.pack:pack", "batch", Lease("batch:{}"))
     RELAX = Spec("tidepack.relax", PACKING, "provisioning.pack:pack", "batch", Lease("batch:{}"))
+    GANGS = Spec("tidepack.gangs", PACKING, "gangs.review:review", lease=Lease("gangs"))
+    SETTLE_GANGS = Spec("tidepack.settle_gangs", LAUNCHING, "gangs.settle:settle", lease=Lease("settle-gangs"))
     LAUNCH = Spec("tidepack.launch", LAUNCHING, "nodeclaim.launch:launch", "attempt", Lease("launch:{}"))
     BIND = Spec("tidepack.bind", LAUNCHING, "provisioning.bind:bind", "claim", Lease("claim:{}"))
     DRAIN = Spec("tidepack.drain", LAUNCHING, "nodeclaim.drain:drain", "claim", Lease("claim:{}"))

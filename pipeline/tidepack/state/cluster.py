@@ -90,6 +90,7 @@ class ClusterState(Records):
         self._live = live
         self.revision = next(_REVISIONS)  # changes with whatever a plan reads, and no two states share one
         self.pods_of: dict[str, dict[str, Pod]] = {}  # by workload
+        self.gang_pods: dict[str, dict[str, Pod]] = {}  # by the key of the gang that they name
         self.claims: dict[str, NodeClaim] = {}  # stored and planned ones
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
@@ -176,6 +177,8 @@ class ClusterState(Records):
                 continue
             if pod.shape.owner:
                 file_under(self.pods_of, pod.shape.workload, uid, value)
+            if gang := pod.shape.gang:
+                file_under(self.gang_pods, gang, uid, value)
             if where := pod.node or pod.nominated:
                 file_under(self.pods_on, where, uid, value)
                 self._node_pods.pop(where, None)

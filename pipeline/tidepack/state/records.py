@@ -9,6 +9,7 @@ from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
+from tidepack.model.gangs import GangStatus, PodGroup, ProvisioningRequest
 from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
 from tidepack.model.nodeclaims import NodeClaim
@@ -40,6 +41,7 @@ class Records:
         self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
         self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]  # their templates
         self.deployments: Mapping[str, Deployment] = by_kind[Kind.DEPLOYMENT]
+        self.pod_templates: Mapping[str, PodShape] = by_kind[Kind.POD_TEMPLATE]
         self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
         self.pvcs: Mapping[str, PersistentVolumeClaim] = by_kind[Kind.VOLUME_CLAIM]
         self.volumes: Mapping[str, PersistentVolume] = by_kind[Kind.VOLUME]
@@ -48,12 +50,16 @@ class Records:
         self.csi_drivers: Mapping[str, CsiDriver] = by_kind[Kind.CSI_DRIVER]
         self.capacities: Mapping[str, StorageCapacity] = by_kind[Kind.STORAGE_CAPACITY]
         self.budgets: Mapping[str, PodDisruptionBudget] = by_kind[Kind.DISRUPTION_BUDGET]
+        self.provisioning_requests: Mapping[str, ProvisioningRequest] = by_kind[Kind.PROVISIONING_REQUEST]
+        self.pod_groups: Mapping[str, PodGroup] = by_kind[Kind.POD_GROUP]
+        self.volcano_pod_groups: Mapping[str, PodGroup] = by_kind[Kind.VOLCANO_POD_GROUP]
         self.karpenter_pools: Mapping[str, NodePool] = by_kind[Kind.KARPENTER_POOL]
         self.problems: Mapping[str, str] = by_kind[Kind.PROBLEM]  # why each `kind/name` could not be read
         # The working records, which the stages write.
         self.planned_claims: Mapping[str, NodeClaim] = by_kind[Kind.PLANNED]  # those not yet in the mirror
         self.assignments: Mapping[str, PodAssignment] = by_kind[Kind.ASSIGNMENT]  # by pod UID
         self.batches: Mapping[str, Batch] = by_kind[Kind.BATCH]
+        self.gangs: Mapping[str, GangStatus] = by_kind[Kind.GANG]  # those that wait
         self.commands: Mapping[str, DisruptionCommand] = by_kind[Kind.DISRUPTION_COMMAND]
         self.disruption_statuses: Mapping[str, DisruptionStatus] = by_kind[Kind.DISRUPTION_STATUS]
         self.spot_interruptions: Mapping[str, SpotInterruptions] = by_kind[Kind.SPOT_INTERRUPTIONS]

@@ -10,11 +10,12 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.gangs import plan_with_gangs
 from tidepack.planning.plan import over_bound
-from tidepack.planning.planner import Planner, plan
-from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.planning.planner import Planner
 from tidepack.reports.caveats import caveats
 from tidepack.reports.costly_rules import costly_rules
+from tidepack.reports.gangs import gang_warnings
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
@@ -37,12 +38,13 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
     context = Planner(settings).prepare(state.snapshot(), pods)
-    result = plan(context, PlanRequest(pods), relax=True)
+    result = plan_with_gangs(context, state, pods)
     seconds = time.perf_counter() - started
 
     report = describe_plan(result)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
     warnings += [*costly_rules(context, result), *caveats(state), *inventory.warnings]
+    warnings += gang_warnings(state)
     if growing := inventory.room_to_grow:
         pods_added, workloads = counted(sum(growing.values()), "pod"), counted(len(growing), "workload")
         warnings.append(f"Autoscalers may add {pods_added} to {workloads}; --max-replicas plans those too.")

@@ -24,6 +24,7 @@ from tidepack.manifests.kinds import RESOURCES, api_path
 from tidepack.model import labels as keys
 from tidepack.model.addresses import PodNetwork
 from tidepack.model.base import InputError, digest
+from tidepack.model.gangs import ProvisioningRequest
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod, PodDisruptionBudget, Workload
@@ -242,6 +243,11 @@ class KubeCluster:
         if any(meta.annotations.get(key) != value for key, value in annotations.items()):
             # With the version, the patch fails if a user has written a value since that read.
             self._patch(path, {"metadata": {"resourceVersion": meta.resource_version, "annotations": annotations}})
+
+    def patch_request(self, request: ProvisioningRequest, status: Document) -> None:
+        path = RESOURCES[Kind.PROVISIONING_REQUEST].path(request.namespace, request.name)
+        with suppress(ConflictError):
+            self._patch(f"{path}/status", {"metadata": {"resourceVersion": request.version}, "status": status})
 
     def patch_status(self, kind: Kind, name: str, status: Document) -> None:
         with suppress(ConflictError):

@@ -45,6 +45,7 @@ ROLES = {
         *_each("", "pods", "list delete"),
         *(p for resource in ("pods/binding", "pods/eviction", "events") for p in _each("", resource, "create")),
         *_each("policy", "poddisruptionbudgets", "list"),
+        *_each("autoscaling.x-k8s.io", "provisioningrequests/status", "patch"),
         *_each("storage.k8s.io", "volumeattachments", "list"),
         *_each(GROUP, "nodepools", "get list"),  # workers of release 0.1.0 get them during an upgrade
         *_each(GROUP, "ec2nodeclasses", "list"),

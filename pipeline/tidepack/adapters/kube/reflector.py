@@ -180,6 +180,10 @@ class Reflector(ListWatch):
         return None
 
     def _on_failure(self, error: Exception) -> float | None:
+        if self._kind in OPTIONAL and isinstance(error, NotFoundError):  # its CRD is not installed
+            self._version = ""
+            self._report(Change([], set(), current=True, problem=""))
+            return _ABSENT_SECONDS
         if self._kind in OPTIONAL and self._kind is not Kind.KARPENTER_POOL and isinstance(error, RefusedError):
             self._version = ""
             plural = self._resource.plural

@@ -21,6 +21,7 @@ from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.admission import Admission, PriorityClass, RuntimeClass
 from tidepack.manifests.files.assumptions import Records, assume_what_is_missing
 from tidepack.manifests.files.controllers import Controller
+from tidepack.manifests.files.gangs import GANG_KINDS, read_declaration
 from tidepack.manifests.files.spelling import check_fields, check_values
 from tidepack.manifests.files.triage import ADMISSION, NAMESPACED, RECORDED, Triage
 from tidepack.manifests.kinds import RESOURCES
@@ -162,6 +163,8 @@ class _Reader:
             return decode(document, _LAYOUTS[kind])
         if kind == "LimitRange":
             return read_limit_range(document)
+        if kind in GANG_KINDS:
+            return read_declaration(document)
         if kind not in ("NodePool", "EC2NodeClass"):
             return RESOURCES[RECORDED[kind]].read(document)
         dropped: list[str] | None = [] if self._lenient else None

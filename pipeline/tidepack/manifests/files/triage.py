@@ -7,6 +7,7 @@ from collections.abc import Collection
 from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files import autoscalers, controllers
+from tidepack.manifests.files.gangs import GANG_KINDS
 from tidepack.manifests.files.operators import makes_pods
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
@@ -30,7 +31,7 @@ _UNRELATED = {
     *("Service", "ServiceAccount", "ConfigMap", "Secret", "Endpoints", "EndpointSlice", "Event", "Lease", "Ingress"),
     *("IngressClass", "NetworkPolicy", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "APIService"),
     *("CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
-    *("ControllerRevision", "PodTemplate", "Kustomization"),
+    *("ControllerRevision", "Kustomization"),
 }
 _LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "PodSecurityPolicy")
 _MAX_NAMED = 10
@@ -44,6 +45,9 @@ class Triage:
 
     def is_read(self, file: str, document: Document) -> bool:
         kind, group = document["kind"], str(document.get("apiVersion", "")).rpartition("/")[0]
+        if kind in GANG_KINDS:
+            self._skipped.update([] if group in GANG_KINDS[kind] else [f"{kind}.{group[:80]}"])
+            return group in GANG_KINDS[kind]
         if (kind in _KNOWN and group in _GROUPS) or (kind in autoscalers.KINDS and group in _AUTOSCALER_GROUPS):
             return True
         if not kind:

@@ -12,8 +12,10 @@ from tidepack.model.records import Kind
 from tidepack.model.requirements import anchors
 from tidepack.model.resources import Resources
 from tidepack.planning.disruption.surge import SurgeRules
+from tidepack.planning.gangs import in_own_zone
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import gang_blocker
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import StateNode
 
@@ -101,6 +103,12 @@ def find_candidates(state: ClusterState, min_priority: float = -math.inf) -> tup
             kept[name] = "it is not Ready"
         elif node.protected:
             kept[name] = "it has do-not-disrupt"
+        elif gang := gang_blocker(state, state_node):
+            if state_node.claim and state_node.claim.termination_grace is not None:  # drift can force its pods out
+                own = NodePods(in_own_zone(state, state.node_pods(state_node).movable))
+                candidates.append(Candidate(state_node, pool, own.movable, own.disruption_cost, own.requests))
+            else:
+                kept[name] = gang
         elif any(state.reserved_on(name)) or state.node_pods(state_node).any_nominated:
             kept[name] = "pods are planned on it"
         elif name in receiving:

@@ -7,6 +7,7 @@ from tidepack.planning.disruption.method import ScanContext
 from tidepack.planning.disruption.surplus import surplus_nodes
 from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
+from tidepack.state.gangs import running_gang
 
 _NEXT_SHARE = 0.5  # of the price of the nodes that stay
 
@@ -41,7 +42,7 @@ def _cheapest_to_lose(staying: Sequence[Candidate]) -> Iterator[str]:
 
 def _prospect(scan: ScanContext, candidate: Candidate) -> Prospect | None:
     """None for a node that will stay whatever tidepack does. Its room should be filled first."""
-    if candidate.pool.consolidate_after is None:
+    if candidate.pool.consolidate_after is None or running_gang(scan.state, candidate.state_node):
         return None
     if any((pod.protected_until > scan.now or not pod.shape.owner) and not pod.finite for pod in candidate.pods):
         return None

@@ -18,6 +18,7 @@ from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.disruption.trials import TrialCache, Trials
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import gang_blocker
 
 
 class Decision(NamedTuple):
@@ -70,6 +71,8 @@ class ScanContext:
 
     def pod_blocker(self, candidate: Candidate) -> str:
         """Why one of the node's pods may not be evicted, or "" if all may."""
+        if gang := gang_blocker(self.state, candidate.state_node):
+            return gang
         return self._guards.blocker(pods_on(self.state, candidate.state_node))
 
     def policy_blocker(self, candidate: Candidate) -> str:

@@ -26,6 +26,7 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.breakers import classes_without_zone
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import kept_for_gangs
 
 
 class Review(NamedTuple):
@@ -81,7 +82,7 @@ class DisruptionScan:
         needed = _needed_by(pending, scan)
         self._kept |= dict.fromkeys(needed, "pending pods need its room")
         # Evicted pods go only where they can start at once.
-        starting = {name for name, claim in state.claims.items() if not claim.initialized}
+        starting = {name for name, claim in state.claims.items() if not claim.initialized} | kept_for_gangs(state)
         eligible = self._without_safeguarded([c for c in candidates if c.name not in needed])
         eligible.sort(key=lambda c: c.state_node.claim.created if c.state_node.claim else 0)
         decision = next(run_methods(scan, eligible, closed=needed | starting | set(shifted_nodes(state))), None)

@@ -11,6 +11,7 @@ from tidepack.model.resources import Resources, add, available
 from tidepack.model.taints import DISRUPTED, TO_BE_DELETED, untolerated
 from tidepack.planning.disruption.candidates import Candidate, PodGuards
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import gang_blocker
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import StateNode
 
@@ -84,7 +85,7 @@ def guard_blocker(state: ClusterState, state_node: StateNode, guards: PodGuards)
         return "it is not Ready"
     if node.protected:
         return "it has do-not-disrupt"
-    return guards.blocker(state.node_pods(state_node).all)
+    return gang_blocker(state, state_node) or guards.blocker(state.node_pods(state_node).all)
 
 
 def in_order(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
+from tidepack.model.gangs import gang_name
 from tidepack.model.nodepools import EMPTY, UNDERUTILIZED, NodePool
 from tidepack.model.pods import Pod
 from tidepack.model.policy import Policy
@@ -19,6 +20,7 @@ from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.prices import missing_price
 from tidepack.reports.auditing.projection import Projection
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import running_gang
 from tidepack.state.nodes import StateNode
 
 _EVICTING = "WhenEmptyOrUnderutilized"
@@ -90,6 +92,8 @@ def _of_node(state: ClusterState, node: StateNode) -> Iterator[Blocker]:
     elif node.node and node.node.protected:
         cause = f"nodes of pool {node.pool} have do-not-disrupt"
         yield Blocker(cause, "remove the annotation from the nodes", partial(_unprotect_nodes, node.pool))
+    if gang := running_gang(state, node):
+        yield Blocker(f"{gang_name(gang)} is a gang, which no move breaks up", "wait for it to finish")
     if missing_price(node):
         yield Blocker("the catalog has no price for them", "pass --catalog with the output of `tidepack catalog`")
 

@@ -27,6 +27,7 @@ from tidepack.stages.timers import report_blocked
 from tidepack.state import assignments as transitions
 from tidepack.state import readiness
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import awaits_gang
 from tidepack.state.node_builder import runs_on
 
 _KUBELET_GAP = 0.15  # seconds for the kubelet to see a label; it checks selectors against its own copy of the Node
@@ -135,6 +136,8 @@ def _advance(context: ClusterContext, name: str) -> str:
 
 def _due(state: ClusterState, claim: NodeClaim) -> dict[str, PodAssignment]:
     if is_shifted(state, claim):  # the batcher plans them again
+        return {}
+    if awaits_gang(state, claim):
         return {}
     return {
         uid: t for uid, t in state.reserved_on(claim.name) if t.phase is AssignmentPhase.PLACED and not t.reservation

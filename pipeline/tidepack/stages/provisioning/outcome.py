@@ -16,6 +16,7 @@ from tidepack.stages.provisioning.commit import placements
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 from tidepack.state.fingerprints import configuration, retry_fingerprint
+from tidepack.state.gangs import gang_of
 
 _QUIET_ABOVE = 50  # in a larger batch, only one pod of each shape gets an Event for being planned
 
@@ -48,7 +49,10 @@ class BatchOutcome:
         """Returns the pods that still need room, and lets the others leave the batch."""
         pods = []
         for uid, assignment in self.assignments.items():
-            if shape := assignment.reservation:
+            member = self.state.pods.get(uid)
+            if member and gang_of(self.state, member.shape) and (member.pending or assignment.reservation):
+                self._change(uid, None)  # its gang finds it room, in the zone of the others
+            elif shape := assignment.reservation:
                 pods.append(Pod(uid, uid, shape, node="(leaving)", volume_claims=assignment.volume_claims))
             elif (pod := self.state.pods.get(uid)) and pod.pending:
                 pods.append(pod)

@@ -32,6 +32,7 @@ from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
 from tidepack.state.breakers import is_open
+from tidepack.state.gangs import kept_for_gangs
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
 _OPTIMISTIC_TRIES = 3
@@ -82,7 +83,7 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         levels = {uid: assignment.level for uid, assignment in assignments.items() if assignment.level}
         avoid = {uid: assignment.avoid for uid, assignment in assignments.items() if assignment.avoid}
         scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
-        request = PlanRequest(pods, levels, avoid, launch=not state.pause.launches)
+        request = PlanRequest(pods, levels, avoid, launch=not state.pause.launches, closed=kept_for_gangs(state))
         plan = plan_pods(scheduling, request, relax=dry)
         if by_scheduler := not binds_directly(state, context.settings):
             plan = on_like_shapes(scheduling, request, plan, relax=dry)
