@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from benchmarks import workloads
+from tests.gangs.support import gpu_pool, kueue_job
 from tests.headroom.support import buffer
 from tests.simulation.support import node, pdb
 from tests.surge.support import annotated
@@ -69,6 +70,14 @@ def static_pool(draft):
         draft.at(draft.moment(), scale="NodePool/fixed", replicas=draft.rng.randint(0, 3))
 
 
+def gang(draft):
+    """Its pods need GPUs, so the scheduler cannot start some of them on nodes that are there already."""
+    taint = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+    draft.objects.append(gpu_pool(capacity=draft.rng.choice(("spot", "on-demand")), taints=[taint]))
+    job = kueue_job(count=draft.rng.randint(2, 5), tolerations=[taint | {"operator": "Exists"}])
+    draft.at(draft.moment(), run=job, seconds=draft.rng.randint(60, 300))
+
+
 def drift(draft):
     """It comes last, so that it changes every pool as the other features have left it."""
     for pool in [copy.deepcopy(found) for found in draft.objects if found["kind"] == "NodePool"]:
@@ -77,4 +86,4 @@ def drift(draft):
         draft.at(draft.moment(), apply=pool)
 
 
-FEATURES = prompt_moves, steering, limits, surge, migration, headroom, static_pool, drift
+FEATURES = prompt_moves, steering, limits, surge, migration, headroom, static_pool, gang, drift

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tidepack.manifests.common import Metadata, Object, Source, decode
+from tidepack.manifests.core.gangs import POD_GROUPS, REQUESTS, VOLCANO_GROUPS, read_pod_group, read_request
 from tidepack.manifests.core.nodes import read_namespace, read_node, read_volume_limits
 from tidepack.manifests.core.pods import read_daemon_set, read_disruption_budget, read_pod
 from tidepack.manifests.core.storage import (
@@ -92,6 +93,9 @@ RESOURCES = {
     Kind.DISRUPTION_BUDGET: Resource(
         "PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", read_disruption_budget, namespaced=True
     ),
+    Kind.PROVISIONING_REQUEST: Resource("ProvisioningRequest", REQUESTS, "provisioningrequests", read_request, True),
+    Kind.VOLCANO_POD_GROUP: Resource("PodGroup", VOLCANO_GROUPS, "podgroups", read_pod_group, namespaced=True),
+    Kind.POD_GROUP: Resource("PodGroup", POD_GROUPS, "podgroups", read_pod_group, namespaced=True),
     Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
@@ -100,3 +104,4 @@ OPTIONAL = frozenset(
     (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
 )
 OPTIONAL |= {Kind.POD_TEMPLATE, Kind.UPSTREAM_BUFFER, Kind.CAPACITY_BUFFER}
+OPTIONAL |= {Kind.PROVISIONING_REQUEST, Kind.POD_GROUP, Kind.VOLCANO_POD_GROUP}

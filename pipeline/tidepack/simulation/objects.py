@@ -30,6 +30,8 @@ KINDS = {
     "EC2NodeClass": ObjectKind(OURS, "ec2nodeclasses"),
     "NodePool": ObjectKind(OURS, "nodepools"),
     "Node": ObjectKind("v1", "nodes"),
+    "PodGroup": ObjectKind("scheduling.x-k8s.io/v1alpha1", "podgroups", True),
+    "ProvisioningRequest": ObjectKind("autoscaling.x-k8s.io/v1", "provisioningrequests", True),
     "DaemonSet": ObjectKind("apps/v1", "daemonsets", True),
     "Deployment": ObjectKind("apps/v1", "deployments", True),
     "ReplicaSet": ObjectKind("apps/v1", "replicasets", True),
