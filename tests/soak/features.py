@@ -82,7 +82,6 @@ def drift(draft):
     """It comes last, so that it changes every pool as the other features have left it."""
     for pool in [copy.deepcopy(found) for found in draft.objects if found["kind"] == "NodePool"]:
         pool["spec"]["template"]["metadata"]["labels"]["release"] = "second"
-        pool["spec"].pop("replicas", None)
         draft.at(draft.moment(), apply=pool)
 
 
