@@ -13,8 +13,16 @@ from tidepack.reports.auditing.blockers import holding_nodes, restricting_moves
 from tidepack.reports.auditing.held_back import BlockerReport, held_back, lifted
 from tidepack.reports.auditing.prices import price_warnings
 from tidepack.reports.auditing.projection import OutOfTime, Projection
-from tidepack.reports.auditing.repack import ROUNDING, KeptNode, Repack, bound_with_todays_nodes, repack
+from tidepack.reports.auditing.repack import (
+    ROUNDING,
+    KeptNode,
+    Repack,
+    bound_with_commitments,
+    bound_with_todays_nodes,
+    repack,
+)
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.billing import Billing
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_node, describe_plan, on_one_node, plan_warnings
 from tidepack.state.cluster import ClusterState
 
@@ -44,6 +52,12 @@ class Reachable(Report):
     cut_short: bool  # the moves had not come to an end, so tidepack would go further
 
 
+class AuditBilling(Report):
+    current: Billing
+    reachable: Billing
+    achievable: Billing
+
+
 class AuditReport(Report):
     format: int
     nodes: int
@@ -58,6 +72,7 @@ class AuditReport(Report):
     blocked: list[BlockedNode]
     target: PlanReport[KeptNode | PlannedNode]  # the whole cluster, repacked
     warnings: list[str]
+    billing: AuditBilling | UnsetType = UNSET
     scan_seconds: float | UnsetType = UNSET  # only the command sets it
 
 
@@ -68,15 +83,17 @@ def audit(
     today = Projection.of(state, planner, thresholds, now)
     fresh, rest = repack(today), today.copy()
     decisions = list(islice(rest.decisions(), _MAX_MOVES))
-    moves = [_move(decision) for decision in decisions]
+    moves = [_move(rest, decision) for decision in decisions]
     if first := rest.first_of(iter(decisions)):
         rest.apply(first)
     rest.run(out_of_time)
 
     best = _best_repack(fresh, rest, out_of_time)
     bound = fresh.bound
-    if fresh.left_over or bound > best.cost + ROUNDING:
+    if fresh.left_over or bound > best.list_cost + ROUNDING:
         bound = bound_with_todays_nodes(fresh)
+    if today.state.commitments:
+        bound = bound_with_commitments(fresh, bound)
     target = _target(state, best, bound)
     staying = {name: reason for name, reason in sorted(best.kept.items()) if name in state.state_nodes}
     blockers = held_back(rest, out_of_time)
@@ -95,7 +112,14 @@ def audit(
         blocked=[BlockedNode(name, reason) for name, reason in staying.items()],
         target=target,
         warnings=[*_warnings(state, rest, out_of_time()), *target.warnings],
+        billing=_billing(today, rest, best),
     )
+
+
+def _billing(today: Projection, rest: Projection, best: Repack) -> AuditBilling | UnsetType:
+    current, reachable = today.billing(), rest.billing()
+    achievable = best.projection.billing(best.removed, best.plan.nodes)
+    return AuditBilling(current, reachable, achievable) if current and reachable and achievable else UNSET
 
 
 def _best_repack(fresh: Repack, rest: Projection, out_of_time: OutOfTime) -> Repack:
@@ -147,13 +171,15 @@ def _warnings(state: ClusterState, rest: Projection, late: bool) -> list[str]:
     return warnings
 
 
-def _move(decision: Decision) -> Move:
+def _move(projection: Projection, decision: Decision) -> Move:
     proposal = decision.proposal
+    after = projection.cost_after({source.name for source in proposal.sources}, proposal.plan.nodes)
+    saving = projection.cost - after + proposal.current_credit_cost - proposal.plan.credit_cost
     return Move(
         summary=decision.summary,
         remove=[source.name for source in proposal.sources],
         launch=[replace(describe_node(node), labels=UNSET) for node in proposal.plan.nodes],
         pods_moved=len(proposal.pods),
-        hourly_saving=round(proposal.saving(), 6),
+        hourly_saving=round(saving, 6) + 0.0,
         reason=decision.reason,
     )

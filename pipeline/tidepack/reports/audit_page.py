@@ -20,14 +20,21 @@ _METHOD = (
     "“Full repack” places every pod that may be evicted afresh, whatever the pools' policies say. No layout of these "
     "pods costs less than the lower bound.",
 )
+_BILLED = (
+    "The figures at the top are what EC2 bills at the load of this moment. Reserved Instances and Savings Plans count "
+    "in full, used or not. The chart and the table also count NodeOverlays' prices. Disks and traffic are left out."
+)
 
 
 def render_page(report: AuditReport, now: float, hours_per_month: int, sample_prices: bool) -> str:
     def monthly(hourly: float) -> str:
         return f"${hourly * hours_per_month:,.0f}"
 
-    saving, reachable = report.current_cost - report.reachable_cost, report.reachable
-    share = saving / report.current_cost if report.current_cost else 0
+    today, later, method = report.current_cost, report.reachable_cost, _METHOD
+    if billing := report.billing:
+        today, later, method = billing.current.billed_cost, billing.reachable.billed_cost, (_BILLED, *_METHOD[1:])
+    saving, reachable = today - later, report.reachable
+    share = saving / today if today else 0
     if saving * hours_per_month >= 0.5:
         title = (
             f"tidepack would save {'at least ' if reachable.cut_short else ''}{monthly(saving)} a month ({share:.0%})"
@@ -37,18 +44,21 @@ def render_page(report: AuditReport, now: float, hours_per_month: int, sample_pr
     else:
         title = "tidepack would save nothing with today's settings"
     taken = datetime.fromtimestamp(now, UTC)
-    figures = (
-        ("Today", f"{monthly(report.current_cost)} a month, {counted(report.nodes, 'node')}"),
-        ("With tidepack", f"{monthly(report.reachable_cost)} a month, {counted(reachable.nodes, 'node')}"),
+    figures = [
+        ("Today", f"{monthly(today)} a month, {counted(report.nodes, 'node')}"),
+        ("With tidepack", f"{monthly(later)} a month, {counted(reachable.nodes, 'node')}"),
         ("Saving in a year", monthly(12 * max(saving, 0))),
         ("To get there", f"{counted(reachable.evictions, 'pod restart')}, in {counted(reachable.moves, 'move')}"),
-    )
+    ]
+    if billing and billing.current.commitments:
+        now_unused, later_unused = (monthly(found.unused_commitment) for found in (billing.current, billing.reachable))
+        figures.append(("Unused commitments", f"{now_unused} a month today, {later_unused} with tidepack"))
     parts = [items("violations", ["These are sample prices, not this account's."])] if sample_prices else []
     parts.append(chart(_costs(report, hours_per_month), staticPlot=True))
     if blockers := [blocker for blocker in report.blockers if blocker.hourly_saving * hours_per_month >= 0.5]:
         rows = _blocker_rows(blockers, [monthly(blocker.hourly_saving) for blocker in blockers])
         parts += heading("What holds back more"), table(("A month ", "Cause", "To free it"), rows)
-    parts += heading("How this was worked out"), items("warnings", [*_METHOD, *_first_warnings(report.warnings)])
+    parts += heading("How this was worked out"), items("warnings", [*method, *_first_warnings(report.warnings)])
     return page("audit", title, f"An audit of one cluster's nodes, on {taken:%Y-%m-%d at %H:%M} UTC.", figures, *parts)
 
 

@@ -11,13 +11,16 @@ from tidepack.model.requirements import matches, satisfies
 from tidepack.model.resources import EFA, EFA_INTERFACES, INTERNAL, PODS, available, format_amount
 from tidepack.planning.capacity.class_rules import features_used
 from tidepack.planning.capacity.targets import type_requirements
+from tidepack.stages.status.commitments import commitment_warnings
+from tidepack.stages.status.overlays import overlay_warnings
 from tidepack.stages.status.price_warnings import allows
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 
 
-def caveats(state: ClusterState) -> list[str]:
-    return [*_missing_columns(state), *_missing_prices(state), *_rejected_by_kubelets(state)]
+def caveats(state: ClusterState, now: float = 0) -> list[str]:
+    prices = (*_missing_prices(state), *commitment_warnings(state, now), *overlay_warnings(state))
+    return [*_missing_columns(state), *prices, *_rejected_by_kubelets(state)]
 
 
 def _missing_columns(state: ClusterState) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from msgspec import UNSET, UnsetType
+
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodepools import DRIFTED
@@ -10,9 +12,10 @@ from tidepack.planning.capacity.targets import pool_problem
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
-from tidepack.reports.auditing.prices import billed, price_warnings
+from tidepack.reports.auditing.prices import cluster_cost, price_warnings
 from tidepack.reports.auditing.projection import OutOfTime
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.billing import Billing
 from tidepack.reports.caveats import caveats
 from tidepack.reports.diffing.edits import Culprit, Edit, apply, culprits, edits_to
 from tidepack.reports.diffing.pacing import Timetable
@@ -71,6 +74,7 @@ class Outlook(Report):
     nodes: int
     evictions: int
     cut_short: bool
+    billing: Billing | UnsetType = UNSET
 
 
 class Duration(Report):
@@ -103,7 +107,7 @@ def diff(
 ) -> DiffReport:
     """`timer` starts the time that one simulation may take."""
     today, edits = cluster.state, list(edits_to(cluster, proposal))
-    cost = round(sum(billed(today, node) for node in today.state_nodes.values()), 6)
+    cost = round(cluster_cost(today, today.state_nodes.values(), now=now), 6)
     report = DiffReport(FORMAT, bool(edits), [], len(today.state_nodes), cost, warnings=list(cluster.warnings))
     if not edits:
         return report
@@ -135,7 +139,7 @@ def diff(
         report.duration = Duration(round(pace.seconds), pace.moves, round(pace.boot_seconds), pace.limits)
     report.nowhere_to_go = list(_stranded(rollout, report, timer()))
     report.unknowns += _unknowns(report)
-    report.warnings += [*_warnings(state, rollout, edits, report), *price_warnings(state), *caveats(state)]
+    report.warnings += [*_warnings(state, rollout, edits, report), *price_warnings(state), *caveats(state, now)]
     return report
 
 
@@ -195,7 +199,8 @@ def _blocker(rollout: Rollout, name: str) -> str:
 
 
 def _outlook(rollout: Rollout) -> Outlook:
-    return Outlook(round(rollout.cost, 6), len(rollout.state.state_nodes), rollout.evictions, not rollout.at_rest)
+    nodes = len(rollout.state.state_nodes)
+    return Outlook(round(rollout.cost, 6), nodes, rollout.evictions, not rollout.at_rest, rollout.billing())
 
 
 def _stranded(rollout: Rollout, report: DiffReport, out_of_time: OutOfTime) -> Iterator[StrandedPod]:

@@ -1,6 +1,6 @@
 """The report of `tidepack explain`: what has happened to one pod or node, from the records that the stages left."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import field
 
@@ -11,6 +11,7 @@ from tidepack.model.disruption import DisruptionStatus
 from tidepack.model.nodeclaims import NodeClaim, Phase
 from tidepack.model.pods import Pod
 from tidepack.model.safeguards import TimedCondition
+from tidepack.planning.capacity.bill_shares import offering_of
 from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.supply import RoundSupply
@@ -20,6 +21,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
 from tidepack.reports.status_target import NodeInTarget, node_in_target
+from tidepack.stages.nodeclaim.overlay_faults import describe_fault
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.scope import in_scope
 from tidepack.stages.settings import PipelineSettings
@@ -139,7 +141,9 @@ def _why_pending(
         case AssignmentPhase.BATCH:
             return f"is in batch {assignment.batch}, which waits for a pack worker"
         case AssignmentPhase.REFUSED:
-            return f"has no node. {assignment.reason}"
+            faults = (f for f in state.overlay_faults.values() if f.resource in pod.shape.requests and not f.lapsed)
+            notes = "".join(f" A NodeOverlay is held back: {describe_fault(fault)}" for fault in faults)
+            return f"has no node. {assignment.reason}{notes}"
     if claim and not claim.initialized:
         return f"is planned on {claim.name}, which {_startup_progress(state, claim)}"
     return f"has room kept on {claim.node if claim else assignment.node}, and is about to be bound"
@@ -152,6 +156,15 @@ def _startup_progress(state: ClusterState, claim: NodeClaim) -> str:
     if node is None:
         return f"waits for instance {claim.instance_id} to register"
     return f"is not initialized: {initialization_blocker(claim, node, state) or 'a worker has yet to look at it'}"
+
+
+def _price_notes(state: ClusterState, node: StateNode, now: float) -> Iterator[str]:
+    if node.price and (overlay := state.overlays.priced_by(node.pool, node.labels)):
+        yield f" NodeOverlay {overlay.name} makes it count as ${node.price:g}/h."
+    offering = offering_of(node)
+    kind = state.types.get(offering.instance_type) if offering.capacity_type == keys.ON_DEMAND else None
+    if names := [found.name for found in state.commitments_at(now) if kind and found.rate(kind, offering.zone)]:
+        yield f" These commitments cover it as far as they reach: {', '.join(names)}."
 
 
 def _pool_fits(
@@ -181,7 +194,7 @@ def _pool_fits(
     return fits
 
 
-def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | UnmanagedNodeExplanation:
+def explain_node(state: ClusterState, name: str, now: float = 0) -> ManagedNodeExplanation | UnmanagedNodeExplanation:
     """`name` is that of a Node or of its NodeClaim."""
     state_node = _find_node(state, name)
     claim, node_name = state_node.claim, state_node.node.name if state_node.node else None
@@ -198,7 +211,9 @@ def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | Unm
             summary=f"{name} is not tidepack's.",
             kept_because="tidepack removes only its own nodes",
         )
-    what = f"a {claim.capacity_type} {instance_type} of pool {claim.pool} in {claim.zone} at ${state_node.price:g}/h"
+    what = (
+        f"a {claim.capacity_type} {instance_type} of pool {claim.pool} in {claim.zone} at ${state_node.list_price:g}/h"
+    )
     return ManagedNodeExplanation(
         format=FORMAT,
         node=node_name,
@@ -207,8 +222,8 @@ def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | Unm
         seconds=_startup_seconds(claim),
         claim=claim.name,
         phase=claim.phase.value,
-        hourly_price=state_node.price,
-        summary=f"{name} is {what}, with {counted(pods, 'pod')}.",
+        hourly_price=state_node.list_price,
+        summary=f"{name} is {what}, with {counted(pods, 'pod')}.{''.join(_price_notes(state, state_node, now))}",
         batch=claim.batch or None,
         launched_because=claim.reason,
         alternatives=[option for option in claim.options if option != instance_type],

@@ -11,6 +11,7 @@ from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, INTERNAL, MEMORY, POD_ENI, PODS, Quantity, format_resources, summed
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.billing import Billing
 
 _MAX_WORKLOADS_NAMED = 10
 
@@ -62,7 +63,8 @@ class PlanReport(Report, Generic[NodeT]):
     hourly_credit_cost: float
     lower_bound: float
     warnings: list[str]
-    # Only the command sets these three.
+    # Only the command sets these.
+    billing: Billing | UnsetType = UNSET  # of the new nodes, with what the existing ones leave of the commitments
     plan_seconds: float | UnsetType = UNSET
     sample_catalog: bool | UnsetType = UNSET
     incomplete: list[str] | UnsetType = UNSET  # objects whose operators make pods that the plan lacks

@@ -4,14 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from tidepack.manifests.common import format_time
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
+from tidepack.model.commitment_usage import NO_USAGE
 from tidepack.model.history import HOUR, RESOLUTIONS, BillPeriod, PoolUsage, by_pool
+from tidepack.planning.capacity.bill_shares import BillShare
 from tidepack.ports.history import History
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.billing import Billing, describe_bill
 from tidepack.stages.history.baseline import ANNOTATION, Baseline, read_baseline
 from tidepack.state.cluster import ClusterState
 
@@ -56,6 +59,7 @@ class SavingsReport(Report):
     total: Bill
     pools: list[PoolBill]
     warnings: list[str]
+    billing: Billing | UnsetType = UNSET  # in dollars, for all pools together
 
 
 def savings_report(
@@ -81,7 +85,12 @@ def savings_report(
         bill = _bill(used, end - start, [comparison] if comparison else [])
         pools.append(PoolBill(name, comparison, **{key: getattr(bill, key) for key in bill.__struct_fields__}))
     total = _bill(sum(usage.values(), PoolUsage()), end - start, [pool.baseline for pool in pools if pool.baseline])
-    return SavingsReport(FORMAT, start, end, total, pools, warnings)
+    parts = (period.commitments.scaled(share) for period in periods if (share := period.share(start, end)))
+    if not (committed := sum(parts, NO_USAGE)).committed:
+        return SavingsReport(FORMAT, start, end, total, pools, warnings)
+    if total.saved is not None:
+        warnings.append("the saving is at list prices; as far as it left commitments unused, the bill did not fall")
+    return SavingsReport(FORMAT, start, end, total, pools, warnings, describe_bill(BillShare.of(total.cost, committed)))
 
 
 def _periods(history: History, since: float) -> list[BillPeriod]:

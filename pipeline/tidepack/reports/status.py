@@ -2,14 +2,16 @@
 
 from collections import Counter
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from tidepack.manifests.common import format_time
 from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
+from tidepack.planning.capacity.bill_shares import offering_of
 from tidepack.planning.capacity.targets import pool_problem
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.billing import Billing, billing
 from tidepack.reports.explain import why_kept
 from tidepack.reports.status_target import (
     ExcessStatus,
@@ -21,6 +23,8 @@ from tidepack.reports.status_target import (
 )
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
+from tidepack.stages.status.commitments import commitment_warnings
+from tidepack.stages.status.overlays import overlay_warnings
 from tidepack.stages.status.price_warnings import price_warning
 from tidepack.stages.status.refresh import pool_usage
 from tidepack.stages.status.target import target_nodes
@@ -77,6 +81,8 @@ class StatusReport(Report, kw_only=True):
     karpenter_pools: list[str]
     paused: Paused
     hourly_cost: float
+    billing: Billing | UnsetType = UNSET
+    price_notices: list[str] | UnsetType = UNSET  # on Commitments and NodeOverlays
     target: TargetStatus
     excess: ExcessStatus | None
     steering: SteeringStatus
@@ -104,7 +110,9 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
         dry_run="dryRun is set" if settings.dry_run else None,
         karpenter_pools=[pool.name for pool in rival_pools(state, settings, now)],
         paused=Paused(paused.launches, paused.disruption),
-        hourly_cost=round(sum(node.price for node in state.state_nodes.values() if node.claim), 6),
+        hourly_cost=round(sum(node.list_price for node in state.state_nodes.values() if node.claim), 6),
+        billing=_billing(state, now),
+        price_notices=[*commitment_warnings(state, now), *overlay_warnings(state)] or UNSET,
         target=_target(state),
         excess=excess_status(state),
         steering=steering_status(state),
@@ -133,20 +141,27 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
     )
 
 
+def _billing(state: ClusterState, now: float) -> Billing | UnsetType:
+    if not state.commitments_at(now):
+        return UNSET
+    nodes = state.state_nodes.values()
+    return billing(state, (offering_of(n) for n in nodes if n.claim), now, (n for n in nodes if not n.claim))
+
+
 def _target(state: ClusterState) -> TargetStatus:
     staying, surplus = target_nodes(state)
     listed = [
         SurplusNode(
             claim=node.name,
             node=node.node.name if node.node else None,
-            hourly_price=node.price,
+            hourly_price=node.list_price,
             pods=len(state.node_pods(node).movable),
             since=format_time(state.node_targets[node.name].since),
             waits_for=why_kept(state, state.claims[node.name]).removeprefix("it is not: "),
         )
         for node in surplus
     ]
-    return TargetStatus(len(staying), round(sum(node.price for node in staying), 6), listed)
+    return TargetStatus(len(staying), round(sum(node.list_price for node in staying), 6), listed)
 
 
 def _pools(state: ClusterState) -> list[PoolStatus]:

@@ -14,6 +14,7 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.capacity.overlays import at_list_prices
 from tidepack.planning.capacity.purchasing import cost_bound
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
@@ -23,7 +24,7 @@ from tidepack.state.cluster import ClusterState
 
 _STEP_SECONDS = 10
 _MOST_STEPS = 1440  # a longer scenario gets longer steps
-_SUPPLY = ("NodePool", "EC2NodeClass", "DaemonSet", *ADMISSION)
+_SUPPLY = ("NodePool", "EC2NodeClass", "NodeOverlay", "DaemonSet", *ADMISSION)
 
 
 def lower_bounds(scenario: Scenario, catalog: Catalog, policy: Policy, advance: Callable[[float], None]) -> list[float]:
@@ -108,7 +109,7 @@ class _WantedPods:
         demands, offerings = collapse(setup, PlanRequest(samples))[0], setup.offerings
         # A pod that no node can hold costs nothing.
         possible = [d for d in demands if (d.rules.offerings.bits & offerings.holding(d.shape.requests)).any()]
-        return cost_bound(offerings, {demand: counts[demand.pods[0].uid] for demand in possible})
+        return cost_bound(at_list_prices(offerings), {demand: counts[demand.pods[0].uid] for demand in possible})
 
 
 def _waves(manifest: Document) -> float:

@@ -39,6 +39,8 @@ def _costs(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     start, end = simulation.scenario.warm_up_seconds, simulation.scenario.seconds
     times = [(start + (step + 0.5) * (end - start) / len(result.costs)) / unit for step in range(len(result.costs))]
     lines = [("lower bound", result.lower_bounds, GREY, None), ("tidepack", result.costs, BLUE, "tonexty")]
+    if result.billed_costs:
+        lines.append(("billed, with commitments", result.billed_costs, GREEN, None))
     if result.recorded:
         lines.append(("recorded", result.recorded.costs, ORANGE, None))
     return [

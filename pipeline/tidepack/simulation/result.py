@@ -7,6 +7,8 @@ from statistics import fmean
 import msgspec
 import numpy as np
 
+from tidepack.reports.billing import Billing, describe_bill
+from tidepack.simulation.billing import bill_over_time
 from tidepack.simulation.judge import Violation
 from tidepack.simulation.run import Simulation
 from tidepack.simulation.scenario import Recorded
@@ -56,6 +58,8 @@ class Result(_Report):
     faults: dict[str, int]
     recorded: RecordedReport | None
     warnings: list[str]
+    billing: Billing | msgspec.UnsetType = msgspec.UNSET  # means, in $/h
+    billed_costs: list[float] | msgspec.UnsetType = msgspec.UNSET
 
 
 def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterable[str] = ()) -> Result:
@@ -67,7 +71,7 @@ def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterabl
     costs = _mean_costs(changes, start, end, len(bounds))
     waits = sorted(pod.wait(end) for pod in pods if start <= pod.created < end)
     refusals = Counter(simulation.judge.refusals.values()).most_common(10)
-    return Result(
+    result = Result(
         mean_cost=round(fmean(costs), 3),
         mean_bound=round(fmean(bounds), 3),
         final_cost=round(costs[-1], 3),
@@ -93,6 +97,10 @@ def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterabl
         recorded=_recorded(scenario.recorded, start, end, len(bounds)) if scenario.recorded else None,
         warnings=[*warnings, *(f"At the end, {count:,} of the pods had no node. {why}" for why, count in refusals)],
     )
+    if billed := bill_over_time(simulation):
+        result.billing = describe_bill(billed[0])
+        result.billed_costs = [round(cost, 3) for cost in _mean_costs(billed[1], start, end, len(bounds))]
+    return result
 
 
 def figures(result: Result) -> list[tuple[str, str]]:
@@ -112,6 +120,9 @@ def figures(result: Result) -> list[tuple[str, str]]:
         ("Most patches in a minute", _counts(result.most_writes_per_minute)),
         ("Violations", f"{len(result.violations):,}"),
     ]
+    if billing := result.billing:
+        unused = f"${billing.unused_commitment:,.2f}/h of ${billing.committed_cost:,.2f}/h"
+        lines[1:1] = ("Mean billed cost", f"${billing.billed_cost:,.2f}/h"), ("Mean unused commitment", unused)
     if recorded := result.recorded:
         change = f" (tidepack: {result.mean_cost / recorded.mean_cost - 1:+.1%})" if recorded.mean_cost else ""
         lines.append(("Recorded mean cost", f"${recorded.mean_cost:,.2f}/h{change}"))

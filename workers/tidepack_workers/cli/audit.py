@@ -20,6 +20,7 @@ from tidepack.reports.caveats import caveats
 from tidepack.reports.plan import PlannedNode
 from tidepack.state.cluster import ClusterState
 from tidepack_workers import wiring
+from tidepack_workers.cli.billing_output import bill_line, print_commitments
 from tidepack_workers.cli.listing import foreign_pools, own_objects
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.cli.pages import check_writable, write_page
@@ -48,7 +49,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
     report.scan_seconds = round(time.perf_counter() - started, 3)
     if not state.nodes:
         warnings.append("There are no Nodes to audit.")
-    report.warnings = list(dict.fromkeys(warnings + report.warnings + caveats(state) + inventory.warnings))
+    report.warnings = list(dict.fromkeys(warnings + report.warnings + caveats(state, time.time()) + inventory.warnings))
     if html_file:
         from tidepack.reports.audit_page import render_page
 
@@ -69,6 +70,8 @@ def _from_cluster(client: Client, warnings: list[str]) -> Iterator[tuple[str, Do
 def _print(report: AuditReport) -> None:
     _print_costs(report)
     say()
+    if report.billing:
+        print_commitments(report.billing.current)
     _print_blockers(report.blockers)
     moves = ((move.summary, first_names(move.remove), f"{move.hourly_saving:,.2f}") for move in report.moves)
     print_table(("first moves, each on its own", "nodes", "saves $/h "), moves)
@@ -97,6 +100,9 @@ def _print_costs(report: AuditReport) -> None:
     say(f"With these settings:  {figure(report.reachable_cost, reachable.nodes)}, {way}", "bold")
     say(f"Full repack:          {figure(report.achievable_cost, len(report.target.nodes))}")
     say(f"Lower bound:          {money(report.lower_bound)}")
+    if report.billing:
+        say(f"Billed now:           {bill_line(report.billing.current)}")
+        say(f"Billed afterwards:    {bill_line(report.billing.reachable)}", "bold")
     say(f"Simulated the removal of {counted(report.nodes_scanned, 'node')} in {report.scan_seconds} s.")
 
 

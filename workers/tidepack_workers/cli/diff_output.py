@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tidepack.model.base import counted, printable
 from tidepack.reports.diff import NOT_SIMULATED, REPLACED, STAYS, DiffReport, DriftedNode, Duration
+from tidepack_workers.cli.billing_output import bill_line
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_table, say
 from tidepack_workers.cli.plan import first_lines, first_names
 
@@ -93,6 +94,9 @@ def _figures(report: DiffReport, quoted: Callable[[str], str] = str) -> Iterator
     change, sign = abs(report.hourly_change), "-" if report.hourly_change < 0 else "+"
     difference = f"{sign}${change:,.3f}/h ({sign}${change * HOURS_PER_MONTH:,.0f}/month)" if change else "no change"
     yield "Bill", f"{difference}: {money(new.hourly_cost)} at rest, against {money(old.hourly_cost)} without the change"
+    for title, outlook in (("Billed with", new), ("Billed without", old)):
+        if outlook.billing:
+            yield title, bill_line(outlook.billing)
 
 
 def _time(duration: Duration, quoted: Callable[[str], str]) -> str:

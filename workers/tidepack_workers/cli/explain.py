@@ -10,7 +10,7 @@ def answer(installation: Installation, query: ExplainQuery) -> Outcome:
     report: Explanation
     if query.kind == "node":
         with installation.view.current() as state:
-            report = explain_node(state, query.name)
+            report = explain_node(state, query.name, installation.clock.time())
     else:
         # The stream is read first, because a launch worker's tasks wait while the view is held.
         binds = [found for found in installation.store.all_confirmations() if found.pod == query.name]

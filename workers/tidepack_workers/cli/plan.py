@@ -10,13 +10,16 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.capacity.bill_shares import planned_offering
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.reports.billing import billing
 from tidepack.reports.caveats import caveats
 from tidepack.reports.costly_rules import costly_rules
 from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
 from tidepack.state.cluster import ClusterState
+from tidepack_workers.cli.billing_output import bill_line, print_commitments
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.settings import load_settings
 
@@ -33,16 +36,17 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
     gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     settings = load_settings()
     catalog, inventory = read_catalog(catalog_file), read_any_inventory(read_objects(files), max_replicas=max_replicas)
-    started = time.perf_counter()
+    started, now = time.perf_counter(), time.time()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     pods = [pod for same in state.pending.values() for pod in same.values()]
-    context = Planner(settings).prepare(state.snapshot(), pods)
+    context = Planner(settings).prepare(state.snapshot(now), pods)
     result = plan(context, PlanRequest(pods), relax=True)
     seconds = time.perf_counter() - started
 
     report = describe_plan(result)
+    report.billing = billing(state, map(planned_offering, result.nodes), now, state.state_nodes.values())
     warnings = [] if catalog_file else [SAMPLE_NOTE]
-    warnings += [*costly_rules(context, result), *caveats(state), *inventory.warnings]
+    warnings += [*costly_rules(context, result), *caveats(state, now), *inventory.warnings]
     if growing := inventory.room_to_grow:
         pods_added, workloads = counted(sum(growing.values()), "pod"), counted(len(growing), "workload")
         warnings.append(f"Autoscalers may add {pods_added} to {workloads}; --max-replicas plans those too.")
@@ -74,11 +78,18 @@ def print_nodes(nodes: list[PlannedNode]) -> None:
 
 def _print(report: PlanReport[PlannedNode]) -> None:
     print_nodes(report.nodes)
+    if report.billing:
+        print_commitments(report.billing)
     on_new = sum(len(node.pods) for node in report.nodes)
     on_existing = sum(len(node.pods) for node in report.existing)
     cost, bound = report.hourly_cost, report.lower_bound
     summary = f"{counted(on_new, 'pod')} on {counted(len(report.nodes), 'new node')}: {money(cost)}"
-    say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if on_new else "."), "bold")
+    by_list_price = not (report.billing and report.billing.commitments)  # or its bound is not what the plan aims at
+    say(summary + (f", {over_bound(cost, bound)} of ${bound:,.2f}/h." if on_new and by_list_price else "."), "bold")
+    if report.billing:
+        say(f"Billed: {bill_line(report.billing)}.", "bold")
+        if report.billing.commitments:
+            say(f"The new nodes add {money(report.billing.uncovered_cost)} to what is committed.")
     if report.hourly_credit_cost:
         say(f"Burstable nodes add {money(report.hourly_credit_cost)} in CPU credits if their pods use their requests.")
     if report.incomplete:

@@ -4,6 +4,7 @@ from tidepack.manifests.common import format_time
 from tidepack.reports.savings import Bill, SavingsReport, opencost_warnings, savings_report
 from tidepack.stages.view import NotReadyError
 from tidepack_workers.answers import Installation
+from tidepack_workers.cli.billing_output import bill_line, print_commitments
 from tidepack_workers.cli.output import csv_name, money, print_csv, print_json, print_table, say, warn
 from tidepack_workers.cli.times import time_range
 from tidepack_workers.queries import Outcome, SavingsQuery
@@ -30,6 +31,10 @@ def answer(installation: Installation, query: SavingsQuery) -> Outcome:
         print_csv(_COLUMNS.split(), ((csv_name(pool.name), *times, *_figures(pool)) for pool in report.pools))
     else:
         _print_report(report)
+        if report.billing:
+            say(f"Billed:   {bill_line(report.billing, _dollars)}", "bold")
+            say()
+            print_commitments(report.billing, "$")
     warn(report.warnings)
     return Outcome()
 

@@ -7,6 +7,7 @@ from tidepack.stages.view import NotReadyError
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.answers import Installation
 from tidepack_workers.broker import CeleryQueue
+from tidepack_workers.cli.billing_output import bill_line, print_commitments
 from tidepack_workers.cli.output import money, print_json, print_table, say
 from tidepack_workers.cli.target import print_target
 from tidepack_workers.queries import Outcome, StatusQuery
@@ -41,6 +42,8 @@ def _print_notices(report: StatusReport) -> None:
         say(f"Pods that these Karpenter pools can serve are left to it: {pools}.", "bold yellow")
     for warning in dict.fromkeys(pool.price_warning for pool in report.pools if pool.price_warning):
         say(warning, "bold yellow")
+    for notice in report.price_notices or ():
+        say(notice, "bold yellow")
     switches = {"launches": report.paused.launches, "disruption": report.paused.disruption}
     if paused := [name for name, is_paused in switches.items() if is_paused]:
         say(f"Paused: {' and '.join(paused)}.", "bold yellow")
@@ -58,6 +61,8 @@ def _print_tables(report: StatusReport) -> None:
         for pool in report.pools
     )
     print_table(("pool", "nodes ", "$/h ", "limits", "state"), pools)
+    if report.billing:
+        print_commitments(report.billing)
     print_table(("open window", "pods ", "age (s) "), map(astuple, report.windows))
     print_table(("move", "reason", "step", "what"), map(astuple, report.moves))
     print_table(
@@ -72,6 +77,8 @@ def _print_tables(report: StatusReport) -> None:
 
 def _print_totals(report: StatusReport) -> None:
     say(f"Cost:       {money(report.hourly_cost)}")
+    if report.billing:
+        say(f"Billed:     {bill_line(report.billing)}")
     say(f"NodeClaims: {_counts(report.node_claims)}")
     say(f"Pods:       {_counts(report.pods)}")
     say(f"Queues:     {_counts(report.queues)}")

@@ -35,6 +35,9 @@ def held_back(rest: Projection, out_of_time: OutOfTime) -> list[BlockerReport]:
     context = rest.planner.prepare(state.snapshot(), state.pods.values())
     waste = {name: _waste(rest, context, state.state_nodes[name]) for name in on_node}
     estimates = {blocker: sum(waste[name] for name in names) for blocker, names in held.items()}
+    if state.commitments:  # no more can be saved than if those nodes were gone
+        cost = rest.cost
+        estimates = {b: min(waste, cost - rest.cost_after(set(held[b]))) for b, waste in estimates.items()}
     ranked = sorted(held, key=lambda blocker: -estimates[blocker])
     trials, reports = _Trials(rest, out_of_time), []
     for blocker in (*ranked[:_FIRST_TRIALS], *restricting_moves(rest), *ranked[_FIRST_TRIALS:]):

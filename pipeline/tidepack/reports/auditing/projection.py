@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import UnsetType
 from msgspec.structs import replace
 
 from tidepack.model import labels as keys
@@ -23,7 +24,8 @@ from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import NewNode
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
-from tidepack.reports.auditing.prices import billed, missing_price
+from tidepack.reports.auditing.prices import cluster_cost, drop_ended_commitments, listed, missing_price
+from tidepack.reports.billing import Billing, billing
 from tidepack.state.cluster import ClusterState
 
 _DAY = 24 * 3600
@@ -53,6 +55,7 @@ class Projection:
     def of(cls, state: ClusterState, planner: Planner, thresholds: Thresholds, now: float) -> "Projection":
         """The cluster once every waiting time has passed, with each pool's nodes as tidepack's own."""
         own = ClusterState(state.records())
+        drop_ended_commitments(own, now)
         sizes = Counter(node.pool for node in state.state_nodes.values())
         for name, pool in state.pools.items():
             own.set(Kind.POOL, name, after_waiting(pool, sizes[name], now))
@@ -74,7 +77,14 @@ class Projection:
 
     @property
     def cost(self) -> float:
-        return sum(billed(self.state, node) for node in self.state.state_nodes.values())
+        return self.cost_after(())
+
+    def cost_after(self, removed: Container[str], new: Sequence[NewNode] = ()) -> float:
+        return cluster_cost(self.state, (n for name, n in self.state.state_nodes.items() if name not in removed), new)
+
+    def billing(self, removed: Container[str] = (), new: Sequence[NewNode] = ()) -> Billing | UnsetType:
+        staying = (node for name, node in self.state.state_nodes.items() if name not in removed)
+        return billing(self.state, listed(self.state, staying, new), now=0)
 
     def decisions(self) -> Iterator[Decision]:
         """One scan. Its decisions are valid until one of them is applied."""

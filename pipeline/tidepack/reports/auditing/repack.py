@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod
 from tidepack.model.resources import summed
+from tidepack.planning.capacity.bill_shares import offering_of
 from tidepack.planning.capacity.limits import launchable, limits
 from tidepack.planning.disruption.candidates import Candidate, PodGuards, find_candidates, pods_on
 from tidepack.planning.disruption.surge import SurgeRules
@@ -39,8 +40,17 @@ class Repack:
 
     @property
     def cost(self) -> float:
+        return self.projection.cost_after(self.removed, self.plan.nodes)
+
+    @property
+    def list_cost(self) -> float:
+        """As if nothing were committed."""
         state = self.projection.state
         return sum(billed(state, state.state_nodes[name]) for name in self.kept) + self.plan.cost
+
+    @property
+    def removed(self) -> set[str]:
+        return self.projection.state.state_nodes.keys() - self.kept.keys()
 
     def pods_by_node(self) -> dict[str, list[Pod]]:
         state, arriving = self.projection.state, self.plan.existing
@@ -80,7 +90,8 @@ def repack(projection: Projection) -> Repack:
     fresh, stuck = _plan_afresh(_context(projection, movable), movable)
     kept |= stuck
     bound = fresh.lower_bound + sum(billed(state, state.state_nodes[name]) for name in kept)
-    if fresh.refused or fresh.cost > sum(c.state_node.price for c in movable if c.name not in kept) - ROUNDING:
+    removed = {candidate.name for candidate in movable} - kept.keys()
+    if fresh.refused or projection.cost_after(removed, fresh.nodes) > projection.cost - ROUNDING:
         kept = dict.fromkeys((candidate.name for candidate in movable), "no cheaper layout was found") | kept
         fresh = Plan()
     return Repack(projection, movable, fresh, kept, bool(stuck), bound)
@@ -98,6 +109,24 @@ def bound_with_todays_nodes(first: Repack) -> float:
     for_sale = launchable(context, list(limits(context, movable)))
     existing = [candidate.state_node for candidate in first.movable]
     return sum(billed(state, node) for node in fixed) + least_cost(requests, context.offerings, for_sale, existing)
+
+
+def bound_with_commitments(first: Repack, list_bound: float) -> float:
+    """They are paid in any case, and at best each covers the nodes on which it goes furthest."""
+    state, context = first.projection.state, _context(first.projection, first.movable)
+    offerings = context.offerings
+    on_demand = offerings.by_target(target.capacity_type == keys.ON_DEMAND for target in offerings.targets)
+    prices = {
+        (offerings.type_of(row).name, offerings.target_of(row).zone, float(offerings.price[row]))
+        for row in on_demand.nonzero()[0].tolist()
+    }
+    running = (offering_of(node, billed(state, node)) for node in state.state_nodes.values())
+    prices |= {(o.instance_type, o.zone, o.price) for o in running if o.instance_type in state.types}
+    covered = 0.0
+    for found in state.commitments:
+        yields = (price / rate for name, zone, price in prices if (rate := found.rate(state.types[name], zone)))
+        covered += found.amount * max(yields, default=0)
+    return sum(found.hourly_cost for found in state.commitments) + max(list_bound - covered, 0)
 
 
 def _context(projection: Projection, movable: Sequence[Candidate]) -> SchedulingContext:

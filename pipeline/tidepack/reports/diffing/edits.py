@@ -8,13 +8,16 @@ from tidepack.manifests.common import Document, Object, at, decode
 from tidepack.manifests.crds.changes import FieldChange, changed, changes, fields_of
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.manifests.files.triage import Triage
+from tidepack.manifests.crds.overlays import qualified_kind
+from tidepack.manifests.files.triage import RECORDED, Triage
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, name_of
+from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.reports.diffing.placement import network_after
+from tidepack.reports.diffing.prices import SPECS, price_fields, sets_prices
 from tidepack.reports.diffing.resolution import resolved_after
 from tidepack.reports.diffing.running import Objects, RunningCluster, as_stored
 from tidepack.state.cluster import ClusterState
@@ -40,19 +43,19 @@ def read_proposal(objects: Iterable[tuple[str, Document]], warnings: list[str]) 
     """Refuses whatever the pipeline would refuse."""
     proposal, others = Objects(), 0
     for file, document in objects:
-        kind = document["kind"]
-        if kind not in (POOL, NODE_CLASS):
+        kind = qualified_kind(document)
+        if kind not in (POOL, NODE_CLASS) and not sets_prices(document):
             with at(file):
                 Triage([]).is_read(file, document)  # refuses a misspelt kind
             others += 1
             continue
         with at(f"{file}: {kind} {name_of(document)}".strip()):
-            if group_of(document) != keys.GROUP:
+            if kind not in SPECS and group_of(document) != keys.GROUP:
                 raise InputError(f"apiVersion: tidepack follows only {keys.GROUP}/v1; `tidepack convert` writes that")
             if not (name := decode(document, Object).metadata.name):
                 raise InputError("metadata.name is missing")
-            (read_pool if kind == POOL else read_node_class)(document)
-        if (kind, name) in proposal and fields_of(proposal[kind, name]) != fields_of(document):
+            RESOURCES[RECORDED[kind]].read(document)
+        if (kind, name) in proposal and _fields(proposal[kind, name]) != _fields(document):
             warnings.append(f"{file}: {kind} {name} is given twice; the later one counts.")
         proposal[kind, name] = document
     if not proposal:
@@ -67,12 +70,20 @@ def read_proposal(objects: Iterable[tuple[str, Document]], warnings: list[str]) 
 def edits_to(cluster: RunningCluster, proposal: Objects) -> Iterator[Edit]:
     for (kind, name), document in proposal.items():
         old = cluster.objects.get((kind, name))
-        if fields := list(changes(fields_of(old) if old else {}, fields_of(document))):
-            yield Edit(kind, name, changed(old, fields, document) if old else document, fields, is_new=old is None)
+        if fields := list(changes(_fields(old) if old else {}, _fields(document))):
+            stored = changed(old, fields, document) if old and kind not in SPECS else document
+            yield Edit(kind, name, stored, fields, is_new=old is None)
+
+
+def _fields(document: Document) -> Document:
+    return price_fields(document) if sets_prices(document) else fields_of(document)
 
 
 def apply(state: ClusterState, today: ClusterState, kind: str, document: Document) -> dict[str, str]:
     """Stores the object in `state`. Returns what had to be guessed, by field."""
+    if kind in SPECS:
+        state.set(RECORDED[kind], name_of(document), RESOURCES[RECORDED[kind]].read(document))
+        return {}
     if kind == POOL:
         pool = read_pool(document)
         state.set(Kind.POOL, pool.name, pool)
@@ -95,7 +106,7 @@ def culprits(
     today, found = cluster.state, defaultdict(list)
     claims = [today.claims[name] for name in drifting]
     settings = [record for record in today.records() if record[0] in (Kind.POOL, Kind.NODE_CLASS, Kind.RESOLVED)]
-    for edit in edits:
+    for edit in (edit for edit in edits if edit.kind not in SPECS):
         own = [claim for claim in claims if edit.name == (claim.pool if edit.kind == POOL else claim.node_class)]
         for change in edit.fields if own and not edit.is_new else ():
             trial = ClusterState(settings)

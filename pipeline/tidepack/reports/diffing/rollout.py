@@ -18,6 +18,7 @@ from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.plan import Refusal
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
+from tidepack.reports.auditing.prices import drop_ended_commitments
 from tidepack.reports.auditing.projection import Projection
 from tidepack.state.cluster import ClusterState
 
@@ -40,6 +41,7 @@ class Rollout(Projection):
     def starting_from(cls, state: ClusterState, planner: Planner, thresholds: Thresholds, now: float) -> "Rollout":
         """Unlike an audit's, it has the real NodeClaims and resolved classes, and leaves others' nodes alone."""
         own = ClusterState(state.records(), live=True)
+        drop_ended_commitments(own, now)
         for name, pool in state.pools.items():
             own.set(Kind.POOL, name, after_waiting(pool, pool_size(state, name), now))
         for name, claim in state.claims.items():

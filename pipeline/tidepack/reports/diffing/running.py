@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, product
 
@@ -10,6 +11,7 @@ from tidepack.manifests.common import Document, Object, at, decode, timestamp
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.crds.overlays import qualified_kind
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, map_at, maps_in, name_of
 from tidepack.model import labels as keys
@@ -18,10 +20,11 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.class_hashes import launches_alike
 from tidepack.model.records import ONLY, Kind
 from tidepack.reports.diffing.placement import network_today
+from tidepack.reports.diffing.prices import price_fields, sets_prices
 from tidepack.reports.diffing.resolution import resolved_from_status
 from tidepack.state.cluster import ClusterState
 
-Objects = dict[tuple[str, str], Document]  # pools and classes, by kind and name
+Objects = dict[tuple[str, str], Document]  # pools, classes, commitments and overlays, by kind and name
 _CLAIM = "NodeClaim"
 _MAX_SPELLINGS = 256
 
@@ -41,6 +44,7 @@ def read_running_cluster(objects: Iterable[tuple[str, Document]], catalog: Catal
         for file, document in objects:
             if document["kind"] not in (POOL, NODE_CLASS, _CLAIM):
                 _note_start(cluster, document)
+                _note_prices(cluster, document)
                 kinds.add(document["kind"])
                 yield file, document
             elif group_of(document) == keys.GROUP:  # Karpenter's nodes are not ours to replace
@@ -101,6 +105,12 @@ def as_stored(document: Document, state: ClusterState) -> Document:
         return sum(count for stored, count in hashes.items() if launches_alike(node_class, stored))
 
     return max(spellings, key=nodes_launched_with)
+
+
+def _note_prices(cluster: RunningCluster, document: Document) -> None:
+    with suppress(InputError):  # the inventory reports it
+        if sets_prices(document) and price_fields(document):
+            cluster.objects[qualified_kind(document), name_of(document)] = document
 
 
 def _note_start(cluster: RunningCluster, document: Document) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tidepack.model.base import InputError
+from tidepack.model.commitment_usage import NO_USAGE, CommitmentUsage
 from tidepack.model.history import (
     FORMAT,
     HOUR,
@@ -18,7 +19,10 @@ from tidepack.model.history import (
     by_pool,
 )
 from tidepack.model.resources import CPU, MEMORY, summed
+from tidepack.planning.capacity.bill_shares import bill_share, offering_of
+from tidepack.planning.capacity.overlays import at_list_prices
 from tidepack.planning.disruption.excess import unit_prices
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.stages.context import Context
 from tidepack.stages.history.baseline import GIB, read_baseline
 from tidepack.stages.history.entries import launch_entry
@@ -48,9 +52,12 @@ def account(context: Context) -> str:
         nodes = [node for node in state.state_nodes.values() if node.claim and node.claim.launched]
         claims = [node.claim for node in nodes if node.claim]
         launches = [launch_entry(state, c) for c in claims if c.launched > (billed or 0) - _LATE_LAUNCH_SECONDS]
-        lifetimes = {n.name: _Lifetime(n.pool, n.price, c.launched, now) for n, c in zip(nodes, claims, strict=True)}
+        lifetimes = {
+            n.name: _Lifetime(n.pool, n.list_price, c.launched, now) for n, c in zip(nodes, claims, strict=True)
+        }
         hourly = _hourly_load(context, state, nodes, now)
         gauges = _gauges(state, hourly)
+        commitments = _hourly_commitments(state, nodes, now)
     context.record_history(launches)
     context.store.set_gauges("account", gauges)
     end = now - _LAG_SECONDS
@@ -64,7 +71,8 @@ def account(context: Context) -> str:
     }
     load = {pool: usage.scaled((end - start) / HOUR) for pool, usage in hourly.items()}
     usage = by_pool((load, *_costs(lifetimes, start, end), *_restarts(entries, end)))
-    period, last = BillPeriod(start, end, usage, FORMAT), history.last_periods()
+    committed = NO_USAGE + commitments.scaled((end - start) / HOUR)
+    period, last = BillPeriod(start, end, usage, FORMAT, committed), history.last_periods()
     if history.extend_bill(billed, {r: r.merged(last.get(r), period) for r in RESOLUTIONS}):
         for pool, used in usage.items():
             context.metrics.count(Metric.SPENT_DOLLARS, pool, by=used.cost)
@@ -80,6 +88,8 @@ def _hourly_load(context: Context, state: ClusterState, nodes: Sequence[StateNod
         pools[node.pool].append(node)
     pods = [pod for node in nodes for pod in state.node_pods(node).movable]
     scheduling = context.planner.prepare(state.snapshot(now), pods) if pods and state.catalog.id else None
+    if scheduling and state.overlays.pricing:  # the bill is at EC2's prices, so its bound must be too
+        scheduling = SchedulingContext(scheduling.snapshot, at_list_prices(scheduling.offerings), scheduling.policy)
     found = {}
     for pool, own in pools.items():
         requests = summed(state.node_pods(node).requests for node in own)
@@ -88,6 +98,14 @@ def _hourly_load(context: Context, state: ClusterState, nodes: Sequence[StateNod
         cpu, memory = requests.get(CPU, 0) / 1000, requests.get(MEMORY, 0) / GIB
         found[pool] = PoolUsage(bound=bound, cpu_hours=cpu, memory_hours=memory)
     return found
+
+
+def _hourly_commitments(state: ClusterState, nodes: Sequence[StateNode], now: float) -> CommitmentUsage:
+    if not (commitments := state.commitments_at(now)):
+        return NO_USAGE
+    others = [offering_of(node) for node in state.state_nodes.values() if not node.claim]
+    share = bill_share(map(offering_of, nodes), others, commitments, state.catalog)
+    return CommitmentUsage(share.listed - share.uncovered, share.committed, share.unused)
 
 
 def _gauges(state: ClusterState, hourly: Mapping[str, PoolUsage]) -> MetricValues:

@@ -91,4 +91,4 @@ def removal_cause(claim: NodeClaim) -> tuple[str, str]:
 def price_of(state: ClusterState, claim: NodeClaim) -> float:
     """Today's price of its offering, as `status` shows it."""
     node = state.state_nodes.get(claim.name)
-    return node.price if node and node.claim and node.claim.launched else claim.price
+    return node.list_price if node and node.claim and node.claim.launched else claim.price
