@@ -25,6 +25,7 @@ class Boot:
     memory_shortfall_mib: int = 0
     name: str | None = None  # the private DNS name if None
     gpus_after: float = 0.0  # from Ready
+    more_devices: tuple = ()  # pairs of a resource and an amount that other device plugins report with the GPUs
     startup_taints: tuple = ()  # keys of taints that an agent on the node removes
     startup_taints_after: float = 0.0  # from Ready
     undeclared_taints: tuple = ()  # keys of NoSchedule taints that it registers with, whatever its pool says
@@ -133,7 +134,7 @@ class Kubelets:
         node["spec"]["taints"] = [*node["spec"]["taints"], *undeclared]
         for amounts in (node["status"]["capacity"], node["status"]["allocatable"]):
             amounts["ephemeral-storage"] = str(int(amounts["ephemeral-storage"]) - 1024 * boot.disk_shortfall_kib)
-        machine = Machine(instance.id, boot, name, node, node["status"], devices)
+        machine = Machine(instance.id, boot, name, node, node["status"], devices | dict(boot.more_devices))
         machine.ready = not (boot.never_ready or boot.ready_after or boot.ready_when)
         if machine.ready and not boot.gpus_after:
             _add_devices(machine)

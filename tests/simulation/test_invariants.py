@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from benchmarks.workloads import daemon_set, deployment, pool
+from tests.commitments.support import reserved
 from tests.simulation.support import pdb, simulation
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.model.nodepools import NodePool
@@ -86,6 +87,14 @@ def ignore_budgets(monkeypatch):
     monkeypatch.setattr(NodePool, "allowance", lambda _, reason, size, now: size)
 
 
+def an_idle_cluster_with_a_commitment():
+    return simulation([reserved()], [], 700)
+
+
+def write_no_status(monkeypatch):
+    monkeypatch.setattr(KubeCluster, "patch_status", lambda *_: None)
+
+
 def ignore_limits(monkeypatch):
     monkeypatch.setattr(Limit, "left", 1 << 40)
 
@@ -123,6 +132,7 @@ CASES = [
     (Invariant.POD_KILLED, pool_deleted_under_a_pdb, terminate_without_draining),
     (Invariant.BUDGET_EXCEEDED, many_nodes_turn_empty, ignore_budgets),
     (Invariant.LIMIT_EXCEEDED, more_pods_than_the_limit, ignore_limits),
+    (Invariant.STATUS_MISSING, an_idle_cluster_with_a_commitment, write_no_status),
     (Invariant.NODE_OVERFULL, daemon_set_added_during_the_boot, bind_without_a_check),
     (Invariant.INSTANCE_LEAKED, node_claim_removed_by_force, never_reap),
     (Invariant.INSTANCE_DOUBLED, first_fleet_reply_lost, new_token_for_each_call),

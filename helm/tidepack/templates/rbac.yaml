@@ -11,6 +11,8 @@ rules:
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev], resources: [commitments], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev, karpenter.sh], resources: [nodeoverlays], verbs: [list, watch]}
   - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
 ---
@@ -37,6 +39,8 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
   - {apiGroups: [tidepack.dev], resources: [nodepools], verbs: [get, list]}
   - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses], verbs: [list]}
+  - {apiGroups: [tidepack.dev], resources: [commitments/status], verbs: [patch]}
+  - {apiGroups: [tidepack.dev, karpenter.sh], resources: [nodeoverlays/status], verbs: [patch]}
   - {apiGroups: [tidepack.dev], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [tidepack.dev], resources: [nodepools/status, ec2nodeclasses/status, nodeclaims/status], verbs: [patch]}
 {{- range $role := list "watcher" "launch" }}

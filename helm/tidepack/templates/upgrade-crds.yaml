@@ -15,6 +15,10 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [nodepools.tidepack.dev, ec2nodeclasses.tidepack.dev, nodeclaims.tidepack.dev, queries.tidepack.dev]
     verbs: [create, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [commitments.tidepack.dev, nodeoverlays.tidepack.dev]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -17,9 +17,11 @@ from tidepack.manifests.core.storage import (
 from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import read_template
 from tidepack.manifests.core.workloads import WORKLOAD_KINDS
+from tidepack.manifests.crds.commitments import read_commitment
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.crds.overlays import read_overlay
 from tidepack.model.disruption import PauseState
 from tidepack.model.records import TEMPLATE_KINDS, Kind
 
@@ -62,6 +64,9 @@ def read_pause_state(source: Source) -> PauseState:
 RESOURCES = {
     Kind.POOL: Resource("NodePool", OURS, "nodepools", read_pool),
     Kind.NODE_CLASS: Resource("EC2NodeClass", OURS, "ec2nodeclasses", read_node_class),
+    Kind.COMMITMENT: Resource("Commitment", OURS, "commitments", read_commitment),
+    Kind.OVERLAY: Resource("NodeOverlay", OURS, "nodeoverlays", read_overlay),
+    Kind.KARPENTER_OVERLAY: Resource("NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays", read_overlay),
     Kind.NODE_CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_node_claim),
     Kind.NODE: Resource("Node", "v1", "nodes", read_node),
     Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
@@ -90,3 +95,4 @@ RESOURCES = {
 OPTIONAL = frozenset(
     (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
 )
+OPTIONAL |= {Kind.COMMITMENT, Kind.OVERLAY, Kind.KARPENTER_OVERLAY}

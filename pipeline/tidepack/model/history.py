@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tidepack.model.base import Value
+from tidepack.model.commitment_usage import NO_USAGE, CommitmentUsage
 
 HOUR, DAY = 3600, 86400
 # An entry takes about 600 bytes, so a full history takes about 30 MB of Redis.
@@ -80,10 +81,14 @@ class BillPeriod(Value, frozen=True):
     end: float
     pools: dict[str, PoolUsage]
     format: int
+    commitments: CommitmentUsage = NO_USAGE
+
+    def share(self, since: float, until: float) -> float:
+        return max(min(self.end, until) - max(self.start, since), 0) / (self.end - self.start)
 
     def within(self, since: float, until: float) -> Mapping[str, PoolUsage]:
         """The share of the usage that falls between these times, were it spread evenly."""
-        share = (min(self.end, until) - max(self.start, since)) / (self.end - self.start)
+        share = self.share(since, until)
         return {pool: usage.scaled(share) for pool, usage in self.pools.items()} if share > 0 else {}
 
 
@@ -105,7 +110,8 @@ class Resolution(NamedTuple):
         """The period to store for `new`. It replaces `last` if it has the same start."""
         if last is None or last.end != new.start or last.start // self.seconds != new.start // self.seconds:
             return new
-        return BillPeriod(last.start, new.end, by_pool((last.pools, new.pools)), new.format)
+        pools, commitments = by_pool((last.pools, new.pools)), last.commitments + new.commitments
+        return BillPeriod(last.start, new.end, pools, new.format, commitments)
 
 
 # Finest first: three hours at one period every 15 s, two days, 35 days and 400 days.

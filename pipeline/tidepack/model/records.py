@@ -15,10 +15,12 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
+from tidepack.model.overlays import NodeOverlay, OverlayFault
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
+from tidepack.model.stated_commitments import StatedCommitment
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 from tidepack.model.surge import Deployment
@@ -44,6 +46,9 @@ class Kind(StrEnum):
     NODE_CLAIM = "claim"
     POOL = "pool"
     NODE_CLASS = "nodeclass"
+    COMMITMENT = "commitment"
+    OVERLAY = "overlay"
+    KARPENTER_OVERLAY = "karpenteroverlay"
     DAEMON_SET = "daemonset"
     REPLICA_SET = "replicaset"
     STATEFUL_SET = "statefulset"
@@ -86,6 +91,7 @@ class Kind(StrEnum):
     AWAITED_WORKLOAD = "awaitedworkload"
     NODE_BACKOFF = "nodebackoff"
     BREAKER = "breaker"
+    OVERLAY_FAULT = "overlayfault"
     ARRIVED_POD = "arrivedpod"
     POOL_CORRECTION = "poolcorrection"
     REFUSED_NODES = "refusednodes"
@@ -114,6 +120,9 @@ TYPES: dict[Kind, type] = {
     Kind.NODE_CLAIM: NodeClaim,
     Kind.POOL: NodePool,
     Kind.NODE_CLASS: NodeClass,
+    Kind.COMMITMENT: StatedCommitment,
+    Kind.OVERLAY: NodeOverlay,
+    Kind.KARPENTER_OVERLAY: NodeOverlay,
     Kind.DAEMON_SET: PodShape,
     **dict.fromkeys(TEMPLATE_KINDS.values(), PodTemplate),
     Kind.DEPLOYMENT: Deployment,
@@ -152,6 +161,7 @@ TYPES: dict[Kind, type] = {
     Kind.AWAITED_WORKLOAD: AwaitedWorkload,
     Kind.NODE_BACKOFF: NodeBackoff,
     Kind.BREAKER: Breaker,
+    Kind.OVERLAY_FAULT: OverlayFault,
     Kind.ARRIVED_POD: ArrivedPod,
     Kind.POOL_CORRECTION: PoolCorrection,
     Kind.REFUSED_NODES: dict[str, float],

@@ -66,6 +66,7 @@ class NewNode:
             daemons=daemons,
             pool=self.target.pool.name,
             price=float(offerings.price[list(listed)].max()),
+            overlaid_from=float(offerings.list_price[list(listed)].max()),
             unsettled=tuple(sorted({key for other in labels for key, _ in other.items() ^ labels[0].items()})),
             launch=Launch(self.target.pool.node_class, self.subnet, tuple(self.types[:options])),
         )

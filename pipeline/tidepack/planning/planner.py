@@ -48,7 +48,7 @@ class Planner:
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:
             self._compiled = CompiledCatalog(snapshot.catalog)
         pool_variants = _pool_variants(snapshot, pods)
-        key = _offerings_key(snapshot, pool_variants)
+        key = _offerings_key(snapshot, pool_variants) + snapshot.overlays.key
         if (
             self._offerings is None
             or self._offerings_key != key

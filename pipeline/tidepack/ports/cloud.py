@@ -20,6 +20,7 @@ class Fleet(NamedTuple):
     resolved: ResolvedNodeClass
     types: Sequence[InstanceType]
     cluster_uid: str = ""
+    overlaid: Mapping[str, Mapping[str, int]] = {}  # by type, the resources that NodeOverlays add
 
 
 class InstanceState(StrEnum):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 from cronsim import CronSim
@@ -24,6 +25,7 @@ from tidepack.simulation.apiserver.server import Request, scaled
 from tidepack.simulation.apiserver.storage import Index, is_deleting, key_of, uid_of
 from tidepack.simulation.cloud.ec2 import Machine
 from tidepack.simulation.cluster import SimulatedCluster
+from tidepack.simulation.statuses import StatusCheck
 
 LONGEST_WAIT_SECONDS = 600  # for a pod to be bound, and for an instance to have a NodeClaim
 _CHECK_SECONDS = 30
@@ -41,6 +43,7 @@ class Invariant(StrEnum):
     NODE_OVERFULL = "NodeOverfull"
     INSTANCE_LEAKED = "InstanceLeaked"
     INSTANCE_DOUBLED = "InstanceDoubled"
+    STATUS_MISSING = "StatusMissing"
     POD_KILLED = "PodKilledWithoutEviction"
     POD_LEFT_WAITING = "PodLeftWaiting"
     TASK_FAILED = "TaskFailed"
@@ -71,6 +74,7 @@ class Judge:
         self._waiting_since: dict[str, float] = {}
         self._disrupted: dict[str, str] = {}  # the pool of each node that is being disrupted by choice
         self._departures: deque[tuple[float, str]] = deque()  # when a node of which pool went
+        self._statuses = StatusCheck(api, LONGEST_WAIT_SECONDS, partial(self.report, Invariant.STATUS_MISSING))
         api.request_hooks.append(self._on_request)
         api.pods.observers.append(self._on_pod)
         api.nodes.observers.append(self._on_node)
@@ -197,6 +201,7 @@ class Judge:
                 self.report(Invariant.LIMIT_EXCEEDED, pool or "the cluster", message)
 
     def check_overdue(self) -> None:
+        self._statuses.check()
         now, since = self._clock.elapsed, self._unclaimed_since
         unclaimed = (name for name, m in self._ec2.running.items() if not self._claims_at[m.instance.provider_id])
         self._unclaimed_since = {name: since.get(name, now) for name in unclaimed}

@@ -29,6 +29,8 @@ KINDS = {
     "PersistentVolumeClaim": ObjectKind("v1", "persistentvolumeclaims", True),
     "EC2NodeClass": ObjectKind(OURS, "ec2nodeclasses"),
     "NodePool": ObjectKind(OURS, "nodepools"),
+    "NodeOverlay": ObjectKind(OURS, "nodeoverlays"),
+    "Commitment": ObjectKind(OURS, "commitments"),
     "Node": ObjectKind("v1", "nodes"),
     "DaemonSet": ObjectKind("apps/v1", "daemonsets", True),
     "Deployment": ObjectKind("apps/v1", "deployments", True),

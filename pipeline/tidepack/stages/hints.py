@@ -40,6 +40,8 @@ class Hints:
             self._due[Task.REFRESH,] = None
         elif kind is Kind.PAUSE:
             self._due[Task.BATCH,] = None
+        elif kind in (Kind.COMMITMENT, Kind.OVERLAY, Kind.KARPENTER_OVERLAY):
+            self._due[Task.REFRESH,] = None
 
     def _pod(self, uid: str, pod: Pod | None) -> None:
         if pod and not pod.node:

@@ -40,6 +40,7 @@ _SHAPES_NODES = {
     Kind.CATALOG: attrgetter("id"),
     Kind.ZONAL_SHIFT: attrgetter("zone_id"),
 }
+_SHAPES_PRICES = {Kind.OVERLAY, Kind.KARPENTER_OVERLAY, Kind.OVERLAY_FAULT, Kind.COMMITMENT, Kind.POOL, Kind.CATALOG}
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted", "detached")  # what shapes a node
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
 # No snapshot holds records of these kinds, so they cannot change a plan.
@@ -126,6 +127,8 @@ class ClusterState(Records):
             self._by_kind[kind][key] = value
         if kind not in (Kind.POD, Kind.ASSIGNMENT):
             self._note_arrivals(kind, key, old, value)
+            if kind in _SHAPES_PRICES:
+                self._forget_prices()
         if kind is Kind.POD:
             self._index_pod(key, old, value)
         elif kind is Kind.ASSIGNMENT:
@@ -145,6 +148,12 @@ class ClusterState(Records):
             self._stale.update(self._state_nodes)
             if kind is Kind.CATALOG:
                 self._builder.types = {found.name: found for found in self.catalog.types}
+
+    def _forget_prices(self) -> None:
+        vars(self).pop("commitments", None)
+        known = vars(self).pop("overlays", None)
+        if self.own_overlays or self.karpenter_overlays or (known and known.pricing):
+            self._stale.update(self._state_nodes)
 
     def _note_arrivals(self, kind: Kind, key: str, old: Any, new: Any) -> None:
         """Passes on the changes, other than pods', that bear on which pods will arrive."""
@@ -283,6 +292,8 @@ class ClusterState(Records):
             state_nodes=list(self.state_nodes.values()),
             pod_indexes=(self._pod_index,),
             namespaces=self.namespaces,
+            commitments=self.commitments_at(now),
+            overlays=self.overlays,
             storage=self.storage,
             addresses=(self._live and self.addresses) or AddressSupply(),
             quotas=(self._live and self.quotas) or QuotaSupply(),

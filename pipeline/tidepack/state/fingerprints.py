@@ -6,8 +6,10 @@ from tidepack.state.cluster import ClusterState
 
 
 def configuration(state: ClusterState) -> str:
-    """Changes when a pool or a node class does."""
-    return digest((state.pools_in_order(), {name: found.spec_hash for name, found in state.node_classes.items()}))
+    """Changes when a pool, a node class or an overlay's capacity does."""
+    added = [(overlay.requirements, overlay.capacity) for overlay, _, _ in state.overlays.adding]
+    classes = {name: found.spec_hash for name, found in state.node_classes.items()}
+    return digest((state.pools_in_order(), classes, *added))
 
 
 def retry_fingerprint(state: ClusterState, now: float) -> str:
@@ -22,6 +24,7 @@ def retry_fingerprint(state: ClusterState, now: float) -> str:
             sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),
             (state.daemons.shapes, state.pool_corrections),
             state.networks,
+            *([state.overlays.key] if state.overlay_faults else []),
             (state.pause, state.karpenter_pools, state.storage_classes, state.storage.unsettled()),
             (len(state.nodes), len(state.volumes), len(state.pvcs), len(state.claims)),
             len(state.pods) - sum(map(len, state.pending.values())),

@@ -50,6 +50,8 @@ class NodeBuilder:
         shifted = bool(claim and claim.zone in self._records.zonal_shifts and (booting or (node and node.held)))
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
+        list_price = offering.price if offering else claim.price if claim else 0
+        price = self._records.overlays.price(pool, labels, list_price)
         pods, reserved = list(pods), list(reserved)
         used, daemons = self._count_pods(name, pods, reserved, labels, taints)
         return StateNode(
@@ -61,7 +63,8 @@ class NodeBuilder:
             used=used,
             daemons=daemons,
             pool=pool,
-            price=offering.price if offering else claim.price if claim else 0,
+            price=price,
+            overlaid_from=None if price == list_price else list_price,
             usable=not (leaving or shifted) and (booting or bool(node and node.ready)),
             leaving=leaving,
             unsettled=claim.unsettled if claim else (),
@@ -94,6 +97,9 @@ class NodeBuilder:
             # Plan as if device plugins had reported already, or the node would be bought twice.
             expected = claim.allocatable.items()
             allocatable |= {r: n for r, n in expected if booting and is_extended(r) and not allocatable.get(r)}
+            if booting:  # an overlay's huge pages may come late too
+                promised = self._records.overlays.promises(claim.pool, claim.instance_type)
+                allocatable |= {r: n for r, n in expected if r in promised and not allocatable.get(r)}
             allocatable |= {r: n for r, n in expected if r == EBS_VOLUMES}
         class_name = (
             claim.node_class if claim else self._records.pools[pool].node_class if pool in self._records.pools else ""

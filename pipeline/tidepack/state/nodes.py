@@ -41,7 +41,8 @@ class StateNode:
     used: Resources = field(default_factory=dict)
     daemons: Resources = field(default_factory=dict)  # the part of `used` that DaemonSets take
     pool: str = ""  # the pool whose limits it counts against
-    price: float = 0  # $/h as billed
+    price: float = 0  # $/h, with NodeOverlays
+    overlaid_from: float | None = None  # EC2's price, if an overlay has changed it
     usable: bool = True  # whether pods may be planned on it
     leaving: bool = False
     unsettled: tuple[str, ...] = ()  # labels whose values depend on which launch option it comes as
@@ -49,6 +50,10 @@ class StateNode:
     claim: NodeClaim | None = None
     mounts: tuple[Mount, ...] = ()
     launch: Launch | None = None  # None for a node that is not ours
+
+    @property
+    def list_price(self) -> float:
+        return self.price if self.overlaid_from is None else self.overlaid_from
 
     @property
     def is_open(self) -> bool:

@@ -83,6 +83,8 @@ def missing_device(requests: Mapping[str, int], node: Node) -> str:
 
 
 def _awaited(state: "ClusterState", claim: NodeClaim, node: Node, *, patient: bool) -> Iterator[str]:
+    for resource, promise in state.overlays.missing(claim, node).items():
+        yield f"it does not offer the {resource} that NodeOverlay {promise.overlay} states"
     shapes = planned_shapes(state, claim)
     for taint in awaited_taints(state, claim, node, shapes):
         yield f"it has the taint {taint}, which its pool does not declare"

@@ -1,6 +1,7 @@
 """The stored records, with one typed field for each kind."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from tidepack.model.addresses import AddressSupply
@@ -8,6 +9,7 @@ from tidepack.model.arrivals import ArrivedPod, PodTemplate, PoolCorrection
 from tidepack.model.assignments import Batch, PodAssignment
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.class_faults import ClassFault
+from tidepack.model.commitments import Commitment
 from tidepack.model.disruption import DisruptionCommand, DisruptionStatus, NodeTarget, PauseState, Restart
 from tidepack.model.instances import InstanceLookup, TerminateRequest, ZonalShift
 from tidepack.model.migration import MigrationPlan, MigrationState
@@ -15,6 +17,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
+from tidepack.model.overlays import NodeOverlay, OverlayFault
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
@@ -24,6 +27,7 @@ from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Rem
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
 from tidepack.model.surge import Deployment
+from tidepack.state.overlays import Overlays
 
 _NO_CATALOG = Catalog((), "")
 
@@ -38,6 +42,8 @@ class Records:
         self.stored_claims: Mapping[str, NodeClaim] = by_kind[Kind.NODE_CLAIM]
         self.pools: Mapping[str, NodePool] = by_kind[Kind.POOL]
         self.node_classes: Mapping[str, NodeClass] = by_kind[Kind.NODE_CLASS]
+        self.own_overlays: Mapping[str, NodeOverlay] = by_kind[Kind.OVERLAY]
+        self.karpenter_overlays: Mapping[str, NodeOverlay] = by_kind[Kind.KARPENTER_OVERLAY]
         self.daemon_sets: Mapping[str, PodShape] = by_kind[Kind.DAEMON_SET]  # their templates
         self.deployments: Mapping[str, Deployment] = by_kind[Kind.DEPLOYMENT]
         self.namespaces: Mapping[str, Mapping[str, str]] = by_kind[Kind.NAMESPACE]  # their labels
@@ -69,6 +75,7 @@ class Records:
         self.zonal_shifts: Mapping[str, ZonalShift] = by_kind[Kind.ZONAL_SHIFT]  # by zone
         self.node_backoffs: Mapping[str, NodeBackoff] = by_kind[Kind.NODE_BACKOFF]
         self.all_breakers: Mapping[str, Breaker] = by_kind[Kind.BREAKER]
+        self.overlay_faults: Mapping[str, OverlayFault] = by_kind[Kind.OVERLAY_FAULT]  # by pool/resource
         self.arrived_pods: Mapping[str, ArrivedPod] = by_kind[Kind.ARRIVED_POD]  # by workload
         self.pool_corrections: Mapping[str, PoolCorrection] = by_kind[Kind.POOL_CORRECTION]
         # By workload: the nodes on which the scheduler would not put its pods, and since when.
@@ -89,6 +96,33 @@ class Records:
     def catalog(self) -> Catalog:
         catalog: Catalog = self._by_kind[Kind.CATALOG].get(ONLY, _NO_CATALOG)
         return catalog
+
+    @cached_property
+    def overlays(self) -> Overlays:
+        """One of ours hides Karpenter's of the same name, which it was probably converted from."""
+        stated = {**self.karpenter_overlays, **self.own_overlays}
+        return Overlays(stated.values(), self.pools.values(), self.catalog, self.overlay_faults.values())
+
+    @property
+    def has_karpenter_overlays(self) -> bool:
+        return bool(self.karpenter_overlays or self.problems_of(Kind.KARPENTER_OVERLAY))
+
+    @cached_property
+    def commitments(self) -> list[Commitment]:
+        """Those that have ended too."""
+        return [stated.resolved(self.catalog.types) for _, stated in sorted(self._by_kind[Kind.COMMITMENT].items())]
+
+    def commitments_at(self, now: float) -> list[Commitment]:
+        return [found for found in self.commitments if not 0 < found.ends <= now]
+
+    def uids(self, *kinds: Kind) -> dict[str, str]:
+        """By `kind/name`."""
+        return {f"{kind}/{name}": found.uid for kind in kinds for name, found in self._by_kind[kind].items()}
+
+    def problems_of(self, kind: Kind) -> dict[str, str]:
+        """By name, why each object of that kind could not be read."""
+        named = ((*key.split("/", 1), problem) for key, problem in self.problems.items() if key.startswith(f"{kind}/"))
+        return {name: problem for _, name, problem in named if name != "*"}
 
     @property
     def addresses(self) -> AddressSupply | None:

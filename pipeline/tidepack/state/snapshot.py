@@ -13,6 +13,7 @@ from tidepack.model.pods import NamespaceLabels, PodShape
 from tidepack.model.prices import SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.overlays import NO_OVERLAYS, Overlays
 from tidepack.state.storage import Storage
 
 
@@ -34,5 +35,6 @@ class Snapshot:
     quotas: QuotaSupply
     spot_interruptions: Sequence[SpotInterruptions]
     unavailable_offerings: Sequence[UnavailableOffering]
+    overlays: Overlays = NO_OVERLAYS
     capacity_reservations: Sequence[CapacityReservation] = ()  # those into which a node may be launched now
     commitments: Sequence[Commitment] = ()  # those in force

@@ -240,6 +240,21 @@ def catalog(region: Annotated[str | None, Option(help="The AWS region.")] = None
 
 
 @app.command()
+def commitments(
+    share: Annotated[str, Option(metavar="PERCENT", help="This cluster's part of each, such as 40%.")],
+    region: Annotated[str | None, Option(help="The AWS region.")] = None,
+) -> None:
+    """Draft Commitments from the account's Reserved Instances and Savings Plans. Read-only.
+
+    Exits with 1 when only one of the two could be read.
+    """
+    from tidepack_workers.cli.commitments import run
+
+    _override(region=region)
+    raise typer.Exit(run(share))
+
+
+@app.command()
 def crds(
     apply: Annotated[bool, Option("--apply", help="Install or upgrade them instead.")] = False,
     kubeconfig: Kubeconfig = None,

@@ -14,6 +14,7 @@ from tidepack.ports.errors import RefusedError
 
 Listed = Iterator[tuple[str, Document]]
 _DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
+_DISPENSABLE += ("Commitment", "NodeOverlay")
 
 
 def foreign_pools(client: Client) -> Listed:

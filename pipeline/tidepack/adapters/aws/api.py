@@ -131,9 +131,10 @@ class Aws:
         while True:
             page = self.call(service, action, patience=patience, **params)
             yield from page.get(field, ())
-            if not page.get("NextToken"):
+            token = "nextToken" if "nextToken" in page else "NextToken"  # services differ
+            if not page.get(token):
                 return
-            params["NextToken"] = page["NextToken"]
+            params[token] = page[token]
 
     def _wait_for_rate_limit(self, bucket: str, amount: float, patience: float) -> None:
         burst, refill = _RATES.get(bucket) or (

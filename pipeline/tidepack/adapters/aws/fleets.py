@@ -9,6 +9,7 @@ from tidepack.adapters.aws.api import Json, is_transient
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
+from tidepack.model.overlays import RANKED
 from tidepack.model.quotas import quota_of
 from tidepack.ports.cloud import Fault, LaunchFailure
 
@@ -50,13 +51,15 @@ MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunc
 def fleet_request(claim: NodeClaim, subnet: str, templates: Mapping[str, str], own_tags: Mapping[str, str]) -> Json:
     """`templates` has each type's launch template, cheapest type first."""
     configs: dict[str, list[Json]] = {}
+    ranked = RANKED in claim.annotations
     for rank, (name, template) in enumerate(templates.items()):
         # On demand goes by our order, since EC2's own "lowest price" knows nothing of a price file.
-        priority = {} if claim.capacity_type == keys.SPOT else {"Priority": float(rank)}
+        priority = {} if claim.capacity_type == keys.SPOT and not ranked else {"Priority": float(rank)}
         configs.setdefault(template, []).append(
             {"InstanceType": name, "SubnetId": subnet, "AvailabilityZone": claim.zone} | priority
         )
-    spot = {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+    strategy = "capacity-optimized-prioritized" if ranked else "price-capacity-optimized"
+    spot = {"SpotOptions": {"AllocationStrategy": strategy}}
     on_demand = {"OnDemandOptions": {"AllocationStrategy": "prioritized"}}
     every_tag = {**own_tags, tags.POOL: claim.pool, tags.ATTEMPT: claim.attempt.token}
     return (spot if claim.capacity_type == keys.SPOT else on_demand) | {

@@ -48,6 +48,8 @@ ROLES = {
         *_each("storage.k8s.io", "volumeattachments", "list"),
         *_each(GROUP, "nodepools", "get list"),  # workers of release 0.1.0 get them during an upgrade
         *_each(GROUP, "ec2nodeclasses", "list"),
+        *_each(GROUP, "commitments/status", "patch"),
+        *(Permission("patch", group, "nodeoverlays/status") for group in (GROUP, "karpenter.sh")),
         *_each(GROUP, "queries", "list watch delete"),
         *_each(GROUP, "queries/status", "patch"),
         *_each(GROUP, "nodeclaims", "get list create patch delete"),

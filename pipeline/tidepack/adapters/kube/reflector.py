@@ -186,7 +186,7 @@ class Reflector(ListWatch):
             problem = f"The watcher may not read {plural}, so plans do without them. Upgrade the chart's RBAC: {error}"
             self._report(Change([], set(), current=True, problem=problem))
             return _ABSENT_SECONDS
-        if self._kind is not Kind.KARPENTER_POOL:
+        if self._kind is not Kind.KARPENTER_POOL and not (self._kind in OPTIONAL and isinstance(error, NotFoundError)):
             log.warning("watch failed", kind=self._kind, error=str(error))
             return super()._on_failure(error)
         self._version = ""

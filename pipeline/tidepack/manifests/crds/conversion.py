@@ -6,11 +6,13 @@ from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.crds.changes import plain
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
+from tidepack.manifests.crds.overlays import OVERLAY
 from tidepack.manifests.crds.strict import read_spec
 from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign import auto_mode
 from tidepack.manifests.foreign.cleaning import clean_metadata, drop_reservations, lift_zero_limits
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, UNKNOWN, Draft, Origin, group_of, name_of
+from tidepack.manifests.foreign.overlays import convert_overlay
 from tidepack.manifests.foreign.translation import Translation
 from tidepack.manifests.kinds import OURS
 from tidepack.model import labels as keys
@@ -23,7 +25,6 @@ _ALPHA = "this is Karpenter's alpha API; turn it into v1beta1 with karpenter-con
 _OTHER_KINDS = {
     "Provisioner": _ALPHA,
     "AWSNodeTemplate": _ALPHA,
-    "NodeOverlay": "tidepack has no such kind; the setting priceFile overrides prices, and a class states hugepages",
 }
 
 
@@ -44,9 +45,15 @@ def convert(
         losses.append(f"{place}: {problem}; the whole object is left out")
 
     translation = Translation(refuse)
+    overlays: dict[str, Document] = {}
     for file, document in translation.read(objects):
         if problem := _why_unread(document):
             refuse(f"{file}: {str(document['kind'])[:80] or 'object'} {name_of(document)[:253]}".strip(), problem)
+        elif document["kind"] == OVERLAY and group_of(document) in (keys.GROUP, "karpenter.sh"):
+            try:
+                overlays[name_of(document)] = convert_overlay(document)
+            except InputError as error:
+                refuse(f"{file}: {OVERLAY} {name_of(document)[:253]}".strip(), error)
 
     finished: dict[tuple[str, str], tuple[Draft, Document]] = {}
     dropped = set(translation.refused_classes)
@@ -75,7 +82,8 @@ def convert(
         remarks += [f"{draft.place}: {line}" for line in draft.notes]
     if notes is not None:
         notes += dict.fromkeys([*remarks, *([auto_mode.ADD_ONS] if translation.from_auto_mode else [])])
-    return [document for _, document in kept], list(dict.fromkeys([*losses, *translation.advice]))
+    converted = [*(document for _, document in kept), *overlays.values()]
+    return converted, list(dict.fromkeys([*losses, *translation.advice]))
 
 
 def _why_unread(document: Document) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import NODEFAULT, inspect
 
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds import commitments, overlays
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.crds.queries import query_definition
@@ -34,6 +35,13 @@ _REFINEMENTS: dict[str, Document] = {
     "NodeClassSpec": _rule(
         "has(self.role) != has(self.instanceProfile)", "set exactly one of role and instanceProfile"
     ),
+    "CommitmentSpec": _rule(
+        "has(self.reservedInstances) != has(self.savingsPlan)", "set exactly one of reservedInstances and savingsPlan"
+    ),
+    "SavingsPlanSpec.discount": {"pattern": commitments.DISCOUNT},
+    "OverlaySpec": _rule("!has(self.price) || !has(self.priceAdjustment)", "set price or priceAdjustment, not both"),
+    "OverlaySpec.price": {"pattern": overlays.PRICE},
+    "OverlaySpec.priceAdjustment": {"pattern": overlays.ADJUSTMENT},
     "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
     "PlacementGroupSelector": _rule("has(self.name) != has(self.id)", "set exactly one of name and id"),
     "PlacementGroupSelector.id": {"pattern": r"^pg-[0-9a-z]+$"},
@@ -51,6 +59,14 @@ _COLUMNS = {
         _WHY,
     ],
     Kind.NODE_CLASS: [("Profile", ".status.instanceProfile"), _READY, _WHY],
+    Kind.COMMITMENT: [
+        ("$/h", ".status.hourlyCost"),
+        ("Unused", ".status.unusedHourlyCost"),
+        ("End", ".spec.end"),
+        _READY,
+        _WHY,
+    ],
+    Kind.OVERLAY: [("Weight", ".spec.weight"), _READY, _WHY],
     Kind.NODE_CLAIM: [
         ("Phase", ".status.phase"),
         ("Type", ".status.instanceType"),
@@ -66,6 +82,7 @@ _COLUMNS = {
 def definitions() -> list[Document]:
     conditions = {"conditions": {"type": "array", "items": _OPEN}}
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
+    use = conditions | {name: {"type": "number"} for name in ("hourlyCost", "unusedHourlyCost")}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
     pool_status = conditions | {"resources": _OPEN, "migration": _OPEN}
     return [
@@ -73,6 +90,8 @@ def definitions() -> list[Document]:
         _definition(Kind.NODE_CLASS, "tclass", NodeClassSpec, {"type": "object", "properties": class_status}),
         _definition(Kind.NODE_CLAIM, "tclaim", NodeClaimSpec, _schema(inspect.type_info(NodeClaimStatus))),
         query_definition(),
+        _definition(Kind.COMMITMENT, "tcommitment", commitments.CommitmentSpec, {"type": "object", "properties": use}),
+        _definition(Kind.OVERLAY, "toverlay", overlays.OverlaySpec, {"type": "object", "properties": conditions}),
     ]
 
 

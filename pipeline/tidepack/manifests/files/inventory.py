@@ -17,6 +17,7 @@ from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import template_record
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.crds.overlays import qualified_kind
 from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.admission import Admission, PriorityClass, RuntimeClass
 from tidepack.manifests.files.assumptions import Records, assume_what_is_missing
@@ -116,7 +117,7 @@ class _Reader:
         self._warnings.append(f"{place}: {error} (left out)")
 
     def _read_document(self, file: str, document: Document) -> None:
-        kind, place = document["kind"], file
+        kind, place = qualified_kind(document), file
         try:
             if not self._triage.is_read(file, document):
                 return

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from tidepack.manifests.common import Document, Object, decode
+from tidepack.manifests.crds.overlays import KARPENTER_OVERLAY, OVERLAY
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.operators import makes_pods
@@ -14,6 +15,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.records import Kind
 
 RECORDED = {r.name: k for k, r in RESOURCES.items() if k not in (Kind.NODE_CLAIM, Kind.KARPENTER_POOL, Kind.PAUSE)}
+RECORDED |= {OVERLAY: Kind.OVERLAY, KARPENTER_OVERLAY: Kind.KARPENTER_OVERLAY}
 ADMISSION = ("LimitRange", "PriorityClass", "RuntimeClass")
 NAMESPACED = {
     *("LimitRange", *controllers.KINDS, *autoscalers.KINDS),
@@ -32,7 +34,7 @@ _UNRELATED = {
     *("CustomResourceDefinition", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
     *("ControllerRevision", "PodTemplate", "Kustomization"),
 }
-_LOOK_ALIKES = ("NodeClaim", "NodeOverlay", "VolumeAttributesClass", "PodSecurityPolicy")
+_LOOK_ALIKES = ("NodeClaim", "VolumeAttributesClass", "PodSecurityPolicy")
 _MAX_NAMED = 10
 
 

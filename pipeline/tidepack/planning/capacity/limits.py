@@ -63,7 +63,7 @@ def charge(state_node: StateNode, resource: str) -> int:
     if resource == PRICE:
         claim = state_node.claim
         # An unlaunched NodeClaim has the price of its most expensive option.
-        return round((claim.price if claim and claim.unlaunched else state_node.price) * 1e6)
+        return round((claim.price if claim and claim.unlaunched else state_node.list_price) * 1e6)
     return 1 if resource == NODES else state_node.capacity.get(resource, 0)
 
 

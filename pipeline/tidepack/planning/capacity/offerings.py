@@ -21,6 +21,7 @@ from tidepack.planning.arrays import Bits, Floats, Ints, frontier
 from tidepack.planning.capacity.class_rules import supported_types
 from tidepack.planning.capacity.credits import Credits
 from tidepack.planning.capacity.metal import avoidable_metal, unasked_metal
+from tidepack.planning.capacity.overlays import overlaid_machines, overlaid_prices
 from tidepack.planning.capacity.packing_cache import PackingCache
 from tidepack.planning.capacity.targets import LaunchTarget, Variant, targets, type_requirements
 from tidepack.planning.label_table import Column, LabelTable
@@ -127,6 +128,9 @@ class Offerings:
         self._target_labels = LabelTable.of([target.labels for target in self.targets])
         self.labels = LabelTable(len(self.type), self._column)
         self.daemons = [(daemon, self._running(daemon)) for daemon in snapshot.daemons]  # and where each runs
+        self.list_price = self.price  # before NodeOverlays
+        self.price = overlaid_prices(self, snapshot.overlays)
+        self._machine = overlaid_machines(self, snapshot.overlays, self._machines, self._machine)
         self._room: dict[str, Floats] = {}
         self._capacity: dict[str, Floats] = {}
         self.offering_sets: dict[bytes, OfferingSet] = {}
@@ -216,7 +220,7 @@ class Offerings:
         """How much of the resource a node of each offering counts against a limit."""
         if resource not in self._capacity:
             if resource == PRICE:
-                self._capacity[resource] = np.round(self.price * 1e6)  # in millionths of a dollar an hour
+                self._capacity[resource] = np.round(self.list_price * 1e6)  # in millionths of a dollar an hour
             elif resource == NODES:
                 self._capacity[resource] = np.ones(len(self.type))
             else:

@@ -65,7 +65,7 @@ def price_of(state: ClusterState, state_node: StateNode) -> float:
     labels = state_node.labels
     kind = state.types.get(labels.get(keys.INSTANCE_TYPE, ""))
     spot = kind and labels.get(_NODE_GROUP_CAPACITY) == "SPOT" and kind.offering(labels.get(keys.ZONE, ""), keys.SPOT)
-    return spot.price if spot else state_node.price
+    return spot.price if spot else state_node.list_price
 
 
 def as_candidate(state_node: StateNode, pool: NodePool, pods: Iterable[Pod]) -> Candidate:

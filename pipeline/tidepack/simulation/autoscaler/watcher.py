@@ -15,7 +15,7 @@ from tidepack.stages.tasks import Task
 
 _TICK = 0.02
 _RELIST_SECONDS = 2  # from the loss of the store until the mirror is whole again
-WATCHED = [kind for kind in RESOURCES if kind is not Kind.KARPENTER_POOL]
+WATCHED = [kind for kind in RESOURCES if kind not in (Kind.KARPENTER_POOL, Kind.KARPENTER_OVERLAY)]
 
 
 class SimulatedWatcher:

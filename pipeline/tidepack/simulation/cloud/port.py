@@ -13,6 +13,7 @@ from tidepack.model.instances import TerminateResult
 from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, PlacementGroup, ResolvedNetwork, ResolvedNodeClass, Subnet
+from tidepack.model.overlays import with_capacity
 from tidepack.model.quotas import QuotaReading
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.cloud import CatalogReading, Fleet, FreeAddresses, Instance, LaunchResult, Notice
@@ -61,6 +62,7 @@ class SimulatedCloud:
     def prepare(self, fleet: Fleet) -> str:
         claim = fleet.claim
         machines = ((kind.name, machine(kind, fleet.node_class.spec, self._reserved_enis)) for kind in fleet.types)
+        machines = ((name, with_capacity(plain, fleet.overlaid.get(name, {}))) for name, plain in machines)
         machines = ((name, most.launched_for(fleet.node_class.spec, claim.requests)) for name, most in machines)
         request = FleetRequest(
             claim.attempt.token,

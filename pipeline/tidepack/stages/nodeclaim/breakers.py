@@ -11,6 +11,7 @@ from tidepack.model.safeguards import Breaker
 from tidepack.model.taints import TRANSIENT
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
+from tidepack.stages.nodeclaim.overlay_faults import blame_overlay, review_faults
 from tidepack.state.cluster import ClusterState
 from tidepack.state.fingerprints import configuration
 from tidepack.state.readiness import missing_device, must_go
@@ -21,6 +22,8 @@ _FORGOTTEN_SECONDS = 3600  # after the back-off, if nothing has been tried there
 
 
 def record_failure(context: ClusterContext, claim: NodeClaim, cause: str) -> None:
+    if blame_overlay(context, claim):
+        return
     now, first_backoff = context.clock.time(), context.settings.registration_timeout_seconds * _FIRST_BACKOFF
     changes = []
     with context.view.current() as state:
@@ -63,7 +66,8 @@ def _suspects(state: ClusterState, claim: NodeClaim) -> Iterator[Breaker]:
         and not any(taint.key in TRANSIENT for taint in node.taints)
     ):
         # The machine works, so the fault is with the pool's taints and labels or with the devices of these types.
-        devices = missing_device(claim.requests, node) and not any(must_go(taint, claim) for taint in node.taints)
+        missing = missing_device(claim.requests, node) or state.overlays.missing(claim, node)
+        devices = missing and not any(must_go(taint, claim) for taint in node.taints)
         yield Breaker(claim.node_class, pool=claim.pool, instance_types=claim.options if devices else ())
         return
     yield Breaker(claim.node_class, claim.zone)
@@ -85,6 +89,7 @@ def resets(state: ClusterState, now: float) -> list[Change]:
             changes.append(Change(Kind.BREAKER, key, breaker, None))
         elif not breaker.recovered and _has_started_node(state, breaker, breaker.failed):
             changes.append(Change(Kind.BREAKER, key, breaker, replace(breaker, recovered=True)))
+    changes += review_faults(state, now)
     return changes + [
         Change(Kind.NODE_BACKOFF, name, backoff, None)
         for name, backoff in state.node_backoffs.items()

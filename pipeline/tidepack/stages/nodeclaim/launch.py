@@ -17,6 +17,7 @@ from tidepack.model.base import counted
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.disruption import CommandStep
 from tidepack.model.nodeclaims import NodeClaim, Phase
+from tidepack.model.overlays import with_capacity
 from tidepack.model.records import Event, Kind
 from tidepack.planning.capacity.offerings import predict_machine
 from tidepack.ports.cloud import Fault, Fleet, Instance, Launcher, LaunchFailure, LaunchResult
@@ -103,7 +104,8 @@ def _fleet(state: ClusterState, claim: NodeClaim) -> Fleet | None:
         return None
     if node_class.launch_hash != claim.class_hash or resolved.spec_hash != node_class.spec_hash:
         return None
-    return Fleet(claim, node_class, resolved, types)
+    overlaid = {kind.name: state.overlays.capacity(claim.pool, kind.name) for kind in types}
+    return Fleet(claim, node_class, resolved, types, overlaid=overlaid)
 
 
 def _record(
@@ -175,6 +177,7 @@ def _launched(context: ClusterContext, claim: NodeClaim, instance: Instance) -> 
         kind, fleet = state.types.get(instance.instance_type), _fleet(state, claim)
     machine = kind and fleet and predict_machine(kind, fleet.node_class, fleet.resolved, context.settings.reserved_enis)
     if machine and fleet:
+        machine = with_capacity(machine, fleet.overlaid.get(instance.instance_type, {}))
         machine = machine.launched_for(fleet.node_class.spec, claim.requests)
     labels = {key: value for key, value in claim.labels.items() if key not in claim.unsettled}
     tenancy = {keys.TENANCY: claim.labels.get(keys.TENANCY, keys.DEFAULT_TENANCY)}

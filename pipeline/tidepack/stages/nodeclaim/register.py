@@ -13,6 +13,7 @@ from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Observation, Shortfall, observation_key
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.observations import shortfalls
+from tidepack.model.overlays import without_hugepages
 from tidepack.model.records import Kind
 from tidepack.model.resources import MEMORY, VOLUMES, Resources, format_amount
 from tidepack.model.taints import UNREGISTERED_KEYS
@@ -55,6 +56,7 @@ def observe_capacity(context: ClusterContext, claim: NodeClaim, node: Node) -> b
     with context.view.current() as state:
         node_class, kind = state.node_classes.get(claim.node_class), state.types.get(claim.instance_type)
         offered = node.allocatable | state.volume_limits.get(node.name, {})
+        offered = without_hugepages(offered, state.overlays.promises(claim.pool, claim.instance_type))
     if node_class is None or node_class.launch_hash != claim.class_hash or not node.capacity.get(MEMORY):
         return False
     # A kubelet that keeps back more than we reckoned is as good as a smaller machine.

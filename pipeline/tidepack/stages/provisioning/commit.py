@@ -13,6 +13,7 @@ from tidepack.model.requirements import anchors
 from tidepack.model.resources import CPU, EFA, MEMORY, format_amount
 from tidepack.planning.capacity.ledger import pods_with_addresses
 from tidepack.planning.capacity.limits import ACCOUNT, limits
+from tidepack.planning.capacity.overlays import ranking_annotation
 from tidepack.planning.capacity.quotas import quota_limits
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -76,13 +77,13 @@ def _claim(node: NewNode, attempt: LaunchAttempt, reason: str, batch: str, move:
         capacity_type=target.capacity_type,
         options=tuple(node.types),
         attempt=attempt,
-        price=state_node.price,
+        price=state_node.list_price,
         labels=dict(state_node.labels),
         capacity=as_launched(state_node.capacity, target.node_class.spec, asked),
         allocatable=as_launched(state_node.allocatable, target.node_class.spec, asked),
         unsettled=state_node.unsettled,
         pool_uid=pool.uid,
-        annotations=pool.annotations | ({keys.SUBNET: node.subnet} if node.subnet else {}),
+        annotations=pool.annotations | ({keys.SUBNET: node.subnet} if node.subnet else {}) | ranking_annotation(node),
         taints=pool.taints,
         startup_taints=pool.startup_taints,
         requests={resource: amount for resource, amount in asked.items() if not resource.startswith(keys.GROUP)},

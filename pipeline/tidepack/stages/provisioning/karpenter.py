@@ -66,7 +66,7 @@ def is_running(state: ClusterState, settings: PipelineSettings, now: float) -> b
 def observe_lease(context: ClusterContext) -> None:
     """Notes when the Lease last changed. The time in it is from another machine's clock, so only changes count."""
     with context.view.current() as state:
-        present = bool(state.karpenter_pools)
+        present = bool(state.karpenter_pools) or state.has_karpenter_overlays
     seen = {}
     with suppress(OutageError):
         if present:

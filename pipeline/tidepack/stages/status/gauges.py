@@ -56,7 +56,7 @@ def _count_target(found: MetricValues, state: ClusterState) -> None:
     staying, surplus = target_nodes(state)
     for node in staying:
         found.count(Metric.TARGET_NODES, node.pool)
-        found.count(Metric.TARGET_HOURLY_COST, node.pool, by=node.price)
+        found.count(Metric.TARGET_HOURLY_COST, node.pool, by=node.list_price)
     for node in surplus:
         found.count(Metric.SURPLUS_NODES, node.pool)
     if excess := state.excess:

@@ -20,7 +20,9 @@ from tidepack.stages.nodeclaim.class_faults import forgotten_faults, with_fault
 from tidepack.stages.nodeclaim.interruption_costs import age_interruptions
 from tidepack.stages.provisioning.karpenter import observe_lease
 from tidepack.stages.status.catalog import refresh_catalog
+from tidepack.stages.status.commitments import commitment_statuses
 from tidepack.stages.status.networks import network_changes
+from tidepack.stages.status.overlays import overlay_statuses
 from tidepack.stages.status.price_warnings import announce_price_warnings, price_conditions
 from tidepack.stages.status.profiles import delete_unused_profiles
 from tidepack.stages.status.supply import refresh_addresses, send_quota_reading, without_counts
@@ -111,6 +113,9 @@ def _write_statuses(context: ClusterContext) -> None:
                 statuses[key] = problem, {}
         identities = {f"{Kind.POOL}/{n}": p.uid for n, p in state.pools.items()}
         identities |= {f"{Kind.NODE_CLASS}/{n}": c.spec_hash for n, c in state.node_classes.items()}
+        identities |= state.uids(Kind.COMMITMENT, Kind.OVERLAY, Kind.KARPENTER_OVERLAY)
+        statuses |= commitment_statuses(state, context.clock.time())
+        statuses |= overlay_statuses(state, context.settings, context.clock.time())
     changes = [Change(Kind.NOTE, key, note, None) for key, note in notes.items() if "/" in key and key not in statuses]
     for key, (problem, status) in statuses.items():
         since, _, written = notes.get(key, "").partition(" ")
@@ -120,6 +125,7 @@ def _write_statuses(context: ClusterContext) -> None:
             ready = {"type": "Ready", "status": str(not problem), "reason": "NotReady" if problem else "Ready"}
             kind, _, name = key.partition("/")
             conditions = [ready | {"message": problem, "lastTransitionTime": since}, *status.get("conditions", ())]
+            conditions = [{"lastTransitionTime": since} | condition for condition in conditions]
             try:
                 context.cluster.patch_status(Kind(kind), name, status | {"conditions": conditions})
             except OutageError as error:  # the other objects still get theirs
