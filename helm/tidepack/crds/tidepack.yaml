@@ -1331,3 +1331,196 @@ spec:
                 format: byte
         required:
         - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: commitments.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: Commitment
+    plural: commitments
+    shortNames:
+    - tcommitment
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: $/h
+      type: string
+      jsonPath: .status.hourlyCost
+    - name: Unused
+      type: string
+      jsonPath: .status.unusedHourlyCost
+    - name: End
+      type: string
+      jsonPath: .spec.end
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Why not
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              reservedInstances:
+                type: object
+                properties:
+                  instanceType:
+                    type: string
+                  count:
+                    type: number
+                  hourlyPrice:
+                    type: number
+                  zone:
+                    type: string
+                  sizeFlexible:
+                    type: boolean
+                required:
+                - instanceType
+                - count
+                - hourlyPrice
+              savingsPlan:
+                type: object
+                properties:
+                  hourlyCommitment:
+                    type: number
+                  instanceFamily:
+                    type: string
+                  discount:
+                    type: string
+                    pattern: ^[0-9]{1,2}(\.[0-9]+)?%$
+                  rates:
+                    type: object
+                    additionalProperties:
+                      type: number
+                required:
+                - hourlyCommitment
+              end:
+                type: string
+            x-kubernetes-validations:
+            - rule: has(self.reservedInstances) != has(self.savingsPlan)
+              message: set exactly one of reservedInstances and savingsPlan
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              hourlyCost:
+                type: number
+              unusedHourlyCost:
+                type: number
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoverlays.tidepack.dev
+spec:
+  group: tidepack.dev
+  scope: Cluster
+  names:
+    kind: NodeOverlay
+    plural: nodeoverlays
+    shortNames:
+    - toverlay
+    categories:
+    - tidepack
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Weight
+      type: string
+      jsonPath: .spec.weight
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Why not
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            properties:
+              requirements:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                    operator:
+                      type: string
+                      enum:
+                      - DoesNotExist
+                      - Exists
+                      - Gt
+                      - Gte
+                      - In
+                      - Lt
+                      - Lte
+                      - NotIn
+                    values:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - key
+                  - operator
+                maxItems: 100
+              price:
+                type: string
+                pattern: ^[0-9]+(\.[0-9]+)?$
+              priceAdjustment:
+                type: string
+                pattern: ^[+-][0-9]*\.?[0-9]+%?$
+              capacity:
+                type: object
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+              weight:
+                type: integer
+                minimum: 0
+                maximum: 10000
+            x-kubernetes-validations:
+            - rule: '!has(self.price) || !has(self.priceAdjustment)'
+              message: set price or priceAdjustment, not both
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true

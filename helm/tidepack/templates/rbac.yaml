@@ -14,6 +14,8 @@ rules:
   - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, csidrivers, csistoragecapacities], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev], resources: [commitments], verbs: [list, watch]}
+  - {apiGroups: [tidepack.dev, karpenter.sh], resources: [nodeoverlays], verbs: [list, watch]}
   - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [list, watch]}
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
 ---
@@ -42,6 +44,8 @@ rules:
   - {apiGroups: [tidepack.dev], resources: [nodepools], verbs: [get, list]}
   - {apiGroups: [tidepack.dev, autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
   - {apiGroups: [tidepack.dev], resources: [ec2nodeclasses], verbs: [list]}
+  - {apiGroups: [tidepack.dev], resources: [commitments/status], verbs: [patch]}
+  - {apiGroups: [tidepack.dev, karpenter.sh], resources: [nodeoverlays/status], verbs: [patch]}
   - {apiGroups: [tidepack.dev], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
   - {apiGroups: [tidepack.dev], resources: [nodepools/status, ec2nodeclasses/status, nodeclaims/status], verbs: [patch]}
 {{- range $role := list "watcher" "launch" }}

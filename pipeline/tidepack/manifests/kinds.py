@@ -24,9 +24,11 @@ from tidepack.manifests.crds.buffers import (
     read_pod_template,
     read_scalable_deployment,
 )
+from tidepack.manifests.crds.commitments import read_commitment
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
+from tidepack.manifests.crds.overlays import read_overlay
 from tidepack.model.disruption import PauseState
 from tidepack.model.records import TEMPLATE_KINDS, Kind
 
@@ -69,6 +71,9 @@ def read_pause_state(source: Source) -> PauseState:
 RESOURCES = {
     Kind.POOL: Resource("NodePool", OURS, "nodepools", read_pool),
     Kind.NODE_CLASS: Resource("EC2NodeClass", OURS, "ec2nodeclasses", read_node_class),
+    Kind.COMMITMENT: Resource("Commitment", OURS, "commitments", read_commitment),
+    Kind.OVERLAY: Resource("NodeOverlay", OURS, "nodeoverlays", read_overlay),
+    Kind.KARPENTER_OVERLAY: Resource("NodeOverlay", "karpenter.sh/v1alpha1", "nodeoverlays", read_overlay),
     Kind.NODE_CLAIM: Resource("NodeClaim", OURS, "nodeclaims", read_node_claim),
     Kind.NODE: Resource("Node", "v1", "nodes", read_node),
     Kind.POD: Resource("Pod", "v1", "pods", read_pod, namespaced=True),
@@ -99,9 +104,10 @@ RESOURCES = {
     Kind.KARPENTER_POOL: Resource("NodePool", KARPENTER, "nodepools", lambda source: read_pool(source, [])),
     Kind.PAUSE: Resource("ConfigMap", "v1", "configmaps", read_pause_state, namespaced=True),
 }
-# Work goes on without these. One is another project's CRD, and the first release's RBAC does not cover the others.
+# Work goes on without these. Some are other projects' CRDs, and the first release's RBAC does not cover the others.
 OPTIONAL = frozenset(
-    (Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values())
+    {Kind.KARPENTER_POOL, Kind.CSI_DRIVER, Kind.STORAGE_CAPACITY, Kind.DEPLOYMENT, *TEMPLATE_KINDS.values()}
+    | {Kind.POD_TEMPLATE, Kind.UPSTREAM_BUFFER, Kind.CAPACITY_BUFFER}
+    | {Kind.PROVISIONING_REQUEST, Kind.POD_GROUP, Kind.VOLCANO_POD_GROUP}
+    | {Kind.COMMITMENT, Kind.OVERLAY, Kind.KARPENTER_OVERLAY}
 )
-OPTIONAL |= {Kind.POD_TEMPLATE, Kind.UPSTREAM_BUFFER, Kind.CAPACITY_BUFFER}
-OPTIONAL |= {Kind.PROVISIONING_REQUEST, Kind.POD_GROUP, Kind.VOLCANO_POD_GROUP}

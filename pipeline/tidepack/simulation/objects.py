@@ -29,6 +29,8 @@ KINDS = {
     "PersistentVolumeClaim": ObjectKind("v1", "persistentvolumeclaims", True),
     "EC2NodeClass": ObjectKind(OURS, "ec2nodeclasses"),
     "NodePool": ObjectKind(OURS, "nodepools"),
+    "NodeOverlay": ObjectKind(OURS, "nodeoverlays"),
+    "Commitment": ObjectKind(OURS, "commitments"),
     "Node": ObjectKind("v1", "nodes"),
     "PodGroup": ObjectKind("scheduling.x-k8s.io/v1alpha1", "podgroups", True),
     "ProvisioningRequest": ObjectKind("autoscaling.x-k8s.io/v1", "provisioningrequests", True),

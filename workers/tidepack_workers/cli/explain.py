@@ -11,7 +11,7 @@ def answer(installation: Installation, query: ExplainQuery) -> Outcome:
     report: Explanation | BufferExplanation
     if query.kind == "node":
         with installation.view.current() as state:
-            report = explain_node(state, query.name)
+            report = explain_node(state, query.name, installation.clock.time())
     elif query.kind == "buffer":
         with installation.view.current() as state:
             report = explain_buffer(state, query.name)

@@ -14,7 +14,7 @@ from tidepack.ports.errors import RefusedError
 
 Listed = Iterator[tuple[str, Document]]
 _DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
-_DISPENSABLE += ("PodTemplate", "CapacityBuffer", "ProvisioningRequest", "PodGroup")
+_DISPENSABLE += ("PodTemplate", "CapacityBuffer", "ProvisioningRequest", "PodGroup", "Commitment", "NodeOverlay")
 
 
 def foreign_pools(client: Client) -> Listed:

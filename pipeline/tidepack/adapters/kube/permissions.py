@@ -51,6 +51,8 @@ ROLES = {
         *_each(GROUP, "nodepools", "get list"),
         *(Permission("patch", group, "capacitybuffers/status") for group in (GROUP, BUFFER_GROUP)),
         *_each(GROUP, "ec2nodeclasses", "list"),
+        *_each(GROUP, "commitments/status", "patch"),
+        *(Permission("patch", group, "nodeoverlays/status") for group in (GROUP, "karpenter.sh")),
         *_each(GROUP, "queries", "list watch delete"),
         *_each(GROUP, "queries/status", "patch"),
         *_each(GROUP, "nodeclaims", "get list create patch delete"),
