@@ -1,5 +1,7 @@
 """Records as bytes. Older and newer releases write them too, so what we do not understand is kept."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +11,9 @@ from tidepack.model.records import MIRRORED, TYPES, Kind
 from tidepack.ports.store import Change, Unreadable
 
 _DECODERS: dict[Kind, Any] = {kind: msgspec.msgpack.Decoder(record) for kind, record in TYPES.items()}
+# A node class has gained fields, so its maps have longer headers than release 0.1.0 wrote.
+_COMPARED = frozenset(Kind) - MIRRORED | {Kind.NODE_CLASS}
+_ALIKE = frozenset((Kind.ASSIGNMENT,))  # the pods of one batch or one node have the same bytes
 
 
 class _Foreign(NamedTuple):
@@ -20,19 +25,20 @@ class Codec:
     def __init__(self) -> None:
         self._foreign: dict[tuple[Kind, str], _Foreign] = {}
 
-    def decode(self, kind: Kind, key: str, stored: bytes) -> object:
-        if self._foreign:
+    def decode(self, kind: Kind, keys: Sequence[str], stored: bytes) -> object:
+        """The value that all of these records have."""
+        for key in keys if self._foreign else ():
             self._foreign.pop((kind, key), None)
         if not stored:
             return None
         try:
-            value = _DECODERS[kind].decode(stored)
+            if kind not in _COMPARED:
+                return _DECODERS[kind].decode(stored)
+            value, ours = (_read_once if kind in _ALIKE else _read)(kind, stored)
         except (ValueError, RecursionError) as error:
-            self._foreign[kind, key] = _Foreign(b"", stored)
-            return Unreadable(str(error))
-        # A node class has gained fields, so its maps have longer headers than release 0.1.0 wrote.
-        if (kind not in MIRRORED or kind is Kind.NODE_CLASS) and (ours := encode(value)) != stored:
-            self._foreign[kind, key] = _Foreign(ours, stored)
+            value, ours = Unreadable(str(error)), b""
+        if ours != stored:
+            self._foreign.update({(kind, key): _Foreign(ours, stored) for key in keys})
         return value
 
     def unreadable(self, kind: Kind, key: str) -> bytes:
@@ -50,9 +56,18 @@ class Codec:
         return found.stored, new
 
 
+def _read(kind: Kind, stored: bytes) -> tuple[object, bytes]:
+    """The value, and its bytes as this release would write them."""
+    value = _DECODERS[kind].decode(stored)
+    return value, encode(value)
+
+
+_read_once = lru_cache(maxsize=512)(_read)
+
+
 def _canonical(kind: Kind, value: object) -> bytes:
     """The round trip gives a value the bytes that its decoded copy will have."""
-    return b"" if value is None else encode(_DECODERS[kind].decode(encode(value)))
+    return b"" if value is None else (_read_once if kind in _ALIKE else _read)(kind, encode(value))[1]
 
 
 def _with_unknown_fields(new: Any, old: Any, stored: Any) -> Any:

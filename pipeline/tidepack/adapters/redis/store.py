@@ -22,7 +22,8 @@ _GAUGE_SECONDS = 300
 _GAUGE_GROUPS = "sweep", "reap", "account"
 _SET_ASIDE_SECONDS = 600  # also the least time between two rebuilds of the mirror for the same bytes
 _KINDS: dict[str, Kind] = {kind: kind for kind in Kind}
-_Raw = tuple[str, str, bytes]
+_Run = tuple[str, Sequence[str], bytes]  # a kind, and the keys that have this value
+_PAGE_HEADER = msgspec.msgpack.Decoder(tuple[list[str], list[str], list[int], list[int]])
 
 
 class RedisStore:
@@ -38,7 +39,7 @@ class RedisStore:
         # Scanned while it changes; replaying those changes afterwards makes the copy whole.
         found, position, _ = self.keys.run("read", 0, 0)
         if epoch := found.decode():
-            records: list[_Raw] = [(kind, key, value) for kind in Kind for key, value in self.keys.scan(kind)]
+            records: list[_Run] = [(kind, (key,), value) for kind in Kind for key, value in self.keys.scan(kind)]
             if changes := self._changes(epoch, position):
                 return ChangeFeed(epoch, changes[0], True, self._decoded(records + changes[1]))
         return ChangeFeed("", 0, False, ())
@@ -46,17 +47,15 @@ class RedisStore:
     def trusted_epoch(self) -> str:
         return str(self.keys.run("read", 0, 0)[0].decode())
 
-    def _changes(self, epoch: str, position: int) -> tuple[int, list[_Raw]] | None:
-        changes: list[_Raw] = []
+    def _changes(self, epoch: str, position: int) -> tuple[int, list[_Run]] | None:
+        changes: list[_Run] = []
         while True:
-            found, last, count, *flat = self.keys.run("read", position, _PAGE)
-            if found.decode() != epoch or (not count and last != position):
+            found, last, reached, *pages = self.keys.run("read", position, _PAGE)
+            if found.decode() != epoch or reached == position != last:
                 return None
-            for name, value in zip(flat[::2], flat[1::2], strict=True):
-                kind, _, key = name.decode().partition(" ")
-                changes.append((kind, key, value))
-            position += count
-            if position == last:
+            for header, values in pages:
+                changes += _runs(header, values)
+            if (position := reached) == last:
                 return position, changes
 
     def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> CommitResult:
@@ -70,11 +69,13 @@ class RedisStore:
         pages = (changes[start : start + _PAGE] for start in range(0, len(changes), _PAGE))
         return [bool(made) for page in pages for made in _trusted(self.keys.run("apply", epoch, *self._flat(page)))]
 
-    def _decoded(self, records: list[_Raw]) -> Iterator[tuple[Kind, str, object]]:
+    def _decoded(self, records: list[_Run]) -> Iterator[tuple[Kind, str, object]]:
         """A kind that a newer release added is skipped."""
-        for name, key, value in records:
+        for name, keys, stored in records:
             if kind := _KINDS.get(name):
-                yield kind, key, self._codec.decode(kind, key, value)
+                value = self._codec.decode(kind, keys, stored)
+                for key in keys:
+                    yield kind, key, value
 
     def _flat(self, changes: Sequence[Change]) -> Iterator[str | bytes]:
         for change in changes:
@@ -93,6 +94,10 @@ class RedisStore:
     def granted(self) -> dict[str, int]:
         with self.keys.reaching() as client:
             return {key.decode(): int(total) for key, total in client.hgetall(self._prefix + "granted").items()}
+
+    def share(self, lease: str, since: int, names: Sequence[str] = ()) -> set[str]:
+        others, written = self.keys.run("share", lease, since, msgspec.json.encode(names) if names else "")
+        return {name.decode() for name in written}.union(*map(msgspec.json.decode, others))
 
     @contextmanager
     def lease(self, name: str, seconds: float) -> Iterator[bool]:
@@ -161,6 +166,15 @@ class RedisStore:
         while page := self.confirmations(after):
             after = page[-1][0]
             yield from (confirmed for _, confirmed in page)
+
+
+def _runs(header: bytes, values: bytes) -> Iterator[_Run]:
+    """Reads a page, as `page_of` in common.lua writes it."""
+    keys, kinds, ends, sizes = _PAGE_HEADER.decode(header)
+    start = offset = 0
+    for kind, end, size in zip(kinds, ends, sizes, strict=True):
+        yield kind, keys[start:end], values[offset : offset + size]
+        start, offset = end, offset + size
 
 
 def _confirmations(entries: Any) -> list[tuple[str, Confirmation]]:

@@ -18,29 +18,110 @@ local function get(kind, key)
   return redis.call('HGET', prefix .. 'records:' .. kind, key) or ''
 end
 
--- An empty value removes the record. Entries are numbered, so that a reader can tell when it has missed some.
-local function put(kind, key, value)
-  local id = string.format('%d', position + 1)
-  redis.call('XADD', prefix .. 'changes', 'MAXLEN', '~', length, id .. '-0', kind .. ' ' .. key, value)
-  redis.call('HSET', meta, 'position', id)
-  position = position + 1
-  if value == '' then
-    redis.call('HDEL', prefix .. 'records:' .. kind, key)
-  else
-    redis.call('HSET', prefix .. 'records:' .. kind, key, value)
+-- A large write is also kept as one page, so that handing it to each worker costs Redis a copy and not a loop.
+-- Release 0.1.0 writes no pages and would leave them behind at a rebuild, so the key names its epoch and expires.
+local SMALLEST_PAGE, PAGED_CHANGES, PAGE_MILLISECONDS = 16, 20000, 30000
+
+local function pages_key(epoch)
+  return prefix .. 'pages:' .. epoch
+end
+
+-- Redis would write a large round number with an exponent.
+local function text(number)
+  return string.format('%d', number)
+end
+
+-- The functions below take records as three lists, since a table for each would double a commit's time.
+local function new_records()
+  return {kinds = {}, keys = {}, values = {}}
+end
+
+local function append(records, kind, key, value)
+  local last = #records.keys + 1
+  records.kinds[last], records.keys[last], records.values[last] = kind, key, value
+end
+
+-- Neighbours of one kind and value, such as the pods that are planned on one node, form a run that has the value once.
+-- Returns a MessagePack header, and the runs' values joined. cmsgpack cannot write binary values.
+local function page_of(records)
+  local all_kinds, all_values = records.kinds, records.values
+  local kinds, ends, sizes, values, runs = {}, {}, {}, {}, 0
+  for i = 1, #all_kinds do
+    if all_values[i] ~= values[runs] or all_kinds[i] ~= kinds[runs] then
+      runs = runs + 1
+      kinds[runs], sizes[runs], values[runs] = all_kinds[i], #all_values[i], all_values[i]
+    end
+    ends[runs] = i
+  end
+  return cmsgpack.pack({records.keys, kinds, ends, sizes}), table.concat(values)
+end
+
+-- Calls `action` with the first and last index of each stretch of one kind that one command can take.
+local function by_kind(records, action)
+  local kinds, first = records.kinds, 1
+  for i = 1, #kinds do
+    if kinds[i + 1] ~= kinds[i] or i - first == 999 then
+      action(prefix .. 'records:' .. kinds[i], first, i)
+      first = i + 1
+    end
   end
 end
 
--- A change is {kind, key, old value, new value, confirmation}.
-local function make(change)
-  put(change[1], change[2], change[4])
-  if change[5] ~= '' then
-    redis.call('XADD', prefix .. 'confirmations', 'MAXLEN', '~', length, '*', 'json', change[5])
-  end
-end
-
-local function changes_from(first)
+local function get_all(records)
   local found = {}
-  for i = first, #ARGV, 5 do found[#found + 1] = {ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], ARGV[i + 4]} end
+  by_kind(records, function(hash, first, last)
+    for i, value in ipairs(redis.call('HMGET', hash, unpack(records.keys, first, last))) do
+      found[first + i - 1] = value or ''
+    end
+  end)
   return found
+end
+
+-- An empty value removes the record. Entries are numbered, so that a reader can tell when it has missed some.
+local function put_all(records)
+  local kinds, keys, values = records.kinds, records.keys, records.values
+  if #keys == 0 then return end
+  local call, changes, before = redis.call, prefix .. 'changes', position
+  for i = 1, #keys do call('XADD', changes, text(before + i), kinds[i] .. ' ' .. keys[i], values[i]) end
+  position = before + #keys
+  call('HSET', meta, 'position', text(position))
+  call('XTRIM', changes, 'MAXLEN', '~', length)
+  by_kind(records, function(hash, first, last)
+    local seen, set, removed = {}, {}, {}
+    for i = last, first, -1 do  -- of two changes to one record, the later counts
+      if not seen[keys[i]] then
+        seen[keys[i]] = true
+        if values[i] == '' then
+          removed[#removed + 1] = keys[i]
+        else
+          local n = #set
+          set[n + 1], set[n + 2] = keys[i], values[i]
+        end
+      end
+    end
+    if #set > 0 then call('HSET', hash, unpack(set)) end
+    if #removed > 0 then call('HDEL', hash, unpack(removed)) end
+  end)
+  if #keys >= SMALLEST_PAGE then
+    local pages, oldest = pages_key(call('HGET', meta, 'epoch')), math.max(position - math.min(length, PAGED_CHANGES), 0)
+    call('XADD', pages, 'MINID', text(oldest), text(position), 'after', text(before), page_of(records))
+    call('PEXPIRE', pages, PAGE_MILLISECONDS)
+  end
+end
+
+local function confirm(confirmation)
+  if confirmation ~= '' then
+    redis.call('XADD', prefix .. 'confirmations', 'MAXLEN', '~', length, '*', 'json', confirmation)
+  end
+end
+
+-- A change is five arguments: kind, key, old value, new value, confirmation.
+-- Returns the records as they are to be, their old values, and the confirmations.
+local function changes_from(first)
+  local arguments, kinds, keys, old, values, confirmations, n = ARGV, {}, {}, {}, {}, {}, 0
+  for i = first, #arguments, 5 do
+    n = n + 1
+    kinds[n], keys[n], old[n], values[n], confirmations[n] = unpack(arguments, i, i + 4)
+  end
+  return {kinds = kinds, keys = keys, values = values}, old, confirmations
 end
