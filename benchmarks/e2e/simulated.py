@@ -3,17 +3,14 @@
 import time
 from contextlib import contextmanager
 
-import msgspec
 from msgspec.structs import replace
 
 from benchmarks import workloads
-from benchmarks.e2e.figures import print_stages
 from tests.harness.process import wait_for
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.simulation.serving import QUICK, Simulator
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.stack import running_stack
-from tidepack_workers.settings import Settings
 
 
 @contextmanager
@@ -35,21 +32,12 @@ def _stack(boot_seconds=2, **settings):
 
 def _await(simulator, pods):
     def settled():
+        if simulator.ask(lambda cluster: len(cluster.api.pods_on[""])):  # counting it all would hold the simulator up
+            return None
         now = simulator.ask(figures)
         return now if now.bound == now.pods == pods and now.settled and (pods or not now.instances) else None
 
     return wait_for(settled, 600, f"{pods} bound pods", 0.25)
-
-
-def large(pods=20_000):
-    usual = ("reservation_seconds", "sweep_seconds", "disruption_seconds", "reap_seconds", "lease_seconds")
-    with _stack(**{name: Settings.model_fields[name].default for name in usual}) as (simulator, stack):
-        started = time.monotonic()
-        simulator.ask(lambda cluster: cluster.load(workloads.services(pods)))
-        end = _await(simulator, pods)
-        print(f"  {pods:,} pods bound in {time.monotonic() - started:.1f} s on {end.instances} nodes;", end=" ")
-        print(f"Redis peaked at {stack.store.keys.client.info()['used_memory_peak'] >> 20} MiB")
-        print_stages([msgspec.to_builtins(found) for found in stack.store.all_confirmations()])
 
 
 def rounds(count=10, pods=1000):

@@ -1,26 +1,32 @@
-"""Real pack workers on one pool, with a backlog of batches and nothing else running."""
+"""Pack workers on one pool, with a backlog of batches and nothing else running: real ones, and the model of more."""
 
-import json
+import gc
 import os
 import tempfile
 import time
-from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
+import psutil
+
 from benchmarks import catalogs
+from benchmarks.e2e.model import Model, Timing
 from benchmarks.feeder import Feeder, fresh_services
 from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK
 from tidepack.model.labels import ON_DEMAND
+from tidepack.stages.metrics import Metric
 from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import CeleryQueue, make_app
+from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings
 
 BATCHES, PODS = 40, 500
+_pods = cache(lambda seed: fresh_services(PODS, seed))
 
 
 def _redis_seconds(client):
@@ -28,40 +34,74 @@ def _redis_seconds(client):
     return info["used_cpu_sys"] + info["used_cpu_user"]
 
 
-def _measure(workers):
-    with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis, ExitStack() as cleanup:
+def _cpu_seconds(children):
+    parents = [psutil.Process(child.pid) for child in children]
+    return sum(sum(process.cpu_times()[:2]) for parent in parents for process in (parent, *parent.children()))
+
+
+@contextmanager
+def _backlog(count):
+    with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
         settings = Settings(redis_url=redis.url)
-        feeder, app = Feeder(wiring.keyspace(settings), catalogs.broad()), make_app(settings)
-        batches = [feeder.batch(fresh_services(PODS, seed)) for seed in range(BATCHES)]
-        env = {"PATH": os.environ["PATH"], "TIDEPACK_REDIS_URL": redis.url}
+        feeder = Feeder(wiring.keyspace(settings), catalogs.broad())
+        yield redis, settings, feeder, [feeder.batch(_pods(seed)) for seed in range(count)]
+
+
+def _real(workers, count):
+    with _backlog(count) as (redis, settings, feeder, batches), ExitStack() as cleanup:
+        env, app, children = {"PATH": os.environ["PATH"], "TIDEPACK_REDIS_URL": redis.url}, make_app(settings), []
         for number in range(workers):
-            cleanup.callback(
-                Child([*TIDEPACK, "worker", "--queues", "pack"], Path(folder) / f"pack-{number}.log", env).kill
+            children.append(
+                Child([*TIDEPACK, "worker", "--queues", "pack"], Path(redis.directory, f"{number}.log"), env)
             )
+            cleanup.callback(children[-1].kill)
         wait_for(lambda: len(app.control.inspect(timeout=1).ping() or ()) == workers, 120, "the workers")
         time.sleep(2)  # their views are loaded
-        started, spent = time.monotonic(), _redis_seconds(redis.client)
+        started, spent, in_redis = time.monotonic(), _cpu_seconds(children), _redis_seconds(redis.client)
         for batch in batches:
             CeleryQueue(app, feeder.store.keys).send(Task.PACK, batch)
         # A batch's leftovers may go on in a relax batch, which is part of the work.
         wait_for(lambda: not redis.client.exists("tidepack:1:records:batch"), 600, "the batches")
-        seconds, spent = time.monotonic() - started, _redis_seconds(redis.client) - spent
-        lines = [line for log in Path(folder).glob("pack-*.log") for line in log.read_text().splitlines()]
-        entries = [json.loads(line) for line in lines if line.startswith("{")]
-        conflicts = Counter(entry["batch"] for entry in entries if entry["event"] == "plan conflicted")
-        stories = [entry["event"] for entry in entries if "→" in entry["event"]]
-        share = conflicts.total() / (conflicts.total() + len(stories))
-        with ClusterView(feeder.store).current() as state:
-            cost = sum(
-                state.types[claim.options[0]].offering(claim.zone, ON_DEMAND).price for claim in state.claims.values()
-            )
-        print(f"  {workers} workers: {BATCHES * PODS / seconds:,.0f} pods/s, {seconds / BATCHES * 1000:.0f} ms a batch")
-        print(f"    {share:.0%} of commits conflicted, one batch {max(conflicts.values(), default=0)} times at most")
-        print(f"    {sum('to pack again' in story for story in stories)} of those kept their new nodes; ${cost:.2f}/h")
-        print(f"    Redis took {spent / BATCHES * 1000:.1f} ms a batch")
-        return seconds
+        seconds = time.monotonic() - started
+        timing = Timing(seconds, _cpu_seconds(children) - spent, _redis_seconds(redis.client) - in_redis)
+        time.sleep(0.2)  # the last task has written its metrics
+        return _report(f"{workers} real", count, timing, feeder.store)
 
 
-def scaling():
-    one, two, _ = map(_measure, (1, 2, 8))
-    print(f"  two workers are {one / two:.2f} times as fast as one")
+def _modelled(workers, count):
+    gc.collect()
+    with _backlog(count) as (redis, settings, feeder, batches):
+        timing = Model(redis, settings, CeleryQueue(make_app(settings), feeder.store.keys), workers).run(batches)
+        return _report(f"{workers} modelled", count, timing, feeder.store)
+
+
+def _report(name, count, timing, store):
+    prefix = Metric.COMMITS.key("")
+    commits = {key.removeprefix(prefix): n for key, n in store.metrics().items() if key.startswith(prefix)}
+    total = sum(commits.values())
+    with ClusterView(store).current() as state:
+        assert not state.batches
+        offerings = (state.types[claim.options[0]].offering(claim.zone, ON_DEMAND) for claim in state.claims.values())
+        cost = sum(offering.price for offering in offerings)
+    print(
+        f"  {name:>11}: {count * PODS / timing.seconds:6,.0f} pods/s; a batch takes"
+        f" {timing.worker_seconds / count * 1000:.0f} ms of a worker and {timing.redis_seconds / count * 1000:.1f} ms"
+        f" of Redis; {total - commits['committed']:.0f} of {total:.0f} commits conflicted; ${cost:,.2f}/h",
+        flush=True,
+    )
+    return timing.seconds
+
+
+def scaling(count=None):
+    """Real workers, and the model of as many, which shows how far to trust it."""
+    configure_logging("warning")
+    for name, measure in (("really", _real), ("in the model", _modelled)):
+        one, two = (measure(workers, count or BATCHES) for workers in (1, 2))
+        print(f"  Two workers are {one / two:.2f} times as fast as one {name}.")
+
+
+def many(workers, count=None):
+    """By default each worker has eight batches, so that the start and the end of the backlog do not hide the rest."""
+    configure_logging("warning")
+    one, more = (_modelled(number, count or 8 * workers) for number in (1, workers))
+    print(f"  {workers} workers are {one / more:.1f} times as fast as one in the model.")
