@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import attrgetter
@@ -65,6 +65,8 @@ _NOT_PLANNED_FROM = frozenset(
     )
 )
 _REVISIONS = itertools.count()
+_POD, _ASSIGNMENT = Kind.POD, Kind.ASSIGNMENT  # nearly every change is one of these, and a member is slow to look up
+_KEEPS_ROOM = (AssignmentPhase.PLACED, AssignmentPhase.BOUND)
 
 
 def file_under(index: dict[str, dict[str, T]], group: str, key: str, value: T | None) -> None:
@@ -92,6 +94,7 @@ class ClusterState(Records):
         self.pods_of: dict[str, dict[str, Pod]] = {}  # by workload
         self.claims: dict[str, NodeClaim] = {}  # stored and planned ones
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
+        self.pending_uids: set[str] = set()
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
         self.detached: dict[str, Pod] = {}  # the pods that wait for their successors, by UID
         # By phase, then by pool, batch, node or retry fingerprint, then by pod UID.
@@ -124,11 +127,11 @@ class ClusterState(Records):
         old = self._by_kind[kind].pop(key, None)
         if value is not None:
             self._by_kind[kind][key] = value
-        if kind not in (Kind.POD, Kind.ASSIGNMENT):
+        if kind is not _POD and kind is not _ASSIGNMENT:
             self._note_arrivals(kind, key, old, value)
-        if kind is Kind.POD:
+        if kind is _POD:
             self._index_pod(key, old, value)
-        elif kind is Kind.ASSIGNMENT:
+        elif kind is _ASSIGNMENT:
             self._index_assignment(key, old, value)
         elif kind is Kind.NODE:
             self._index_machine(self._nodes_at, key, old, value)
@@ -145,6 +148,30 @@ class ClusterState(Records):
             self._stale.update(self._state_nodes)
             if kind is Kind.CATALOG:
                 self._builder.types = {found.name: found for found in self.catalog.types}
+
+    def set_all(self, kind: Kind, keys: Sequence[str], value: Any) -> None:
+        """The same as `set` for each key. Every worker applies every plan, so a node's pods are placed in one step."""
+        if not (kind is _ASSIGNMENT and len(keys) > 1 and value and self._advance_together(keys, value)):
+            for key in keys:
+                self.set(kind, key, value)
+
+    def _advance_together(self, uids: Sequence[str], new: PodAssignment) -> bool:
+        """It does nothing, and returns False, unless the pods all have one assignment that keeps no room."""
+        stored = self._by_kind[_ASSIGNMENT]
+        olds = list(map(stored.get, uids))
+        if not (old := olds[0]) or old.node or old.reservation or new.reservation or olds.count(old) < len(olds):
+            return False
+        self.revision = next(_REVISIONS)
+        advanced, group = dict.fromkeys(uids, new), self.assignments_by[old.phase][old.group]
+        for uid in advanced:
+            del stored[uid], group[uid]
+        if not group:
+            del self.assignments_by[old.phase][old.group]
+        stored.update(advanced)
+        self.assignments_by[new.phase].setdefault(new.group, {}).update(advanced)
+        if new.node and not self.pending_uids.isdisjoint(uids):
+            self._stale.add(new.node)
+        return True
 
     def _note_arrivals(self, kind: Kind, key: str, old: Any, new: Any) -> None:
         """Passes on the changes, other than pods', that bear on which pods will arrive."""
@@ -171,6 +198,8 @@ class ClusterState(Records):
             self.detached[uid] = new
         # Most events only bring a new status. Pods with volumes are recounted, as their PVCs may have been bound.
         same_placement = old and new and _PLACEMENT(old) == _PLACEMENT(new) and not new.volume_claims
+        was_pending = uid in self.pending_uids
+        self.pending_uids.discard(uid)
         for pod, value in ((old, None), (new, new)):
             if pod is None:
                 continue
@@ -183,13 +212,16 @@ class ClusterState(Records):
                     self._stale.add(where)
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)
+                if value:
+                    self.pending_uids.add(uid)
         if not (old and new and _ADMISSION(old) == _ADMISSION(new)):
             self._note_siblings(old, new)
         if old:
             self._shape_users[old.shape.id] -= 1
             if not self._shape_users[old.shape.id]:
                 del self._shape_users[old.shape.id], self._shapes[old.shape.id]
-        if (assignment := self.assignments.get(uid)) and assignment.node:
+        same_room = same_placement and was_pending == (uid in self.pending_uids)
+        if not same_room and (assignment := self.assignments.get(uid)) and assignment.node:
             self._stale.add(assignment.node)
 
     def _note_siblings(self, old: Pod | None, new: Pod | None) -> None:
@@ -200,13 +232,18 @@ class ClusterState(Records):
                 self._successors.doubt(pod.shape.workload)
 
     def _index_assignment(self, uid: str, old: PodAssignment | None, new: PodAssignment | None) -> None:
-        for assignment, value in ((old, None), (new, new)):
-            if assignment:
-                file_under(self.assignments_by[assignment.phase], assignment.group, uid, value)
-                if assignment.node:
-                    self._stale.add(assignment.node)
-                if assignment.reservation and uid in self.pods:
-                    self._stale.add(self.pods[uid].node)
+        if old is not None:
+            file_under(self.assignments_by[old.phase], old.group, uid, None)
+            self._note_room(uid, old)
+        if new is not None:
+            file_under(self.assignments_by[new.phase], new.group, uid, new)
+            self._note_room(uid, new)
+
+    def _note_room(self, uid: str, assignment: PodAssignment) -> None:
+        if assignment.phase in _KEEPS_ROOM and (assignment.reservation or uid in self.pending_uids):
+            self._stale.add(assignment.group)
+        if assignment.reservation and uid in self.pods:
+            self._stale.add(self.pods[uid].node)
 
     def _index_machine(self, index: dict[str, dict[str, Any]], name: str, old: Any, new: Any) -> None:
         self._stale.add(name)
@@ -256,6 +293,8 @@ class ClusterState(Records):
     def state_nodes(self) -> Mapping[str, StateNode]:
         if self._daemons.refresh():
             self._stale.update(self._state_nodes)
+        if not self._stale:
+            return self._state_nodes
         owners = (self.claim_of(self.nodes[name]) for name in self._stale if name in self.nodes)
         # Sorted, since the order of nodes breaks ties in a plan and a set's order differs between processes.
         for name in sorted(self._stale | {claim.name for claim in owners if claim}):
@@ -320,8 +359,7 @@ class ClusterState(Records):
 
     def reserved_on(self, state_node: str) -> Iterator[tuple[str, PodAssignment]]:
         """The assignments that keep room on that node for pods which the mirror does not show there yet."""
-        for phase in (AssignmentPhase.PLACED, AssignmentPhase.BOUND):
+        for phase in _KEEPS_ROOM:
             for uid, assignment in self.assignments_by[phase].get(state_node, {}).items():
-                pod = self.pods.get(uid)
-                if assignment.reservation or (pod and pod.pending):
+                if assignment.reservation or uid in self.pending_uids:
                     yield uid, assignment

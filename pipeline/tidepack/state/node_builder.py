@@ -1,6 +1,6 @@
 """Works out a StateNode from a Node, its NodeClaim, its pods and the room that is reserved on it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from tidepack.model import labels as keys
 from tidepack.model.arrivals import PoolCorrection
@@ -19,6 +19,7 @@ from tidepack.state.records import Records
 from tidepack.state.storage import Mount, Storage, pvc_keys
 
 Reserved = Iterable[tuple[str, PodAssignment]]
+_Replicas = tuple[PodShape, int]
 
 
 class NodeBuilder:
@@ -50,8 +51,8 @@ class NodeBuilder:
         shifted = bool(claim and claim.zone in self._records.zonal_shifts and (booting or (node and node.held)))
         kind = self.types.get(labels.get(keys.INSTANCE_TYPE, ""))
         offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
-        pods, reserved = list(pods), list(reserved)
-        used, daemons = self._count_pods(name, pods, reserved, labels, taints)
+        mounts: list[Mount] = []
+        used, daemons = self._count_pods(name, self._occupants(name, pods, reserved, mounts), mounts, labels, taints)
         return StateNode(
             name=name,
             labels=labels,
@@ -67,22 +68,44 @@ class NodeBuilder:
             unsettled=claim.unsettled if claim else (),
             node=node,
             claim=claim,
-            mounts=tuple(self._mounts(pods, reserved)),
+            mounts=tuple(mounts),
             launch=Launch.of(claim) if claim else None,
         )
 
-    def _mounts(self, pods: Iterable[Pod], reserved: Reserved) -> Iterator[Mount]:
+    def _occupants(self, name: str, pods: Iterable[Pod], reserved: Reserved, mounts: list[Mount]) -> list[_Replicas]:
+        """Groups the pods by shape, enters them in the pod index, and adds their volumes to `mounts`."""
+        assignments, all_pods = self._records.assignments, self._records.pods
+        shapes: dict[str, PodShape] = {}
+        living: dict[str, int] = {}
+        terminating: dict[str, int] = {}
+        replaced: dict[str, int] = {}
         for pod in pods:
-            if pod.volume_claims:
-                for key in pvc_keys(pod.shape, pod.volume_claims):
-                    yield Mount(key, pod.uid, planned=not pod.node, terminating=bool(pod.deleted))
-        for uid, assignment in reserved:
-            if shape := assignment.reservation:
-                claims = assignment.volume_claims
+            shape, assignment = pod.shape, assignments.get(pod.uid)
+            # For topology rules, a pod that will be evicted counts where its replacement has room, and not here.
+            if assignment and assignment.reservation and assignment.phase is not AssignmentPhase.REFUSED:
+                counts = replaced
             else:
-                shape, claims = self._records.pods[uid].shape, self._records.pods[uid].volume_claims
+                counts = terminating if pod.deleted or pod.detached else living
+            shapes[shape.id], counts[shape.id] = shape, counts.get(shape.id, 0) + 1
+            if pod.volume_claims:
+                for key in pvc_keys(shape, pod.volume_claims):
+                    mounts.append(Mount(key, pod.uid, planned=not pod.node, terminating=bool(pod.deleted)))
+        for uid, assignment in reserved:
+            if assignment.reservation:
+                shape, claims = assignment.reservation, assignment.volume_claims
+            else:
+                pod = all_pods[uid]
+                shape, claims = pod.shape, pod.volume_claims
+            shapes[shape.id], living[shape.id] = shape, living.get(shape.id, 0) + 1
             if claims:
-                yield from (Mount(key, uid, planned=True) for key in pvc_keys(shape, claims))
+                mounts += (Mount(key, uid, planned=True) for key in pvc_keys(shape, claims))
+        for key, count in living.items():
+            self._pod_index.add(name, shapes[key], count)
+        for key, count in terminating.items():
+            self._pod_index.add(name, shapes[key], count, terminating=True)
+        add(living, terminating)
+        add(living, replaced)
+        return [(shape, living[key]) for key, shape in shapes.items()]
 
     def _allocatable(
         self, node: Node | None, claim: NodeClaim | None, booting: bool, pool: str, kind: InstanceType | None
@@ -107,34 +130,17 @@ class NodeBuilder:
         return allocatable | self._records.volume_limits.get(node.name, {})
 
     def _count_pods(
-        self, name: str, pods: Iterable[Pod], reserved: Reserved, labels: Mapping[str, str], taints: tuple[Taint, ...]
+        self,
+        name: str,
+        pods: list[_Replicas],
+        mounts: list[Mount],
+        labels: Mapping[str, str],
+        taints: tuple[Taint, ...],
     ) -> tuple[Resources, Resources]:
         """Returns all that is used on the node, and the part of it that DaemonSets use."""
-        shapes: dict[str, PodShape] = {}
-        counts: dict[str, int] = {}
-        volumes: list[str] = []
-
-        def count(shape: PodShape, pvcs: tuple[str, ...]) -> None:
-            shapes[shape.id] = shape
-            counts[shape.id] = counts.get(shape.id, 0) + 1
-            if pvcs:
-                volumes.extend(pvc_keys(shape, pvcs))
-
-        for pod in pods:
-            count(pod.shape, pod.volume_claims)
-            # For topology rules, a pod that will be evicted counts where its replacement has room, and not here.
-            assignment = self._records.assignments.get(pod.uid)
-            if not (assignment and assignment.reservation and assignment.phase is not AssignmentPhase.REFUSED):
-                self._pod_index.add(name, pod.shape, terminating=bool(pod.deleted or pod.detached))
-        for uid, assignment in reserved:
-            if assignment.reservation:
-                shape, pvcs = assignment.reservation, assignment.volume_claims
-            else:
-                shape, pvcs = self._records.pods[uid].shape, self._records.pods[uid].volume_claims
-            count(shape, pvcs)
-            self._pod_index.add(name, shape)
-        used, daemons, present = self._storage.attachments(volumes) if volumes else {}, Resources(), set()
-        for shape, number in zip(shapes.values(), counts.values(), strict=True):
+        used = self._storage.attachments([mount.claim for mount in mounts]) if mounts else {}
+        daemons, present = Resources(), set()
+        for shape, number in pods:
             if shape.is_daemon:
                 present.add((shape.namespace, shape.owner))
                 add(daemons, shape.requests, number)
