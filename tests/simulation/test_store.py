@@ -40,6 +40,7 @@ def answers(store, mirror):
         heard += [position, list(feed.records), store.first([rng.choice("abc")], 600), store.next_number("n")]
         with store.lease("work", 600) as outer, store.lease(rng.choice(("work", "other")), 600) as inner:
             heard += [outer, inner, store.leased(["work", "other"])]
+            heard += [store.share(name, position - 9, rng.sample("rs", 1)) for name in ("work", "other", "work")]
     return [*heard, sorted(store.read("", 0).records), store.granted()]
 
 

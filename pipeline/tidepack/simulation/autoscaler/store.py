@@ -37,6 +37,7 @@ class MemoryStore:
         self._touched: dict[str, int] = {}
         self._granted, self._numbers = Counter[str](), Counter[str]()
         self._leases: dict[str, tuple[float, object]] = {}  # the end of each, and the process that holds it
+        self._shares: dict[str, Sequence[str]] = {}  # by lease
         self._marks: dict[str, float] = {}
         self._buckets: dict[str, tuple[float, float]] = {}
 
@@ -100,6 +101,12 @@ class MemoryStore:
 
     def granted(self) -> dict[str, int]:
         return dict(self._granted)
+
+    def share(self, lease: str, since: int, names: Sequence[str] = ()) -> set[str]:
+        others = {held: own for held, own in self._shares.items() if held != lease and self._holder(held) is not None}
+        self._shares = others | {lease: names}
+        written = (name for name, position in self._touched.items() if position > since)
+        return set(written if since < self._position else ()).union(*others.values())
 
     def _holder(self, name: str) -> object:
         end, holder = self._leases.get(name, (0, None))

@@ -21,6 +21,7 @@ from tidepack.stages.context import Context
 
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
 DEAREST_ALTERNATIVE = 1.3
+ROOM = "room:"  # with a node's name, what a plan reads and writes to take room there
 _FLEET_SIZE = 25  # each NodeClaim is written before the call, so a larger fleet would delay it
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
@@ -107,7 +108,7 @@ def guards(
     scheduling: SchedulingContext, plan: Plan, position: int, granted: Mapping[str, int], more: Iterable[str] = ()
 ) -> CommitGuards:
     """`granted` must have been read before the snapshot, so that it can only overstate what others took since."""
-    both = {f"room:{state_node}" for state_node in plan.existing}.union(more)
+    both = {ROOM + state_node for state_node in plan.existing}.union(more)
     reads, writes = set(both), set(both)
     for shape in {
         shape.id: shape for _, pod in placements(plan) for shape in [plan.shapes.get(pod.uid, pod.shape)]

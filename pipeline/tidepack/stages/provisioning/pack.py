@@ -27,6 +27,7 @@ from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.provisioning.like_shapes import on_like_shapes
 from tidepack.stages.provisioning.outcome import BatchOutcome
 from tidepack.stages.provisioning.reconcile import wake_held
+from tidepack.stages.provisioning.sharing import BatchShare, yield_limits
 from tidepack.stages.provisioning.standby import put_on_standby
 from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
@@ -83,10 +84,13 @@ def _plan_and_commit(context: Context, batch: Batch) -> str:
         avoid = {uid: assignment.avoid for uid, assignment in assignments.items() if assignment.avoid}
         scheduling = context.planner.prepare(state.snapshot(started, probing=batch.why == _PROBE), pods)
         request = PlanRequest(pods, levels, avoid, launch=not state.pause.launches)
+        share = BatchShare(outcome, scheduling, request)
+        request = share.request
         plan = plan_pods(scheduling, request, relax=dry)
         if by_scheduler := not binds_directly(state, context.settings):
             plan = on_like_shapes(scheduling, request, plan, relax=dry)
         outcome.now = context.clock.time()
+        share.pass_on_refusals(plan)
         _hold_back_probes(outcome, plan, dry=dry)
         context.metrics.observe(Metric.PLAN_SECONDS, outcome.now - started)
         summary = _summary(batch, plan, dry)
@@ -166,6 +170,7 @@ def _commit(
 ) -> CommitResult:
     """If the plan is committed, this also sends the tasks that follow."""
     context, batch = outcome.context, outcome.batch
+    yield_limits(context, scheduling, plan, granted)
     claims = make_claims(context, plan, f"Batch {batch.id}", batch=batch.id, standby=outcome.standby)
     outcome.place(plan, claims)
     announcements = queue_events(batch.id, outcome.events)
