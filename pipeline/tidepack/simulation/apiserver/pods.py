@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
-from tidepack.manifests.common import Document, Expression, decode, format_time
+from tidepack.manifests.common import Document, Expression, decode
 from tidepack.manifests.core.podspec import Container, PodAffinity, PodSpec, PodTerm, SpreadConstraint
 from tidepack.model.resources import Quantity, parse_amount
 from tidepack.simulation.apiserver.selectors import Labels, Selector, matches_term
-from tidepack.simulation.apiserver.storage import Collection, is_deleting, owner_of
+from tidepack.simulation.apiserver.storage import Collection, format_second, is_deleting, owner_of
 
 # What kube-scheduler charges a container that requests nothing, when it scores.
 _SCORING_DEFAULTS = {"cpu": 100, "memory": 200 << 20}
@@ -29,7 +29,11 @@ def labels_of(document: Document) -> Labels:
 
 
 def condition(document: Document, kind: str) -> Document:
-    return next((found for found in document.get("status", {}).get("conditions", ()) if found["type"] == kind), {})
+    conditions: Iterable[Document] = document.get("status", {}).get("conditions", ())
+    for found in conditions:
+        if found["type"] == kind:
+            return found
+    return {}
 
 
 def is_ready(document: Document) -> bool:
@@ -59,7 +63,7 @@ def deletion_cost(pod: Document) -> int | None:
 def with_condition(document: Document, kind: str, status: str, now: float, reason: str = "") -> Document:
     """A patch that sets one condition and keeps the others."""
     others = [found for found in document.get("status", {}).get("conditions", ()) if found["type"] != kind]
-    new = {"type": kind, "status": status, "reason": reason, "lastTransitionTime": format_time(now)}
+    new = {"type": kind, "status": status, "reason": reason, "lastTransitionTime": format_second(now)}
     return {"status": {"conditions": [*others, new]}}
 
 

@@ -48,8 +48,10 @@ class ApiServer(Storage):
         self.pods_on = Index(self.pods, lambda pod: [node_of(pod)])
         self.active_pods = Index(self.pods, lambda pod: _owner_uid(pod) if is_active(pod) else [])
         self.ready_pods = Index(self.pods, lambda pod: _owner_uid(pod) if is_active(pod) and is_ready(pod) else [])
-        self.owned_pods = Index(self.pods, _owner_uid)
-        self._pods_by_label = Index(self.pods, lambda pod: _in_namespace(pod, label_values(labels_of(pod))))
+        self.owned_pods = Index(self.pods, _owner_uid, by_identity=True)
+        self._pods_by_label = Index(
+            self.pods, lambda pod: _in_namespace(pod, label_values(labels_of(pod))), by_identity=True
+        )
         self._budgets_by_label = Index(self.budgets, lambda pdb: _in_namespace(pdb, _selector_values(pdb)))
         # Each sees a client's request before it is carried out, and may refuse it by raising StatusError.
         self.request_hooks: list[Callable[[Request], None]] = []

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -11,12 +12,18 @@ from tidepack.simulation.clock import VirtualClock
 # It gets the object before and after a change, with None for "absent". It must not write, but may schedule a write.
 Observer = Callable[[Document | None, Document | None], None]
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_formatted = lru_cache(maxsize=4)(format_time)
 
 
 class StatusError(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def format_second(seconds: float) -> str:
+    """As `format_time`, for the present: a burst asks for the same second thousands of times."""
+    return _formatted(int(round(seconds, 6)))
 
 
 def key_of(document: Document) -> str:
@@ -35,7 +42,11 @@ def is_deleting(document: Document) -> bool:
 
 def owner_of(document: Document) -> Document:
     """The reference to its controller, which is empty if it has none."""
-    return next((owner for owner in document["metadata"].get("ownerReferences", ()) if owner.get("controller")), {})
+    owners: Iterable[Document] = document["metadata"].get("ownerReferences", ())
+    for owner in owners:
+        if owner.get("controller"):
+            return owner
+    return {}
 
 
 def merged(target: Any, patch: Any) -> Any:
@@ -47,7 +58,7 @@ def merged(target: Any, patch: Any) -> Any:
         if value is None:
             result.pop(name, None)
         else:
-            result[name] = merged(result.get(name), value)
+            result[name] = merged(result.get(name), value) if isinstance(value, dict) else value
     return result
 
 
@@ -70,6 +81,7 @@ class Collection:
     def __init__(self, storage: Storage) -> None:
         self.items: dict[str, Document] = {}
         self.observers: list[Observer] = []
+        self.indexes: list[Index] = []  # they are brought up to date before any observer is called
         self._storage = storage
 
     def get(self, key: str, uid: str = "") -> Document:
@@ -86,7 +98,7 @@ class Collection:
         if (key := key_of({"metadata": meta})) in self.items:
             raise StatusError(409, f"{key} already exists")
         meta["uid"] = str(uuid.UUID(int=random.getrandbits(128), version=4))
-        meta["creationTimestamp"] = format_time(self._storage.clock.time())
+        meta["creationTimestamp"] = format_second(self._storage.clock.time())
         return self._store(None, document | {"metadata": meta})
 
     def patch(self, key: str, patch: Document) -> Document:
@@ -116,14 +128,19 @@ class Collection:
     def _store(self, old: Document | None, new: Document) -> Document:
         self._storage.version += 1
         new = new | {"metadata": new["metadata"] | {"resourceVersion": str(self._storage.version)}}
-        self.items[key_of(new)] = new
+        self.items[key := key_of(new)] = new
+        same_identity = old is not None and _identity(old) == _identity(new)
+        for index in self.indexes:
+            index.file(key, new, same_identity=same_identity)
         for observer in self.observers:
             observer(old, new)
         return new
 
     def _forget(self, old: Document) -> None:
         self._storage.version += 1
-        del self.items[key_of(old)]
+        del self.items[key := key_of(old)]
+        for index in self.indexes:
+            index.file(key, None)
         for observer in self.observers:
             observer(old, None)
 
@@ -131,20 +148,33 @@ class Collection:
 class Index:
     """A collection's objects, grouped under the values that a function gives for each."""
 
-    def __init__(self, collection: Collection, values: Callable[[Document], Iterable[str]]) -> None:
+    def __init__(
+        self, collection: Collection, values: Callable[[Document], Iterable[str]], *, by_identity: bool = False
+    ) -> None:
+        """With `by_identity`, the values change only when an object's labels or owners do."""
         self._groups: dict[str, dict[str, Document]] = {}
-        self._values = values
-        collection.observers.append(self._observe)
+        self._filed: dict[str, list[str]] = {}  # by key, the values that it is under now
+        self._values, self._by_identity = values, by_identity
+        collection.indexes.append(self)
 
     def __getitem__(self, value: str) -> Mapping[str, Document]:
         return self._groups.get(value, {})
 
-    def _observe(self, old: Document | None, new: Document | None) -> None:
-        key, current = key_of(new or old or {}), list(self._values(new)) if new else []
-        for value in self._values(old) if old else ():
-            if value not in current:
-                del self._groups[value][key]
-                if not self._groups[value]:
-                    del self._groups[value]
+    def file(self, key: str, new: Document | None, *, same_identity: bool = False) -> None:
+        groups, before = self._groups, self._filed.get(key, [])
+        current = before if same_identity and self._by_identity else list(self._values(new)) if new else []
+        if current != before:
+            for value in before:
+                if value not in current:
+                    del groups[value][key]
+                    if not groups[value]:
+                        del groups[value]
+            self._filed[key] = current
+            if not current:
+                del self._filed[key]
         for value in current:
-            self._groups.setdefault(value, {})[key] = new or {}
+            groups.setdefault(value, {})[key] = new or {}
+
+
+def _identity(document: Document) -> tuple[object, object]:
+    return document["metadata"].get("labels"), document["metadata"].get("ownerReferences")
