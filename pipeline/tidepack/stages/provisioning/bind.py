@@ -37,6 +37,10 @@ _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API
 
 
 def bind(context: ClusterContext, name: str) -> str:
+    with context.view.current() as state:  # most hints find nothing to do, and need no lease to see that
+        mirrored = state.claims.get(name)
+        if mirrored and mirrored.instance_id and not needs_attention(context, state, mirrored):
+            return ""
     with context.lease(Task.BIND, name) as held:
         try:
             if held:
@@ -94,10 +98,6 @@ def _stray_taint(state: ClusterState, claim: NodeClaim, node: Node) -> bool:
 
 def _advance(context: ClusterContext, name: str) -> str:
     cluster, stop = context.cluster, context.clock.time() + context.settings.task_deadline_seconds / 2
-    with context.view.current() as state:
-        mirrored = state.claims.get(name)
-        if mirrored and mirrored.instance_id and not needs_attention(context, state, mirrored):
-            return ""
     claim = cluster.claim(name)
     node = claim and current_node(context, claim)
     if not claim or not node or claim.leaving or node.deleting:
@@ -116,10 +116,11 @@ def _advance(context: ClusterContext, name: str) -> str:
         observe_capacity(context, claim, node)
         claim = cluster.update_claim(claim.advanced(Phase.READY, initialized=context.clock.time()))
         context.record_event(claim, "Initialized", claim.reason)
-    with context.view.current() as state:
-        stray = _stray_taint(state, claim, node)
-    if stray:
-        node = unmark(context, node)
+    if is_marked(node):
+        with context.view.current() as state:
+            stray = _stray_taint(state, claim, node)
+        if stray:
+            node = unmark(context, node)
     bound, done = _bind_pods(context, claim, node, stop) if node.held else (0, True)
     summary = f"bound {counted(bound, 'pod')} to {node.name}" if bound else ""
     if not done:

@@ -1,5 +1,7 @@
 """Brings the assignments in line with the mirror: confirms binds, frees room, and replans pods that are stuck."""
 
+from math import inf
+
 from msgspec.structs import replace
 
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
@@ -53,6 +55,8 @@ def reconcile_assignments(context: Context, state: ClusterState) -> None:
             node_lost = phase is AssignmentPhase.PLACED and (state_node is None or state_node.leaving)
             node_lost = node_lost or bool(state_node and not state_node.is_open and is_shifted(state, state_node.claim))
             opened = _open_since(state_node)
+            if not node_lost and opened == inf and assignments.keys() <= state.pending_uids:
+                continue  # they all still wait, and no deadline runs before their node opens
             last_bind = _last_bind(state, state_node) if opened + patience < now else 0
             for uid, assignment in assignments.items():
                 pod = state.pods.get(uid)
@@ -79,7 +83,7 @@ def _open_since(state_node: StateNode | None) -> float:
     """Since when the scheduler could have bound pods to the node. That is never while the node boots or is held."""
     node, claim = (state_node.node, state_node.claim) if state_node else (None, None)
     if node is None or node.held or (claim and not claim.initialized):
-        return float("inf")
+        return inf
     return claim.initialized if claim else 0
 
 
