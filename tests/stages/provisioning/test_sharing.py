@@ -29,6 +29,13 @@ def test_no_batch_buys_a_node_only_because_another_has_asked_for_the_gap(rig):
     assert (rig.launched(), len(rig.bound())) == ([S], 3)
 
 
+def test_a_batch_does_not_keep_from_others_much_more_room_than_it_needs(rig):
+    [batch], asked = with_a_gap(rig).close(pod("small", "100m")), []
+    store = Tampered(rig.store, "commit", before=lambda: asked.append(rig.store.share("other", 1 << 30)))
+    rig.call(Task.PACK, batch, store=store)
+    assert asked == [set()]
+
+
 def test_a_gap_that_was_filled_after_the_snapshot_is_left_alone(rig):
     [slow], [quick] = with_a_gap(rig).close(deployment("slow", 3, "900m")), rig.close(pod("quick", "900m"))
     rig.call(Task.PACK, slow, store=Tampered(rig.store, "share", before=lambda: stage.pack(rig.worker(), quick)))

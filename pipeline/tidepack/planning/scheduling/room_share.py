@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidepack.model.resources import CPU, MEMORY
+from tidepack.model.resources import CPU, MEMORY, Resources, add
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 
-# Topology rules send pods to other nodes than the first that fit, so a batch asks for the room of twice its pods.
-_MARGIN = 2
-_FULL = 0.9  # a node that keeps more room than this leaves is worth a conflict to the others
+# Topology rules send pods to other nodes than the first that fit. So a batch may also ask for room that it does not
+# expect to use, up to this part of its own requests. That is the most that the other batches can lose by it.
+_SPARE = 0.1
 
 
 class Share(NamedTuple):
@@ -25,7 +25,7 @@ class Share(NamedTuple):
 
 
 class _Fit(NamedTuple):
-    nodes: Bits  # those that had room for a pod at first, and that its class had to look at
+    used: Bits
     free: dict[str, Floats]
     holds_all: bool
 
@@ -36,28 +36,34 @@ class OpenRoom:
     def __init__(self, context: SchedulingContext, request: PlanRequest) -> None:
         self._table = table = context.table
         self._classes = []
+        self._requests: Resources = {}
+        self._with_room = self._rows(())
         for pod_class in collapse(context, request).classes:
             fits = pod_class.rules.existing_nodes.copy()
             for resource, amount in pod_class.shape.requests.items():
                 fits &= table.free(resource) >= amount
             self._classes.append((pod_class, fits.nonzero()[0]))
+            self._with_room |= fits
+            add(self._requests, pod_class.shape.requests, len(pod_class.pods))
 
     def __bool__(self) -> bool:
-        return any(len(rows) for _, rows in self._classes)
+        return bool(self._with_room.any())
 
     def share(self, taken: Collection[str]) -> Share:
         """`taken` are the nodes that other batches will fill, or have just changed."""
         closed = self._rows(taken)
         # Leaving a gap to others costs a batch only some more of the nodes that it buys anyway.
         # It must not be the reason for buying one.
-        if closed.any() and not self._fit(closed, 1).holds_all and self._fit(self._rows(()), 1).holds_all:
+        fit = self._fit(closed)
+        if closed.any() and not fit.holds_all and self._fit(self._rows(())).holds_all:
             return Share([], frozenset())
-        fit, nodes = self._fit(closed, _MARGIN), self._table.state_nodes
-        wanted = []
-        for row in fit.nodes.nonzero()[0].tolist():
-            left = (fit.free[r][row] / (nodes[row].allocatable.get(r) or 1) for r in (CPU, MEMORY))
-            if min(left) <= 1 - _FULL:
-                wanted.append(nodes[row].name)
+        rows = (self._with_room & ~closed).nonzero()[0]
+        unused = np.minimum(*(fit.free[r][rows].clip(0) / max(self._requests.get(r, 0), 1) for r in (CPU, MEMORY)))
+        wanted, spare = [], _SPARE
+        for place in np.lexsort((unused, ~fit.used[rows])).tolist():
+            if unused[place] <= spare:
+                spare -= unused[place]
+                wanted.append(self._table.state_nodes[rows[place]].name)
         return Share(wanted, frozenset(taken))
 
     def has_room(self, names: Iterable[str], uids: Collection[str]) -> bool:
@@ -71,16 +77,18 @@ class OpenRoom:
         rows[[index[name] for name in names if name in index]] = True
         return rows
 
-    def _fit(self, closed: Bits, times: int) -> _Fit:
+    def _fit(self, closed: Bits) -> _Fit:
         table, holds_all = self._table, True
         free = {resource: table.free(resource).copy() for resource in (CPU, MEMORY)}
-        nodes = np.zeros_like(closed)
+        used = np.zeros_like(closed)
         for pod_class, fitting in self._classes:
-            rows, count = fitting[~closed[fitting]], times * len(pod_class.pods)
+            rows, count = fitting[~closed[fitting]], len(pod_class.pods)
             if not len(rows):
                 holds_all = False
                 continue
-            requests, room = pod_class.shape.requests.items(), np.full(len(rows), float(count))
+            # Most rules by host allow one pod on a node.
+            room = np.full(len(rows), 1.0 if pod_class.rules.node_caps else float(count))
+            requests = pod_class.shape.requests.items()
             for resource, amount in requests:
                 if resource not in free:
                     free[resource] = table.free(resource).copy()
@@ -90,6 +98,6 @@ class OpenRoom:
             placed = np.minimum(room, np.maximum(left, 0))
             for resource, amount in requests:
                 free[resource][rows] -= placed * amount
-            nodes[rows[left > 0]] = True
+            used[rows[placed > 0]] = True
             holds_all = holds_all and placed.sum() >= count
-        return _Fit(nodes, free, holds_all)
+        return _Fit(used, free, holds_all)
