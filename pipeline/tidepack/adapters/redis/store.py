@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -78,9 +79,12 @@ class RedisStore:
                     yield kind, key, value
 
     def _flat(self, changes: Sequence[Change]) -> Iterator[str | bytes]:
-        for change in changes:
-            yield from (change.kind.value, change.key, *self._codec.encode(change))
-            yield msgspec.json.encode(change.confirmation) if change.confirmation else b""
+        for (kind, (old, new), confirmation), alike in groupby(changes, self._effect):
+            yield from (kind.value, msgspec.msgpack.encode([change.key for change in alike]), old, new)
+            yield msgspec.json.encode(confirmation) if confirmation else b""
+
+    def _effect(self, change: Change) -> tuple[Kind, tuple[bytes, bytes], Confirmation | None]:
+        return change.kind, self._codec.encode(change), change.confirmation
 
     def set_aside(self, kind: Kind, key: str) -> bool:
         stored = self._codec.unreadable(kind, key)

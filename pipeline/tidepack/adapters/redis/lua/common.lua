@@ -115,13 +115,16 @@ local function confirm(confirmation)
   end
 end
 
--- A change is five arguments: kind, key, old value, new value, confirmation.
+-- Five arguments state the same change to some records: kind, keys in MessagePack, old value, new value, confirmation.
 -- Returns the records as they are to be, their old values, and the confirmations.
 local function changes_from(first)
-  local arguments, kinds, keys, old, values, confirmations, n = ARGV, {}, {}, {}, {}, {}, 0
-  for i = first, #arguments, 5 do
-    n = n + 1
-    kinds[n], keys[n], old[n], values[n], confirmations[n] = unpack(arguments, i, i + 4)
+  local kinds, keys, old, values, confirmations, n = {}, {}, {}, {}, {}, 0
+  for i = first, #ARGV, 5 do
+    local kind, packed, before, after, confirmation = unpack(ARGV, i, i + 4)
+    for _, key in ipairs(cmsgpack.unpack(packed)) do
+      n = n + 1
+      kinds[n], keys[n], old[n], values[n], confirmations[n] = kind, key, before, after, confirmation
+    end
   end
   return {kinds = kinds, keys = keys, values = values}, old, confirmations
 end
