@@ -5,7 +5,7 @@ it spends, and Redis is one server with a queue, which holds each command for th
 So the plans, the conflicts and the cost are real, and only the parallelism is modelled. It needs Linux.
 """
 
-import gc
+import math
 import time
 from collections import Counter
 from dataclasses import replace
@@ -31,6 +31,7 @@ class Timing(NamedTuple):
     seconds: float
     worker_seconds: float  # the CPU time of all workers
     redis_seconds: float
+    busy_seconds: float = 0  # the time that all workers had a batch, their waits for Redis included
 
 
 class _Client(redis.Redis):
@@ -63,8 +64,9 @@ class Model:
             for store in stores
         ]
         self._resumed = self._redis_read = 0.0
+        self._ended = 0
 
-    def run(self, batches):
+    def start(self, batches):
         for worker in self._workers:
             with worker.view.current():
                 tune_collector()
@@ -73,9 +75,16 @@ class Model:
         self._client.model, self._redis_read = self, time.clock_gettime(self._redis_clock)
         for worker in self._workers:
             self._resume(greenlet(partial(self._work, worker)))
-        self._events.run()
-        gc.unfreeze()
-        return Timing(self._events.now, self._spent["workers"], self._spent["redis"])
+
+    def advance(self, tasks):
+        """Runs until so many more tasks have ended. Returns whether any work is left."""
+        goal = self._ended + tasks
+        while self._ended < goal and self._events.peek() < math.inf:
+            self._events.step()
+        return self._events.peek() < math.inf
+
+    def timing(self):
+        return Timing(self._events.now, self._spent["workers"], self._spent["redis"], self._spent["busy"])
 
     def send(self, task, *ids, delay=0):
         if task in (Task.PACK, Task.RELAX):
@@ -96,8 +105,12 @@ class Model:
 
     def _work(self, worker):
         while True:
-            run_task(replace(worker, metrics=MetricValues()), Task.PACK, self._wait(self._batches.get()))
+            batch = self._wait(self._batches.get())
+            started = self._events.now
+            run_task(replace(worker, metrics=MetricValues()), Task.PACK, batch)
             self._compute()
+            self._spent["busy"] += self._events.now - started
+            self._ended += 1
 
     def _compute(self):
         self._spend("workers", time.thread_time() - self._resumed)

@@ -1,6 +1,5 @@
 """Pack workers on one pool, with a backlog of batches and nothing else running: real ones, and the model of more."""
 
-import gc
 import os
 import tempfile
 import time
@@ -26,6 +25,7 @@ from tidepack_workers.logs import configure_logging
 from tidepack_workers.settings import Settings
 
 BATCHES, PODS = 40, 500
+_TURN = 4  # batches
 _pods = cache(lambda seed: fresh_services(PODS, seed))
 
 
@@ -69,10 +69,17 @@ def _real(workers, count):
 
 
 def _modelled(workers, count):
-    gc.collect()
-    with _backlog(count) as (redis, settings, feeder, batches):
-        timing = Model(redis, settings, CeleryQueue(make_app(settings), feeder.store.keys), workers).run(batches)
-        return _report(f"{workers} modelled", count, timing, feeder.store)
+    """The timings of one worker and of so many. They take turns, since the machine's speed changes by the minute."""
+    with ExitStack() as cleanup:
+        models = []
+        for number in (1, workers):
+            redis, settings, feeder, batches = cleanup.enter_context(_backlog(count))
+            model = Model(redis, settings, CeleryQueue(make_app(settings), feeder.store.keys), number)
+            model.start(batches)
+            models.append((f"{number} modelled", model, feeder.store))
+        while sum(model.advance(_TURN) for _, model, _ in models):
+            pass
+        return [_report(name, count, model.timing(), store) for name, model, store in models]
 
 
 def _report(name, count, timing, store):
@@ -89,19 +96,23 @@ def _report(name, count, timing, store):
         f" of Redis; {total - commits['committed']:.0f} of {total:.0f} commits conflicted; ${cost:,.2f}/h",
         flush=True,
     )
-    return timing.seconds
+    return timing
 
 
 def scaling(count=None):
     """Real workers, and the model of as many, which shows how far to trust it."""
     configure_logging("warning")
-    for name, measure in (("really", _real), ("in the model", _modelled)):
-        one, two = (measure(workers, count or BATCHES) for workers in (1, 2))
-        print(f"  Two workers are {one / two:.2f} times as fast as one {name}.")
+    count = count or BATCHES
+    real, modelled = [_real(workers, count) for workers in (1, 2)], _modelled(2, count)
+    gains = (one.seconds / two.seconds for one, two in (real, modelled))
+    print("  Two workers are {:.2f} times as fast as one, and {:.2f} in the model.".format(*gains))
 
 
 def many(workers, count=None):
     """By default each worker has eight batches, so that the start and the end of the backlog do not hide the rest."""
     configure_logging("warning")
-    one, more = (_modelled(number, count or 8 * workers) for number in (1, workers))
-    print(f"  {workers} workers are {one / more:.1f} times as fast as one in the model.")
+    one, more = _modelled(workers, count or 8 * workers)
+    whole, busy = one.seconds / more.seconds, workers * one.busy_seconds / more.busy_seconds
+    print(
+        f"  {workers} workers clear the backlog {whole:.1f} times as fast as one, and {busy:.1f} while all have work."
+    )
