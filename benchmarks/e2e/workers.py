@@ -9,9 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import catalogs
+from benchmarks import catalogs, workloads
 from benchmarks.e2e.model import Model, Timing
 from benchmarks.feeder import Feeder, fresh_services
+from benchmarks.running import parse, plan_inventory
 from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK
@@ -70,6 +71,8 @@ def _real(workers, count):
 
 def _modelled(workers, count):
     """The timings of one worker and of so many. They take turns, since the machine's speed changes by the minute."""
+    # What a process pays only once would otherwise fall on the one worker, and flatter the others.
+    plan_inventory(parse(workloads.services(PODS)), catalogs.broad())
     with ExitStack() as cleanup:
         models = []
         for number in (1, workers):
