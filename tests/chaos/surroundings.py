@@ -22,7 +22,7 @@ _LINGER_SECONDS = 8  # how long it lasts from then on: enough for several more m
 _SKEWS = {"launch": 100, "pack": -100, "beat": -20}
 _RECORDS = "tidepack:1:records:"
 _SWAP = (files("tidepack.adapters.redis") / "lua/common.lua").read_text() + (
-    "if get(ARGV[3], ARGV[4]) == ARGV[5] then put(ARGV[3], ARGV[4], ARGV[6]) end"
+    "if get(ARGV[3], ARGV[4]) == ARGV[5] then put_all({kinds = {ARGV[3]}, keys = {ARGV[4]}, values = {ARGV[6]}}) end"
 )
 
 

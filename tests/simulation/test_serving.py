@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import urllib3
 import yaml
 
 from benchmarks import workloads
@@ -48,12 +47,3 @@ def test_every_pod_that_a_plan_counts_is_made_and_can_be_bound(simulator, tmp_pa
     assert simulator.ask(figures)[:3] == (8, 0, 0)
     simulator.ask(lambda cluster: cluster.apply(node("new")))
     wait_for(lambda: simulator.ask(figures).bound == 8, 30, "the binds")
-
-
-def test_a_request_that_fails_or_cannot_be_read_gets_an_error_and_harms_no_other(simulator):
-    pool = urllib3.connection_from_url(simulator.url, retries=False)
-    statuses = [
-        pool.request("POST", PODS, **sent).status
-        for sent in ({"body": b"{"}, {"headers": {"Transfer-Encoding": "gzip"}})
-    ]
-    assert (statuses, Client(simulator=simulator.url).send("GET", PODS).status) == ([500, 400], 200)

@@ -32,6 +32,7 @@ from tidepack_workers.settings import Settings, load_settings
 
 log = structlog.get_logger()
 _TICK = 0.05
+_REST = 0.1  # seconds between two writes to the mirror; each sends its own tasks, and a burst would bury the workers
 
 
 def run() -> None:
@@ -96,13 +97,16 @@ class Term:
         log.info("leading", epoch=self._mirror.epoch)
         for reflector in self._reflectors:
             reflector.start()
+        resting_until = 0.0
         try:
             while (election.leading or not election.rival) and not stopping.is_set():
                 with suppress(queue.Empty):
-                    update = self._updates.get(timeout=_TICK)
+                    update = self._updates.get(timeout=max(resting_until - time.monotonic(), 0) or _TICK)
                     for found in (update, *(self._updates.get_nowait() for _ in range(self._updates.qsize()))):
                         self._publisher.absorb(found)
-                self._publisher.publish(time.monotonic(), in_touch=election.leading)
+                if (now := time.monotonic()) >= resting_until:
+                    resting_until = now + _REST if self._mirror.unsent else 0
+                    self._publisher.publish(now, in_touch=election.leading)
             log.info("no longer leading", why=f"{election.rival} holds the Lease" if election.rival else "stopping")
         finally:
             for reflector in self._reflectors:

@@ -82,6 +82,13 @@ class Store(Protocol):
     def granted(self) -> dict[str, int]:
         """The running total of all grants, by limit."""
 
+    def share(self, lease: str, since: int, names: Sequence[str] = ()) -> set[str]:
+        """Replaces the names that the holder of this lease means to write. They lapse with the lease.
+
+        Returns those of the other holders, and those that commits have written after that position. This is only
+        advice, by which plans keep out of each other's way: `commit` does not look at it.
+        """
+
     def lease(self, name: str, seconds: float) -> AbstractContextManager[bool]: ...
     def leased(self, names: Sequence[str]) -> list[bool]: ...
     def first(self, names: Sequence[str], seconds: float) -> list[bool]:

@@ -7,10 +7,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
-import structlog
+from aiohttp import web
 
 from tidepack.manifests.common import Document
 from tidepack.model.catalog import Catalog
@@ -18,46 +19,28 @@ from tidepack.simulation.apiserver.server import ApiServer, Request
 from tidepack.simulation.apiserver.storage import StatusError, merged
 from tidepack.simulation.clock import WallClock
 from tidepack.simulation.cluster import SimulatedCluster
-from tidepack.simulation.connection import Connection, HttpRequest
 from tidepack.simulation.scenario import Timings
 
-log = structlog.get_logger()
 T = TypeVar("T")
 # Somebody is waiting, so nodes boot in seconds, and the control plane is hardly held back by its rate limits.
 QUICK = Timings(boot_seconds=1, node_ready_seconds=0.8, scheduler_qps=1000, controller_qps=2000)
 _LONGEST_PAUSE = 0.02  # seconds; a request can schedule something while the clock waits for its next event
-_WRITE_SECONDS = 0.02  # between two writes to a watch, so that a burst comes in few, large pieces
 _HISTORY = 20_000  # events kept for each collection; an older watch gets a 410
 
 
 class _WatchCache:
     """The recent events of one collection, and the watches that wait for more."""
 
-    def __init__(self, api: ApiServer, plural: str, loop: asyncio.AbstractEventLoop) -> None:
-        self._watches: set[Connection] = set()
-        self._unsent: list[bytes] = []
-        self._api, self._oldest, self._loop = api, api.version, loop
+    def __init__(self, api: ApiServer, plural: str) -> None:
+        self.watches: set[asyncio.Queue[bytes]] = set()
+        self._api, self._oldest = api, api.version
         self._history: deque[tuple[int, bytes]] = deque()
         api[plural].observers.append(self._observe)
 
-    def watch(self, connection: Connection, version: int, seconds: float) -> None:
+    def since(self, version: int) -> bytes:
         if not self._oldest <= version <= self._api.version:
             raise StatusError(410, "too old resource version")
-        self._write()
-        connection.begin_stream()
-        connection.write(b"".join(line for written, line in self._history if written > version))
-        self._watches.add(connection)
-        self._loop.call_later(seconds, self._end, connection)
-
-    def _end(self, connection: Connection) -> None:
-        self._write()
-        self._watches.discard(connection)
-        connection.end_stream()
-
-    def _write(self) -> None:
-        lines, self._unsent = b"".join(self._unsent), []
-        for watch in self._watches:
-            watch.write(lines)
+        return b"".join(line for written, line in self._history if written > version)
 
     def _observe(self, old: Document | None, new: Document | None) -> None:
         change = "DELETED" if new is None else "MODIFIED" if old else "ADDED"
@@ -66,9 +49,8 @@ class _WatchCache:
         self._history.append((self._api.version, line))
         if len(self._history) > _HISTORY:
             self._oldest = self._history.popleft()[0]
-        if not self._unsent:
-            self._loop.call_later(_WRITE_SECONDS, self._write)
-        self._unsent.append(line)
+        for watch in self.watches:
+            watch.put_nowait(line)
 
 
 class Simulator:
@@ -108,18 +90,17 @@ class Simulator:
         return asyncio.run_coroutine_threadsafe(answer(), self._loop).result(60)
 
     async def _serve(self) -> None:
-        connections: set[Connection] = set()
-        server = await self._loop.create_server(lambda: Connection(self._handle, connections), sock=self._socket)
+        server = web.Server(self._handle, access_log=None, handler_cancellation=True)
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.SockSite(runner, self._socket).start()
         while not self._stopping.is_set():
             started = time.thread_time()
             self._clock.catch_up()
             # A scheduler with a backlog is never idle, and must leave most of the time to the requests.
             rest = 4 * (time.thread_time() - started)
             await asyncio.sleep(min(max(self._clock.next_event - self._clock.time(), rest), _LONGEST_PAUSE))
-        server.close()
-        for connection in list(connections):
-            connection.transport.abort()
-        await asyncio.sleep(0)  # the sockets are closed in the loop's next turn
+        await runner.cleanup()
 
     def _on_request(self, request: Request) -> None:
         if request.method == "GET" and not request.key:  # a watch may follow, from the version of this list
@@ -127,24 +108,35 @@ class Simulator:
 
     def _cache(self, plural: str) -> _WatchCache:
         if plural not in self._caches:
-            self._caches[plural] = _WatchCache(self._cluster.api, plural, self._loop)
+            self._caches[plural] = _WatchCache(self._cluster.api, plural)
         return self._caches[plural]
 
-    def _handle(self, request: HttpRequest, connection: Connection) -> None:
-        method, path, query, body = request
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            if "watch" in query:
-                cache = self._cache(path.rpartition("/")[2])
-                cache.watch(connection, int(query["resourceVersion"]), float(query["timeoutSeconds"]))
-            else:
-                reply = self._cluster.handle(method, path, msgspec.json.decode(body) if body else {}, query)
-                connection.reply(200, msgspec.json.encode(reply))
+            if "watch" in request.query:
+                return await self._watch(request, self._cache(request.path.rpartition("/")[2]))
+            body = msgspec.json.decode(await request.read()) if request.can_read_body else {}
+            return _json(self._cluster.handle(request.method, request.path, body, request.query))
         except StatusError as error:
-            _refuse(connection, error.code, str(error))
-        except Exception as error:  # one request must not end the others
-            log.exception("the simulator failed on a request", method=method, path=path)
-            _refuse(connection, 500, repr(error))
+            return _json({"kind": "Status", "code": error.code, "message": str(error)}, error.code)
+
+    async def _watch(self, request: web.BaseRequest, cache: _WatchCache) -> web.StreamResponse:
+        watch: asyncio.Queue[bytes] = asyncio.Queue()
+        watch.put_nowait(cache.since(int(request.query["resourceVersion"])))
+        cache.watches.add(watch)
+        response = web.StreamResponse()
+        try:
+            await response.prepare(request)
+            with suppress(TimeoutError, ConnectionError):
+                async with asyncio.timeout(float(request.query["timeoutSeconds"])):
+                    while True:
+                        lines = [await watch.get(), *(watch.get_nowait() for _ in range(watch.qsize()))]
+                        await response.write(b"".join(lines))
+                        await asyncio.sleep(0.01)  # fewer, larger writes
+        finally:
+            cache.watches.discard(watch)
+        return response
 
 
-def _refuse(connection: Connection, code: int, message: str) -> None:
-    connection.reply(code, msgspec.json.encode({"kind": "Status", "code": code, "message": message}))
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")

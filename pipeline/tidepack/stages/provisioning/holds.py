@@ -5,7 +5,7 @@ from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node, NodePatch
 from tidepack.model.pods import Pod
-from tidepack.model.resources import add, available
+from tidepack.model.resources import CPU, MEMORY, add, available
 from tidepack.model.taints import CORDON
 from tidepack.stages.binding import can_hold, is_shifted
 from tidepack.stages.context import ClusterContext, Context
@@ -67,8 +67,11 @@ def _tempts_scheduler(state: ClusterState, name: str, early: bool) -> bool:
         if pod.shape.is_daemon:
             add(taken, pod.shape.requests)
     daemon_due = early and any(amount > taken.get(r, 0) for r, amount in state_node.used.items())
+    free_cpu, free_memory = (available(state_node.allocatable, r) - taken.get(r, 0) for r in (CPU, MEMORY))
     for pods in state.pending.values():
         shape = next(iter(pods.values())).shape
+        if shape.requests.get(CPU, free_cpu) > free_cpu or shape.requests.get(MEMORY, free_memory) > free_memory:
+            continue
         hard = [s.key for s in shape.spreads if not s.soft] + [t.key for t in shape.anti_affinity if not t.weight]
         if (
             (daemon_due or set(hard) - {keys.HOSTNAME})
