@@ -1,6 +1,7 @@
 """Serves a simulated cluster and its cloud over HTTP, on the wall clock. All of their state lives on one thread."""
 
 import asyncio
+import gc
 import socket
 import threading
 import time
@@ -69,12 +70,16 @@ class Simulator:
         self._thread = threading.Thread(target=lambda: self._loop.run_until_complete(self._serve()), daemon=True)
 
     def __enter__(self) -> "Simulator":
+        # Its objects are many and long-lived, so Python's usual search for cycles would take a fifth of its time.
+        self._thresholds = gc.get_threshold()
+        gc.set_threshold(50_000, 20, 100)
         self._thread.start()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._stopping.set()
         self._thread.join(5)
+        gc.set_threshold(*self._thresholds)
 
     def ask(self, question: Callable[[SimulatedCluster], T]) -> T:
         """Reads or changes the simulation from another thread."""

@@ -22,7 +22,7 @@ from tidepack.ports.errors import BusyError, OutageError, RefusedError
 
 log = structlog.get_logger()
 _WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet
-_ABSENT_SECONDS = 10  # between looks for Karpenter's CRD, or for a permission that is missing
+_ABSENT_SECONDS = 10  # between looks for a CRD or a permission that is missing
 
 
 class Reduced(NamedTuple):
@@ -180,23 +180,19 @@ class Reflector(ListWatch):
         return None
 
     def _on_failure(self, error: Exception) -> float | None:
+        listed: set[str] | None = set()
         if self._kind in OPTIONAL and isinstance(error, NotFoundError):  # its CRD is not installed
-            self._version = ""
-            self._report(Change([], set(), current=True, problem=""))
-            return _ABSENT_SECONDS
-        if self._kind in OPTIONAL and self._kind is not Kind.KARPENTER_POOL and isinstance(error, RefusedError):
-            self._version = ""
+            problem = ""
+        elif self._kind is Kind.KARPENTER_POOL:
+            listed, problem = None, f"Karpenter's pools cannot be listed, so the last known count: {error}"
+        elif self._kind in OPTIONAL and isinstance(error, RefusedError):
             plural = self._resource.plural
             problem = f"The watcher may not read {plural}, so plans do without them. Upgrade the chart's RBAC: {error}"
-            self._report(Change([], set(), current=True, problem=problem))
-            return _ABSENT_SECONDS
-        if self._kind is not Kind.KARPENTER_POOL and not (self._kind in OPTIONAL and isinstance(error, NotFoundError)):
+        else:
             log.warning("watch failed", kind=self._kind, error=str(error))
             return super()._on_failure(error)
         self._version = ""
-        absent = isinstance(error, NotFoundError)
-        problem = "" if absent else f"Karpenter's pools cannot be listed, so the last known count: {error}"
-        self._report(Change([], set() if absent else None, current=True, problem=problem))
+        self._report(Change([], listed, current=True, problem=problem))
         return _ABSENT_SECONDS
 
 
