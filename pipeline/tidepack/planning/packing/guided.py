@@ -21,10 +21,10 @@ def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods:
     while left.sum() > tail_pods:
         programme.penalize(unfillable)
         mix, progress = programme.solve(left), len(bins) + len(unfillable)
-        values, before = _biased_worth(problem, mix, left), left.copy()
+        values, before = biased_worth(problem, mix, left), left.copy()
         for number in np.flatnonzero(mix.nodes > 0.999).tolist():
-            built = _build_type(problem, filler, programme.kinds[number], mix, number, before, values, left)
-            bins += built
+            built = build_type(problem, filler, programme.kinds[number], mix, number, before, values, left)
+            bins += [bin._replace(kind=problem.cheapest(bin.content)) for bin in built]
             if not built and number not in unfillable:
                 unfillable.append(number)
         if len(bins) + len(unfillable) == progress:
@@ -32,10 +32,22 @@ def build_bulk(problem: Problem, programme: MixProgramme, left: Ints, tail_pods:
     return bins
 
 
-def _build_type(
-    problem: Problem, filler: Filler, kinds: Ints, mix: Mix, number: int, before: Ints, values: Floats, left: Ints
+def build_type(
+    problem: Problem,
+    filler: Filler,
+    kinds: Ints,
+    mix: Mix,
+    number: int,
+    before: Ints,
+    values: Floats,
+    left: Ints,
+    *,
+    insist: bool = False,
 ) -> list[Bin]:
-    """Builds half of the nodes that the mix has of type `number`, each with its share of the items sent there."""
+    """Builds half of the nodes that the mix has of type `number`, each with its share of the items sent there.
+
+    It stops at a node whose share rounds to nothing, unless it must `insist` because no other type would do as well.
+    """
     wanted, nodes, worth = mix.share[:, number] * before, float(mix.nodes[number]), mix.worth
     eligible = problem.eligible[:, kinds].astype(float)
     spread = eligible / np.maximum(eligible.sum(axis=1, keepdims=True), 1)
@@ -57,6 +69,8 @@ def _build_type(
         rounded = np.zeros_like(left)
         rounded[by_rule] = np.diff(np.floor(np.cumsum(per_node[by_rule]) + nodes * _GOLDEN % 1), prepend=0)
         content = filler.draft(kind, by_need, np.minimum(rounded, left))
+        if insist and not content.any():
+            content = filler.draft(kind, by_need, np.ceil(wanted).astype(np.int64))
         enough = _FULL_ENOUGH * mix.full[number] * (content @ values) / max(content @ worth, 1e-12)
         content = filler.improve(kind, content, left, values, enough)
         present = np.flatnonzero(content)
@@ -65,14 +79,14 @@ def _build_type(
         if not len(present) or (out_of_pods and content @ worth < 0.98 * mix.full[number]):
             break
         copies = max(1, int(min((wanted[present] / content[present]).min() / 2, nodes - stop + 0.01)))
-        bins.append(Bin(problem.cheapest(content), content, copies))
+        bins.append(Bin(kind, content, copies))
         left -= content * copies
         wanted = wanted - content * copies
         nodes -= copies
     return bins
 
 
-def _biased_worth(problem: Problem, mix: Mix, left: Ints) -> Floats:
+def biased_worth(problem: Problem, mix: Mix, left: Ints) -> Floats:
     """Raises the worth of hard items a little, so that small items without rules are left for the last nodes."""
     rank = np.argsort(np.argsort(mix.worth, kind="stable"), kind="stable") / len(left)
     reach = problem.eligible.mean(axis=1)
@@ -86,12 +100,9 @@ def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
     """Fills one node at a time. Each starts with the hardest item left, on the kind that promises the best value."""
     filler, bins, left = Filler(problem), list[Bin](), left.copy()
     order = np.lexsort((-worth, ~problem.rules.has_rules, problem.allowed.sum(axis=1)[problem.mask]))
-    eligible = problem.eligible.T.astype(float)
     while left.any():
         first = order[(left[order] > 0).argmax()]
-        takes = _per_node(problem, left)
-        load = eligible @ (problem.size * takes[:, None])
-        held = np.minimum((problem.room / np.maximum(load, 1e-9)).min(axis=1), 1) * (eligible @ (worth * takes))
+        held = promised_worth(problem, worth, left)
         yields = np.where(problem.eligible[first], held / problem.price, -1)
         kind = int(np.where(yields >= (1 - _NEAR_BEST) * yields.max(), held * (1 + 1e-9 * yields), -1).argmax())
         content = filler.draft(kind, order, left)
@@ -101,6 +112,13 @@ def build_greedily(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:
         bins.append(Bin(problem.cheapest(content), content, copies))
         left -= content * copies
     return bins
+
+
+def promised_worth(problem: Problem, worth: Floats, left: Ints) -> Floats:
+    """For each kind, the worth that a node holds if it gets an even mix of the pods that are left."""
+    takes, eligible = _per_node(problem, left), problem.admits
+    load = eligible @ (problem.size * takes[:, None])
+    return np.asarray(np.minimum((problem.room / np.maximum(load, 1e-9)).min(axis=1), 1) * (eligible @ (worth * takes)))
 
 
 def _per_node(problem: Problem, left: Ints) -> Floats:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tidepack.planning.arrays import Floats, Ints, covers, frontier, group_rows
+from tidepack.planning.packing.cover import Cover
+from tidepack.planning.packing.cover_rows import CoverRows
+from tidepack.planning.packing.likely_types import likely_types
 from tidepack.planning.packing.problem import NO_CAP, Problem
 from tidepack.planning.packing.solver import LinearProgramme
 
@@ -18,17 +21,26 @@ class Mix(NamedTuple):
     share: Floats  # [item, type]: the part of the item that goes there
     worth: Floats  # of one pod of each item
     full: Floats  # the worth that a node of each type holds at best
+    rents: Floats  # what one more unit of each amount of the cover would save
 
 
 class MixProgramme:
     """A type is a set of kinds with the same price and room, such as one instance type in several zones."""
 
-    def __init__(self, problem: Problem, *, charge_stranded_room: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        cover: Cover | None = None,
+        *,
+        charge_stranded_room: bool = False,
+        few_types: bool = False,
+    ) -> None:
         """Real small nodes strand room, and fractional ones do not. `charge_stranded_room` adds a surcharge for it.
 
-        Without the surcharge, the items' worth adds up to a true lower bound.
+        Without the surcharge, a cover or `few_types`, the items' worth adds up to a true lower bound.
         """
-        first, type_of = group_rows(np.column_stack((problem.price, problem.room)))
+        rates = cover.rate[:, : cover.kinds].T if cover else np.zeros((len(problem.price), 0))
+        first, type_of = group_rows(np.column_stack((problem.price, problem.room, rates)))
         mean_pod = np.maximum(problem.count @ problem.size / problem.count.sum(), 1e-9)
         price = problem.price[first]
         charge = price
@@ -44,7 +56,15 @@ class MixProgramme:
         # With fractional nodes, a type is useless beside one that gives more of everything for a dollar.
         eligibility = self._eligible[group_rows(np.packbits(self._eligible, axis=1).astype(np.int64)).first]
         per_dollar = room / charge[:, None]
-        useful = frontier(np.column_stack((per_dollar, eligibility.T)), np.zeros(len(first)))
+        merits = [per_dollar, eligibility.T]
+        if cover:  # and for a unit of each amount that covers it
+            per_unit = np.divide(price[:, None], rates[first], np.zeros_like(rates[first]), where=rates[first] > 0)
+            merits += [per_dollar * column[:, None] for column in per_unit.T]
+        useful = frontier(np.column_stack(merits), np.zeros(len(first)))
+        if few_types:
+            charges = np.vstack((price, rates[first].T)) * charge / price
+            offered = self._room[useful], self._eligible[:, useful], charges[:, useful]
+            useful = useful[likely_types(self._size, problem.count, *offered)]
         self.kinds = [np.flatnonzero(type_of == number) for number in useful]
         self._price, self._charge = price[useful], charge[useful]
         self._room, self._eligible = self._room[useful], self._eligible[:, useful]
@@ -55,6 +75,9 @@ class MixProgramme:
         traits = np.column_stack((mask, rule_use, least_type, _size_buckets(problem.size)))
         self._bucket = group_rows(traits.astype(float)).of_row
         self._build(problem.count)
+        self.cover_rows = (
+            CoverRows(self._programme, cover, first[useful], self._charge / self._price) if cover else None
+        )
         self.penalize([])
 
     def penalize(self, types: Sequence[int]) -> None:
@@ -86,16 +109,17 @@ class MixProgramme:
         values, duals = self._programme.solve()
         types = len(self._price)
         flow = np.zeros((len(pods_by_bucket), types))
-        flow[self._flows] = values[types:]
+        flow[self._flows] = values[types : types + len(self._flows[0])]
         share = flow / np.maximum(flow.sum(axis=1, keepdims=True), 1e-9)
         # Scaled so that a full node is worth exactly its price. The bound then holds for the true sizes,
         # whatever the buckets and the solver's tolerances did.
-        rates = duals[len(pods_by_bucket) :].reshape(self._room.shape) + 1e-12
+        rates = duals[len(pods_by_bucket) :][: self._room.size].reshape(self._room.shape) + 1e-12
+        relief, rents = self.cover_rows.read(duals) if self.cover_rows else (0, np.zeros(0))
         charged = values[:types] @ self._cost  # zero if only pods of no size are left
-        full = self._cost * (values[:types] @ self._price / charged if charged > 0 else 0)
+        full = np.maximum(self._cost - relief, 0) * (values[:types] @ self._price / charged if charged > 0 else 0)
         rates *= (full / np.maximum((rates * self._room).sum(axis=1), 1e-30))[:, None]
         worth = np.where(self._eligible, self._size @ rates.T, np.inf).min(axis=1)
-        return Mix(values[:types], share[self._bucket], worth, full)
+        return Mix(values[:types], share[self._bucket], worth, full, rents)
 
 
 def rough_worth(problem: Problem) -> Floats:

@@ -27,14 +27,24 @@ class Packed(NamedTuple):
     items: tuple[tuple[int, int], ...]  # item and count
     copies: int
 
+    @classmethod
+    def of(cls, bin: Bin, items: Ints) -> "Packed":
+        """`items` are those that the bin's content counts."""
+        present = np.flatnonzero(bin.content)
+        listed = zip(items[present].tolist(), bin.content[present].tolist(), strict=True)
+        return cls(bin.kind, tuple(listed), bin.copies)
+
 
 class Packing(NamedTuple):
     nodes: list[Packed]
     solver_failed: bool
 
 
-def pack(problem: Problem, *, thorough: bool = True) -> Packing:
-    """Every item must have an eligible kind. Without `thorough`, the searches that gain a few percent are skipped."""
+def pack(problem: Problem, *, thorough: bool = True, brief: bool = False) -> Packing:
+    """Every item must have an eligible kind. Without `thorough`, the searches that gain a few percent are skipped.
+
+    `brief` is for the rest of a large batch, whose first nodes have had a share of its time.
+    """
     nodes, failed = [], False
     carried = np.zeros_like(problem.count)
     shards = list(_shards(problem))
@@ -45,7 +55,7 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
         part, carried = problem.take(items, count[items]), np.zeros_like(count)
         try:
             if number == len(shards):
-                bins = _pack_whole(part, thorough)
+                bins = _pack_whole(part, thorough, brief)
             else:  # the pods that this shard leaves over are carried into the next
                 left = part.count.copy()
                 bins = build_bulk(
@@ -57,10 +67,7 @@ def pack(problem: Problem, *, thorough: bool = True) -> Packing:
                     carried[items] = left
         except SolverError:
             bins, failed = build_greedily(part, rough_worth(part), part.count), True
-        for bin in bins:
-            present = np.flatnonzero(bin.content)
-            listed = zip(items[present].tolist(), bin.content[present].tolist(), strict=True)
-            nodes.append(Packed(bin.kind, tuple(listed), bin.copies))
+        nodes += [Packed.of(bin, items) for bin in bins]
     return Packing(nodes, failed)
 
 
@@ -92,10 +99,10 @@ def _shards(problem: Problem) -> Iterator[Ints]:
     return (items for number in range(shards) if len(items := np.flatnonzero(shard == number)))
 
 
-def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
+def _pack_whole(problem: Problem, thorough: bool, brief: bool) -> list[Bin]:
     if (optimum := solve_exactly(problem)) is not None:
         return optimum
-    programme = MixProgramme(problem, charge_stranded_room=True)
+    programme = MixProgramme(problem, charge_stranded_room=True, few_types=brief)
     worth = programme.solve(problem.count).worth
 
     def complete(bins: list[Bin], left: Ints) -> list[Bin]:
@@ -110,7 +117,7 @@ def _pack_whole(problem: Problem, thorough: bool) -> list[Bin]:
         left = problem.count.copy()
         patterned = generate_columns(problem, best, left, rounds=min(6 + nodes // 40, 40))
         best = min(best, complete(patterned, left), key=problem.cost)
-    return tighten(problem, best, worth)
+    return tighten(problem, best, worth, brief=brief)
 
 
 def _pack_tail(problem: Problem, worth: Floats, left: Ints) -> list[Bin]:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tidepack.planning.arrays import Bits, Floats, Ints, covers
+from tidepack.planning.arrays import Bits, Floats, Ints, covers, frontier
 
 NO_CAP = 1 << 30
+LEAST_PRICE = 1e-9  # the packer divides by prices, and an offering may be free
 
 
 class RuleUsage(NamedTuple):
@@ -117,6 +118,11 @@ class Problem:
         """[item, kind] says whether the item is allowed on the kind and fits there alone."""
         return self.allowed[self.mask] & covers(self.room, self.size)
 
+    @cached_property
+    def admits(self) -> Floats:
+        """`eligible` as [kind, item] and in numbers, for sums over the items."""
+        return self.eligible.T.astype(float)
+
     def take(self, items: Ints, count: Ints) -> "Problem":
         return replace(self, size=self.size[items], count=count, mask=self.mask[items], rules=self.rules.take(items))
 
@@ -130,11 +136,20 @@ class Problem:
         mask, allowed = pad(self.mask, len(self.allowed)), pad(self.allowed, True)
         return replace(self, size=pad(self.size), count=pad(self.count), mask=mask, rules=rules, allowed=allowed)
 
+    def holding(self, items: Ints, count: Ints) -> Bits:
+        """The kinds that have room for so many of these items, and admit them."""
+        holds = (count @ self.size[items] <= self.room).all(axis=1)
+        return np.asarray(holds & self.allowed[np.unique(self.mask[items])].all(axis=0))
+
     def cheapest(self, content: Ints) -> int:
         """The cheapest kind that holds this content. The caller knows that one does."""
         present = np.flatnonzero(content)
-        holds = (content[present] @ self.size[present] <= self.room).all(axis=1)
-        return int((holds & self.allowed[np.unique(self.mask[present])].all(axis=0)).argmax())
+        return int(self.holding(present, content[present]).argmax())
+
+    def at_prices(self, price: Floats) -> tuple["Problem", Ints]:
+        """The problem at other prices, without the kinds that those make useless. Also returns the kinds it keeps."""
+        kinds = frontier(np.column_stack((self.room, self.allowed.T)), price)
+        return replace(self, allowed=self.allowed[:, kinds], room=self.room[kinds], price=price[kinds]), kinds
 
     def cost(self, bins: Sequence[Bin]) -> float:
         return float(sum(self.price[bin.kind] * bin.copies for bin in bins))

@@ -8,6 +8,7 @@ import numpy as np
 from tidepack.planning.arrays import Floats, Ints
 
 _OPTIONS: dict[str, int | str] = {"output_flag": False, "threads": 1, "presolve": "off", "solver": "simplex"}
+_NONE: Ints = np.zeros(0, np.int64)
 
 
 class SolverError(Exception):
@@ -26,8 +27,16 @@ class LinearProgramme:
         self._highs = highspy.Highs()
         for option, value in _OPTIONS.items():
             self._highs.setOptionValue(option, value)
-        none = np.zeros(0, np.int32)
-        self._highs.addRows(len(floors), floors, np.full(len(floors), np.inf), 0, none, none, np.zeros(0))
+        self.add_rows(floors)
+
+    def add_rows(self, floors: Floats, columns: Ints = _NONE) -> Ints:
+        """Returns their numbers. The first rows each count one of `columns`, and the others start empty."""
+        starts = np.minimum(np.arange(len(floors)), len(columns)).astype(np.int32)
+        first, ceilings = self._highs.getNumRow(), np.full(len(floors), np.inf)
+        self._highs.addRows(
+            len(floors), floors, ceilings, len(columns), starts, columns.astype(np.int32), np.ones(len(columns))
+        )
+        return first + np.arange(len(floors))
 
     def add_columns(self, cost: Floats, rows: Ints, values: Floats) -> None:
         """`rows` and `values` have a line for each column; zeros are left out."""
@@ -42,9 +51,9 @@ class LinearProgramme:
         """Sets the costs of the first `len(cost)` columns."""
         self._highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
 
-    def set_floors(self, floors: Floats) -> None:
-        """Sets the floors of the first `len(floors)` rows."""
-        for row, floor in enumerate(floors.tolist()):
+    def set_floors(self, floors: Floats, first: int = 0) -> None:
+        """Sets the floors of `len(floors)` rows, from the row `first` on."""
+        for row, floor in enumerate(floors.tolist(), first):
             self._highs.changeRowBounds(row, floor, np.inf)
 
     def solve(self) -> Solution:

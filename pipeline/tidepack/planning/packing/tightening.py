@@ -15,19 +15,19 @@ from tidepack.planning.packing.trials import Trials
 CLOSE_ENOUGH = 0.003  # the fraction over the bound at which the search stops
 _MANY_NODES, _CLOSE_FOR_MANY = 30, 0.01  # repacking a few nodes cannot recover waste that is spread so thinly
 _NODES = (6, 4, 9, 5)  # how many nodes successive rounds repack
-_MAX_ROUNDS = 20
+_MAX_ROUNDS, _BRIEF_ROUNDS = 20, 2
 _MAX_IDLE = 8  # rounds in a row that gain next to nothing; fewer near the bound
 _CHEAPER = 1 - 1e-7  # a new cost must be lower by more than a rounding error
 _TRIALS = 128
 _MAX_OVERFLOW = 0.05  # beyond this, a repair is hopeless
 
 
-def tighten(problem: Problem, bins: list[Bin], worth: Floats) -> list[Bin]:
+def tighten(problem: Problem, bins: list[Bin], worth: Floats, *, brief: bool = False) -> list[Bin]:
     """Rounds are counted and the randomness is seeded, so that one input gives one result."""
     rng, ideal, idle = default_rng(0), float(worth @ problem.count), 0
-    close = _CLOSE_FOR_MANY if sum(bin.copies for bin in bins) >= _MANY_NODES else 0
+    close = _CLOSE_FOR_MANY if brief or sum(bin.copies for bin in bins) >= _MANY_NODES else 0
     tried: set[tuple[bytes, float]] = set()
-    for nodes in islice(cycle(_NODES), _MAX_ROUNDS):
+    for nodes in islice(cycle(_NODES), _BRIEF_ROUNDS if brief else _MAX_ROUNDS):
         cost = problem.cost(bins)
         if idle >= _MAX_IDLE or cost - ideal <= max((idle + 1) * CLOSE_ENOUGH, close) * cost:
             break
