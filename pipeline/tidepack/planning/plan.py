@@ -1,13 +1,17 @@
 """What the planner returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from tidepack.model import labels as keys
+from tidepack.model.catalog import Offering
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.resources import CPU, Resources, largest
 from tidepack.planning.arrays import Floats
+from tidepack.planning.capacity.coverage import Coverage
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.targets import LaunchTarget
 from tidepack.state.nodes import Launch, StateNode
@@ -24,6 +28,13 @@ class NewNode:
     subnet: str = ""  # empty where addresses are not counted
     addresses: int = 0  # the most that it takes there
     risk: Floats | None = field(default=None, compare=False)  # for each offering, as in `OfferingTerms`
+    covered: float = 0  # $/h of its price that commitments pay
+    # By option, the most in $/h that it gets less from commitments than the chosen one.
+    lost_cover: Mapping[int, float] = field(default_factory=dict, compare=False)
+
+    @property
+    def offering(self) -> Offering:
+        return self.offerings.offering_of(self.options[0])
 
     @property
     def target(self) -> LaunchTarget:
@@ -38,10 +49,21 @@ class NewNode:
         return float(self.offerings.credits.of(self.requests.get(CPU, 0), self.options[0]))
 
     def expected_prices(self) -> list[float]:
-        """For each option, its price with the CPU credits of these pods and the restarts after interruptions."""
+        """For each option, its price with these pods' CPU credits, the restarts after interruptions and lost cover."""
         options = np.array(self.options)
         prices = self.offerings.price[options] + self.offerings.credits.of(self.requests.get(CPU, 0), options)
+        if self.lost_cover:
+            prices += [self.lost_cover.get(option, 0) for option in self.options]
         return list((prices if self.risk is None else prices + self.risk[options]).tolist())
+
+    @property
+    def paid_by(self) -> str:
+        """A sentence on what pays for it already, or "" if nothing does."""
+        if self.target.reserved_type:
+            return f"Capacity reservation {self.target.labels[keys.RESERVATION_ID]} pays for this {self.types[0]}."
+        if self.covered:
+            return f"Commitments pay ${self.covered:g}/h of the ${self.price:g}/h of this {self.types[0]}."
+        return ""
 
     @property
     def types(self) -> list[str]:
@@ -84,13 +106,40 @@ class Plan:
     refused: list[Refusal] = field(default_factory=list)
     relaxed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # placed pods' dropped preferences, by UID
     shapes: dict[str, PodShape] = field(default_factory=dict)  # by UID, if volumes or preferences changed the shape
-    lower_bound: float = 0
+    lower_bound: float = 0  # of `cost`
+    billed_bound: float = 0  # of `billed_cost`
     solver_failed: bool = False
     added_credits: float = 0  # $/h on existing burstable nodes; only a disruption's plan works it out
+    lost_cover: float = 0  # $/h that commitments pay of the nodes that go, and that no node which stays takes over
+    coverage: Coverage | None = field(default=None, compare=False)  # without the nodes that go
 
     @property
     def cost(self) -> float:
+        """At list prices. A node in a capacity reservation has none."""
         return sum(node.price for node in self.nodes)
+
+    @property
+    def billed_cost(self) -> float:
+        """What the new nodes add to the bill, once commitments are applied."""
+        if self.coverage is None:
+            return self.cost
+        return max(self.cost - self.coverage.gain(node.offering for node in self.nodes).saving, 0)
+
+    def apply_cover(self, coverage: Coverage) -> None:
+        """Counts on these commitments, and puts first the optional alternatives that keep their cover."""
+        self.coverage, shares = coverage, coverage.gain(node.offering for node in self.nodes).shares
+        known: dict[tuple[int, ...], dict[int, float]] = {}
+        for node in self.nodes:
+            chosen = node.offering
+            node.covered = covered = shares[chosen] * node.price
+            if covered:
+                if node.options not in known:
+                    others = {option: node.offerings.offering_of(option) for option in node.options[1:]}
+                    known[node.options] = {o: covered * coverage.lost_share(chosen, own) for o, own in others.items()}
+                node.lost_cover = known[node.options]
+                prices = dict(zip(node.options, node.expected_prices(), strict=True))
+                optional = sorted(node.options[node.essential :], key=prices.__getitem__)
+                node.options = (*node.options[: node.essential], *optional)
 
     @property
     def credit_cost(self) -> float:
@@ -103,7 +152,7 @@ class Plan:
     @property
     def expected_cost(self) -> float:
         """What plans are compared by."""
-        return self.cost + self.credit_cost + self.risk
+        return self.billed_cost + self.credit_cost + self.risk
 
 
 def over_bound(cost: float, bound: float) -> str:

@@ -21,13 +21,22 @@ class Bill(NamedTuple):
         return self.uncovered + self.committed
 
 
+def in_order(commitments: Iterable[Commitment]) -> list[Commitment]:
+    return sorted(commitments, key=lambda found: (found.order, found.name))
+
+
+def precedence(node: Offering, rate: float) -> tuple[float, str, str]:
+    """The lowest is covered first. Names settle ties, so that the order of the nodes cannot change the bill."""
+    return -round(node.price / rate, 9), node.instance_type, node.zone
+
+
 def bill(nodes: Iterable[Offering], commitments: Sequence[Commitment], catalog: Catalog) -> Bill:
     """Each commitment goes first to the nodes on which it saves the most, as AWS applies a Savings Plan."""
     running = list(nodes)
     uncovered = [1.0] * len(running)
     types = {found.name: found for found in catalog.types}
     unused = {}
-    for commitment in sorted(commitments, key=lambda found: (found.order, found.name)):
+    for commitment in in_order(commitments):
         rates = {
             number: rate
             for number, node in enumerate(running)
@@ -35,7 +44,7 @@ def bill(nodes: Iterable[Offering], commitments: Sequence[Commitment], catalog: 
             if (rate := commitment.rate(types[node.instance_type], node.zone))
         }
         left = commitment.amount
-        for number in sorted(rates, key=lambda number: -running[number].price / rates[number]):
+        for number in sorted(rates, key=lambda number: precedence(running[number], rates[number])):
             share = min(uncovered[number], left / rates[number])
             uncovered[number] -= share
             left -= share * rates[number]

@@ -51,6 +51,9 @@ def draft_nodes(
     for load in sorted(loads, key=lambda load: -cost[load.offering]):
         fit, packed = _fit(selector, order.items, load.items), load.offering
         same = fit.offerings & (offerings.type == offerings.type[packed]) & (cost == cost[packed])
+        if order.prepaid:  # another zone may lack the commitment, and another reservation the room
+            rows = np.flatnonzero(same)
+            same[rows] = (order.prepaid.merits(rows) == order.prepaid.merits(np.array([packed]))).all(axis=1)
         for offering_set in {order.items[item].offering_set for item, _ in load.items}:
             same &= offering_set.bits
         options = {o: _options(selector, cost, o, fit) for o in np.flatnonzero(same).tolist()}
@@ -120,7 +123,7 @@ def _with_enough_options(
         parts.setdefault((items[item].offering_set, tuple(items[item].requests)), []).append((item, count))
     for part in parts.values():
         fit = _fit(selector, items, part)
-        fitting = fit.offerings & items[part[0][0]].offering_set.bits
+        fitting = fit.offerings & items[part[0][0]].offering_set.bits & ~offerings.reserved  # their room is given out
         full_cost = cost + offerings.credits.of(fit.requests.get(CPU, 0))
         yield NodeLoad(int(np.where(fitting, full_cost, np.inf).argmin()), tuple(part), load.copies)
 

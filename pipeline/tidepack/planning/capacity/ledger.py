@@ -1,17 +1,19 @@
-"""What is left of the account's addresses and vCPU quotas, once the nodes of a snapshot have had theirs."""
+"""What is left of the account's addresses, vCPU quotas, reservations and commitments, after a snapshot's nodes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from tidepack.model import labels as keys
 from tidepack.model.addresses import Addresses, Interfaces, PodNetwork, full_subnets, node_addresses
+from tidepack.model.capacity_reservations import CAPACITY_BLOCK
 from tidepack.model.catalog import InstanceType
 from tidepack.model.interfaces import efa_only_on_first_card
 from tidepack.model.nodeclasses import EFA_ONLY, NodeClass
 from tidepack.model.quotas import quota_of
 from tidepack.model.resources import HOST_NETWORK, PODS
+from tidepack.planning.capacity.coverage import Coverage
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.targets import LaunchTarget
 from tidepack.state.nodes import Launch, StateNode
@@ -20,6 +22,14 @@ from tidepack.state.snapshot import Snapshot
 
 def pods_with_addresses(requests: Mapping[str, int]) -> int:
     return requests.get(PODS, 0) - requests.get(HOST_NETWORK, 0)
+
+
+def _quota_type(labels: Mapping[str, str]) -> str:
+    """A capacity reservation counts against the on-demand quota. A Capacity Block does not."""
+    capacity_type = labels.get(keys.CAPACITY_TYPE, "")
+    if capacity_type == keys.RESERVED and labels.get(keys.RESERVATION_TYPE) != CAPACITY_BLOCK:
+        return keys.ON_DEMAND
+    return capacity_type
 
 
 class AddressUse(NamedTuple):
@@ -120,12 +130,38 @@ class Ledger:
 
     @cached_property
     def vcpus_unlaunched(self) -> Counter[str]:
-        return self._vcpus(node for node in self._snapshot.state_nodes if not node.claim or node.claim.unlaunched)
+        """A node in a capacity reservation needs no more than the reservation has taken already."""
+        nodes = (node for node in self._snapshot.state_nodes if not node.claim or node.claim.unlaunched)
+        return self._vcpus(node for node in nodes if node.name not in self._reservation_of)
+
+    @cached_property
+    def _reservation_of(self) -> dict[str, str]:
+        """By node. A Node may get its labels a while after it has registered."""
+        found = {}
+        for node in self._snapshot.state_nodes:
+            if name := node.labels.get(keys.RESERVATION_ID) or (
+                node.claim and node.claim.labels.get(keys.RESERVATION_ID)
+            ):
+                found[node.name] = name
+        return found
+
+    def reservations_used(self, ignored: Collection[str] = ()) -> Counter[str]:
+        return Counter(reservation for node, reservation in self._reservation_of.items() if node not in ignored)
+
+    def reservations_left(self, ignored: Collection[str] = ()) -> dict[str, int]:
+        if not (reservations := self._snapshot.capacity_reservations):
+            return {}
+        used = self.reservations_used(ignored)
+        return {found.id: max(found.size - used[found.id], 0) for found in reservations}
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self._snapshot.commitments, self._snapshot.state_nodes, self._offerings.catalog.named)
 
     def _vcpus(self, nodes: Iterable[StateNode]) -> Counter[str]:
         """A node that may still come as several types counts against each of their quotas, as the largest."""
         used: Counter[str] = Counter()
-        kinds = Counter((node.launch.types, node.labels.get(keys.CAPACITY_TYPE, "")) for node in nodes if node.launch)
+        kinds = Counter((node.launch.types, _quota_type(node.labels)) for node in nodes if node.launch)
         for (names, capacity_type), copies in kinds.items():
             largest: dict[str, int] = {}
             for name in names:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.burstable import burstable
-from tidepack.model.catalog import ANY, Catalog, InstanceType, UnavailableOffering
+from tidepack.model.catalog import ANY, Catalog, InstanceType, Offering, UnavailableOffering
 from tidepack.model.image_support import unsupported
 from tidepack.model.kubelet import Machine
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
@@ -59,6 +59,13 @@ class CompiledCatalog:
                 np.array(list(sold), np.int64), np.array(list(sold.values()), float)
             )
         return self._prices[zone, capacity_type]
+
+    def sold_in(self, target: LaunchTarget) -> CatalogPrices:
+        """A reservation has one type, which is paid for. It needs no list price, as some types are sold only so."""
+        if not target.reserved_type:
+            return self.prices(target.zone, target.capacity_type)
+        known = [self.position[target.reserved_type]] if target.reserved_type in self.position else []
+        return CatalogPrices(np.array(known, np.int64), np.zeros(len(known)))
 
 
 def predict_machine(
@@ -110,7 +117,7 @@ class Offerings:
             position = machines_of_class.setdefault(pool.node_class, np.full(len(compiled.types), _NOT_COMPUTED))
             for variant in variants[pool.name]:
                 for target in targets(pool, variant, snapshot, compiled.zones):
-                    sold, price = compiled.prices(target.zone, target.capacity_type)
+                    sold, price = compiled.sold_in(target)
                     supported = supported_types(compiled.types, target.node_class, target.labels)[sold]
                     sold, price = sold[supported], price[supported]
                     for number in sold[allowed[sold] & (position[sold] == _NOT_COMPUTED)].tolist():
@@ -188,9 +195,29 @@ class Offerings:
         return self.by_target(target.capacity_type == keys.SPOT for target in self.targets)
 
     @cached_property
+    def reservation_ids(self) -> list[str]:
+        """The capacity reservations that some pool may launch into."""
+        return sorted({target.labels[keys.RESERVATION_ID] for target in self.targets if target.reserved_type})
+
+    @cached_property
+    def reservation(self) -> Ints:
+        """Each offering's position in `reservation_ids`, or -1."""
+        ids = self.reservation_ids
+        own = [ids.index(t.labels[keys.RESERVATION_ID]) if t.reserved_type else -1 for t in self.targets]
+        return np.array(own, np.int64)[self.target]
+
+    @cached_property
+    def reserved(self) -> Bits:
+        return self.reservation >= 0
+
+    @cached_property
+    def on_demand_price(self) -> Floats:
+        return np.array([found.on_demand_price or 0 for found in self.catalog.types], float)[self.type]
+
+    @cached_property
     def last_resort(self) -> Bits:
         """Offerings that are launched only for pods which no other one can take."""
-        return unasked_metal(self.catalog.metal[self.type], self.target, self.targets)
+        return unasked_metal(self.catalog.metal[self.type], self.target, self.targets) & ~self.reserved
 
     @cached_property
     def credits(self) -> Credits:
@@ -261,6 +288,10 @@ class Offerings:
 
     def type_of(self, offering: int) -> InstanceType:
         return self.catalog.types[int(self.type[offering])]
+
+    def offering_of(self, offering: int) -> Offering:
+        target = self.target_of(offering)
+        return Offering(self.type_of(offering).name, target.zone, target.capacity_type, float(self.price[offering]))
 
     def machine_of(self, offering: int) -> Machine:
         return self._machines[int(self._machine[offering])]

@@ -30,6 +30,8 @@ class OfferingSummary(NamedTuple):
 
 def required_values(target: LaunchTarget, spot_types: int = 1) -> dict[str, int]:
     """How many distinct values of each label a node's launch options must keep."""
+    if target.reserved_type:  # alternatives guard against a lack of capacity, and this capacity is held
+        return {}
     required = {
         key: n for key, n in target.pool.min_values.items() if keys.is_well_known(key) and key not in _ACROSS_TARGETS
     }

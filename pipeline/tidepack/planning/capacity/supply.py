@@ -14,12 +14,20 @@ from tidepack.model.resources import PODS
 from tidepack.planning.capacity.launch_options import exceeded_limits, trim_options
 from tidepack.planning.capacity.ledger import pods_with_addresses
 from tidepack.planning.capacity.limits import Limit
+from tidepack.planning.capacity.prepaid import Prepaid
 from tidepack.planning.capacity.quotas import quota_limits
+from tidepack.planning.capacity.reservations import reservation_limits
 from tidepack.planning.capacity.subnets import ScarceSubnets
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.placement import Placement
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass
+
+
+def prepaid_for(context: SchedulingContext, request: PlanRequest) -> Prepaid | None:
+    if not request.launch:
+        return None
+    return Prepaid.of(context.offerings, context.ledger, request.without, replacing=request.replacing)
 
 
 class RoundSupply:
@@ -28,6 +36,8 @@ class RoundSupply:
     def __init__(self, context: SchedulingContext, request: PlanRequest, pod_classes: Sequence[PodClass]) -> None:
         self.request = request  # without the room on existing nodes for which no address is left
         self.limits = list(quota_limits(context)) if request.short_of_vcpus else []
+        self.limits += reservation_limits(context, request.without if request.replacing else ())
+        self.prepaid = prepaid_for(context, request)
         self._subnets = ScarceSubnets(context, request, pod_classes) if request.short_of_addresses else None
         if self._subnets:
             self.limits += self._subnets.limits.values()
@@ -54,6 +64,8 @@ def within_supply(context: SchedulingContext, request: PlanRequest, make: Callab
         addresses = not _share_addresses(context, plan) or request.short_of_addresses
         if (vcpus, addresses) == (request.short_of_vcpus, request.short_of_addresses):
             trim_options(plan.nodes, tight)
+            if plan.nodes and context.snapshot.commitments:
+                plan.apply_cover(context.ledger.coverage.without(request.without))
             return plan
         request = replace(request, short_of_vcpus=vcpus, short_of_addresses=addresses)
 

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tidepack.model import labels as keys
+from tidepack.model.capacity_reservations import CapacityReservation
 from tidepack.model.catalog import region_of
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.nodepools import NodePool
@@ -16,7 +19,8 @@ from tidepack.state.snapshot import Snapshot
 Variant = tuple[tuple[str, str], ...]  # values for the custom labels that a pool leaves open
 NEW_NODE = "(new node)"  # stands for a name that is not known yet; no selector can match it
 _MAX_VARIANTS = 256
-_TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE, keys.TENANCY)
+_RESERVATION_KEYS = (keys.RESERVATION_ID, keys.RESERVATION_TYPE, keys.RESERVATION_INTERRUPTIBLE)
+_TARGET_KEYS = (keys.ZONE, keys.ZONE_ID, keys.REGION, keys.CAPACITY_TYPE, keys.TENANCY, *_RESERVATION_KEYS)
 
 
 class LaunchTarget(NamedTuple):
@@ -27,6 +31,7 @@ class LaunchTarget(NamedTuple):
     capacity_type: str
     labels: Mapping[str, str]
     late_labels: frozenset[str] = frozenset()  # those of them that others put on the node, so we must not
+    reserved_type: str = ""  # the only instance type of a target in a capacity reservation
 
 
 def pool_problem(pool: NodePool, snapshot: Snapshot) -> str:
@@ -46,6 +51,12 @@ def pool_problem(pool: NodePool, snapshot: Snapshot) -> str:
     return ""
 
 
+def needs_reservation(pool: NodePool) -> bool:
+    """Whether its requirements allow no node outside a capacity reservation."""
+    own = tuple(r for r in pool.requirements if r.key in (keys.CAPACITY_TYPE, *_RESERVATION_KEYS))
+    return not any(matches(own, {keys.CAPACITY_TYPE: sold}) for sold in (keys.SPOT, keys.ON_DEMAND))
+
+
 def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones: list[str]) -> Iterator[LaunchTarget]:
     """Yields the zones and capacity types that the pool allows. Without subnets, it uses the catalog's zones."""
     if pool_problem(pool, snapshot):
@@ -57,8 +68,9 @@ def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones:
         zones = {zone: snapshot.catalog.zone_ids.get(zone, "") for zone in catalog_zones}
     # The pool's requirements on instance types are left to the caller.
     own = tuple(r for r in pool.requirements if r.key in _TARGET_KEYS or not keys.is_well_known(r.key))
-    for (zone, zone_id), capacity_type in product(sorted(zones.items()), (keys.SPOT, keys.ON_DEMAND)):
-        labels = pool.labels | dict(variant)
+    for zone, capacity_type, reservation in _purchase_options(pool, variant, snapshot, sorted(zones)):
+        zone_id = zones[zone]
+        labels = pool.labels | dict(variant) | (_reservation_labels(reservation) if reservation else {})
         labels |= {keys.POOL: pool.name, keys.NODE_CLASS: pool.node_class, keys.CAPACITY_TYPE: capacity_type}
         labels |= {keys.ZONE: zone, keys.REGION: region_of(zone)} | ({keys.ZONE_ID: zone_id} if zone_id else {})
         labels |= {keys.HOSTNAME: NEW_NODE, keys.NODE_NAME: NEW_NODE, keys.REGISTERED: "true", keys.INITIALIZED: "true"}
@@ -67,7 +79,30 @@ def targets(pool: NodePool, variant: Variant, snapshot: Snapshot, catalog_zones:
         if matches(own, labels) and can_place(node_class, labels):
             late = keys.late_labels(zone, node_class.corrected_labels.get(pool.name, {}))
             late_keys = frozenset(late.keys() - labels.keys())
-            yield LaunchTarget(pool, node_class, resolved, zone, capacity_type, late | labels, late_keys)
+            only = reservation.instance_type if reservation else ""
+            yield LaunchTarget(pool, node_class, resolved, zone, capacity_type, late | labels, late_keys, only)
+
+
+def _purchase_options(
+    pool: NodePool, variant: Variant, snapshot: Snapshot, zones: list[str]
+) -> Iterator[tuple[str, str, CapacityReservation | None]]:
+    """As in Karpenter, a pool that does not name its capacity types allows all three."""
+    for zone, capacity_type in product(zones, (keys.SPOT, keys.ON_DEMAND)):
+        yield zone, capacity_type, None
+    if (keys.TENANCY, keys.DEDICATED) not in variant:  # a reservation is taken to be of default tenancy
+        for found in sorted(snapshot.capacity_reservations, key=lambda found: found.id):
+            if pool.node_class in found.node_classes and found.zone in zones:
+                yield found.zone, keys.RESERVED, found
+
+
+def _reservation_labels(reservation: CapacityReservation) -> dict[str, str]:
+    values = reservation.id, reservation.reservation_type, "true" if reservation.interruptible else "false"
+    return dict(zip(_RESERVATION_KEYS, values, strict=True))
+
+
+def reservations_key(snapshot: Snapshot) -> list[CapacityReservation]:
+    """All that launch targets take from the reservations. Their sizes change often, and are left out."""
+    return [replace(found, size=0, ends=0) for found in snapshot.capacity_reservations]
 
 
 def type_requirements(pool: NodePool) -> tuple[Requirement, ...]:

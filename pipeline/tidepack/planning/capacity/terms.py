@@ -13,6 +13,8 @@ from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.class_rules import DEDICATED_SURCHARGE
 from tidepack.planning.capacity.offerings import Offerings
 
+NODE_TIE_BREAK = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
+
 
 @dataclass(frozen=True)
 class OfferingTerms:
