@@ -13,6 +13,7 @@ import numpy as np
 from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.planning.arrays import Floats, contenders, covers, frontier
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.paid import PaidCapacity
 from tidepack.planning.scheduling.context import SchedulingContext
 
 _RESOURCES = (CPU, MEMORY)
@@ -27,7 +28,7 @@ class TrialBounds:
     def __init__(self, context: SchedulingContext, closed: Collection[str]) -> None:
         self._context, table = context, context.table
         self._free = np.column_stack([table.free(resource) for resource in _RESOURCES]).clip(min=0)
-        self._open = table.usable.copy()
+        self._open, self._paid = table.usable.copy(), PaidCapacity(context)
         self._open[[table.index[name] for name in closed if name in table.index]] = False
 
     def take(self, name: str, requests: Resources) -> None:
@@ -43,7 +44,7 @@ class TrialBounds:
 
     def may_replace(self, sources: Sequence[Candidate], budget: float) -> bool:
         """False if the new nodes for their pods must cost more than the budget, `nodeOverheadPrice` included."""
-        return self._new_nodes.may_hold(self._overflow(sources), budget + _ROUNDING)
+        return self._new_nodes.may_hold(self._overflow(sources), budget + self._paid.most_saving(sources) + _ROUNDING)
 
     def _overflow(self, sources: Sequence[Candidate]) -> Floats:
         """The least amount of each resource that the pods need on new nodes."""
@@ -59,9 +60,9 @@ class TrialBounds:
 
     @cached_property
     def _new_nodes(self) -> "NodePrices":
-        context = self._context
-        room = context.offerings.rooms(_RESOURCES)[context.available].clip(min=0)
-        return NodePrices(room, context.terms.cost[context.available])
+        context, launchable = self._context, self._paid.launchable
+        room = context.offerings.rooms(_RESOURCES)[launchable].clip(min=0)
+        return NodePrices(room, context.terms.cost[launchable])
 
 
 class NodePrices:

@@ -31,12 +31,15 @@ class Consolidation(Method):
         if not allowed:
             return
         targets = None if scan.targets is None else next_targets(scan.targets, scan.layout.ranks(), scan.now)
-        payback = Payback(scan.restarts, targets, scan.now)
+        ends = {found.id: found.ends for found in scheduling.snapshot.capacity_reservations if found.ends}
+        payback = Payback(scan.restarts, targets, scan.now, ends)
         search = RepackSearch(
             scheduling,
             scan.layout,
             allowance,
-            SavingRules(scheduling.policy, scan.thresholds, pool_totals(scan.state), payback),
+            SavingRules(
+                scheduling.policy, scan.thresholds, pool_totals(scan.state), payback, scheduling.ledger.coverage
+            ),
             # Filling a node that is about to be removed for being empty would evict pods and save nothing.
             closed=closed | scan.idle,
             scan_number=scan.number,

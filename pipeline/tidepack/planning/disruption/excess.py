@@ -83,7 +83,7 @@ def unit_prices(context: SchedulingContext, pool: str, demand: Resources) -> dic
     """The dual values of buying the demand in fractions of nodes. No offering's room is worth more than it costs."""
     resources: Sequence[str] = [r for r in (CPU, MEMORY, *sorted(filter(is_extended, demand))) if demand.get(r)]
     offerings = context.offerings
-    usable = offerings.in_pool(pool) & offerings.viable
+    usable = offerings.in_pool(pool) & offerings.viable & ~offerings.reserved  # those would make all room worthless
     if not resources or not usable.any():
         return {}
     wanted = np.array([demand[resource] for resource in resources], float)

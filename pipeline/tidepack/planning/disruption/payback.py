@@ -5,8 +5,8 @@ as long again. A dip in the load then passes without a restart, and a lasting fa
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tidepack.model.disruption import NodeTarget
 from tidepack.planning.disruption.candidates import Candidate
@@ -15,6 +15,7 @@ from tidepack.planning.disruption.restarts import RestartCosts
 _HOUR = 3600
 _SHORTEST_HORIZON = 30  # seconds, for a node that has only just been found surplus
 _OVERLAP_SECONDS = 60  # old and new nodes are both billed while the new ones boot and the old ones drain
+_LEAST_STAY = 2 * _HOUR  # pods are not moved into a capacity reservation that ends sooner, as they must leave it again
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,19 @@ class Payback:
     restarts: RestartCosts
     targets: Mapping[str, NodeTarget] | None  # None takes every layout to last for ever
     now: float
+    reservation_ends: Mapping[str, float] = field(default_factory=dict)  # by id, for those that have an end
 
     def restart_cost(self, sources: Sequence[Candidate]) -> float:
         return sum(map(self.restarts.of, sources))
 
-    def repays(self, sources: Sequence[Candidate], saving: float, new_cost: float = 0) -> bool:
-        """`saving` and `new_cost` are in dollars an hour."""
-        return saving * self._horizon(sources) / _HOUR >= self.outlay(sources, new_cost)
+    def repays(
+        self, sources: Sequence[Candidate], saving: float, new_cost: float = 0, reservations: Iterable[str] = ()
+    ) -> bool:
+        """`saving` and `new_cost` are in dollars an hour. The saving ends when one of the `reservations` does."""
+        stay = min((self.reservation_ends.get(name, math.inf) for name in reservations), default=math.inf) - self.now
+        if stay < _LEAST_STAY:
+            return False
+        return saving * min(self._horizon(sources), stay) / _HOUR >= self.outlay(sources, new_cost)
 
     def outlay(self, sources: Sequence[Candidate], new_cost: float) -> float:
         """What the move itself costs, in dollars."""

@@ -34,6 +34,11 @@ class Proposal:
         return sum(source.state_node.price for source in self.sources)
 
     @property
+    def current_billed_cost(self) -> float:
+        """What the bill would fall by if the nodes went and none came."""
+        return max(self.current_cost - self.plan.lost_cover, 0)
+
+    @property
     def disruption_cost(self) -> float:
         return sum(source.disruption_cost for source in self.sources)
 
@@ -42,16 +47,18 @@ class Proposal:
         return sum(source.state_node.credit_cost() for source in self.sources)
 
     def saving(self, node_overhead_price: float = 0) -> float:
-        """In dollars an hour, CPU credits included."""
+        """In dollars an hour, CPU credits included, and with commitments applied before and after."""
         fewer_nodes = len(self.sources) - len(self.plan.nodes)
         credits = self.current_credit_cost - self.plan.credit_cost
-        return self.current_cost - self.plan.cost + credits + node_overhead_price * fewer_nodes
+        return self.current_billed_cost - self.plan.billed_cost + credits + node_overhead_price * fewer_nodes
 
     def __str__(self) -> str:
         old = _count_types(source.state_node.labels.get(keys.INSTANCE_TYPE, "?") for source in self.sources)
         new = _count_types(node.types[0] for node in self.plan.nodes)
         action = f"replace {old} by {new}" if new else f"delete {old}"
         costs = f"${self.current_cost:,.2f}/h → ${self.plan.cost:,.2f}/h"
+        if self.plan.lost_cover or self.plan.billed_cost < self.plan.cost:
+            costs += f" (${self.current_billed_cost:,.2f}/h → ${self.plan.billed_cost:,.2f}/h beyond commitments)"
         if self.current_credit_cost or self.plan.credit_cost:
             costs += f", and ${self.current_credit_cost:,.2f}/h → ${self.plan.credit_cost:,.2f}/h in CPU credits"
         return f"{action}, moving {counted(len(self.pods), 'pod')}: {costs}"
@@ -93,6 +100,7 @@ def simulate_removal(
     if planned.shapes and not (planned.refused or forced):
         planned.refused += _could_be_parted(context, planned, without)
     planned.added_credits = added_credits(context.table, planned)
+    planned.lost_cover = context.ledger.coverage.lost_with(without)
     return Proposal(tuple(sources), planned)
 
 

@@ -7,11 +7,11 @@ from itertools import combinations
 from tidepack.planning.disruption.bounds import TrialBounds
 from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.paid import PAID_FOR
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.savings import SavingRules
 from tidepack.planning.disruption.target import TargetLayout
 from tidepack.planning.disruption.trials import Trials
-from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 
 # Planning new nodes takes a hundred times longer than looking for room, so a scan does it only for a few nodes.
@@ -48,6 +48,7 @@ class RepackSearch:
         """The best move, then the other acceptable ones. They are alternatives, as each counts on the same room."""
         rules, names = self.rules, {candidate.name for candidate in candidates}
         self.kept |= dict.fromkeys(names, "the target layout needs its room, and no replacement saves enough")
+        self.kept |= dict.fromkeys(names.intersection(self.layout.paid_for), PAID_FOR)
         found = [
             *self._deletions([c for c in self.layout.surplus if c.name in names]),
             *self._replacements(replaceable),
@@ -68,7 +69,7 @@ class RepackSearch:
         """The first surplus nodes that are due, each on its own, and then as many as may go together."""
         due = []
         for candidate in surplus:
-            alone = Proposal((candidate,), Plan())  # a deletion saves at most this, wherever the pods go
+            alone = self.rules.deletion([candidate])
             if not self.rules.saves_enough(alone):
                 self.kept[candidate.name] = "deleting it would save too little for its pods"
             elif not self.rules.repays(alone):

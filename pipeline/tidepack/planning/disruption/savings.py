@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tidepack.model import labels as keys
 from tidepack.model.catalog import is_metal
 from tidepack.model.policy import Policy
+from tidepack.planning.capacity.coverage import Coverage
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.proposal import Proposal
@@ -41,6 +42,12 @@ class SavingRules:
     thresholds: Thresholds
     pool_totals: Mapping[str, PoolTotals]
     payback: Payback
+    coverage: Coverage | None = None
+
+    def deletion(self, sources: Sequence[Candidate]) -> Proposal:
+        """Stands for deleting these nodes, wherever their pods go. No move of them saves more."""
+        lost = self.coverage.lost_with([source.name for source in sources]) if self.coverage else 0
+        return Proposal(tuple(sources), Plan(lost_cover=lost))
 
     def saving(self, proposal: Proposal) -> float:
         """The risk of interruptions can speak against a new node, but it never evicts a running one."""
@@ -55,7 +62,8 @@ class SavingRules:
         return self.payback.restart_cost(sources) / max(self.thresholds.restart_price, LEAST_PRICE)
 
     def repays(self, proposal: Proposal) -> bool:
-        return self.payback.repays(proposal.sources, self.saving(proposal), proposal.plan.cost)
+        reservations = [node.target.labels.get(keys.RESERVATION_ID, "") for node in proposal.plan.nodes]
+        return self.payback.repays(proposal.sources, self.saving(proposal), proposal.plan.cost, reservations)
 
     def saves_enough(self, proposal: Proposal) -> bool:
         saving = self.saving(proposal)
@@ -69,7 +77,7 @@ class SavingRules:
 
     def budget(self, sources: Sequence[Candidate]) -> float:
         """No replacement of these nodes saves enough if it costs more, with `nodeOverheadPrice` for each new node."""
-        return self.saving(Proposal(tuple(sources), Plan())) - self._least_saving(sources)
+        return self.saving(self.deletion(sources)) - self._least_saving(sources)
 
     def acceptable_replacement(self, proposal: Proposal) -> Proposal | None:
         """Returns a copy that saves whichever launch options the cloud picks, or None if the move is not worth it."""
@@ -88,8 +96,9 @@ class SavingRules:
 
     def _without_costly_options(self, proposal: Proposal) -> Proposal:
         """Drops the optional instance types that could together use up more than half of the saving."""
-        saving, cost, nodes = self.saving(proposal), proposal.plan.expected_cost, []
-        for node in proposal.plan.nodes:
+        saving, planned, nodes = self.saving(proposal), proposal.plan, []
+        cost = max(planned.cost + planned.credit_cost + planned.risk, LEAST_PRICE)  # reserved nodes have no price
+        for node in planned.nodes:
             prices = dict(zip(node.options, node.expected_prices(), strict=True))
             ceiling = prices[node.options[0]] * (1 + saving / 2 / cost)
             optional = tuple(o for o in node.options[node.essential :] if prices[o] <= ceiling)

@@ -21,6 +21,7 @@ class TargetLayout(NamedTuple):
     waste: Mapping[str, float] = {}  # $/h, for each node that cheaper ones might replace
     next_to_go: Collection[str] = ()  # nodes that stay, but would be the first to go if the load fell further
     pinned: Collection[str] = ()  # nodes with a pod that may not be evicted now
+    paid_for: Collection[str] = ()  # nodes whose removal would not lower the bill
 
     def ranks(self) -> dict[str, int]:
         ranks = dict.fromkeys(self.waste, 0) | dict.fromkeys(self.next_to_go, NEXT_RANK)
@@ -33,6 +34,7 @@ class Prospect(NamedTuple):
     candidate: Candidate
     restart_cost: float
     evictable: bool  # otherwise it can only empty itself
+    billed: float | None = None  # $/h that its removal saves, if that is not its price
 
 
 def shedding_order(prospects: Iterable[Prospect], targets: Mapping[str, NodeTarget]) -> list[Candidate]:
@@ -40,7 +42,8 @@ def shedding_order(prospects: Iterable[Prospect], targets: Mapping[str, NodeTarg
 
     def key(prospect: Prospect) -> tuple[bool, float, str]:
         candidate, node = prospect.candidate, prospect.candidate.state_node
-        merit = node.price / ((prospect.restart_cost or 1e-12) if prospect.evictable else len(candidate.pods))
+        saving = node.price if prospect.billed is None else prospect.billed
+        merit = saving / ((prospect.restart_cost or 1e-12) if prospect.evictable else len(candidate.pods))
         incumbent = candidate.name in targets and targets[candidate.name].surplus
         return not prospect.evictable, -merit * (_INCUMBENT_ADVANTAGE if incumbent else 1), candidate.name
 
