@@ -14,9 +14,9 @@ from tidepack.planning.capacity.class_rules import names_tenancy, with_partition
 from tidepack.planning.capacity.launch_options import trim_options
 from tidepack.planning.capacity.limits import limits
 from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
-from tidepack.planning.capacity.purchasing import cost_bound
-from tidepack.planning.capacity.supply import within_supply
-from tidepack.planning.capacity.targets import Variant, variants
+from tidepack.planning.capacity.purchasing import cost_bounds
+from tidepack.planning.capacity.supply import prepaid_for, within_supply
+from tidepack.planning.capacity.targets import Variant, reservations_key, variants
 from tidepack.planning.disruption.trials import TrialCache
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.rounds import SpreadDomains, plan_round
@@ -80,7 +80,7 @@ def _offerings_key(snapshot: Snapshot, pool_variants: dict[str, tuple[Variant, .
             name: (found.spec_hash, found.problem, found.images, sorted({(s.zone, s.zone_id) for s in found.subnets}))
             for name, found in snapshot.resolved.items()
         }
-    return digest(
+    return digest(reservations_key(snapshot)) + digest(
         (snapshot.catalog.id, snapshot.pools, snapshot.node_classes, resolved, snapshot.daemons, pool_variants)
     )
 
@@ -190,7 +190,8 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool, 
     if buying_rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
         on_new_nodes = [pod for node in total.nodes for pod in node.pods]
         pod_classes = collapse(context, replace(request, pods=on_new_nodes)).classes
-        total.lower_bound = cost_bound(context.offerings, {pod_class: len(pod_class.pods) for pod_class in pod_classes})
+        counts = {pod_class: len(pod_class.pods) for pod_class in pod_classes}
+        total.lower_bound, total.billed_bound = cost_bounds(context.offerings, counts, prepaid_for(context, request))
     return _Rounds(total, spread_domains)
 
 
@@ -224,6 +225,7 @@ def _merge(total: Plan, part: Plan) -> None:
     total.relaxed |= part.relaxed
     total.shapes |= part.shapes
     total.lower_bound = max(total.lower_bound, part.lower_bound)
+    total.billed_bound = max(total.billed_bound, part.billed_bound)
     total.solver_failed |= part.solver_failed
 
 

@@ -11,11 +11,11 @@ from tidepack.model.pods import Pod
 from tidepack.planning.arrays import Floats
 from tidepack.planning.capacity.launch_options import Draft, assign_pods, draft_nodes
 from tidepack.planning.capacity.limits import ACCOUNT, Limit, limits, terms_within
-from tidepack.planning.capacity.purchasing import Order, cost_bound, order_nodes
+from tidepack.planning.capacity.purchasing import Order, cost_bounds, order_nodes
 from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.capacity.supply import RoundSupply
-from tidepack.planning.capacity.terms import OfferingTerms
+from tidepack.planning.capacity.terms import NODE_TIE_BREAK, OfferingTerms
 from tidepack.planning.plan import Plan, Refusal
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
@@ -23,7 +23,6 @@ from tidepack.planning.scheduling.placement import Placement
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass, collapse
 from tidepack.planning.scheduling.reasons import reason
 
-NODE_TIE_BREAK = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
 _SCARCITY_WEIGHT = 20  # how many times more than money a limited resource counts, once its limit binds
 
 
@@ -76,7 +75,8 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
         attempt = buyer.within_limits(wanted, attempt)
     placement, unplaced = attempt.placement, _fill_plan(plan, attempt, pod_classes)
     if request.thorough:
-        plan.lower_bound = cost_bound(context.offerings, _pods_on_new_nodes(placement))
+        bought = _pods_on_new_nodes(placement)
+        plan.lower_bound, plan.billed_bound = cost_bounds(context.offerings, bought, supply.prepaid)
     spread_domains = _spread_domains(placement, wanted)
     if limited and (plan.nodes or plan.existing):
         deferred = [pod for pods in unplaced.values() for pod in pods]
@@ -170,7 +170,14 @@ class _Buyer:
         domains = {partition: set(partition.of_offering[expected].tolist()) - {NO_DOMAIN} for partition in partitions}
         placement = Placement(context, self.selector, self.request, wanted, domains)
         by_lifetime = context.policy.size_for_lifetimes
-        order = order_nodes(context.offerings, placement.on_new_nodes, cost, thorough=thorough, by_lifetime=by_lifetime)
+        order = order_nodes(
+            context.offerings,
+            placement.on_new_nodes,
+            cost,
+            self.supply.prepaid,
+            thorough=thorough,
+            by_lifetime=by_lifetime,
+        )
         drafts = []
         if order.loads:
             balancer = Balancer(context, self.request.without)

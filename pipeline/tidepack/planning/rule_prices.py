@@ -67,7 +67,7 @@ class PreferencePricing:
         context, offerings = self._context, self._context.offerings
         counts = workload.on_new_nodes.items()
         requests = summed({r: n * count for r, n in self._shapes[shape].requests.items()} for shape, count in counts)
-        usable = passing(hardened(workload.shape, []), offerings) & context.available
+        usable = passing(hardened(workload.shape, []), offerings) & context.available & ~offerings.reserved
         nodes = np.maximum.reduce([amount / np.maximum(offerings.room(r), 1e-9) for r, amount in requests.items()])
         return float((nodes * offerings.price)[usable].min(initial=np.inf))
 

@@ -38,6 +38,7 @@ class Invariant(StrEnum):
     PDB_EXCEEDED = "PodDisruptionBudgetExceeded"
     BUDGET_EXCEEDED = "DisruptionBudgetExceeded"
     LIMIT_EXCEEDED = "LimitExceeded"
+    MOVE_RAISED_BILL = "MoveRaisedBill"
     NODE_OVERFULL = "NodeOverfull"
     INSTANCE_LEAKED = "InstanceLeaked"
     INSTANCE_DOUBLED = "InstanceDoubled"

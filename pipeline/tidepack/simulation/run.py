@@ -16,6 +16,7 @@ from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
+from tidepack.simulation.move_bills import MoveBills
 from tidepack.simulation.scenario import Event, Scenario
 from tidepack.simulation.writes import Writes
 from tidepack.stages.settings import PipelineSettings
@@ -42,6 +43,7 @@ class Simulation:
         self.restarts, self.writes = Restarts(cluster.api), Writes(cluster.api, scenario.warm_up_seconds)
         self.faults = Faults(cluster, fault_rates, fault_seed)
         self.autoscaler = Autoscaler(cluster, settings, self.faults, seed)
+        MoveBills(self.autoscaler, self.clock, self.judge)
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)
         self._run_seconds: dict[str, float] = {}  # by the UID of a pod or a Job
         cluster.api.pods.observers.append(self._on_pod)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import ScanContext
+from tidepack.planning.disruption.paid import PaidCapacity
 from tidepack.planning.disruption.surplus import surplus_nodes
 from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
@@ -14,21 +15,25 @@ _NEXT_SHARE = 0.5  # of the price of the nodes that stay
 def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: frozenset[str]) -> TargetLayout:
     """Nodes in `closed` take no pod, and are no part of the layout."""
     prospects = [found for c in candidates if c.name not in closed and (found := _prospect(scan, c))]
+    paid, evictable = PaidCapacity(scan.scheduling), {p.candidate.name for p in prospects if p.evictable}
+    free = {c.name for c in candidates if c.pods and paid.is_free(c)}
+    prospects = [p._replace(billed=paid.billed(p.candidate)) for p in prospects if p.candidate.name not in free]
     ordered, known = shedding_order(prospects, scan.targets or {}), scan.known_trials
     # The key leaves the incumbents' advantage out, or each scan's result would make the next one start again.
     if (key := (tuple(candidate.name for candidate in shedding_order(prospects, {})), closed)) not in known.surplus:
         known.surplus = {key: surplus_nodes(scan.scheduling, ordered, closed)}
     surplus, ideal, waste = set(known.surplus[key]), IdealPrices(scan.scheduling), {}
+    surplus = {candidate.name for candidate in paid.worth_removing(c for c in ordered if c.name in surplus)}
     for candidate in candidates:
         name, price = candidate.name, candidate.state_node.price
         if name not in known.waste:
-            known.waste[name] = price + candidate.state_node.credit_cost() - ideal.of(candidate)
-        if known.waste[name] >= scan.thresholds.min_saving * price:
+            known.waste[name] = ideal.waste(candidate)
+        if known.waste[name] >= scan.thresholds.min_saving * price and name not in free:
             waste[name] = known.waste[name]
     staying = [candidate for candidate in ordered if candidate.name not in surplus]
     next_to_go = list(_cheapest_to_lose(staying)) if surplus or scan.state.commands else []
-    pinned = {c.name for c in candidates if c.name not in closed} - {p.candidate.name for p in prospects if p.evictable}
-    return TargetLayout([candidate for candidate in ordered if candidate.name in surplus], waste, next_to_go, pinned)
+    pinned = {c.name for c in candidates if c.name not in closed} - evictable
+    return TargetLayout([c for c in ordered if c.name in surplus], waste, next_to_go, pinned, free)
 
 
 def _cheapest_to_lose(staying: Sequence[Candidate]) -> Iterator[str]:

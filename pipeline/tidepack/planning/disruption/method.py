@@ -60,6 +60,8 @@ class ScanContext:
                 self.state.revision,
                 self.state.supply_marks,
                 scheduling.snapshot.unavailable_offerings,
+                scheduling.snapshot.commitments,
+                scheduling.snapshot.capacity_reservations,
                 scheduling.offerings,
             )
         )

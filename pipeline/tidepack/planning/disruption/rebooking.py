@@ -5,12 +5,15 @@ The state must hold the move's reservations and replacement NodeClaims.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
+from tidepack.model.commitments import Commitment
 from tidepack.model.disruption import DisruptionCommand
 from tidepack.model.nodepools import DRIFTED, UNDERUTILIZED
 from tidepack.model.pods import Pod, PodSelector, PodShape
 from tidepack.model.requirements import anchors
+from tidepack.planning.capacity.coverage import Coverage
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.payback import Payback
@@ -59,7 +62,7 @@ class Rebooking:
         staying |= {name: "it is gone" for name in command.sources if name not in known}
         for _ in range(_TRIES):
             going = [source for name, source in known.items() if name not in staying]
-            if not going or (staying and not self._still_saves(going)):
+            if not going or ((staying or self._commitments) and not self._still_saves(going)):
                 return None
             released = [pod for name, source in known.items() if name in staying for pod in source.pods]
             displaced = _displaced(going, lost, [*changed, *(pod.shape for pod in released)], state)
@@ -73,6 +76,11 @@ class Rebooking:
                 if pod := next((pod for pod in source.pods if pod.uid in refused), None):
                     staying[source.name] = f"no other node has room for pod {pod.key} any more"
         return None
+
+    @cached_property
+    def _commitments(self) -> Sequence[Commitment]:
+        """With any, the saving is checked in every case, as other plans may have used them up since the scan."""
+        return self.state.snapshot(self.now).commitments
 
     def _source(self, name: str, moving: Collection[str]) -> Candidate | None:
         node = self.state.state_nodes.get(name)
@@ -118,7 +126,10 @@ class Rebooking:
         rules = SavingRules(policy, self.thresholds, pool_totals(state, command.replacements), payback)
         price = sum(state.state_nodes[name].price + policy.node_overhead_price for name in command.replacements)
         price += sum(state.state_nodes[name].credit_cost() for name in command.replacements)
-        proposal = Proposal(tuple(going), _Bought(price=price))
+        coverage = Coverage(self._commitments, state.state_nodes.values(), state.types)
+        before = coverage.without(command.replacements, staying=command.sources)
+        after = coverage.without([source.name for source in going], staying=command.sources)
+        proposal = Proposal(tuple(going), _Bought(price=price, lost_cover=before.covered - after.covered))
         return rules.saves_enough(proposal) and rules.repays(proposal)
 
 

@@ -32,7 +32,7 @@ from tidepack.planning.capacity.class_rules import narrowing_clause
 from tidepack.planning.capacity.limits import ACCOUNT, Limit
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.selector import OfferingSelector, distinct
-from tidepack.planning.capacity.targets import pool_problem
+from tidepack.planning.capacity.targets import needs_reservation, pool_problem
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import FILTERS
 from tidepack.planning.scheduling.filters.base import Miss
@@ -107,6 +107,8 @@ def pool_refusal(
         return PoolRefusal(Miss.LABELS, why)
     # A pool that is tainted against the pod is not meant for it. The first filter says so, even if the pool is empty.
     if not candidates.any() and not untolerated(pool.taints, shape.tolerations, soft=True):
+        if needs_reservation(pool):
+            return PoolRefusal(Miss.NO_OFFERING, "it allows only reserved capacity, and no active reservation suits it")
         more = narrowing_clause(context.snapshot.node_classes[pool.node_class])
         return PoolRefusal(
             Miss.NO_OFFERING, f"its requirements match no instance type that has a price, a zone and an image{more}"

@@ -1,7 +1,7 @@
 """The store and the mirror in memory, with the behaviour of the Redis scripts."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,7 @@ class MemoryStore:
     def __init__(self, clock: VirtualClock) -> None:
         self._clock, self._epochs = clock, 0
         self.metrics: dict[str, float] = {}
+        self.observers: list[Callable[[Kind, object], None]] = []  # each is told of every record that is put
         self.wipe()
 
     def wipe(self) -> None:
@@ -46,6 +47,8 @@ class MemoryStore:
         else:
             self.records[kind][key] = value
         self._changes.append((kind, key, value))
+        for observer in self.observers:
+            observer(kind, value)
         self._position += 1
         if len(self._changes) > 2 * _CHANGES_KEPT:
             del self._changes[:_CHANGES_KEPT]

@@ -14,6 +14,7 @@ from tidepack.model.resources import CPU, EFA, MEMORY, format_amount
 from tidepack.planning.capacity.ledger import pods_with_addresses
 from tidepack.planning.capacity.limits import ACCOUNT, limits
 from tidepack.planning.capacity.quotas import quota_limits
+from tidepack.planning.capacity.reservations import paid_amounts
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.ports.store import CommitGuards, LimitGrant
@@ -58,6 +59,8 @@ def _reason(node: NewNode, origin: str, standby: Container[str]) -> str:
     target, pool, asked = node.target, node.target.pool, node.requests
     pods = counted(sum(pod.uid not in standby for pod in node.pods), "pod")
     sizes = f"{format_amount(CPU, asked.get(CPU, 0))} cpu, {format_amount(MEMORY, asked.get(MEMORY, 0))}"
+    if node.paid_by:
+        return f"{origin} put {pods} ({sizes}) on it. {node.paid_by}"
     return (
         f"{origin} put {pods} ({sizes}) on it. At ${node.price:g}/h, {node.types[0]} is the "
         f"cheapest type of pool {pool.name} in {target.zone} that holds them and its DaemonSets"
@@ -133,6 +136,7 @@ def _amounts(scheduling: SchedulingContext, plan: Plan) -> Iterator[tuple[str, i
     """For each limit, quota and subnet: its key, how much of it the new nodes may take, and how much is left."""
     for limit in (*limits(scheduling), *quota_limits(scheduling)):
         yield limit.key, limit.most(plan.nodes), limit.left
+    yield from paid_amounts(scheduling, plan)
     addresses: Counter[str] = Counter()
     for node in plan.nodes:
         if node.offerings is not scheduling.offerings:  # a move that is committed again after a conflict

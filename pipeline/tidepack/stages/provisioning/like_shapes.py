@@ -38,10 +38,10 @@ def on_like_shapes(scheduling: SchedulingContext, request: PlanRequest, cheapest
         replace(snapshot, unavailable_offerings=excluded), scheduling.offerings, scheduling.policy
     )
     like = plan_pods(narrowed, request, relax=relax)
-    likely_cost = cheapest.cost + _LIKELY_SHARE * sum(map(_stranded_cost, mixed))
-    if like.cost >= likely_cost or not _serves_as_well(like, cheapest):
+    likely_cost = cheapest.billed_cost + _LIKELY_SHARE * sum(map(_stranded_cost, mixed))
+    if like.billed_cost >= likely_cost or not _serves_as_well(like, cheapest):
         return cheapest
-    return replace(like, lower_bound=cheapest.lower_bound, refused=cheapest.refused)
+    return replace(like, lower_bound=cheapest.lower_bound, billed_bound=cheapest.billed_bound, refused=cheapest.refused)
 
 
 def _type_of(node: NewNode) -> InstanceType:
@@ -76,7 +76,9 @@ def _other_shapes(scheduling: SchedulingContext, nodes: Sequence[NewNode]) -> It
     """The pool's types that lack the shape which holds an even mix of its pods at the least cost."""
     offerings, pool = scheduling.offerings, nodes[0].target.pool.name
     in_use = np.isin(offerings.target, [offerings.target[node.options[0]] for node in nodes])
-    costs = np.where(in_use & scheduling.available, scheduling.terms.cost / _shares(nodes), np.inf)
+    costs = np.where(
+        in_use & scheduling.available & ~offerings.reserved, scheduling.terms.cost / _shares(nodes), np.inf
+    )
     best = _shape(offerings.type_of(int(costs.argmin())))
     for number in np.unique(offerings.type[offerings.in_pool(pool)]).tolist():
         instance_type = offerings.catalog.types[number]
