@@ -42,6 +42,7 @@ class Invariant(StrEnum):
     BUDGET_EXCEEDED = "DisruptionBudgetExceeded"
     LIMIT_EXCEEDED = "LimitExceeded"
     STATIC_POOL_SIZE = "StaticPoolSizeWrong"
+    MOVE_RAISED_BILL = "MoveRaisedBill"
     NODE_OVERFULL = "NodeOverfull"
     INSTANCE_LEAKED = "InstanceLeaked"
     INSTANCE_DOUBLED = "InstanceDoubled"

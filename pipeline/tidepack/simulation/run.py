@@ -18,6 +18,7 @@ from tidepack.simulation.events import Manifests
 from tidepack.simulation.gang_judge import GangJudge
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
+from tidepack.simulation.move_bills import MoveBills
 from tidepack.simulation.scenario import Event, Scenario
 from tidepack.simulation.static_judge import StaticPoolJudge
 from tidepack.simulation.writes import Writes
@@ -48,6 +49,7 @@ class Simulation:
         GangJudge(cluster.api, self.judge)
         self.faults = Faults(cluster, fault_rates, fault_seed)
         self.autoscaler = Autoscaler(cluster, settings, self.faults, seed)
+        MoveBills(self.autoscaler, self.clock, self.judge)
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)
         self._run_seconds: dict[str, float] = {}  # by the UID of a pod or a Job
         cluster.api.pods.observers.append(self._on_pod)
