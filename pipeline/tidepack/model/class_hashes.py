@@ -45,6 +45,7 @@ def launches_alike(node_class: NodeClass, stored_hash: str) -> bool:
 def _launched(spec: NodeClassSpec) -> Fields:
     """It uses manifest names and omits defaults, so that a release which adds a field does not drift every node."""
     fields = {name: value for name, value in msgspec.to_builtins(spec).items() if name not in SELECTORS}
+    fields.pop("capacityReservationSelectorTerms", None)  # drift compares the reservations that they find
     # These count only as being set. Drift compares the group that is selected, and ignores the number of prefixes.
     for name in ("placementGroupSelector", "ipPrefixCount"):
         if name in fields:

@@ -50,6 +50,11 @@ class ImageTerm(SecurityGroupTerm, frozen=True):
     ssm_parameter: str = ""
 
 
+class CapacityReservationTerm(SubnetTerm, frozen=True):
+    owner_id: str = field(default="", name="ownerID")
+    instance_match_criteria: Literal["open", "targeted"] | None = None
+
+
 class Ebs(Strict, frozen=True):
     volume_size: Quantity | None = None
     volume_type: Literal["standard", "io1", "io2", "gp2", "sc1", "st1", "gp3"] | None = None
@@ -118,6 +123,7 @@ class NodeClassSpec(Strict, frozen=True):
     connection_tracking: ConnectionTracking = ConnectionTracking()
     cpu_options: CpuOptions = CpuOptions()
     placement_group_selector: PlacementGroupSelector | None = None
+    capacity_reservation_selector_terms: Annotated[tuple[CapacityReservationTerm, ...], Meta(max_length=30)] = ()
     context: str = ""
     hugepages: dict[str, str] = {}  # the memory for each page size, such as 2Mi
 

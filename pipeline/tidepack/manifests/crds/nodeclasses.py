@@ -6,6 +6,7 @@ import tomllib
 import msgspec
 
 from tidepack.manifests.common import Object, Source, Wire, at, decode
+from tidepack.manifests.crds.capacity_reservations import check_reservation_terms
 from tidepack.manifests.crds.kubelet import check_kubelet
 from tidepack.manifests.crds.strict import as_document, read_spec
 from tidepack.model.base import InputError
@@ -45,6 +46,7 @@ def read_node_class(source: Source, dropped: list[str] | None = None) -> NodeCla
     if bool(spec.role) == bool(spec.instance_profile):
         raise InputError("spec: set exactly one of role and instanceProfile")
     _check_selectors(spec)
+    check_reservation_terms(spec.capacity_reservation_selector_terms)
     _check_tags(spec.tags)
     check_kubelet(spec.kubelet, spec.family)
     _check_block_devices(spec.block_device_mappings)

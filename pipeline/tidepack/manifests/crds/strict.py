@@ -16,7 +16,6 @@ T = TypeVar("T")
 # Karpenter has these fields, so they are reported as unsupported and not as typos, with what to do instead.
 _UNSUPPORTED = {
     "replicas": "the pool follows its pods, so keep nodes that must always run in a node group",
-    "capacityReservationSelectorTerms": "an on-demand node still uses an open reservation of its type and zone",
     "enclaveOptions": "keep the nodes that need Nitro Enclaves where they are",
     **dict.fromkeys(("coreCount", "threadsPerCore"), "nodes get all of their type's CPUs"),
     **dict.fromkeys(("registerWithTaints", "registerNode", "providerID"), "tidepack registers the node itself"),
