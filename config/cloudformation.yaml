@@ -68,6 +68,7 @@ Resources:
             Resource:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}::image/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}::snapshot/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
@@ -123,6 +124,7 @@ Resources:
           - Sid: Look
             Effect: Allow
             Action:
+              - ec2:DescribeCapacityReservations
               - ec2:DescribeImages
               - ec2:DescribeInstances
               - ec2:DescribeInstanceStatus

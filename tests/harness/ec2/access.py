@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tests.harness.ec2.capacity_reservations import target_of
 from tests.harness.ec2.listing import tag_dict, tags_for
 from tests.harness.ec2.quotas import quota_arn
 from tests.harness.ec2.wire import ACCOUNT, REGION
@@ -118,6 +119,8 @@ def _fleet(aws, params):
         used = {("launch-template", template.id): template.tags}
         if group := aws.placement_groups.of(template.data):
             used["placement-group", group["GroupName"]] = {}
+        if reservation := aws.reservations.by_id.get(target_of(template.data)):  # another account may own it
+            yield from (_need(action, reservation["CapacityReservationArn"]) for action in (fleet, run))
         roles = set()
         for override in config.get("Overrides") or [{}]:
             data = template.data | override

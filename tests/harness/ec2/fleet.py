@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from dataclasses import dataclass
 
+from tests.harness.ec2.capacity_reservations import FLEET_MARKETS, INTERRUPTIBLE, market_of, target_of
 from tests.harness.ec2.catalog import architectures
 from tests.harness.ec2.cni import launch_prefixes
 from tests.harness.ec2.launch_options import unsupported
@@ -38,7 +39,7 @@ class Pool:
                 "LaunchTemplateSpecification": {"LaunchTemplateId": self.template.id, "Version": "1"},
                 "Overrides": self.override,
             },
-            "Lifecycle": self.offering[2],
+            "Lifecycle": market_of(self.data) or self.offering[2],
         }
 
     def error(self, code, message):
@@ -105,9 +106,10 @@ class Fleets:
             reply["Errors"].append(pool.error(*aws.placement_groups.full(pool.data)))
             wanted = in_group
         room, code = min(
-            (aws.quotas.room(name, kind), QUOTA_CODES[kind]),
+            # A reservation is charged to the quota when it is made, and its capacity is held for it.
+            (math.inf if target_of(pool.data) else aws.quotas.room(name, kind), QUOTA_CODES[kind]),
             (aws.free_addresses(subnet) // (1 + 16 * launch_prefixes(pool.data)), "InsufficientFreeAddressesInSubnet"),
-            (left, code),
+            (aws.reservations.room(pool.data), "ReservationCapacityExceeded") if target_of(pool.data) else (left, code),
             key=lambda limit: max(limit[0], 0),
         )
         tags = _instance_tags(pool.template, params) | {
@@ -128,6 +130,7 @@ class Fleets:
                 subnet=subnet,
                 client_token=params.get("ClientToken"),
                 template=pool.data,
+                reservation=aws.reservations.place(pool.data, pool.offering),
                 security_groups=tuple(pool.template.security_groups),
             )
             for _ in range(min(wanted, room))
@@ -175,6 +178,9 @@ class Fleets:
         aws, (name, zone, kind) = self._aws, offering
         if zone not in aws.catalog.zones[name] or offering not in aws.catalog.prices:
             return "InvalidFleetConfiguration", f"{name} is not offered as {kind} in {zone}"
+        market = params["TargetCapacitySpecification"]["DefaultTargetCapacityType"]
+        if problem := aws.reservations.problem(data, name, zone, market):
+            return problem
         if image.architecture not in architectures(name):
             return "InvalidParameterValue", f"The architecture of {name} does not match the AMI's, {image.architecture}"
         if (profile := data.get("IamInstanceProfile")) and aws.moto.profile(profile) is None:
@@ -209,6 +215,11 @@ def _check(params):
     check_tag_specifications(params, {"fleet", "instance", "volume", "network-interface"})
     target = params.get("TargetCapacitySpecification", {})
     kind, count = target.get("DefaultTargetCapacityType"), target.get("TotalTargetCapacity", 0)
+    if (kind == "reserved-capacity") != (
+        INTERRUPTIBLE in params.get("ReservedCapacityOptions", {}).get("ReservationTypes", ())
+    ):
+        raise AwsError("InvalidParameterCombination", "ReservedCapacityOptions go with the type reserved-capacity")
+    kind = "on-demand" if kind in FLEET_MARKETS else kind
     if kind not in STRATEGIES or count < 1:
         raise AwsError("InvalidTargetCapacitySpecification", "Give a capacity type and a positive total")
     if target.get("OnDemandTargetCapacity" if kind == "spot" else "SpotTargetCapacity"):

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from tests.harness.ec2.capacity_reservations import market_of
 from tests.harness.ec2.catalog import architectures, specs
 from tests.harness.ec2.listing import check_tags, select, tag_dict, tag_list
 from tests.harness.ec2.wire import ACCOUNT, ZONE_IDS, AwsError, new_id
@@ -36,6 +37,7 @@ class Instance:
     failed_checks: tuple = ("instance", "system")  # those that fail while it is impaired; a third is "attached-ebs"
     state_reason: tuple | None = None  # (code, message)
     protected: bool = False  # against termination
+    reservation: str | None = None  # the capacity reservation that it runs in
 
     @property
     def provider_id(self):
@@ -54,7 +56,7 @@ FIELDS = {
     "instance-id": lambda i: i.id,
     "instance-state-name": lambda i: i.state,
     "instance-type": lambda i: i.type,
-    "instance-lifecycle": lambda i: "spot" if i.capacity_type == "spot" else None,
+    "instance-lifecycle": lambda i: "spot" if i.capacity_type == "spot" else market_of(i.template),
     "availability-zone": lambda i: i.zone,
     "image-id": lambda i: i.image,
     "placement-group-name": lambda i: i.template.get("Placement", {}).get("GroupName"),
@@ -219,6 +221,8 @@ def _reservation(instance):
         "Placement": {"AvailabilityZone": instance.zone, "AvailabilityZoneId": ZONE_IDS[instance.zone]}
         | instance.template.get("Placement", {}),
         "InstanceLifecycle": FIELDS["instance-lifecycle"](instance),
+        "CapacityReservationId": instance.reservation,
+        "CapacityReservationSpecification": instance.template.get("CapacityReservationSpecification"),
         "CpuOptions": _cpu_options(specs()[instance.type]["VCpuInfo"]),
         "ClientToken": _own_token(instance),
         "PrivateDnsName": "",

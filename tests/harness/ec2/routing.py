@@ -22,6 +22,7 @@ OWNERS = {
     "quotas": ("servicequotas:GetServiceQuota",),
     "images": ("ec2:DescribeImages",),
     "placement_groups": ("ec2:DescribePlacementGroups",),
+    "reservations": ("ec2:DescribeCapacityReservations",),
     "joining": ("eks:ListAccessEntries", "eks:DescribeAccessEntry", "ec2:GetConsoleOutput"),
     "machines": ("ec2:DescribeInstances", "ec2:DescribeInstanceStatus", "ec2:TerminateInstances"),
     "zonal_shifts": ("arc-zonal-shift:GetManagedResource",),

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 
 from tests.harness.ec2 import events, policy, routing
 from tests.harness.ec2.backend import Moto, environment
+from tests.harness.ec2.capacity_reservations import CapacityReservations
 from tests.harness.ec2.catalog import Catalog, architectures, specs
 from tests.harness.ec2.cni import Cni
 from tests.harness.ec2.controller_policy import controller_policy
@@ -85,6 +86,7 @@ class StrictAws:
             self.images = Images(self._pager)
             self.templates = Templates(self._pager)
             self.placement_groups = PlacementGroups(self)
+            self.reservations = CapacityReservations(self, self._pager)
             self.machines = Instances(self._pager)
             self.zonal_shifts = ZonalShifts(self)
             self.fleets = Fleets(self)

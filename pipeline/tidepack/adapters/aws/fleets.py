@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Json, is_transient
+from tidepack.adapters.aws.capacity_reservations import fleet_market
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
@@ -41,6 +42,10 @@ _PERMANENT = (
 )
 _DENIED = ("UnauthorizedOperation", "AccessDenied")
 _GUARDRAILS = ("explicit deny", "service control policy")  # these often forbid only some instance types
+_STRATEGIES: dict[str, Json] = {
+    keys.SPOT: {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}},
+    keys.ON_DEMAND: {"OnDemandOptions": {"AllocationStrategy": "prioritized"}},
+}
 IN_PROGRESS = "IdempotentCallInProgress"
 _NO_SPOT = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 MAX_TEMPLATES = 50  # in one fleet
@@ -52,19 +57,19 @@ def fleet_request(claim: NodeClaim, subnet: str, templates: Mapping[str, str], o
     configs: dict[str, list[Json]] = {}
     for rank, (name, template) in enumerate(templates.items()):
         # On demand goes by our order, since EC2's own "lowest price" knows nothing of a price file.
-        priority = {} if claim.capacity_type == keys.SPOT else {"Priority": float(rank)}
+        priority = {"Priority": float(rank)} if claim.capacity_type == keys.ON_DEMAND else {}
         configs.setdefault(template, []).append(
             {"InstanceType": name, "SubnetId": subnet, "AvailabilityZone": claim.zone} | priority
         )
-    spot = {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
-    on_demand = {"OnDemandOptions": {"AllocationStrategy": "prioritized"}}
+    is_reserved = claim.capacity_type == keys.RESERVED
+    market, options = fleet_market(claim) if is_reserved else (claim.capacity_type, _STRATEGIES[claim.capacity_type])
     every_tag = {**own_tags, tags.POOL: claim.pool, tags.ATTEMPT: claim.attempt.token}
-    return (spot if claim.capacity_type == keys.SPOT else on_demand) | {
+    return options | {
         "Type": "instant",
         "ClientToken": claim.attempt.token,
         "TargetCapacitySpecification": {
             "TotalTargetCapacity": len(claim.attempt.claims),
-            "DefaultTargetCapacityType": claim.capacity_type,
+            "DefaultTargetCapacityType": market,
         },
         "LaunchTemplateConfigs": [
             {

@@ -117,6 +117,7 @@ def _instance(found: Json) -> Instance:
         cluster_uid=instance_tags.get(tags.CLUSTER_UID, ""),
         end_reason=reason,
         class_fault=class_fault,
+        reservation=found.get("CapacityReservationId", ""),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tidepack.adapters.aws import fleets, tags
 from tidepack.adapters.aws.api import AwsError, Json, tolerating
+from tidepack.adapters.aws.capacity_reservations import confined_to_reservation, template_options
 from tidepack.adapters.aws.instances import AwsInstances, provider_id
 from tidepack.adapters.aws.placement import confined, placement_of
 from tidepack.adapters.aws.templates import NodeOptions, template_data
@@ -43,9 +44,8 @@ class AwsLauncher(AwsInstances):
                     cluster, spec, machine(instance_type, spec, self._reserved_enis), labels, taints
                 )
                 node = NodeOptions.of(claim, instance_type, spec, cluster)
-                templates[instance_type.name] = self._templates.ensure(
-                    template_data(spec, resolved, image.id, boot_script, node), spec.tags
-                )
+                data = template_data(spec, resolved, image.id, boot_script, node) | template_options(claim, spec)
+                templates[instance_type.name] = self._templates.ensure(data, spec.tags)
                 images[instance_type.name] = image.id
         if not subnet or not templates:
             raise RefusedError(
@@ -62,15 +62,20 @@ class AwsLauncher(AwsInstances):
             "placement": placement_of(spec, claim.labels),
             "fleet": request,
         }
+        if claim.capacity_type == keys.RESERVED:
+            recorded["reservation"] = claim.labels[keys.RESERVATION_ID]
         return json.dumps(recorded, separators=(",", ":"))
 
     def launch(self, request: str) -> LaunchResult:
         recorded = json.loads(request)
+        return confined_to_reservation(confined(self._launch(recorded), recorded), recorded)
+
+    def _launch(self, recorded: Json) -> LaunchResult:
         fleet, pool = recorded["fleet"], recorded["pool"]
         try:
             reply = self._create_fleet(fleet)
         except AwsError as error:
-            return confined(self._after_refusal(fleet, pool, error), recorded)
+            return self._after_refusal(fleet, pool, error)
         if any(error.get("ErrorCode", "").startswith(fleets.IN_PROGRESS) for error in reply.get("Errors", ())):
             raise BusyError("an earlier call with this token is still in progress", 2)
         placement = next(fleets.overrides(fleet))
@@ -88,7 +93,7 @@ class AwsLauncher(AwsInstances):
             for entry in reply.get("Instances", ())
             for instance_id in entry["InstanceIds"]
         )
-        return confined(self._launch_result(instances, fleets.reply_failures(fleet, pool, reply)), recorded)
+        return self._launch_result(instances, fleets.reply_failures(fleet, pool, reply))
 
     def _create_fleet(self, fleet: Json) -> Json:
         count = fleet["TargetCapacitySpecification"]["TotalTargetCapacity"]

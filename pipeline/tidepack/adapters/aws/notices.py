@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tidepack.ports.cloud import INSTANCE_STOPPING, SPOT_INTERRUPTION, Notice
+from tidepack.ports.cloud import INSTANCE_STOPPING, RESERVATION_INTERRUPTION, SPOT_INTERRUPTION, Notice
 
 _DOWN = ("stopping", "stopped", "shutting-down", "terminated")
 
@@ -38,7 +38,7 @@ def read_notice(receipt: str, body: str) -> Notice:
         case "aws.ec2", "EC2 Spot Instance Interruption Warning":
             return Notice(receipt, instance, SPOT_INTERRUPTION, drain=True, avoid_offering=True)
         case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
-            return Notice(receipt, instance, "ReservationInterruption", drain=True)
+            return Notice(receipt, instance, RESERVATION_INTERRUPTION, drain=True)
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
             return Notice(receipt, instance, "RebalanceRecommendation")
         case "aws.ec2", "EC2 Instance State-change Notification" if detail.state in _DOWN:

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.account import Account
 from tidepack.adapters.aws.api import Json, filters, tolerating
+from tidepack.adapters.aws.capacity_reservations import list_reservations
 from tidepack.model import labels as keys
 from tidepack.model.quotas import QUOTAS, QuotaReading, quota_of
+from tidepack.model.reservation_supply import ListedReservation
 from tidepack.ports.cloud import FreeAddresses
 
 _FOR_PODS = "kubernetes.io/role/cni"  # the CNI puts further interfaces in a subnet with this tag, if it has more room
@@ -31,6 +33,9 @@ class AwsSupply(Account):
         }
         return FreeAddresses(free, vpc.ipv6)
 
+    def capacity_reservations(self) -> list[ListedReservation]:
+        return list_reservations(self._aws)
+
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         limits = {code: limit for code in QUOTAS if (limit := self._quota(code)) is not None}
         # The two are planned as one, and EC2's refusal corrects a plan that takes too much of either.
@@ -43,7 +48,9 @@ class AwsSupply(Account):
             if (quota := quota_of(name, capacity_type)) and instance["Placement"].get("Tenancy") != "host":
                 options = instance.get("CpuOptions", {})
                 size = vcpus.get(name) or options.get("CoreCount", 0) * options.get("ThreadsPerCore", 1)
-                (ours if tags.of(instance).get(tags.CLUSTER) == self._cluster else others)[quota.code] += size
+                # Plans charge no quota for a reserved node, so it is counted with those that they do not know.
+                is_planned = tags.of(instance).get(tags.CLUSTER) == self._cluster and not _is_reserved(instance)
+                (ours if is_planned else others)[quota.code] += size
         return {code: QuotaReading(limit, others[code], ours[code]) for code, limit in limits.items()}
 
     def _quota(self, code: str) -> int | None:
@@ -58,3 +65,9 @@ class AwsSupply(Account):
         states = filters({"instance-state-name": ["pending", "running"]})
         for group in self._aws.pages("ec2", "describe_instances", "Reservations", Filters=states, MaxResults=1000):
             yield from group["Instances"]
+
+
+def _is_reserved(instance: Json) -> bool:
+    """Not an on-demand instance that EC2 has put in an open reservation."""
+    aimed = "CapacityReservationTarget" in instance.get("CapacityReservationSpecification", {})
+    return aimed and "CapacityReservationId" in instance
