@@ -19,6 +19,7 @@ from tidepack.stages.metrics import Metric
 from tidepack.stages.nodeclaim.class_faults import forgotten_faults, with_fault
 from tidepack.stages.nodeclaim.interruption_costs import age_interruptions
 from tidepack.stages.provisioning.karpenter import observe_lease
+from tidepack.stages.status.capacity_reservations import class_reservations, refresh_reservations
 from tidepack.stages.status.catalog import refresh_catalog
 from tidepack.stages.status.networks import network_changes
 from tidepack.stages.status.price_warnings import announce_price_warnings, price_conditions
@@ -36,6 +37,7 @@ def refresh(context: CloudContext[CatalogAndSupply]) -> str:
         with context.view.current() as state:
             classes, hashes = dict(state.node_classes), {name: r.spec_hash for name, r in state.resolved.items()}
         summaries = []
+        refresh_reservations(context)  # first, so that no plan sees a class without its reservations
         # Every pending pod waits for a class that is new or has changed, so those do not wait for the others.
         changed = {name: own for name, own in classes.items() if hashes.get(name) != own.spec_hash}
         if 0 < len(changed) < len(classes):
@@ -105,7 +107,8 @@ def _write_statuses(context: ClusterContext) -> None:
                 {"resources": format_resources(used)} | ({"conditions": warnings} if warnings else {}),
             )
         for name, resolved in state.resolved.items():
-            statuses[f"{Kind.NODE_CLASS}/{name}"] = resolved.problem, _class_status(resolved)
+            status = _class_status(resolved) | class_reservations(state, name, context.clock.time())
+            statuses[f"{Kind.NODE_CLASS}/{name}"] = resolved.problem, status
         for key, problem in state.problems.items():
             if key.partition("/")[0] in (Kind.POOL, Kind.NODE_CLASS):
                 statuses[key] = problem, {}
