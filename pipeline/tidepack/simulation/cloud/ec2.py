@@ -7,14 +7,26 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tidepack.model import labels as keys
 from tidepack.model.base import Value
+from tidepack.model.capacity_reservations import CAPACITY_BLOCK
 from tidepack.model.catalog import Catalog, UnavailableOffering
 from tidepack.model.instances import TerminateOutcome, TerminateResult
+from tidepack.model.reservation_supply import FULL, reservation_closed
 from tidepack.model.resources import Resources
 from tidepack.model.taints import Taint
-from tidepack.ports.cloud import SPOT_INTERRUPTION, Instance, InstanceState, LaunchFailure, LaunchResult, Notice
+from tidepack.ports.cloud import (
+    RESERVATION_INTERRUPTION,
+    SPOT_INTERRUPTION,
+    Instance,
+    InstanceState,
+    LaunchFailure,
+    LaunchResult,
+    Notice,
+)
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.simulation.clock import VirtualClock
+from tidepack.simulation.cloud.capacity_reservations import DeclaredReservation, Reservations
 
 IMAGE, SECURITY_GROUP = "ami-simulated", "sg-simulated"
 _WARNING_SECONDS = 120  # from a spot interruption's notice until the instance is taken
@@ -53,6 +65,7 @@ class Machine:
     ended: float | None = None
     terminated: bool = False  # it may still be shutting down
     reclaimed: bool = False  # the cloud ended it, and not tidepack
+    billed_from: float = 0  # when its reservation ended; it had no price until then
 
     @property
     def running(self) -> bool:
@@ -72,6 +85,7 @@ class Ec2:
         self.failed_checks: dict[str, str] = {}  # by instance id
         self.zonal_shifts: dict[str, str] = {}  # by zone; a simulated zone's id is its name
         self.stock: dict[tuple[str, str], int] = {}  # by type and zone; an offering that is not listed never runs out
+        self.reservations = Reservations(clock, self._end_reservation)
         self.observers: list[Callable[[Machine], None]] = []  # told when a machine starts, and when it stops running
         self.request_hooks: list[Callable[[str, Any], None]] = []  # each may refuse a call by raising StatusError
         self.fleet_calls = self.capacity_errors = 0
@@ -91,6 +105,8 @@ class Ec2:
         return self._answers[request.token]
 
     def _fill(self, request: FleetRequest) -> LaunchResult:
+        if request.capacity_type == keys.RESERVED:
+            return self._fill_reservation(request)
         if self.shortages:
             self.shortages -= 1
             self.stock |= {(option.instance_type, request.zone): 0 for option in request.options}
@@ -107,7 +123,28 @@ class Ec2:
         self.capacity_errors += bool(failures)
         return LaunchResult(tuple(instances), tuple(failures))
 
-    def _start(self, request: FleetRequest, option: LaunchOption, claim: str) -> Instance:
+    def _fill_reservation(self, request: FleetRequest) -> LaunchResult:
+        name, option, instances = request.labels[keys.RESERVATION_ID], request.options[0], list[Instance]()
+        for claim in request.claims:
+            if not self.reservations.has_room(name, option.instance_type, request.zone):
+                self.capacity_errors += 1
+                return LaunchResult(tuple(instances), (LaunchFailure(FULL, "It is full.", reservation_closed(name)),))
+            instances.append(self._start(request, option, claim, name))
+            self.reservations.instances[name].append(instances[-1].id)
+        return LaunchResult(tuple(instances))
+
+    def _end_reservation(self, instance_id: str, reservation: DeclaredReservation) -> None:
+        machine = self.machines[instance_id]
+        if reservation.reservation_type == CAPACITY_BLOCK:
+            self.terminate(instance_id, reclaimed=True)
+        elif reservation.interruptible:
+            self.interrupt(instance_id, RESERVATION_INTERRUPTION)
+        else:
+            self.reservations.instances[reservation.id].remove(instance_id)
+            machine.instance, machine.billed_from = replace(machine.instance, reservation=""), self._clock.time()
+            machine.price = self.types[reservation.instance_type].on_demand_price or 0
+
+    def _start(self, request: FleetRequest, option: LaunchOption, claim: str, reservation: str = "") -> Instance:
         name, zone = f"i-{len(self.machines):017x}", request.zone
         instance = Instance(
             name,
@@ -121,9 +158,10 @@ class Ec2:
             security_groups=(SECURITY_GROUP,),
             pool=request.pool,
             cluster_uid=request.cluster_uid,
+            reservation=reservation,
         )
         offering = self.types[option.instance_type].offering(zone, request.capacity_type)
-        machine = Machine(instance, request, option, claim, offering.price if offering else 0)
+        machine = Machine(instance, request, option, claim, offering.price if offering and not reservation else 0)
         self.machines[name] = self.running[name] = self._listed[name] = machine
         for observer in self.observers:
             observer(machine)
@@ -147,13 +185,14 @@ class Ec2:
 
     def _end(self, machine: Machine) -> None:
         machine.instance, machine.ended = replace(machine.instance, state=InstanceState.GONE), self._clock.time()
+        if reservation := machine.instance.reservation:
+            self.reservations.instances[reservation].remove(machine.instance.id)
         self._clock.after(_LISTED_SECONDS, self._listed.pop, machine.instance.id)
 
-    def interrupt(self, instance_id: str) -> None:
-        """Sends a spot instance's warning, and takes the instance two minutes later."""
-        self.notices[instance_id] = Notice(
-            instance_id, (instance_id,), SPOT_INTERRUPTION, drain=True, avoid_offering=True
-        )
+    def interrupt(self, instance_id: str, cause: str = SPOT_INTERRUPTION) -> None:
+        """Sends the warning, and takes the instance two minutes later."""
+        is_spot = cause == SPOT_INTERRUPTION
+        self.notices[instance_id] = Notice(instance_id, (instance_id,), cause, drain=True, avoid_offering=is_spot)
         self._clock.after(_WARNING_SECONDS, lambda: self.terminate(instance_id, reclaimed=True))
 
     def handle(self, action: str, body: Any) -> object:
@@ -165,6 +204,8 @@ class Ec2:
                 return replace(self.catalog, fetched=self._clock.time())
             case "zones":
                 return sorted({zone for kind in self.catalog.types for zone in kind.zones})
+            case "capacity-reservations":
+                return self.reservations.listing()
             case "launch":
                 return self.launch(msgspec.convert(body, FleetRequest))
             case "instances":

@@ -14,6 +14,7 @@ from tidepack.model.kubelet import machine
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import Image, NodeClass, PlacementGroup, ResolvedNetwork, ResolvedNodeClass, Subnet
 from tidepack.model.quotas import QuotaReading
+from tidepack.model.reservation_supply import ListedReservation
 from tidepack.model.taints import UNREGISTERED
 from tidepack.ports.cloud import CatalogReading, Fleet, FreeAddresses, Instance, LaunchResult, Notice
 from tidepack.simulation.cloud.ec2 import IMAGE, SECURITY_GROUP, FleetRequest, LaunchOption
@@ -51,6 +52,9 @@ class SimulatedCloud:
 
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         return {}
+
+    def capacity_reservations(self) -> list[ListedReservation]:
+        return self._call("capacity-reservations", list[ListedReservation])
 
     def resolve_network(self, node_class: NodeClass) -> ResolvedNetwork:
         """Every placement group exists here, and limits nothing."""
