@@ -65,14 +65,6 @@ def test_on_demand_nodes_stay_out_of_open_reservations_only_if_their_class_selec
     assert [found.reservation for found in aws.instances()] == [None, name]
 
 
-def test_reserved_nodes_take_their_share_of_the_quota_out_of_the_plan_s_reach(aws, cloud, launcher):
-    name = aws.reservations.add(2)
-    launcher.launch(reserved(name, 2), **TERMS)
-    assert cloud.quotas({})["L-1216C47A"].others == 4
-    aws.reservations.end(name)
-    assert cloud.quotas({})["L-1216C47A"].ours == 4
-
-
 def test_a_listing_that_fails_on_its_second_page_returns_nothing(aws, cloud, monkeypatch):
     for _ in range(3):
         aws.reservations.add(1)

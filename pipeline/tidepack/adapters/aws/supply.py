@@ -48,9 +48,7 @@ class AwsSupply(Account):
             if (quota := quota_of(name, capacity_type)) and instance["Placement"].get("Tenancy") != "host":
                 options = instance.get("CpuOptions", {})
                 size = vcpus.get(name) or options.get("CoreCount", 0) * options.get("ThreadsPerCore", 1)
-                # Plans charge no quota for a reserved node, so it is counted with those that they do not know.
-                is_planned = tags.of(instance).get(tags.CLUSTER) == self._cluster and not _is_reserved(instance)
-                (ours if is_planned else others)[quota.code] += size
+                (ours if tags.of(instance).get(tags.CLUSTER) == self._cluster else others)[quota.code] += size
         return {code: QuotaReading(limit, others[code], ours[code]) for code, limit in limits.items()}
 
     def _quota(self, code: str) -> int | None:
@@ -65,9 +63,3 @@ class AwsSupply(Account):
         states = filters({"instance-state-name": ["pending", "running"]})
         for group in self._aws.pages("ec2", "describe_instances", "Reservations", Filters=states, MaxResults=1000):
             yield from group["Instances"]
-
-
-def _is_reserved(instance: Json) -> bool:
-    """Not an on-demand instance that EC2 has put in an open reservation."""
-    aimed = "CapacityReservationTarget" in instance.get("CapacityReservationSpecification", {})
-    return aimed and "CapacityReservationId" in instance
