@@ -142,6 +142,7 @@ class Ec2:
         else:
             self.reservations.instances[reservation.id].remove(instance_id)
             machine.instance, machine.billed_from = replace(machine.instance, reservation=""), self._clock.time()
+            machine.request = replace(machine.request, capacity_type=keys.ON_DEMAND)
             machine.price = self.types[reservation.instance_type].on_demand_price or 0
 
     def _start(self, request: FleetRequest, option: LaunchOption, claim: str, reservation: str = "") -> Instance:
