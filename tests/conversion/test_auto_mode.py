@@ -45,10 +45,10 @@ def test_each_thing_that_only_auto_mode_does_is_named_with_what_to_do():
 
     done = convert(PINNED, storage | {"provisioner": "ebs.csi.eks.amazonaws.com"}, pool, node_class)
 
-    assert done.pools and done.classes and len(done.losses) == 8 and "hunter2" not in str(done)
+    assert done.pools and done.classes and len(done.losses) == 7 and "hunter2" not in str(done)
     assert done.lost("spec.role", "--role") and done.lost("spec.networkPolicy", "VPC CNI")
     assert done.lost("httpsProxy", "settings.network") and done.lost("podSubnetSelectorTerms", "ENIConfig")
-    assert done.lost("capacityReservationSelectorTerms", "open reservation")
+    assert [c["spec"]["capacityReservationSelectorTerms"] for c in done.classes.values()] == [[{"id": "cr-1"}]]
     assert done.lost("StorageClass fast", "snapshot")
     assert done.lost("Deployment default/web", f"select {OURS}family") and done.lost(COMPUTE_TYPE, "remove the rule")
 

@@ -44,14 +44,16 @@ def test_the_limit_of_a_cut_over_is_not_copied(limit):
     assert done.lost(f"spec.limits.{next(iter(limit))}", "no limit")
 
 
-@pytest.mark.parametrize("least", [None, 1, 3])
-def test_the_capacity_type_reserved_is_taken_out(least):
-    kinds = requirement(CAPACITY_TYPE, "reserved", "spot", "on-demand") | ({"minValues": least} if least else {})
+def test_reservations_are_carried():
+    kinds, terms = (
+        requirement(CAPACITY_TYPE, "reserved"),
+        [{"id": "cr-1"}, {"tags": {"a": "b"}, "ownerID": "012345678901"}],
+    )
 
-    done = convert(their_pool(requirements=[kinds]), their_class())
+    done = convert(their_pool(requirements=[kinds]), their_class(capacityReservationSelectorTerms=terms))
 
-    assert done.requirements("general") == {CAPACITY_TYPE: ("In", "spot", "on-demand")}
-    assert done.lost("`reserved`")
+    assert (done.code, done.requirements("general")) == (0, {CAPACITY_TYPE: ("In", "reserved")})
+    assert done.classes["default"]["spec"]["capacityReservationSelectorTerms"] == terms
 
 
 def test_a_pool_goes_with_its_class():
@@ -72,12 +74,6 @@ def test_the_limit_from_before_a_cut_over_comes_back_if_kubectl_recorded_it():
 
     assert (done.code, done.pools["general"]["spec"]["limits"]) == (0, {"cpu": "400"})
     assert "annotations" not in done.pools["general"]["metadata"]
-
-
-def test_a_pool_for_reserved_capacity_alone_does_not_become_one_that_buys_on_demand():
-    done = convert(their_pool(requirements=[requirement(CAPACITY_TYPE, "reserved")]), their_class())
-
-    assert not done.pools and done.lost("only reserved capacity", "left out")
 
 
 def test_values_are_kept_and_each_loss_says_what_to_do():

@@ -46,6 +46,7 @@ class InstanceType(Value, frozen=True):
     def offering(self, zone: str, capacity_type: str) -> Offering | None:
         """Returns None if the type is not sold in that zone and capacity type."""
         price = self.spot_prices.get(zone) if capacity_type == keys.SPOT else self.on_demand_price
+        price = 0 if capacity_type == keys.RESERVED else price  # the reservation is paid for, used or not
         if price is None or zone not in self.zones:
             return None
         return Offering(self.name, zone, capacity_type, price)

@@ -18,6 +18,7 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
+from tidepack.model.reservation_supply import ReservationSupply
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
 from tidepack.model.storage import CsiDriver, PersistentVolume, PersistentVolumeClaim, StorageCapacity, StorageClass
@@ -75,6 +76,7 @@ class Kind(StrEnum):
     ADDRESSES = "addresses"
     QUOTAS = "quotas"
     RESOLVED_NETWORK = "resolvednetwork"
+    RESERVATION_SUPPLY = "reservationsupply"
     DISRUPTION_STATUS = "verdict"
     EVENTS = "events"  # waiting to be posted
     NOTE = "note"
@@ -141,6 +143,7 @@ TYPES: dict[Kind, type] = {
     Kind.ADDRESSES: AddressSupply,
     Kind.QUOTAS: QuotaSupply,
     Kind.RESOLVED_NETWORK: ResolvedNetwork,
+    Kind.RESERVATION_SUPPLY: ReservationSupply,
     Kind.DISRUPTION_STATUS: DisruptionStatus,
     Kind.EVENTS: tuple[Event, ...],
     Kind.NOTE: str,

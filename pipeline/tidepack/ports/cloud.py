@@ -10,6 +10,7 @@ from tidepack.model.instances import TerminateResult
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodeclasses import NodeClass, ResolvedNetwork, ResolvedNodeClass
 from tidepack.model.quotas import QuotaReading
+from tidepack.model.reservation_supply import ListedReservation
 
 
 class Fleet(NamedTuple):
@@ -45,6 +46,7 @@ class Instance(Value, frozen=True):
     cluster_uid: str = ""  # empty on an instance of the first release
     end_reason: str = ""  # why it no longer runs, unless a caller of the API asked for that
     class_fault: bool = False  # every instance of its node class would end for that reason
+    reservation: str = ""  # the capacity reservation that a listing or a lookup shows it in
 
 
 class Fault(StrEnum):
@@ -71,6 +73,7 @@ class LaunchResult(Value, frozen=True):
 
 
 SPOT_INTERRUPTION, INSTANCE_STOPPING = "SpotInterruption", "InstanceStopping"
+RESERVATION_INTERRUPTION = "ReservationInterruption"
 
 
 class Notice(Value, frozen=True):
@@ -118,6 +121,9 @@ class Supply(Protocol):
     def free_addresses(self, subnets: Collection[str]) -> FreeAddresses: ...
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         """By code. `vcpus` has the sizes of the instance types that are known."""
+
+    def capacity_reservations(self) -> list[ListedReservation]:
+        """All that the account owns or is lent, in any state. It raises rather than return a part."""
 
 
 class CatalogAndSupply(CatalogSource, Supply, Protocol):

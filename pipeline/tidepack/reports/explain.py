@@ -199,6 +199,8 @@ def explain_node(state: ClusterState, name: str) -> ManagedNodeExplanation | Unm
             kept_because="tidepack removes only its own nodes",
         )
     what = f"a {claim.capacity_type} {instance_type} of pool {claim.pool} in {claim.zone} at ${state_node.price:g}/h"
+    if reservation := claim.labels.get(keys.RESERVATION_ID):
+        what += f" on top of its capacity reservation {reservation}"
     return ManagedNodeExplanation(
         format=FORMAT,
         node=node_name,

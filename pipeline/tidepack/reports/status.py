@@ -10,6 +10,7 @@ from tidepack.model.resources import NODES, PRICE, Quantity, format_resources
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.targets import pool_problem
 from tidepack.reports.base import FORMAT, Report
+from tidepack.reports.capacity_reservations import ReservationUse, reservation_use
 from tidepack.reports.explain import why_kept
 from tidepack.reports.status_target import (
     ExcessStatus,
@@ -86,6 +87,7 @@ class StatusReport(Report, kw_only=True):
     node_claims: dict[str, int] = field(name="claims")  # by phase
     moves: list[MoveStatus]
     unavailable_offerings: list[OfferingStatus] = field(name="shunned")
+    capacity_reservations: list[ReservationUse] = []
     launch_backoffs: list[LaunchBackoff]
     blocked_nodes: dict[str, str]
     stalled_workloads: dict[str, str]
@@ -122,6 +124,7 @@ def status_report(settings: PipelineSettings, state: ClusterState, now: float, *
             for _, o in sorted(state.unavailable_offerings.items())
             if o.until > now
         ],
+        capacity_reservations=reservation_use(state, now),
         launch_backoffs=[
             LaunchBackoff(breaker.scope, breaker.failures, breaker.cause, max(round(breaker.until - now), 0))
             for _, breaker in sorted(state.breakers.items())

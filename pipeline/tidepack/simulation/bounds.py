@@ -14,10 +14,12 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.policy import Policy
 from tidepack.model.records import ONLY, Kind
+from tidepack.planning.capacity.prepaid import Prepaid
 from tidepack.planning.capacity.purchasing import cost_bound
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.simulation.events import Identity, Manifests
+from tidepack.simulation.reservation_bounds import supply_at
 from tidepack.simulation.scenario import Event, Scenario
 from tidepack.state.cluster import ClusterState
 
@@ -43,7 +45,7 @@ def lower_bounds(scenario: Scenario, catalog: Catalog, policy: Policy, advance: 
 class _WantedPods:
     def __init__(self, scenario: Scenario, catalog: Catalog, policy: Policy) -> None:
         self._catalog, self._planner = catalog, Planner(policy.model_copy(update={"ignore_preferences": True}))
-        self._manifests = Manifests(scenario.objects)
+        self._scenario, self._manifests = scenario, Manifests(scenario.objects)
         self._supply = {i: manifest for i, manifest in self._manifests.current.items() if i[0] in _SUPPLY}
         self._state: ClusterState | None = None
         self._pods: dict[Identity, tuple[PodShape, int]] = {}
@@ -96,19 +98,26 @@ class _WantedPods:
             if count:
                 counts[shape.id] += count
                 samples[shape.id] = Pod(shape.id, shape.id, shape)
-        if self._last is None or self._last[0] != counts:
-            self._last = counts, self._cost(counts, list(samples.values()))
-        return self._last[1]
-
-    def _cost(self, counts: Counter[str], samples: list[Pod]) -> float:
         if self._state is None:
             inventory = read_inventory(("", manifest) for manifest in self._supply.values())
             self._state = ClusterState([*inventory, (Kind.CATALOG, ONLY, self._catalog)])
-        setup = self._planner.prepare(self._state.snapshot(), samples)
+        if (
+            supply := supply_at(self._scenario, self._state.node_classes.values(), moment)
+        ) != self._state.reservation_supply:
+            self._state.set(Kind.RESERVATION_SUPPLY, ONLY, supply)
+            self._last = None
+        if self._last is None or self._last[0] != counts:
+            self._last = counts, self._cost(self._state, counts, list(samples.values()))
+        return self._last[1]
+
+    def _cost(self, state: ClusterState, counts: Counter[str], samples: list[Pod]) -> float:
+        setup = self._planner.prepare(state.snapshot(), samples)
         demands, offerings = collapse(setup, PlanRequest(samples))[0], setup.offerings
         # A pod that no node can hold costs nothing.
         possible = [d for d in demands if (d.rules.offerings.bits & offerings.holding(d.shape.requests)).any()]
-        return cost_bound(offerings, {demand: counts[demand.pods[0].uid] for demand in possible})
+        return cost_bound(
+            offerings, {demand: counts[demand.pods[0].uid] for demand in possible}, Prepaid.of(offerings, setup.ledger)
+        )
 
 
 def _waves(manifest: Document) -> float:

@@ -41,6 +41,8 @@ class Invariant(StrEnum):
     NODE_OVERFULL = "NodeOverfull"
     INSTANCE_LEAKED = "InstanceLeaked"
     INSTANCE_DOUBLED = "InstanceDoubled"
+    RESERVATION_MISLABELLED = "ReservationMislabelled"
+    BLOCK_NOT_DRAINED = "CapacityBlockNotDrained"
     POD_KILLED = "PodKilledWithoutEviction"
     POD_LEFT_WAITING = "PodLeftWaiting"
     TASK_FAILED = "TaskFailed"
@@ -106,7 +108,7 @@ class Judge:
         if node is None or not is_ready(node):
             return True
         machine = self._ec2.machines.get(node["spec"].get("providerID", "").rpartition("/")[2])
-        if machine and machine.reclaimed:
+        if machine and (machine.reclaimed or self._ec2.reservations.is_expiring(machine.instance.reservation)):
             return True
         claims = self._claims_at[node["spec"].get("providerID", "none")].values()
         return any(claim["spec"].get("terminationGracePeriod", "Never") != "Never" for claim in claims)

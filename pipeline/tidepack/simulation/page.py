@@ -58,7 +58,7 @@ def _costs(simulation: Simulation, result: Result, unit: int) -> list[Any]:
 
 def _nodes(simulation: Simulation, result: Result, unit: int) -> list[Any]:
     traces, rows = [], list(enumerate(zip(simulation.cluster.ec2.machines.values(), result.nodes, strict=True), 1))
-    for capacity_type, color in (("on-demand", BLUE), ("spot", GREEN)):
+    for capacity_type, color in (("on-demand", BLUE), ("spot", GREEN), ("reserved", ORANGE)):
         if own := [(row, m, life) for row, (m, life) in rows if m.request.capacity_type == capacity_type]:
             labels = [
                 text(f"{m.instance.instance_type} in {m.instance.zone}, pool {m.request.pool}, ${m.price:g}/h")

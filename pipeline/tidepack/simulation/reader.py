@@ -14,6 +14,7 @@ from tidepack.manifests.files.documents import parse, read_objects, read_text
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.files.triage import Triage
 from tidepack.model.base import InputError
+from tidepack.simulation.cloud.capacity_reservations import check_declared
 from tidepack.simulation.events import Identity, Manifests
 from tidepack.simulation.objects import KINDS, assumed_objects, identify
 from tidepack.simulation.scenario import (
@@ -94,6 +95,8 @@ def prepare(scenario: Scenario, name: str, more: Sequence[tuple[str, Document]] 
     """`more` is further manifests with their files. If there is a NodePool among them, the scenario's pools go."""
     if scenario.warm_up_seconds >= scenario.seconds:
         raise InputError(f"{name}: seconds must be more than warmUpSeconds, or nothing is left to score")
+    with at(name):
+        check_declared(scenario.capacity_reservations)
     new_pools = any(manifest["kind"] == "NodePool" for _, manifest in more)
     own = [(f"{name}: objects[{index}]", _with_kind(found)) for index, found in enumerate(scenario.objects)]
     objects, warnings = _read_objects([e for e in own if not (new_pools and e[1]["kind"] == "NodePool")], more)

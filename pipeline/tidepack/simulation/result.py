@@ -63,7 +63,8 @@ def summarize(simulation: Simulation, bounds: Sequence[float], warnings: Iterabl
     start, end = scenario.warm_up_seconds, scenario.seconds
     machines, pods = simulation.cluster.ec2.machines.values(), simulation.history.pods.values()
     lives = [(m, m.instance.launched - origin, end if m.ended is None else m.ended - origin) for m in machines]
-    changes = [change for m, began, ended in lives for change in ((began, m.price), (ended, -m.price))]
+    billed_lives = ((m, max(began, m.billed_from - origin), ended) for m, began, ended in lives)
+    changes = [change for m, began, ended in billed_lives for change in ((began, m.price), (ended, -m.price))]
     costs = _mean_costs(changes, start, end, len(bounds))
     waits = sorted(pod.wait(end) for pod in pods if start <= pod.created < end)
     refusals = Counter(simulation.judge.refusals.values()).most_common(10)

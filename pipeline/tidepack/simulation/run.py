@@ -12,10 +12,12 @@ from tidepack.simulation.autoscaler.faults import NO_FAULTS, FaultRates, Faults
 from tidepack.simulation.autoscaler.workers import Autoscaler
 from tidepack.simulation.availability import Restarts, SingleNodeShare
 from tidepack.simulation.clock import VirtualClock
+from tidepack.simulation.cloud.capacity_reservations import check_declared
 from tidepack.simulation.cluster import SimulatedCluster
 from tidepack.simulation.events import Manifests
 from tidepack.simulation.history import History
 from tidepack.simulation.judge import Invariant, Judge
+from tidepack.simulation.reservation_judge import judge_reservations
 from tidepack.simulation.scenario import Event, Scenario
 from tidepack.simulation.writes import Writes
 from tidepack.stages.settings import PipelineSettings
@@ -45,6 +47,11 @@ class Simulation:
         self._random, self._manifests = Random(f"events {seed}"), Manifests(scenario.objects)
         self._run_seconds: dict[str, float] = {}  # by the UID of a pod or a Job
         cluster.api.pods.observers.append(self._on_pod)
+        check_declared(scenario.capacity_reservations, catalog)
+        for reservation in scenario.capacity_reservations:
+            cluster.ec2.reservations.declare(reservation)
+        if scenario.capacity_reservations:
+            judge_reservations(cluster, self.judge)
         cluster.load(scenario.objects)
         for event in scenario.events:
             self.clock.after(event.at, self._play, event)

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from tidepack.manifests.common import Document
 from tidepack.model.base import Strict
+from tidepack.simulation.cloud.capacity_reservations import DeclaredReservation
 
 MAX_FILE_BYTES = 256 << 20
 MAX_SECONDS = 31 * 24 * 3600
@@ -73,4 +74,5 @@ class Scenario(Strict, frozen=True):
     events: tuple[Event, ...] = ()
     lower_bounds: tuple[DollarsPerHour, ...] = ()  # for equal steps after the warm-up; computed when absent
     timings: Timings = Timings()
+    capacity_reservations: Annotated[tuple[DeclaredReservation, ...], Meta(max_length=1000)] = ()
     recorded: Recorded | None = None

@@ -21,6 +21,7 @@ _CLOUD_READS = (
     "price_overrides",
     "free_addresses",
     "quotas",
+    "capacity_reservations",
     "instances",
     "lookup",
     "failed_status_checks",

@@ -57,6 +57,9 @@ class Task(StrEnum):
         "tidepack.refresh", LAUNCHING, "status.refresh:refresh", "", Lease("refresh", 3), lambda s: s.refresh_seconds
     )
     QUOTAS = Spec("tidepack.quotas", LAUNCHING, "status.supply:refresh_quotas")
+    RESERVATIONS = Spec(
+        "tidepack.reservations", LAUNCHING, "nodeclaim.capacity_reservations:end_reservations", "", Lease("reserved", 3)
+    )
     PRICES = Spec("tidepack.prices", LAUNCHING, "status.catalog:refresh_prices")
     INTERRUPTIONS = Spec(
         "tidepack.interruptions", LAUNCHING, "nodeclaim.interruptions:interruptions", period=lambda _: 2

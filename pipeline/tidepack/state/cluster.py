@@ -22,6 +22,7 @@ from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import TEMPLATE_KINDS, Kind
 from tidepack.model.requirements import anchors
 from tidepack.state.breakers import closed_offerings
+from tidepack.state.capacity_reservations import launchable_reservations
 from tidepack.state.daemons import Daemons
 from tidepack.state.node_builder import NodeBuilder
 from tidepack.state.node_pods import NodePods
@@ -286,6 +287,7 @@ class ClusterState(Records):
             storage=self.storage,
             addresses=(self._live and self.addresses) or AddressSupply(),
             quotas=(self._live and self.quotas) or QuotaSupply(),
+            capacity_reservations=launchable_reservations(self, self.state_nodes.values(), now),
             spot_interruptions=list(self.spot_interruptions.values()),
             unavailable_offerings=[
                 unavailable for unavailable in self.unavailable_offerings.values() if unavailable.until > now

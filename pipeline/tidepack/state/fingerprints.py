@@ -2,6 +2,7 @@
 
 from tidepack.model.base import digest
 from tidepack.state.breakers import is_open
+from tidepack.state.capacity_reservations import launchable_reservations
 from tidepack.state.cluster import ClusterState
 
 
@@ -22,6 +23,7 @@ def retry_fingerprint(state: ClusterState, now: float) -> str:
             sorted((key, is_open(breaker, state.claims.values(), now)) for key, breaker in state.breakers.items()),
             (state.daemons.shapes, state.pool_corrections),
             state.networks,
+            state.reservation_supply and launchable_reservations(state, state.state_nodes.values(), now),
             (state.pause, state.karpenter_pools, state.storage_classes, state.storage.unsettled()),
             (len(state.nodes), len(state.volumes), len(state.pvcs), len(state.claims)),
             len(state.pods) - sum(map(len, state.pending.values())),

@@ -19,6 +19,7 @@ from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
 from tidepack.model.prices import PriceStatus, SpotInterruptions
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import ONLY, Event, Kind
+from tidepack.model.reservation_supply import ReservationSupply
 from tidepack.model.resources import Resources
 from tidepack.model.safeguards import AwaitedWorkload, Breaker, NodeBackoff, Removal, TimedCondition, Timer
 from tidepack.model.steering import Excess, SteeringRefusal
@@ -99,6 +100,11 @@ class Records:
     def quotas(self) -> QuotaSupply | None:
         quotas: QuotaSupply | None = self._by_kind[Kind.QUOTAS].get(ONLY)
         return quotas
+
+    @property
+    def reservation_supply(self) -> ReservationSupply | None:
+        supply: ReservationSupply | None = self._by_kind[Kind.RESERVATION_SUPPLY].get(ONLY)
+        return supply
 
     @property
     def supply_marks(self) -> list[dict[str, int]]:

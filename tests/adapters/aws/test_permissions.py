@@ -29,6 +29,9 @@ def everything_called(aws, cloud, launcher):
     launcher.launch(amiSelectorTerms=[{"alias": "bottlerocket@latest"}])
     group = {"karpenter.k8s.aws/placement-group-id": aws.placement_groups.add("close", "cluster")}
     launcher.launch(a_claim(labels=group), placementGroupSelector={"name": "close"})
+    cloud.capacity_reservations()
+    shared = {"karpenter.k8s.aws/capacity-reservation-id": aws.reservations.add(1, OwnerId="999999999999")}
+    launcher.launch(a_claim(capacity_type="reserved", labels=shared))
     checks.launch_permissions(
         api, "test", a_class(), launcher.fleet().resolved, cloud.resolve_network(a_class()), cloud
     )

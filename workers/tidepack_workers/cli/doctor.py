@@ -1,5 +1,6 @@
 """`tidepack doctor`."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -22,7 +23,7 @@ from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import Kind
 from tidepack.ports.errors import BusyError, OutageError
-from tidepack.reports import supply
+from tidepack.reports import capacity_reservations, supply
 from tidepack.reports.base import FORMAT, Report
 from tidepack_workers import wiring
 from tidepack_workers.answers import Installation
@@ -130,6 +131,12 @@ class _Doctor:
         if self._check(f"{_NODE_CLASS} {name}", partial(self._node_class, source), remedy):
             subnets = partial(supply.check_subnets, self._cloud, self._resolved[name][1])
             self._check(f"Subnets of {name}", subnets, supply.SUBNET_REMEDY)
+            if self._resolved[name][0].spec.capacity_reservation_selector_terms:
+                check = partial(
+                    capacity_reservations.check_reservations, self._cloud, *self._resolved[name], time.time()
+                )
+                remedy = f"{capacity_reservations.REMEDY} If the call was denied: {_ATTACH_POLICY}"
+                self._check(f"Capacity reservations of {name}", check, remedy)
             remedy = f"{_ATTACH_POLICY} It lets tidepack pass only its own node role."
             self._check(f"{_LAUNCH_PERMISSIONS} {name}", partial(self._launch_permissions, name), remedy)
             self._check(f"{_ACCESS_ENTRY} {name}", partial(self._access_entry, name), remedies.ACCESS_ENTRY)

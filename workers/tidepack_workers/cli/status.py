@@ -64,6 +64,10 @@ def _print_tables(report: StatusReport) -> None:
         ("unavailable type", "zone", "capacity", "pool", "cause", "left (s) "),
         map(astuple, report.unavailable_offerings),
     )
+    print_table(
+        ("reservation", "type", "zone", "kind", "state", "total ", "nodes ", "free ", "ends"),
+        ((*astuple(found)[:-1], found.ends or "never") for found in report.capacity_reservations),
+    )
     print_table(("launches back off for", "failures ", "cause", "left (s) "), map(astuple, report.launch_backoffs))
     print_table(("blocked node", "why"), report.blocked_nodes.items())
     print_table(("stalled workload", "why"), report.stalled_workloads.items())

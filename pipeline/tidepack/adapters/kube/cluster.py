@@ -130,6 +130,10 @@ class KubeCluster:
             self._patch(_CLAIMS.path(name=claim.name) + "/status", patch, "application/json-patch+json")
         )
 
+    def label_claim(self, claim: NodeClaim, labels: dict[str, str]) -> NodeClaim:
+        metadata = {"resourceVersion": claim.version, "labels": labels}
+        return read_node_claim(self._patch(_CLAIMS.path(name=claim.name), {"metadata": metadata}))
+
     def delete_claim(self, name: str) -> None:
         with suppress(NotFoundError):
             self._client.call("DELETE", _CLAIMS.path(name=name))

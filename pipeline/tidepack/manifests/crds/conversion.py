@@ -9,7 +9,7 @@ from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
 from tidepack.manifests.crds.strict import read_spec
 from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign import auto_mode
-from tidepack.manifests.foreign.cleaning import clean_metadata, drop_reservations, lift_zero_limits
+from tidepack.manifests.foreign.cleaning import clean_metadata, lift_zero_limits
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, UNKNOWN, Draft, Origin, group_of, name_of
 from tidepack.manifests.foreign.translation import Translation
 from tidepack.manifests.kinds import OURS
@@ -115,7 +115,6 @@ def _finish(draft: Draft, role: str, check_class: ClassCheck) -> Document:
 
 def _pool_spec(draft: Draft) -> Document:
     read_pool(draft.document, draft.losses)  # so that a field's place in a message is the user's
-    drop_reservations(draft)
     if draft.origin is not Origin.TIDEPACK:
         lift_zero_limits(draft)
     read_pool(draft.document)

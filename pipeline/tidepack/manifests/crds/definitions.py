@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import NODEFAULT, inspect
 
 from tidepack.manifests.common import Document
+from tidepack.manifests.crds.capacity_reservations import ID_PATTERN, MAX_TAGS, OWNER_PATTERN
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.crds.queries import query_definition
@@ -37,6 +38,14 @@ _REFINEMENTS: dict[str, Document] = {
     "ImageTerm.alias": {"pattern": r"^(al2023|bottlerocket)@(latest|v[0-9.]+)$"},
     "PlacementGroupSelector": _rule("has(self.name) != has(self.id)", "set exactly one of name and id"),
     "PlacementGroupSelector.id": {"pattern": r"^pg-[0-9a-z]+$"},
+    "CapacityReservationTerm": _rule(
+        "has(self.id) ? !(has(self.tags) || has(self.ownerID) || has(self.instanceMatchCriteria))"
+        " : has(self.tags) || has(self.instanceMatchCriteria)",
+        "set id alone, or else tags or instanceMatchCriteria",
+    ),
+    "CapacityReservationTerm.id": {"pattern": ID_PATTERN},
+    "CapacityReservationTerm.ownerID": {"pattern": OWNER_PATTERN},
+    "CapacityReservationTerm.tags": {"maxProperties": MAX_TAGS},
     "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
 _READY = ("Ready", '.status.conditions[?(@.type=="Ready")].status')
@@ -66,6 +75,7 @@ _COLUMNS = {
 def definitions() -> list[Document]:
     conditions = {"conditions": {"type": "array", "items": _OPEN}}
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
+    lists["capacityReservations"] = {"type": "array", "items": _OPEN}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
     pool_status = conditions | {"resources": _OPEN, "migration": _OPEN}
     return [

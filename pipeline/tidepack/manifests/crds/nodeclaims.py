@@ -108,7 +108,8 @@ def read_node_claim(source: Source) -> NodeClaim:
         pool=chosen[keys.POOL][0],
         node_class=spec.node_class_ref.name,
         zone=chosen[keys.ZONE][0],
-        capacity_type=chosen[keys.CAPACITY_TYPE][0],
+        # The status differs from the spec once the node's capacity reservation has ended.
+        capacity_type=status.labels.get(keys.CAPACITY_TYPE, chosen[keys.CAPACITY_TYPE][0]),
         options=chosen[keys.INSTANCE_TYPE],
         attempt=spec.attempt,
         price=spec.expected.hourly_price if status.hourly_price is None else status.hourly_price,

@@ -15,6 +15,7 @@ from tidepack.manifests.core.requests import ContainerDefaults
 from tidepack.manifests.core.storage import to_pvc
 from tidepack.manifests.core.surge import read_deployment
 from tidepack.manifests.core.templates import template_record
+from tidepack.manifests.crds.capacity_reservations import ReservationsInFiles
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
 from tidepack.manifests.files import autoscalers, controllers
@@ -26,7 +27,7 @@ from tidepack.manifests.files.triage import ADMISSION, NAMESPACED, RECORDED, Tri
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model.base import InputError
 from tidepack.model.pods import Pod
-from tidepack.model.records import Kind
+from tidepack.model.records import ONLY, Kind
 
 _MAX_NAME = 253
 _LAYOUTS: dict[str, type] = {
@@ -76,6 +77,7 @@ class _Reader:
         self._records, self._warnings = self._inventory.records, self._inventory.warnings
         self._triage, self._admission = Triage(self._warnings), Admission(self._warnings)
         self._entries: dict[tuple[str, str], _Entry] = {}
+        self._reservations = ReservationsInFiles()
         self._generated: Counter[str] = Counter()
         self._ephemeral: dict[str, Pod] = {}  # by the key of an ephemeral volume's PVC
         self._controllers: list[tuple[str, Controller, ContainerDefaults]] = []
@@ -101,6 +103,9 @@ class _Reader:
         self._inventory.room_to_grow = scaling.room_to_grow
         self._inventory.incomplete = self._triage.finish(self._owners())
         self._warnings += assume_what_is_missing(self._records)
+        labels = (node.labels for node in self._records[Kind.NODE].values())
+        if supply := self._reservations.supply(self._records[Kind.NODE_CLASS].values(), labels, self._warnings):
+            self._records[Kind.RESERVATION_SUPPLY][ONLY] = supply
         return self._inventory
 
     def _owners(self) -> set[str]:
@@ -166,6 +171,8 @@ class _Reader:
             return RESOURCES[RECORDED[kind]].read(document)
         dropped: list[str] | None = [] if self._lenient else None
         value = read_pool(document, dropped) if kind == "NodePool" else read_node_class(document, dropped)
+        if kind == "EC2NodeClass":
+            self._reservations.add(value.name, document)
         self._warnings += [f"{place}: {problem} (ignored)" for problem in dropped or ()]
         return value
 

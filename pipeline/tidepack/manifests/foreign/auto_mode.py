@@ -43,6 +43,8 @@ def our_key(key: str) -> str:
     """The label that says the same on tidepack's nodes. Any other key is returned as it is."""
     if key.startswith(f"{GROUP}/instance-"):
         return keys.INSTANCE + key.removeprefix(f"{GROUP}/instance-")
+    if key.startswith(f"{GROUP}/capacity-reservation-"):
+        return key.replace(GROUP, "karpenter.k8s.aws", 1)
     return keys.NODE_CLASS if key == f"{GROUP}/nodeclass" else key
 
 

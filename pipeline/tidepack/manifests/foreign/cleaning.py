@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from tidepack.manifests.common import Document, Metadata
 from tidepack.manifests.files.documents import parse
-from tidepack.manifests.foreign.draft import Draft, map_at, maps_in, values_of
-from tidepack.model import labels as keys
+from tidepack.manifests.foreign.draft import Draft, map_at
 from tidepack.model.base import InputError
 from tidepack.model.resources import CPU, MEMORY, NODES, parse_amount
 
@@ -25,8 +24,6 @@ _BOOKKEEPING = re.compile(
 )
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_RESERVED, _RESERVATION_LABELS = "reserved", "/capacity-reservation-"
-_OPEN_RESERVATIONS = "an on-demand node still uses an open reservation of its type and zone"
 
 
 def clean_metadata(meta: Metadata) -> Document:
@@ -62,20 +59,3 @@ def _last_applied_limit(pool: Draft, resource: str) -> str:
             limit = str(map_at(applied, "spec", "limits").get(resource, 0))
             return limit if parse_amount(resource, limit) > 0 else ""
     return ""
-
-
-def drop_reservations(pool: Draft) -> None:
-    """A pool for reserved capacity alone is refused, since it would otherwise buy on demand without a bound."""
-    only = InputError(f"it allows only reserved capacity, which tidepack does not launch; {_OPEN_RESERVATIONS}")
-    if map_at(pool.spec, "template", "metadata", "labels").get(keys.CAPACITY_TYPE) == _RESERVED:
-        raise only
-    for rule in maps_in(pool.node_spec, "requirements"):
-        if _RESERVATION_LABELS in str(rule["key"]) and rule["operator"] not in ("NotIn", "DoesNotExist"):
-            raise only
-        if rule["key"] == keys.CAPACITY_TYPE and rule["operator"] == "In" and _RESERVED in values_of(rule):
-            rule["values"] = [value for value in values_of(rule) if value != _RESERVED]
-            if not rule["values"]:
-                raise only
-            if rule.get("minValues"):
-                rule["minValues"] = min(int(float(rule["minValues"])), len(set(rule["values"])))
-            pool.losses.append(f"capacity type `reserved`: tidepack launches spot and on demand; {_OPEN_RESERVATIONS}")

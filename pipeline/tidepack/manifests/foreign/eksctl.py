@@ -9,6 +9,7 @@ from tidepack.manifests.conform import type_info
 from tidepack.manifests.crds.strict import suggestion, unknown_fields
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, Draft, Origin, new_object, requirement
 from tidepack.manifests.foreign.eksctl_class import class_spec
+from tidepack.manifests.foreign.eksctl_reservations import confine_to_reservation, take_reservation
 from tidepack.manifests.foreign.eksctl_schema import ClusterConfig, InstanceSelector, NodeGroup
 from tidepack.manifests.foreign.hugepages import declare_hugepages
 from tidepack.manifests.foreign.karpenter import choose_family, drop_refused_kubelet_fields, drop_reserved_tags
@@ -27,7 +28,7 @@ _CLUSTER_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_]{0,99}")
 _STAY = "keep the nodes that need it in the group"
 _TARGETS = "register pods or nodes with a TargetGroupBinding"
 _ELSEWHERE = {
-    "capacityReservation": "an on-demand node still uses an open reservation of its type and zone",
+    "capacityReservation": "select reservations by id or tag in the class's capacityReservationSelectorTerms",
     "classicLoadBalancerNames": _TARGETS,
     "targetGroupARNs": _TARGETS,
     "cpuCredits": "set the account's default credit specification",
@@ -66,6 +67,7 @@ def translate(file: str, source: str, cluster: ClusterConfig, fields: Document, 
     pool, node_class = (Draft(file, source, Origin.EKSCTL, {}) for _ in range(2))
     lifetime, template = str(fields.get("maxInstanceLifetime", 0)), fields.pop("launchTemplate", None)
     bottlerocket = fields.pop("bottlerocket", {})
+    reservation = take_reservation(fields)
     for name in (*_ELSEWHERE, *_NEEDLESS):
         if (value := fields.pop(name, None)) and str(value).lower() != "false" and name in _ELSEWHERE:
             pool.losses.append(f"{name}: tidepack does not support this field; {_ELSEWHERE[name]}")
@@ -78,6 +80,8 @@ def translate(file: str, source: str, cluster: ClusterConfig, fields: Document, 
     name = pool_name(group.name)
     pool.document = new_object(POOL, name, _pool_spec(pool, group, "Never" if lifetime == "0" else f"{lifetime}s"))
     node_class.document = new_object(NODE_CLASS, name, class_spec(node_class, cluster, group, managed, bottlerocket))
+    if reservation:
+        confine_to_reservation(pool, node_class, reservation)
     drop_reserved_tags(node_class)
     choose_family(node_class, "amiFamily")
     drop_refused_kubelet_fields(node_class, "kubeletExtraConfig")

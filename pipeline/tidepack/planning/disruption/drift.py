@@ -11,6 +11,7 @@ from tidepack.planning.disruption.budgets import Allowance
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.method import Decision, Method, ScanContext
 from tidepack.planning.disruption.proposal import simulate_removal
+from tidepack.state.capacity_reservations import reservation_drift
 from tidepack.state.cluster import ClusterState
 
 _MAX_NODES = 10  # in one move, and also the most that one scan tries one by one
@@ -90,6 +91,8 @@ def drift_cause(state: ClusterState, claim: NodeClaim | None, now: float) -> str
     node_class, resolved = state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class)
     network = state.networks.get(pool.node_class)
     if difference := _pool_drift(claim, pool) or _node_class_drift(claim, node_class, resolved, network):
+        return difference
+    if resolved and not resolved.problem and (difference := reservation_drift(state, claim)):
         return difference
     if pool.expire_after is not None and now > claim.created + pool.expire_after:
         return "it has expired"

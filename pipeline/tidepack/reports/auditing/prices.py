@@ -11,7 +11,7 @@ from tidepack.state.nodes import StateNode
 
 def missing_price(node: StateNode) -> str:
     """Why the node's price is not known, or "" if it is. No saving is promised for such a node."""
-    if node.price:
+    if node.price or node.labels.get(keys.CAPACITY_TYPE) == keys.RESERVED:
         return ""
     kind = node.labels.get(keys.INSTANCE_TYPE, "(none)")
     spot = "spot " if node.labels.get(keys.CAPACITY_TYPE) == keys.SPOT else ""
@@ -21,7 +21,7 @@ def missing_price(node: StateNode) -> str:
 def billed(state: ClusterState, node: StateNode) -> float:
     """Without a price of its own, a node counts at its type's on-demand price, which spot never exceeds."""
     kind = state.types.get(node.labels.get(keys.INSTANCE_TYPE, ""))
-    return node.price or (kind.on_demand_price if kind else 0) or 0
+    return ((kind.on_demand_price if kind else 0) or 0) if missing_price(node) else node.price
 
 
 def price_warnings(state: ClusterState) -> Iterator[str]:

@@ -12,8 +12,9 @@ from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, name_of
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
-from tidepack.model.records import Kind
+from tidepack.model.records import ONLY, Kind
 from tidepack.planning.disruption.drift import drift_cause
+from tidepack.reports.diffing.capacity_reservations import supply_after
 from tidepack.reports.diffing.placement import network_after
 from tidepack.reports.diffing.resolution import resolved_after
 from tidepack.reports.diffing.running import Objects, RunningCluster, as_stored
@@ -84,6 +85,9 @@ def apply(state: ClusterState, today: ClusterState, kind: str, document: Documen
     state.set(Kind.RESOLVED, new.name, resolved)
     network, guess = network_after(new, today)
     state.set(Kind.RESOLVED_NETWORK, new.name, network)
+    guesses |= guess
+    supply, guess = supply_after(state.reservation_supply or today.reservation_supply, old, new)
+    state.set(Kind.RESERVATION_SUPPLY, ONLY, supply)
     guesses |= guess
     return guesses
 

@@ -13,6 +13,7 @@ _NEW = "(not known yet)"
 
 
 class _Condition(Wire):
+    type: str = ""
     status: str = ""
     message: str = ""
 
@@ -35,7 +36,7 @@ class _Class(Wire):
 def resolved_from_status(node_class: NodeClass, document: Document) -> ResolvedNodeClass:
     """The pipeline shows its last resolution there."""
     status = decode(document, _Class).status
-    problem = next((condition.message for condition in status.conditions if condition.status == "False"), "")
+    problem = next((c.message for c in status.conditions if (c.type, c.status) == ("Ready", "False")), "")
     if not (problem or status.subnets):
         problem = "its status does not show what its selectors find"
     groups = tuple(group.id for group in status.security_groups)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 
 from tidepack.manifests.common import Document, Object, at, decode, timestamp
+from tidepack.manifests.crds.capacity_reservations import ReservationsInFiles
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
@@ -32,6 +33,7 @@ class RunningCluster:
     objects: Objects = field(default_factory=dict)  # the valid ones
     start_seconds: dict[str, float] = field(default_factory=dict)  # from bind to Ready, by pod UID
     warnings: list[str] = field(default_factory=list)
+    reservations: ReservationsInFiles = field(default_factory=ReservationsInFiles)
 
 
 def read_running_cluster(objects: Iterable[tuple[str, Document]], catalog: Catalog, *, is_dump: bool) -> RunningCluster:
@@ -59,6 +61,9 @@ def read_running_cluster(objects: Iterable[tuple[str, Document]], catalog: Catal
                 _add(cluster, document)
         except InputError as error:
             cluster.warnings.append(f"{error} (tidepack cannot use it as it is)")
+    labels = (node.labels for node in state.state_nodes.values())
+    supply = cluster.reservations.supply(state.node_classes.values(), labels, cluster.warnings)
+    state.set(Kind.RESERVATION_SUPPLY, ONLY, supply)
     if is_dump:
         _check_complete(state, kinds | {document["kind"] for _, document in ours})
     cluster.warnings += _without_leaving_nodes(state)
@@ -75,6 +80,7 @@ def _add(cluster: RunningCluster, document: Document) -> None:
     else:
         document = as_stored(document, state)
         node_class = read_node_class(document)
+        cluster.reservations.add(name, document)
         state.set(Kind.NODE_CLASS, name, node_class)
         state.set(Kind.RESOLVED, name, resolved_from_status(node_class, document))
         state.set(Kind.RESOLVED_NETWORK, name, network_today(node_class, state))

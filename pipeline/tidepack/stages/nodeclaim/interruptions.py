@@ -1,9 +1,12 @@
 """Acts on the cloud's warnings. A notice is deleted only once it has been dealt with."""
 
+from msgspec.structs import replace
+
 from tidepack.model import labels as keys
 from tidepack.model.catalog import UnavailableOffering
+from tidepack.model.reservation_supply import reservation_closed
 from tidepack.model.safeguards import TimedCondition, Timer
-from tidepack.ports.cloud import SPOT_INTERRUPTION, Notice, Notices
+from tidepack.ports.cloud import RESERVATION_INTERRUPTION, SPOT_INTERRUPTION, Notice, Notices
 from tidepack.ports.errors import ConflictError, RefusedError
 from tidepack.stages.context import CloudContext, ClusterContext, log
 from tidepack.stages.nodeclaim.interruption_costs import record_interruption
@@ -47,6 +50,11 @@ def _handle(context: ClusterContext, notice: Notice) -> list[str]:
         # A spot instance ends in two minutes whatever we do, so a cap would save nothing.
         if notice.cause == SPOT_INTERRUPTION and claim.capacity_type == keys.SPOT:
             record_interruption(context, claim)
+            if stored := context.cluster.claim(claim.name):
+                remove(context, stored, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
+        elif notice.cause == RESERVATION_INTERRUPTION and (reservation := claim.labels.get(keys.RESERVATION_ID)):
+            until = context.clock.time() + context.settings.shun_seconds  # its owner is taking it back
+            mark_unavailable(context, [replace(reservation_closed(reservation), until=until, cause=notice.cause)])
             if stored := context.cluster.claim(claim.name):
                 remove(context, stored, notice.cause, f"the cloud sent a notice for {claim.instance_id}")
         elif notice.drain:  # one notice can name the whole cluster, so these wait for the cap on removals
