@@ -4,11 +4,16 @@ import copy
 from dataclasses import dataclass, field
 from random import Random
 
+import msgspec
+
 from benchmarks import workloads
+from tests.commitments.support import reserved, savings_plan
 from tests.gangs.support import gpu_pool, kueue_job
 from tests.headroom.support import buffer
+from tests.overlays.support import overlay
 from tests.simulation.support import node, pdb
 from tests.surge.support import annotated
+from tidepack.simulation.cloud.capacity_reservations import DeclaredReservation
 from tidepack.simulation.scenario import Event
 
 OTHER_GROUP = {"eks.amazonaws.com/nodegroup": "workers"}
@@ -21,6 +26,7 @@ class Draft:
     objects: list
     events: list
     settings: dict = field(default_factory=dict)
+    reservations: list = field(default_factory=list)
     migrate_at: float | None = None
 
     def moment(self, first=0.1, last=0.9):
@@ -78,6 +84,27 @@ def gang(draft):
     draft.at(draft.moment(), run=job, seconds=draft.rng.randint(60, 300))
 
 
+def reservations(draft):
+    """Another user takes some of one, and it may be cancelled under its nodes."""
+    draft.first("EC2NodeClass")["spec"]["capacityReservationSelectorTerms"] = [{"id": "cr-1"}]
+    for rule in draft.first("NodePool")["spec"]["template"]["spec"]["requirements"]:
+        if rule["key"] == "karpenter.sh/capacity-type":
+            rule["values"] = [*rule["values"], "reserved"]
+    declared = {"id": "cr-1", "instanceType": "m5.xlarge", "zone": draft.rng.choice(workloads.ZONES), "count": 3}
+    declared["others"] = [{"at": draft.moment(0, 0.5), "count": draft.rng.randint(0, 2)}]
+    if draft.rng.random() < 0.5:
+        declared["cancelledAt"] = draft.moment(0.5)
+    draft.reservations.append(msgspec.convert(declared, DeclaredReservation))
+
+
+def commitments(draft):
+    draft.objects.append(draft.rng.choice((reserved("c5.2xlarge", 2, 0.2), savings_plan(0.3))))
+
+
+def overlays(draft):
+    draft.at(draft.moment(), apply=overlay("discount", "r5.xlarge", "r5.2xlarge", priceAdjustment="-30%"))
+
+
 def drift(draft):
     """It comes last, so that it changes every pool as the other features have left it."""
     for pool in [copy.deepcopy(found) for found in draft.objects if found["kind"] == "NodePool"]:
@@ -85,4 +112,17 @@ def drift(draft):
         draft.at(draft.moment(), apply=pool)
 
 
-FEATURES = prompt_moves, steering, limits, surge, migration, headroom, static_pool, gang, drift
+FEATURES = (
+    prompt_moves,
+    steering,
+    limits,
+    surge,
+    migration,
+    headroom,
+    static_pool,
+    gang,
+    reservations,
+    commitments,
+    overlays,
+    drift,
+)

@@ -38,7 +38,9 @@ def draw(seed):
             feature(draft)
     events = tuple(sorted(draft.events, key=lambda event: event.at))
     rates = FaultRates(*(rate * rng.choice((0, 1, 1, 3)) for rate in astuple(FaultRates())))
-    scenario = replace(scenario, objects=tuple(draft.objects), events=events)
+    scenario = replace(
+        scenario, objects=tuple(draft.objects), events=events, capacity_reservations=tuple(draft.reservations)
+    )
     return Schedule(seed, scenario, rates, seed, draft.settings, draft.migrate_at)
 
 

@@ -894,6 +894,32 @@ spec:
                 x-kubernetes-validations:
                 - rule: has(self.name) != has(self.id)
                   message: set exactly one of name and id
+              capacityReservationSelectorTerms:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                      pattern: ^cr-[0-9a-z]{1,60}$
+                    tags:
+                      type: object
+                      additionalProperties:
+                        type: string
+                      maxProperties: 20
+                    ownerID:
+                      type: string
+                      pattern: ^[0-9]{12}$
+                    instanceMatchCriteria:
+                      type: string
+                      enum:
+                      - open
+                      - targeted
+                  x-kubernetes-validations:
+                  - rule: 'has(self.id) ? !(has(self.tags) || has(self.ownerID) || has(self.instanceMatchCriteria)) : has(self.tags)
+                      || has(self.instanceMatchCriteria)'
+                    message: set id alone, or else tags or instanceMatchCriteria
+                maxItems: 30
               context:
                 type: string
               hugepages:
@@ -926,6 +952,11 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
               amis:
+                type: array
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+              capacityReservations:
                 type: array
                 items:
                   type: object

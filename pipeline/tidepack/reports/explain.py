@@ -217,6 +217,8 @@ def explain_node(state: ClusterState, name: str, now: float = 0) -> ManagedNodeE
     what = (
         f"a {claim.capacity_type} {instance_type} of pool {claim.pool} in {claim.zone} at ${state_node.list_price:g}/h"
     )
+    if reservation := claim.labels.get(keys.RESERVATION_ID):
+        what += f" on top of its capacity reservation {reservation}"
     return ManagedNodeExplanation(
         format=FORMAT,
         node=node_name,

@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 
 from tidepack.manifests.crds.commitments import COMMITMENT, read_commitment
+from tidepack.model import labels as keys
 from tidepack.model.catalog import Offering
 from tidepack.model.commitment_usage import NO_USAGE, CommitmentUsage
 from tidepack.model.commitments import Commitment
@@ -24,9 +25,10 @@ def bill_over_time(simulation: Simulation) -> tuple[BillShare, Changes] | None:
     start, end = scenario.warm_up_seconds, scenario.seconds
     turnover: dict[float, Counter[Offering]] = {}
     for machine in ec2.machines.values():
-        request, instance = machine.request, machine.instance
-        offering = Offering(instance.instance_type, instance.zone, request.capacity_type, machine.price)
-        turnover.setdefault(instance.launched - origin, Counter())[offering] += 1
+        instance = machine.instance
+        capacity_type = keys.ON_DEMAND if machine.billed_from else machine.request.capacity_type
+        offering = Offering(instance.instance_type, instance.zone, capacity_type, machine.price)
+        turnover.setdefault((machine.billed_from or instance.launched) - origin, Counter())[offering] += 1
         if machine.ended is not None:
             turnover.setdefault(machine.ended - origin, Counter())[offering] -= 1
     expiries = {found.ends - origin for commitments in stated.values() for found in commitments}

@@ -50,6 +50,8 @@ class Invariant(StrEnum):
     GANG_BOUND_EARLY = "GangBoundEarly"
     GANG_DISRUPTED = "GangDisrupted"
     STATUS_MISSING = "StatusMissing"
+    RESERVATION_MISLABELLED = "ReservationMislabelled"
+    BLOCK_NOT_DRAINED = "CapacityBlockNotDrained"
     POD_KILLED = "PodKilledWithoutEviction"
     POD_LEFT_WAITING = "PodLeftWaiting"
     BUFFER_LEFT_SHORT = "BufferLeftShort"
@@ -117,7 +119,7 @@ class Judge:
         if node is None or not is_ready(node):
             return True
         machine = self._ec2.machines.get(node["spec"].get("providerID", "").rpartition("/")[2])
-        if machine and machine.reclaimed:
+        if machine and (machine.reclaimed or self._ec2.reservations.is_expiring(machine.instance.reservation)):
             return True
         claims = self._claims_at[node["spec"].get("providerID", "none")].values()
         return any(claim["spec"].get("terminationGracePeriod", "Never") != "Never" for claim in claims)

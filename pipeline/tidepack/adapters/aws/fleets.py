@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.api import Json, is_transient
+from tidepack.adapters.aws.capacity_reservations import fleet_market
 from tidepack.model import labels as keys
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.nodeclaims import NodeClaim
@@ -42,6 +43,11 @@ _PERMANENT = (
 )
 _DENIED = ("UnauthorizedOperation", "AccessDenied")
 _GUARDRAILS = ("explicit deny", "service control policy")  # these often forbid only some instance types
+_SPOT: Json = {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+_PRIORITIZED: dict[str, Json] = {
+    keys.SPOT: {"SpotOptions": {"AllocationStrategy": "capacity-optimized-prioritized"}},
+    keys.ON_DEMAND: {"OnDemandOptions": {"AllocationStrategy": "prioritized"}},
+}
 IN_PROGRESS = "IdempotentCallInProgress"
 _NO_SPOT = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 MAX_TEMPLATES = 50  # in one fleet
@@ -51,23 +57,25 @@ MISSING_TEMPLATE = ("InvalidLaunchTemplateName.NotFoundException", "InvalidLaunc
 def fleet_request(claim: NodeClaim, subnet: str, templates: Mapping[str, str], own_tags: Mapping[str, str]) -> Json:
     """`templates` has each type's launch template, cheapest type first."""
     configs: dict[str, list[Json]] = {}
-    ranked = RANKED in claim.annotations
+    # On demand goes by our order, since EC2's own "lowest price" knows nothing of a price file.
+    prioritized = claim.capacity_type == keys.ON_DEMAND or (
+        claim.capacity_type == keys.SPOT and RANKED in claim.annotations
+    )
     for rank, (name, template) in enumerate(templates.items()):
-        # On demand goes by our order, since EC2's own "lowest price" knows nothing of a price file.
-        priority = {} if claim.capacity_type == keys.SPOT and not ranked else {"Priority": float(rank)}
+        priority = {"Priority": float(rank)} if prioritized else {}
         configs.setdefault(template, []).append(
             {"InstanceType": name, "SubnetId": subnet, "AvailabilityZone": claim.zone} | priority
         )
-    strategy = "capacity-optimized-prioritized" if ranked else "price-capacity-optimized"
-    spot = {"SpotOptions": {"AllocationStrategy": strategy}}
-    on_demand = {"OnDemandOptions": {"AllocationStrategy": "prioritized"}}
+    market, options = claim.capacity_type, _PRIORITIZED[claim.capacity_type] if prioritized else _SPOT
+    if claim.capacity_type == keys.RESERVED:
+        market, options = fleet_market(claim)
     every_tag = {**own_tags, tags.POOL: claim.pool, tags.ATTEMPT: claim.attempt.token}
-    return (spot if claim.capacity_type == keys.SPOT else on_demand) | {
+    return options | {
         "Type": "instant",
         "ClientToken": claim.attempt.token,
         "TargetCapacitySpecification": {
             "TotalTargetCapacity": len(claim.attempt.claims),
-            "DefaultTargetCapacityType": claim.capacity_type,
+            "DefaultTargetCapacityType": market,
         },
         "LaunchTemplateConfigs": [
             {

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from tidepack.adapters.aws import tags
 from tidepack.adapters.aws.account import Account
 from tidepack.adapters.aws.api import Json, filters, tolerating
+from tidepack.adapters.aws.capacity_reservations import list_reservations
 from tidepack.model import labels as keys
 from tidepack.model.quotas import QUOTAS, QuotaReading, quota_of
+from tidepack.model.reservation_supply import ListedReservation
 from tidepack.ports.cloud import FreeAddresses
 
 _FOR_PODS = "kubernetes.io/role/cni"  # the CNI puts further interfaces in a subnet with this tag, if it has more room
@@ -30,6 +32,9 @@ class AwsSupply(Account):
             if subnet["SubnetId"] in subnets and not subnet.get("Ipv6Native")
         }
         return FreeAddresses(free, vpc.ipv6)
+
+    def capacity_reservations(self) -> list[ListedReservation]:
+        return list_reservations(self._aws)
 
     def quotas(self, vcpus: Mapping[str, int]) -> dict[str, QuotaReading]:
         limits = {code: limit for code in QUOTAS if (limit := self._quota(code)) is not None}

@@ -11,7 +11,7 @@ from tidepack.manifests.crds.strict import read_spec
 from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign import auto_mode
 from tidepack.manifests.foreign.buffers import convert_buffer, is_buffer
-from tidepack.manifests.foreign.cleaning import clean_metadata, drop_reservations, lift_zero_limits
+from tidepack.manifests.foreign.cleaning import clean_metadata, lift_zero_limits
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, UNKNOWN, Draft, Origin, group_of, name_of
 from tidepack.manifests.foreign.overlays import convert_overlay
 from tidepack.manifests.foreign.translation import Translation
@@ -130,7 +130,6 @@ def _finish(draft: Draft, role: str, check_class: ClassCheck) -> Document:
 
 def _pool_spec(draft: Draft) -> Document:
     read_pool(draft.document, draft.losses)  # so that a field's place in a message is the user's
-    drop_reservations(draft)
     if draft.origin is not Origin.TIDEPACK:
         lift_zero_limits(draft)
     read_pool(draft.document)

@@ -7,6 +7,7 @@ from msgspec import NODEFAULT, inspect
 from tidepack.manifests.common import Document
 from tidepack.manifests.crds import commitments, overlays
 from tidepack.manifests.crds.buffers import BufferSpec
+from tidepack.manifests.crds.capacity_reservations import ID_PATTERN, MAX_TAGS, OWNER_PATTERN
 from tidepack.manifests.crds.nodeclaims import NodeClaimSpec, NodeClaimStatus
 from tidepack.manifests.crds.nodepools import SAME_MODE, PoolSpec
 from tidepack.manifests.crds.queries import query_definition
@@ -61,6 +62,14 @@ _REFINEMENTS: dict[str, Document] = {
         "has(self.podTemplateRef) != has(self.scalableRef)", "set one of podTemplateRef and scalableRef"
     ),
     "BufferSpec.limits": {"additionalProperties": {"x-kubernetes-int-or-string": True, "pattern": _QUANTITY}},
+    "CapacityReservationTerm": _rule(
+        "has(self.id) ? !(has(self.tags) || has(self.ownerID) || has(self.instanceMatchCriteria))"
+        " : has(self.tags) || has(self.instanceMatchCriteria)",
+        "set id alone, or else tags or instanceMatchCriteria",
+    ),
+    "CapacityReservationTerm.id": {"pattern": ID_PATTERN},
+    "CapacityReservationTerm.ownerID": {"pattern": OWNER_PATTERN},
+    "CapacityReservationTerm.tags": {"maxProperties": MAX_TAGS},
     "NodeClaimSpec": _rule("self.attempt == oldSelf.attempt", "a claim's attempt cannot change"),
 }
 _SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"}
@@ -106,6 +115,7 @@ def definitions() -> list[Document]:
     conditions = {"conditions": {"type": "array", "items": _OPEN}}
     lists = {name: {"type": "array", "items": _OPEN} for name in ("subnets", "securityGroups", "amis")}
     use = conditions | {name: {"type": "number"} for name in ("hourlyCost", "unusedHourlyCost")}
+    lists["capacityReservations"] = {"type": "array", "items": _OPEN}
     class_status = conditions | lists | {"instanceProfile": {"type": "string"}, "observedCapacity": _OPEN}
     pool_status = conditions | {"resources": _OPEN, "migration": _OPEN, "nodes": {"type": "integer"}}
     buffer_status = conditions | {"replicas": {"type": "integer"}, "provisioningStrategy": {"type": "string"}}

@@ -15,6 +15,7 @@ from tidepack.planning.disruption.method import Decision, Method, ScanContext
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.static_pools import replacement
 from tidepack.planning.static_pools import is_stand_in
+from tidepack.state.capacity_reservations import reservation_drift
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
 from tidepack.state.static_pools import missing_nodes, nodes_by_static_pool
@@ -124,6 +125,8 @@ def drift_cause(state: ClusterState, claim: NodeClaim | None, now: float) -> str
     node_class, resolved = state.node_classes.get(pool.node_class), state.resolved.get(pool.node_class)
     network = state.networks.get(pool.node_class)
     if difference := _pool_drift(claim, pool) or _node_class_drift(claim, node_class, resolved, network):
+        return difference
+    if resolved and not resolved.problem and (difference := reservation_drift(state, claim)):
         return difference
     if pool.expire_after is not None and now > claim.created + pool.expire_after:
         return "it has expired"
