@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tidepack.model.disruption import DisruptionCommand
 from tidepack.model.nodepools import DRIFTED, UNDERUTILIZED
 from tidepack.model.pods import Pod, PodSelector, PodShape
-from tidepack.model.requirements import anchors
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.payback import Payback
@@ -27,6 +26,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
 from tidepack.state.node_pods import NodePods
+from tidepack.state.nodes import lookups
 
 _TRIES = 4  # each lets the nodes stay whose pods found no room, which can displace further pods
 
@@ -140,7 +140,7 @@ def _displaced(
     pods = [pod for source in going for pod in source.pods]
     shapes = {pod.shape.id: pod.shape for pod in pods}
     rules = [(selector, shape.id) for shape in shapes.values() for selector in _selectors(shape)]
-    index = SelectorIndex(rules, lambda rule: anchors(rule[0].labels))
+    index = SelectorIndex.of(rules, lambda rule: lookups(rule[0]))
     waiting = {shape.id: shape for shape in (*changed, *(pod.shape for pod in pods if pod.uid in lost))}
     seen, affected = set(waiting), set[str]()
     while waiting:

@@ -6,20 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.model.base import encode
 from tidepack.model.pods import AffinityTerm, PodShape
 from tidepack.model.policy import Policy
-from tidepack.model.requirements import Clause, anchors
+from tidepack.model.requirements import Clause
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.scheduling.filters import existing_nodes_for, filter_key, passing
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope
 from tidepack.planning.scheduling.node_table import NodeTable
 from tidepack.planning.scheduling.rules import NodeCap, Rules, SelectorIndex, SpreadRule
-from tidepack.planning.scheduling.topology_index import TopologyIndex
+from tidepack.planning.scheduling.tenants import Tenancy, tenant_of
+from tidepack.planning.scheduling.topology_index import BY_HOSTNAME, TopologyIndex
+from tidepack.state.nodes import lookups
 from tidepack.state.snapshot import Snapshot
-
-_BY_HOSTNAME = Scope(keys.HOSTNAME)
 
 
 class RuleCompiler:
@@ -34,9 +33,10 @@ class RuleCompiler:
         self._launchable: dict[tuple[Partition, OfferingSet, tuple[Clause, ...]], frozenset[int]] = {}
 
     @cached_property
-    def _inverse_anti_affinity(self) -> SelectorIndex[AffinityTerm]:
-        terms = {term for pod_index in self.snapshot.pod_indexes for term in pod_index.inverse_anti_affinity}
-        return SelectorIndex(sorted(terms, key=encode), lambda term: anchors(term.selector.labels))
+    def _inverse_anti_affinity(self) -> SelectorIndex[AffinityTerm | Tenancy]:
+        terms = (term for term in self._index.anti_affinity_terms if not tenant_of(term))
+        entries: list[AffinityTerm | Tenancy] = [*terms, *self._index.tenancies]
+        return SelectorIndex.of(entries, lambda entry: lookups(entry.selector))
 
     def rules(self, shape: PodShape, owner_cap: int = 0, volume_clauses: int = 0) -> Rules:
         """Compiles a shape whose remaining preferences have already been turned into rules.
@@ -58,7 +58,8 @@ class RuleCompiler:
             if shape.spreads or shape.affinity or shape.anti_affinity or shape.host_ports or owner_cap:
                 key = shape_key
             else:  # shapes without rules about other pods can share their rules, whatever their sizes
-                key = filter_key(shape), repelling_terms, repelling_daemons
+                tenants = tuple(shape.labels.get(term.label) for term in repelling_terms if isinstance(term, Tenancy))
+                key = filter_key(shape), repelling_terms, tenants, repelling_daemons
             if (found := self._rules.get(key)) is None:
                 found = self._compile(shape, owner_cap, volume_clauses, repelling_terms, repelling_daemons)
                 self._rules[key] = found
@@ -78,7 +79,7 @@ class RuleCompiler:
         shape: PodShape,
         owner_cap: int,
         volume_clauses: int,
-        repelling_terms: Sequence[AffinityTerm],
+        repelling_terms: Sequence[AffinityTerm | Tenancy],
         repelling_daemons: Sequence[int],
     ) -> Rules:
         rules = self._filtered(shape)
@@ -90,13 +91,20 @@ class RuleCompiler:
             self._add_cap(rules, shape, members, cap)
         for term in shape.anti_affinity:
             members = Members((term.selector,))
-            if term.key == keys.HOSTNAME:
+            if (tenant := tenant_of(term)) and not members.include(shape, self.snapshot.namespaces):
+                rules.separations.append(self._index.selected_by(tenant))
+                self._restrict(rules, self._daemon_count(members) == 0)
+            elif term.key == keys.HOSTNAME:
                 # The only matching pod that the node may have is this one.
                 self._add_cap(rules, shape, members, 1 if members.include(shape, self.snapshot.namespaces) else 0)
             else:
                 rules.anti_affinity.append(self._index.group(members, Scope(term.key)))
                 self._restrict(rules, self._daemon_count(members) == 0)
-        rules.anti_affinity += [self._index.group(Members(with_term=term), Scope(term.key)) for term in repelling_terms]
+        for other in repelling_terms:
+            if isinstance(other, Tenancy):
+                rules.separations.append(self._index.selecting(other, shape.labels.get(other.label)))
+            else:
+                rules.anti_affinity.append(self._index.group(Members(with_term=other), Scope(other.key)))
         for number in repelling_daemons:
             self._restrict(rules, ~self.offerings.daemons[number][1])
         if shape.affinity:
@@ -170,7 +178,7 @@ class RuleCompiler:
         counts_itself, daemons = members.include(shape, self.snapshot.namespaces), self._daemon_count(members)
         self._restrict(rules, daemons + counts_itself <= cap)
         most = int(daemons[rules.offerings.bits].max(initial=0)) if daemons.ndim else 0
-        group = self._index.group(members, _BY_HOSTNAME)
+        group = self._index.group(members, BY_HOSTNAME)
         rules.node_caps.append(NodeCap(group, cap, counts_itself, most, spread, min_domains))
 
     def _daemon_count(self, members: Members) -> Ints:

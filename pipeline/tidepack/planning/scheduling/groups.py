@@ -1,6 +1,6 @@
 """Topology groups: which pods a rule counts, and over which domains."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,12 +9,13 @@ import numpy as np
 from tidepack.model import labels as keys
 from tidepack.model.base import Value
 from tidepack.model.pods import AffinityTerm, HostPort, NamespaceLabels, PodSelector, PodShape
-from tidepack.model.requirements import Clause, Requirement, anchors
+from tidepack.model.requirements import Clause, Requirement
 from tidepack.model.taints import Toleration
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.scheduling.node_table import Nodes, NodeTable
-from tidepack.state.nodes import OWNER_KEY, PORT_KEY, IndexKey, PodIndex
+from tidepack.planning.scheduling.tenants import Tenancy, tenant_of
+from tidepack.state.nodes import NAMESPACE_KEY, OWNER_KEY, PORT_KEY, IndexKey, PodIndex, lookups
 
 NO_DOMAIN = -1  # the domain of a node that lacks the key, or is not eligible
 
@@ -29,37 +30,40 @@ class Scope(Value, frozen=True):
 
 
 class Members(Value, frozen=True):
-    """The pods that a rule counts. `with_term`, `port` or `owner` picks them if set, and `selectors` otherwise."""
+    """The pods that a rule counts. One of the last four fields picks them if set, and `selectors` otherwise."""
 
     selectors: tuple[PodSelector, ...] = ()
     spread: bool = False  # it is counted for a spread, which leaves terminating pods out
     with_term: AffinityTerm | None = None  # the pods that have this anti-affinity term
+    with_tenancy: Tenancy | None = None  # the pods that have the term of any of its tenants
     port: HostPort | None = None
     owner: tuple[str, str] | None = None  # namespace and Kind/name
 
     def include(self, shape: PodShape, namespaces: NamespaceLabels) -> bool:
         if self.with_term:
             return self.with_term in shape.anti_affinity
+        if self.with_tenancy:
+            return any(found and found.tenancy == self.with_tenancy for found in map(tenant_of, shape.anti_affinity))
         if self.port:
             return any(self.port.clashes(port) for port in shape.host_ports)
         if self.owner:
             return self.owner == (shape.namespace, shape.owner)
         return all(selector.selects(shape, namespaces) for selector in self.selectors)
 
-    def anchors(self) -> list[IndexKey] | None:
-        """Index keys of which every member has at least one. None means that any pod may be a member."""
+    def lookups(self) -> list[list[IndexKey]]:
+        """Every member has a key in each list. Without a list, any pod may be a member."""
         if self.port:
-            return [(PORT_KEY, str(self.port.port))]
+            return [[(PORT_KEY, str(self.port.port))]]
         if self.owner:
-            return [(OWNER_KEY, self.owner[1])]
-        return next((found for s in self.selectors if (found := anchors(s.labels)) is not None), None)
+            return [[(OWNER_KEY, self.owner[1])], [(NAMESPACE_KEY, self.owner[0])]]
+        return [way for selector in self.selectors for way in lookups(selector)]
 
 
 class Partition:
     """Sorts the existing nodes and the offerings into the domains of one scope. Domains are numbered."""
 
     def __init__(self, scope: Scope, table: NodeTable, offerings: Offerings) -> None:
-        self.key, self._scope = scope.key, scope
+        self.key, self.scope = scope.key, scope
         self._table, self._offerings = table, offerings
         self.by_hostname = scope.key == keys.HOSTNAME  # then a domain is a node's row in the table
         found = (
@@ -70,10 +74,10 @@ class Partition:
         self.names = sorted({value for value in found if value is not None})
 
     def _eligible(self, nodes: Nodes) -> Bits:
-        present = tuple(Requirement(key, excludes=True) for key in self._scope.needs)
-        eligible = nodes.labels.matching(present) & nodes.labels.satisfying(self._scope.node_affinity)
-        if self._scope.tolerations is not None:
-            eligible &= nodes.tolerated(self._scope.tolerations)
+        present = tuple(Requirement(key, excludes=True) for key in self.scope.needs)
+        eligible = nodes.labels.matching(present) & nodes.labels.satisfying(self.scope.node_affinity)
+        if self.scope.tolerations is not None:
+            eligible &= nodes.tolerated(self.scope.tolerations)
         return eligible
 
     @cached_property
@@ -122,10 +126,16 @@ class TopologyGroup:
     on_node: dict[int, int] = field(default_factory=dict)  # members, by row of the node table
     counts: dict[int, int] = field(default_factory=dict)  # members by domain; each plan works on a copy
 
-    def count(self, pod_indexes: Sequence[PodIndex], table: NodeTable, namespaces: NamespaceLabels) -> None:
-        """Fills in the counts from the running and planned pods."""
+    def count(
+        self,
+        pod_indexes: Sequence[PodIndex],
+        table: NodeTable,
+        namespaces: NamespaceLabels,
+        terms: Sequence[AffinityTerm],
+    ) -> None:
+        """Fills in the counts from the running and planned pods. `terms` are those of its `with_tenancy`."""
         for pod_index in pod_indexes:
-            for shape_id in self._shapes(pod_index, namespaces):
+            for shape_id in self._shapes(pod_index, namespaces, terms):
                 terminating = {} if self.members.spread else pod_index.terminating.get(shape_id, {})
                 for name, pods in (*pod_index.living[shape_id].items(), *terminating.items()):
                     if (node_index := table.index.get(name)) is not None:
@@ -135,11 +145,13 @@ class TopologyGroup:
             if domain != NO_DOMAIN:
                 self.counts[domain] = self.counts.get(domain, 0) + pods
 
-    def _shapes(self, pod_index: PodIndex, namespaces: NamespaceLabels) -> Iterator[str]:
+    def _shapes(self, pod_index: PodIndex, namespaces: NamespaceLabels, terms: Sequence[AffinityTerm]) -> Iterable[str]:
         if self.members.with_term:
-            return iter(pod_index.inverse_anti_affinity.get(self.members.with_term, ()))
+            return pod_index.inverse_anti_affinity.get(self.members.with_term, ())
+        if self.members.with_tenancy:
+            return (shape_id for term in terms for shape_id in pod_index.inverse_anti_affinity.get(term, ()))
         return (
             shape.id
-            for shape in pod_index.shapes_with(self.members.anchors())
+            for shape in pod_index.shapes_with(pod_index.narrowest(self.members.lookups()))
             if self.members.include(shape, namespaces)
         )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tidepack.model.pods import Pod, PodShape
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.state.nodes import OWNER_KEY
+from tidepack.state.nodes import NAMESPACE_KEY, OWNER_KEY
 
 
 def owner_caps(context: SchedulingContext, pods: Sequence[Pod], removed: Collection[str]) -> dict[str, int]:
@@ -31,8 +31,9 @@ def owner_caps(context: SchedulingContext, pods: Sequence[Pod], removed: Collect
 def _pods_by_node(context: SchedulingContext, owned: PodShape) -> Iterator[Mapping[str, int]]:
     """For each shape of that pod's owner, how many pods run or are planned on each node."""
     for pod_index in context.snapshot.pod_indexes:
-        for shape in pod_index.shapes_with([(OWNER_KEY, owned.owner)]):
-            if shape.namespace == owned.namespace:
+        ways = [(OWNER_KEY, owned.owner)], [(NAMESPACE_KEY, owned.namespace)]
+        for shape in pod_index.shapes_with(pod_index.narrowest(ways)):
+            if shape.namespace == owned.namespace and shape.owner == owned.owner:
                 yield pod_index.living[shape.id]
 
 

@@ -1,8 +1,9 @@
 """One shape's scheduling rules, compiled against a snapshot."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from tidepack.model.pods import PodShape
 from tidepack.planning.arrays import Bits
@@ -33,6 +34,13 @@ class NodeCap(NamedTuple):
     min_domains: int = 1
 
 
+class Separation(NamedTuple):
+    """A node may have no member of `everyone` but those of `own`, which is a part of it."""
+
+    everyone: TopologyGroup
+    own: TopologyGroup | None
+
+
 @dataclass(eq=False)
 class Rules:
     """Shapes that differ only in size share one object. `offerings` and `existing_nodes` passed the filters."""
@@ -42,6 +50,7 @@ class Rules:
     spreads: list[SpreadRule] = field(default_factory=list)
     node_caps: list[NodeCap] = field(default_factory=list)
     anti_affinity: list[TopologyGroup] = field(default_factory=list)  # no member may be in the pod's domain
+    separations: list[Separation] = field(default_factory=list)  # from other tenants
     affinity: list[TopologyGroup] = field(default_factory=list)  # some member must be in the pod's domain
     may_be_first: list[list[TopologyGroup]] = field(default_factory=list)  # parts of `affinity` that it may start
     affinity_met_by_daemon: OfferingSet | None = None  # offerings where a DaemonSet meets its affinity
@@ -51,6 +60,7 @@ class Rules:
             [rule.group for rule in self.spreads]
             + [cap.group for cap in self.node_caps]
             + self.anti_affinity
+            + [group for separation in self.separations for group in separation if group]
             + self.affinity
         )
 
@@ -70,6 +80,13 @@ class SelectorIndex(Generic[T]):
                 self._unanchored.append(entry)
             for key in found or ():
                 self._anchored.setdefault(key, []).append(entry)
+
+    @classmethod
+    def of(cls, entries: Iterable[T], lookups: Callable[[T], list[list[IndexKey]]]) -> Self:
+        """Files each entry under the list of keys that the fewest others have, as many namespaces use one label."""
+        ways = {entry: lookups(entry) for entry in entries}
+        users = Counter([key for own in ways.values() for way in own for key in way])
+        return cls(ways, lambda entry: min(ways[entry], key=lambda way: sum(map(users.__getitem__, way)), default=None))
 
     def candidates(self, shape: PodShape) -> list[T]:
         if not self._anchored or not (keys := self._anchored.keys() & index_keys(shape)):

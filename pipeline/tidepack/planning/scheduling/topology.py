@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tidepack.model.pods import AffinityTerm
-from tidepack.model.requirements import anchors
 from tidepack.planning.packing.problem import NO_CAP, RuleUsage
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Members, Partition, Scope, TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass
-from tidepack.planning.scheduling.rules import SelectorIndex
+from tidepack.planning.scheduling.rules import SelectorIndex, Separation
 from tidepack.planning.scheduling.spread_domains import SpreadDomainSets
+from tidepack.planning.scheduling.tenants import Tenancy, Tenant, TenantCodes, tenant_of
+from tidepack.planning.scheduling.topology_index import BY_HOSTNAME
+from tidepack.state.nodes import lookups
 
 ON_NEW_NODES = -2  # the domain in which a hostname group counts the pods that get new nodes
 
@@ -22,6 +24,7 @@ class Relations(NamedTuple):
     anti_affinity: list[TopologyGroup]  # the groups that it must stay away from, by its own terms or by theirs
     partitions: tuple[Partition, ...]  # all that concern it, except those by hostname
     rule_usage: Mapping[TopologyGroup, RuleUsage]  # its part in the per-node rules, for the packer
+    separations: Sequence[Separation] = ()  # from other tenants, by its own terms or by theirs
 
 
 _UNRELATED = Relations([], [], (), {})
@@ -45,17 +48,30 @@ class Topology:
         self._has_open_nodes = not request.without and len(context.table.starting) < len(context.table.state_nodes)
         all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
         groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
-        self._groups = SelectorIndex(
-            (g for g in groups if not g.members.with_term), lambda group: group.members.anchors()
+        self._groups = SelectorIndex.of(
+            (g for g in groups if not (g.members.with_term or g.members.with_tenancy)), lambda g: g.members.lookups()
         )
-        terms = dict.fromkeys(term for pod_class in pod_classes for term in pod_class.shape.anti_affinity)
-        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex(terms, lambda term: anchors(term.selector.labels))
+        terms = {term: tenant_of(term) for pod_class in pod_classes for term in pod_class.shape.anti_affinity}
+        self._codes = TenantCodes(filter(None, terms.values()))
+        entries: list[AffinityTerm | Tenancy] = [
+            *(t for t, tenant in terms.items() if not tenant),
+            *self._codes.tenancies,
+        ]
+        self._terms = SelectorIndex.of(entries, lambda entry: lookups(entry.selector))
+        self._digit_groups: dict[tuple[Tenancy, int, bool], TopologyGroup] = {}
+        self._relations: dict[PodClass, Relations] = {}
+        self.tenants: dict[PodClass, Tenant] = {}  # of the classes that both repel other tenants and are repelled
         self._affinity_targets = {group for pod_class in pod_classes for group in pod_class.rules.affinity}
         self._no_rules = not groups
 
     def relations(self, pod_class: PodClass) -> Relations:
         if self._no_rules:
             return _UNRELATED
+        if pod_class not in self._relations:
+            self._relations[pod_class] = self._find_relations(pod_class)
+        return self._relations[pod_class]
+
+    def _find_relations(self, pod_class: PodClass) -> Relations:
         context, shape, rules = self._context, pod_class.shape, pod_class.rules
         namespaces = context.snapshot.namespaces
         groups, terms = self._groups.candidates(shape), self._terms.candidates(shape)
@@ -66,17 +82,48 @@ class Topology:
             return [context.topology_index.group(Members(with_term=term), Scope(term.key)) for term in own]
 
         member_of = [group for group in groups if group.members.include(shape, namespaces)]
-        selecting = (term for term in terms if term.selector.selects(shape, namespaces))
-        anti_affinity = list(dict.fromkeys(rules.anti_affinity + groups_with(selecting)))
+        selecting = [term for term in terms if term.selector.selects(shape, namespaces)]
+        repelling = groups_with(term for term in selecting if isinstance(term, AffinityTerm))
+        anti_affinity = list(dict.fromkeys(rules.anti_affinity + repelling))
         counted_in = list(dict.fromkeys(member_of + groups_with(shape.anti_affinity)))
         rule_usage = {group: RuleUsage(1) for group in member_of if group.partition.by_hostname}
         for group, cap, counts_itself, daemons, _, _ in rules.node_caps:
             earlier_cap = rule_usage[group].cap if group in rule_usage else NO_CAP
             rule_usage[group] = RuleUsage(int(counts_itself), min(cap - daemons, earlier_cap))
         partitions = (group.partition for group in rules.groups() + anti_affinity + counted_in)
-        return Relations(
-            counted_in, anti_affinity, tuple(p for p in dict.fromkeys(partitions) if not p.by_hostname), rule_usage
-        )
+        wider = tuple(p for p in dict.fromkeys(partitions) if not p.by_hostname)
+        relations = Relations(counted_in, anti_affinity, wider, rule_usage, rules.separations)
+        if not self._codes.tenancies:
+            return relations
+        return self._with_tenants(pod_class, relations, [term for term in selecting if isinstance(term, Tenancy)])
+
+    def _with_tenants(self, pod_class: PodClass, relations: Relations, selecting: Sequence[Tenancy]) -> Relations:
+        """Adds what the tenants' terms in this plan mean for the class. `selecting` are the tenancies that it is in."""
+        index, shape = self._context.topology_index, pod_class.shape
+        counted_in, usage, separations = list(relations.counted_in), dict(relations.rule_usage), []
+        for tenancy in selecting:
+            name = shape.labels.get(tenancy.label)
+            separations.append(index.selecting(tenancy, name))
+            for position, digit in self._codes.digits(tenancy, name).items():
+                usage[self._digit_group(tenancy, position, digit)] = RuleUsage(1)
+        for tenant in filter(None, map(tenant_of, dict.fromkeys(shape.anti_affinity))):
+            # Once for each term, so that the group less the pod's own tenant leaves the other tenants' terms.
+            counted_in.append(index.group(Members(with_tenancy=tenant.tenancy), BY_HOSTNAME))
+            if tenant.tenancy in selecting:
+                if shape.labels.get(tenant.tenancy.label) != tenant.name:
+                    continue  # the term selects the pod itself, so it is one of the pod's caps
+                self.tenants.setdefault(pod_class, tenant)
+            for position, digit in self._codes.digits(*tenant).items():
+                usage[self._digit_group(tenant.tenancy, position, not digit)] = RuleUsage(0, 0)
+        separations = list(dict.fromkeys((*relations.separations, *separations)))
+        return relations._replace(counted_in=counted_in, rule_usage=usage, separations=separations)
+
+    def _digit_group(self, tenancy: Tenancy, position: int, digit: bool) -> TopologyGroup:
+        """Stands for the pods whose tenant's code has that digit. Only the packer counts them."""
+        if (key := (tenancy, position, digit)) not in self._digit_groups:
+            by_hostname = self._context.topology_index.partition(BY_HOSTNAME)
+            self._digit_groups[key] = TopologyGroup(Members((tenancy.selector,)), by_hostname)
+        return self._digit_groups[key]
 
     def counts(self, group: TopologyGroup) -> dict[int, int]:
         counts = self._counts.get(group)
@@ -166,6 +213,9 @@ class Topology:
         """How many more pods of the class the rules by hostname allow on this existing node."""
         for group in relations.anti_affinity:
             if group.partition.by_hostname and self.counts(group).get(node_index):
+                return 0
+        for everyone, own in relations.separations:
+            if self.counts(everyone).get(node_index, 0) > (self.counts(own).get(node_index, 0) if own else 0):
                 return 0
         for group in affinity_groups:
             if group.partition.by_hostname and not self.counts(group).get(node_index):

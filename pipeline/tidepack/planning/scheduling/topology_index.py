@@ -1,14 +1,22 @@
 """The topology groups and domains of one snapshot, each built when a rule first needs it."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tidepack.model import labels as keys
+from tidepack.model.base import encode
+from tidepack.model.pods import AffinityTerm
 from tidepack.planning.arrays import Ints, group_rows
 from tidepack.planning.capacity.offerings import Offerings, OfferingSet
 from tidepack.planning.scheduling.groups import Members, Partition, Scope, TopologyGroup
 from tidepack.planning.scheduling.node_table import NodeTable
+from tidepack.planning.scheduling.rules import Separation
+from tidepack.planning.scheduling.tenants import Tenancy, Tenant, tenant_of
 from tidepack.state.snapshot import Snapshot
+
+BY_HOSTNAME = Scope(keys.HOSTNAME)
 
 
 class Locations(NamedTuple):
@@ -33,10 +41,35 @@ class TopologyIndex:
         return self._partitions[scope]
 
     def group(self, members: Members, scope: Scope) -> TopologyGroup:
-        if (members, scope) not in self._groups:
+        if (group := self._groups.get((members, scope))) is None:
             group = self._groups[members, scope] = TopologyGroup(members, self.partition(scope))
-            group.count(self.snapshot.pod_indexes, self.table, self.snapshot.namespaces)
-        return self._groups[members, scope]
+            terms = self.tenancies.get(members.with_tenancy, ()) if members.with_tenancy else ()
+            group.count(self.snapshot.pod_indexes, self.table, self.snapshot.namespaces, terms)
+        return group
+
+    @cached_property
+    def anti_affinity_terms(self) -> list[AffinityTerm]:
+        """The required terms of the running and planned pods."""
+        return sorted({term for index in self.snapshot.pod_indexes for term in index.inverse_anti_affinity}, key=encode)
+
+    @cached_property
+    def tenancies(self) -> dict[Tenancy, list[AffinityTerm]]:
+        """Those of the terms that keep tenants apart."""
+        found: dict[Tenancy, list[AffinityTerm]] = {}
+        for term in self.anti_affinity_terms:
+            if tenant := tenant_of(term):
+                found.setdefault(tenant.tenancy, []).append(term)
+        return found
+
+    def selected_by(self, tenant: Tenant) -> Separation:
+        """Keeps a pod with that tenant's term away from the pods that the term selects."""
+        everyone, own = Members((tenant.tenancy.selector,)), Members((tenant.tenancy.pods_of(tenant.name),))
+        return Separation(self.group(everyone, BY_HOSTNAME), self.group(own, BY_HOSTNAME))
+
+    def selecting(self, tenancy: Tenancy, name: str | None) -> Separation:
+        """Keeps a pod of that tenant, or of none, away from the pods that have another tenant's term."""
+        own = None if name is None else self.group(Members(with_term=tenancy.term_of(name)), BY_HOSTNAME)
+        return Separation(self.group(Members(with_tenancy=tenancy), BY_HOSTNAME), own)
 
     def locations(self, partitions: tuple[Partition, ...]) -> Locations:
         if partitions not in self._locations:
