@@ -1,7 +1,7 @@
 """The planner's entry points. Pack workers, `tidepack plan` and consolidation all come through here."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,14 +12,16 @@ from tidepack.model.policy import Policy
 from tidepack.model.resources import summed
 from tidepack.planning.capacity.class_rules import names_tenancy, with_partitions, with_tenancies
 from tidepack.planning.capacity.launch_options import trim_options
-from tidepack.planning.capacity.limits import limits
+from tidepack.planning.capacity.limits import CLUSTER, limits
 from tidepack.planning.capacity.offerings import CompiledCatalog, Offerings
 from tidepack.planning.capacity.purchasing import cost_bound
 from tidepack.planning.capacity.supply import within_supply
 from tidepack.planning.capacity.targets import Variant, variants
 from tidepack.planning.disruption.trials import TrialCache
+from tidepack.planning.many_pools.pool_index import FEW_POOLS, Pools
+from tidepack.planning.many_pools.steps import StepwisePlanner, widen
 from tidepack.planning.plan import NewNode, Plan
-from tidepack.planning.rounds import SpreadDomains, plan_round
+from tidepack.planning.rounds import SpreadDomains, name_nodes, plan_round
 from tidepack.planning.rule_prices import PreferencePricing
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.filters import passing
@@ -127,21 +129,54 @@ def _levels_that_fit_open_nodes(context: SchedulingContext, request: PlanRequest
 
 
 def _plan(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
-    return within_supply(context, request, lambda trial: _plan_with_domains(context, trial, relax))
+    return within_supply(context, request, lambda trial: _plan_in_its_pools(context, trial, relax))
 
 
-def _plan_with_domains(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
+def _plan_in_its_pools(context: SchedulingContext, request: PlanRequest, relax: bool) -> Plan:
+    """Where there are many pools, it leaves out those that none of the pods may use."""
+    if len(context.snapshot.pools) <= FEW_POOLS:
+        return _plan_with_domains(context, request, relax)
+    pools = context.pool_index.concerned(pod.shape for pod in request.pods)
+    if len(pools) <= FEW_POOLS:
+        total = _plan_with_domains(context.narrowed(pools), request, relax)
+        widen(context, total.nodes)
+        return total
+    # Steps would shift the rows that `taken` refers to. Such a trial buys nothing, and has the pods of one node.
+    return _plan_with_domains(context, request, relax, () if request.taken else pools)
+
+
+def _plan_with_domains(context: SchedulingContext, request: PlanRequest, relax: bool, many: Pools = ()) -> Plan:
+    """The pools in `many` are planned a few at a time."""
     recount = True
     while True:
-        total, spread_domains = _plan_rounds(context, request, relax, recount=recount)
+        if many:
+            total, uncounted = StepwisePlanner(context, request, many, _after, _merge).plan(
+                relax=relax, recount=recount
+            )
+        else:
+            total, spread_domains = _plan_rounds(context, request, relax, recount=recount)
+            uncounted = _outside_domains(total, spread_domains)
         # A node bought for other pods may open a domain that a spread did not count. Then the plan is made again.
-        if not (uncounted := _outside_domains(total, spread_domains)):
+        if not uncounted:
             break
         recount = recount and not uncounted <= request.expected
         request = replace(request, expected=request.expected | uncounted)
     if total.nodes:
-        trim_options(total.nodes, list(limits(context, request.without if request.replacing else ())))
+        ignored = request.without if request.replacing else ()
+        if many:
+            _trim_by_pool(context, total.nodes, ignored)
+        else:
+            trim_options(total.nodes, list(limits(context, ignored)))
     return total
+
+
+def _trim_by_pool(context: SchedulingContext, nodes: list[NewNode], ignored: Collection[str]) -> None:
+    counted = {CLUSTER: nodes}
+    for node in nodes:
+        counted.setdefault(node.target.pool.name, []).append(node)
+    for limit in limits(context, ignored, pools=counted):
+        if limit.most(own := counted.get(limit.pool, nodes)) > limit.left:
+            trim_options(own, [limit])
 
 
 class _Rounds(NamedTuple):
@@ -160,16 +195,13 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool, 
     while True:
         result = plan_round(current, request)
         if result.must_relax:
-            request = _relaxed(request, result.must_relax)
+            request = request.relaxed(result.must_relax)
             continue
         part = result.plan
         if part.nodes:
             buying_rounds += 1
         spread_domains += result.spread_domains
-        for node in part.nodes:
-            while not node.name or node.name in context.table.index:
-                names_used[node.target.pool.name] += 1
-                node.name = f"{node.target.pool.name}-{names_used[node.target.pool.name]}"
+        name_nodes(part.nodes, names_used, context.table.index)
         relaxing = [refusal.pod for refusal in part.refused if relax and refusal.can_relax]
         again = [*result.deferred, *relaxing]
         # Later pods may meet a refused pod's affinity or even out its spread. And once a pod is placed, its
@@ -184,7 +216,7 @@ def _plan_rounds(context: SchedulingContext, request: PlanRequest, relax: bool, 
         _merge(total, part)
         if not again:
             break
-        request = replace(_relaxed(request, relaxing), pods=again)
+        request = replace(request.relaxed(relaxing), pods=again)
         if part.nodes or part.existing:
             current = SchedulingContext(_after(current.snapshot, part), context.offerings, context.policy)
     if buying_rounds > 1 and request.thorough:  # the bounds of the parts do not add up to a bound of the whole
@@ -202,11 +234,6 @@ def _outside_domains(plan: Plan, spread_domains: Iterable[SpreadDomains]) -> set
         known = {NO_DOMAIN, *counted}
         outside.update(offering for offering in chosen if int(partition.of_offering[offering]) not in known)
     return outside
-
-
-def _relaxed(request: PlanRequest, pods: Iterable[Pod]) -> PlanRequest:
-    """The request with one more preference dropped for each of these pods."""
-    return replace(request, levels={**request.levels, **{pod.uid: request.levels.get(pod.uid, 0) + 1 for pod in pods}})
 
 
 def _merge(total: Plan, part: Plan) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -16,15 +16,17 @@ from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.similarity import Balancer
 from tidepack.planning.capacity.supply import RoundSupply
 from tidepack.planning.capacity.terms import OfferingTerms
-from tidepack.planning.plan import Plan, Refusal
+from tidepack.planning.plan import NewNode, Plan, Refusal
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.groups import NO_DOMAIN, Partition
 from tidepack.planning.scheduling.placement import Placement
 from tidepack.planning.scheduling.pod_classes import PlanRequest, PodClass, collapse
 from tidepack.planning.scheduling.reasons import reason
+from tidepack.planning.scheduling.tenant_packing import by_tenant
 
 NODE_TIE_BREAK = 0.001  # $/h added to each node while packing, so that near ties go to fewer nodes
 _SCARCITY_WEIGHT = 20  # how many times more than money a limited resource counts, once its limit binds
+_QUICK_TENANT = 100  # pods; a tenant with no more skips the searches for the last few percent
 
 
 class SpreadDomains(NamedTuple):
@@ -66,16 +68,17 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
         return RoundResult(plan, waiting=_waiting(placement, unplaced))
     in_force = [*limits(context, request.without if request.replacing else ()), *supply.limits]
     terms = terms_within(context, in_force)
-    selector = context.offering_selector(terms.launchable)
+    launchable = terms.launchable if request.last_resort else terms.launchable & ~context.offerings.last_resort
+    selector = context.offering_selector(launchable)
     buyer = _Buyer(context, terms, selector, request, in_force, supply)
     attempt = buyer.attempt(wanted, buyer.packing_cost(), thorough=request.thorough)
-    if in_force and (must_relax := _must_relax_first(attempt.placement)):
+    if in_force and not request.stepwise and (must_relax := _must_relax_first(attempt.placement)):
         return RoundResult(plan, must_relax=must_relax)
     limited = bool(attempt.exceeded)
     if limited:
         attempt = buyer.within_limits(wanted, attempt)
     placement, unplaced = attempt.placement, _fill_plan(plan, attempt, pod_classes)
-    if request.thorough:
+    if request.thorough and not request.stepwise:
         plan.lower_bound = cost_bound(context.offerings, _pods_on_new_nodes(placement))
     spread_domains = _spread_domains(placement, wanted)
     if limited and (plan.nodes or plan.existing):
@@ -83,9 +86,18 @@ def plan_round(context: SchedulingContext, request: PlanRequest) -> RoundResult:
         return RoundResult(plan, deferred=deferred, spread_domains=spread_domains)
     for pod_class, pods in unplaced.items():
         obstacles = placement.obstacles.get(pod_class, ())
-        why = reason(context, selector, in_force, pod_class, obstacles, placement.short_of_volumes.get(pod_class))
+        lacking = placement.short_of_volumes.get(pod_class)
+        why = reason(context, selector, in_force, pod_class, obstacles, lacking) if request.last_resort else ""
         plan.refused += [Refusal(pod, why, pod_class.can_relax) for pod in pods]
     return RoundResult(plan, waiting=_waiting(placement, unplaced), spread_domains=spread_domains)
+
+
+def name_nodes(nodes: Iterable[NewNode], used: Counter[str], existing: Container[str]) -> None:
+    """`used` counts the names that each pool has given out in earlier rounds."""
+    for node in nodes:
+        while not node.name or node.name in existing:
+            used[node.target.pool.name] += 1
+            node.name = f"{node.target.pool.name}-{used[node.target.pool.name]}"
 
 
 def _pods_on_new_nodes(placement: Placement) -> Counter[PodClass]:
@@ -170,7 +182,13 @@ class _Buyer:
         domains = {partition: set(partition.of_offering[expected].tolist()) - {NO_DOMAIN} for partition in partitions}
         placement = Placement(context, self.selector, self.request, wanted, domains)
         by_lifetime = context.policy.size_for_lifetimes
-        order = order_nodes(context.offerings, placement.on_new_nodes, cost, thorough=thorough, by_lifetime=by_lifetime)
+        together, tenants = by_tenant(placement.on_new_nodes, placement.topology.tenants)
+        order = order_nodes(context.offerings, together, cost, thorough=thorough, by_lifetime=by_lifetime)
+        for own in tenants:
+            searching = thorough and sum(colocated.count for colocated in own) > _QUICK_TENANT
+            order = _joined(
+                order, order_nodes(context.offerings, own, cost, thorough=searching, by_lifetime=by_lifetime)
+            )
         drafts = []
         if order.loads:
             balancer = Balancer(context, self.request.without)
@@ -200,8 +218,10 @@ class _Buyer:
             for pod_class, _ in colocated.members
         }
         low, high, best = 0, sum(wanted[pod_class] for pod_class in limited), None
+        # A step brings no more pods than the limits could ever hold, so its search starts near the top.
+        stride = 1 if self.request.stepwise else high
         while high - low > 1 + low // 100:  # the next round places the last percent
-            middle = (low + high) // 2
+            middle, stride = max((low + high) // 2, high - stride), 2 * stride
             attempt = self.attempt(_first_pods(wanted, limited, middle), cost, thorough=False)
             if attempt.exceeded:
                 high = middle
@@ -214,6 +234,11 @@ class _Buyer:
         rest = {pod_class: count for pod_class, count in wanted.items() if pod_class is not blocked}
         attempt = self.attempt(rest, self.packing_cost(), thorough=False)
         return self.within_limits(rest, attempt) if attempt.exceeded else attempt
+
+
+def _joined(order: Order, more: Order) -> Order:
+    loads = [load._replace(items=tuple((len(order.items) + i, n) for i, n in load.items)) for load in more.loads]
+    return Order(order.items + more.items, order.loads + loads, order.solver_failed or more.solver_failed)
 
 
 def _first_pods(wanted: Mapping[PodClass, int], limited: set[PodClass], pods: int) -> dict[PodClass, int]:

@@ -1,12 +1,12 @@
 """The pools' limits and the cluster-wide ones, and how much of each is left."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tidepack.model.resources import NODES, PRICE, format_amount, parse_resources
+from tidepack.model.resources import NODES, PRICE, Resources, format_amount, parse_resources
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.terms import OfferingTerms
 from tidepack.planning.plan import NewNode
@@ -67,18 +67,32 @@ def charge(state_node: StateNode, resource: str) -> int:
     return 1 if resource == NODES else state_node.capacity.get(resource, 0)
 
 
-def limits(context: SchedulingContext, ignored: Collection[str] = ()) -> Iterator[Limit]:
-    """Yields the limits in force. A node counts until it is gone, even while it drains, unless it is `ignored`."""
+def stated_limits(context: SchedulingContext) -> dict[str, Resources]:
+    """By pool, and under CLUSTER."""
     stated = {pool.name: pool.limits for pool in context.snapshot.pools if pool.limits}
     if context.policy.limits:
         stated[CLUSTER] = parse_resources(context.policy.limits, "limits")
-    for pool, amounts in stated.items():
-        ours = (node for node in context.snapshot.state_nodes if node.pool and node.name not in ignored)
-        counted = [node for node in ours if pool in (CLUSTER, node.pool)]
+    return stated
+
+
+def limits(
+    context: SchedulingContext, ignored: Collection[str] = (), pools: Container[str] | None = None
+) -> Iterator[Limit]:
+    """Yields the limits in force. A node counts until it is gone, even while it drains, unless it is `ignored`.
+
+    With `pools`, the other pools' own limits are left out.
+    """
+    for pool, amounts in stated_limits(context).items():
+        if pools is not None and pool != CLUSTER and pool not in pools:
+            continue
+        ours = context.snapshot.state_nodes if pool == CLUSTER else context.table.of_pool.get(pool, ())
+        counted = [node for node in ours if node.pool and node.name not in ignored]
         for resource, amount in amounts.items():
             cost = context.offerings.capacity(resource)
             if pool != CLUSTER:
-                cost = np.where(context.offerings.in_pool(pool), cost, 0)
+                rows, capacity = context.pool_index.rows[context.pool_index.position[pool]], cost
+                cost = np.zeros(len(capacity))
+                cost[rows] = capacity[rows]
             yield Limit(pool, resource, amount, sum(charge(node, resource) for node in counted), cost)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.resources import available
-from tidepack.model.taints import Taint, Toleration, untolerated
+from tidepack.model.taints import Toleration
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.label_table import LabelTable
+from tidepack.planning.taint_table import TaintTable
 from tidepack.state.nodes import StateNode
 
 
@@ -40,9 +41,7 @@ class NodeTable:
         self.labels = LabelTable.of([node.labels for node in self.state_nodes])
         self.usable = np.array([node.usable for node in self.state_nodes], bool)
         self.staying = np.array([not node.leaving for node in self.state_nodes], bool)
-        numbers: dict[tuple[Taint, ...], int] = {}
-        self._taints = np.array([numbers.setdefault(node.taints, len(numbers)) for node in self.state_nodes], np.int64)
-        self.taint_sets = list(numbers)
+        self.taints = TaintTable(node.taints for node in self.state_nodes)
         self._unsettled = [(number, node.unsettled) for number, node in enumerate(self.state_nodes) if node.unsettled]
         self._free: dict[str, Floats] = {}
 
@@ -55,6 +54,13 @@ class NodeTable:
     def starting(self) -> frozenset[int]:
         """The rows of the nodes that kube-scheduler cannot use yet."""
         return frozenset(number for number, node in enumerate(self.state_nodes) if not node.is_open)
+
+    @cached_property
+    def of_pool(self) -> dict[str, list[StateNode]]:
+        found: dict[str, list[StateNode]] = {}
+        for node in self.state_nodes:
+            found.setdefault(node.pool, []).append(node)
+        return found
 
     @cached_property
     def group_of(self) -> dict[str, NodeGroup]:
@@ -91,9 +97,7 @@ class NodeTable:
         return self._free[resource]
 
     def tolerated(self, tolerations: Sequence[Toleration], *, soft: bool = False) -> Bits:
-        return np.array([not untolerated(taints, tolerations, soft=soft) for taints in self.taint_sets], bool)[
-            self._taints
-        ]
+        return self.taints.tolerated(tolerations, soft=soft)
 
     def settled(self, label_keys: frozenset[str]) -> Bits:
         """The nodes whose values for these labels are known.

@@ -1,7 +1,7 @@
 """Pods collapsed into classes, in the order in which they are placed."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tidepack.model.pods import Pod, PodShape
@@ -34,6 +34,13 @@ class PlanRequest:
     # Set by the planner, once a plan without these limits has not fitted the quotas or the subnets.
     short_of_vcpus: bool = False
     short_of_addresses: bool = False
+    # Set by the planner for a round that has only a few of the pods' pools.
+    stepwise: bool = False
+    last_resort: bool = True  # False while another pool may have something better
+
+    def relaxed(self, pods: Iterable[Pod]) -> "PlanRequest":
+        """The request with one more preference dropped for each of these pods."""
+        return replace(self, levels={**self.levels, **{pod.uid: self.levels.get(pod.uid, 0) + 1 for pod in pods}})
 
     @property
     def moving(self) -> bool:

@@ -84,8 +84,8 @@ def reason(
     refusals = {pool.name: pool_refusal(context, selector, limits, pod_class, pool, obstacle(pool)) for pool in pools}
     nearest_first = sorted(refusals, key=lambda name: -refusals[name].miss)
     sentences = [f"Pool {name}: {refusals[name].reason}." for name in nearest_first[:_MAX_POOLS]]
-    if len(pools) > _MAX_POOLS:
-        sentences.append(f"{len(pools) - _MAX_POOLS} more pools suit it less.")
+    if more := len(context.offerings.variants) - len(sentences):  # a narrowed context lacks some of them
+        sentences.append(f"{more} more pools suit it less.")
     return " ".join(sentences)
 
 
