@@ -1,6 +1,6 @@
 """What a disruption scan of a large cluster costs, and whether that cluster shrinks while pods keep arriving.
 
-python -m benchmarks.scans [--cluster FILE --catalog CSV]
+python -m benchmarks.scans [--nodes N --pods N | --cluster FILE] [--catalog CSV]
 
 It runs the real scan stage on a store in memory. Without files, the cluster has 1,000 nodes and 20,000 pods.
 """
@@ -25,6 +25,7 @@ from tidepack.model.nodeclaims import LaunchAttempt, NodeClaim, Phase
 from tidepack.model.nodeclasses import Image, ResolvedNodeClass, Subnet
 from tidepack.model.nodes import Node
 from tidepack.model.records import ONLY, RESTORED, Kind
+from tidepack.planning.disruption.lasting_surplus import lasting_surplus
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.ports.store import Change
@@ -168,15 +169,21 @@ def scan_times(records):
     tune_collector()
     cluster.scan()
     cluster.clock.run(600)  # by now every kind of move would repay its restarts, so the scans try them all
-    cold, changed, unchanged = [], [], []
+    cluster.worker = cluster.new_worker()
+    tune_collector()
+    cold, laying_out = cluster.scan(), []
+    while not lasting_surplus(cluster.worker.planner.trials).is_complete:
+        laying_out.append(cluster.scan())
+    unchanged, changed = [cluster.scan() for _ in range(SAMPLES)], []
     for _ in range(SAMPLES):
-        cluster.worker = cluster.new_worker()
-        tune_collector()
-        cold.append(cluster.scan())
         cluster.add_pod()
         changed.append(cluster.scan())
-        unchanged.append(cluster.scan())
-    return map(statistics.median, (cold, changed, unchanged))
+    found = {"a worker's first": cold}
+    if laying_out:
+        found[f"the next {len(laying_out)}, which finish the layout, at most"] = max(laying_out)
+    found[f"of an unchanged cluster (median of {SAMPLES})"] = statistics.median(unchanged)
+    found[f"after one new pod (median of {SAMPLES})"] = statistics.median(changed)
+    return found
 
 
 def trickle(records):
@@ -204,17 +211,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cluster", type=Path, help="a List in JSON, with the pools, their classes, nodes and pods")
     parser.add_argument("--catalog", type=Path)
+    parser.add_argument("--nodes", type=int, default=NODES)
+    parser.add_argument("--pods", type=int, default=PODS)
     arguments = parser.parse_args()
     configure_logging("critical")
     catalog = read_catalog(arguments.catalog) if arguments.catalog else catalogs.broad()
     if arguments.cluster:
         records = [*parse(json.loads(arguments.cluster.read_bytes())["items"]), (Kind.CATALOG, ONLY, catalog)]
     else:
-        records = dealt_evenly(workloads.services(PODS), NODES, catalog)
+        records = dealt_evenly(workloads.services(arguments.pods), arguments.nodes, catalog)
     nodes = sum(kind is Kind.NODE for kind, _, _ in records)
-    cold, changed, unchanged = scan_times(records)
-    print(f"A scan of {nodes:,} nodes, in CPU seconds (median of {SAMPLES}):")
-    print(f"  a worker's first {cold:.2f}; after one new pod {changed:.2f}; of an unchanged cluster {unchanged:.2f}")
+    print(f"A scan of {nodes:,} nodes, in CPU seconds:")
+    for name, seconds in scan_times(records).items():
+        print(f"  {seconds:5.2f}  {name}", flush=True)
     trickle(records)
 
 

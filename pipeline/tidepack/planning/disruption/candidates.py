@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from tidepack.model import labels as keys
 from tidepack.model.disruption import CommandStep
 from tidepack.model.nodepools import NodePool
-from tidepack.model.pods import Pod, PodDisruptionBudget, PodShape
+from tidepack.model.pods import Pod, PodDisruptionBudget, PodSelector, PodShape
 from tidepack.model.records import Kind
-from tidepack.model.requirements import anchors
 from tidepack.model.resources import Resources
+from tidepack.planning.disruption.pod_summary import summary_of
 from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
 from tidepack.state.node_pods import NodePods
-from tidepack.state.nodes import StateNode
+from tidepack.state.nodes import StateNode, lookups
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +31,15 @@ class Candidate:
         return self.state_node.name
 
 
+def budget_index(budgets: Iterable[PodDisruptionBudget]) -> SelectorIndex[PodDisruptionBudget]:
+    return SelectorIndex.of(budgets, lambda pdb: lookups(PodSelector(pdb.selector, frozenset([pdb.namespace]))))
+
+
 class PodGuards:
     """The rules that keep a node: do-not-disrupt, a missing controller, PDBs, and a successor that is yet to come."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float, surge: SurgeRules | None = None) -> None:
-        self._budgets = SelectorIndex(budgets, lambda budget: anchors(budget.selector))
+        self._budgets = budget_index(budgets)
         self._covering: dict[str, list[PodDisruptionBudget]] = {}
         self._evictable: set[str] = set()  # shapes of which only do-not-disrupt can protect a pod
         self._now, self._surge = now, surge
@@ -53,7 +57,7 @@ class PodGuards:
             if not pod.shape.owner:
                 return f"pod {pod.key} has no controller to recreate it"
             # The Eviction API skips budgets for a pod that is not running yet.
-            covering = self._covering_budgets(pod.shape) if pod.running else []
+            covering = self.covering_budgets(pod.shape) if pod.running else []
             if len(covering) > 1:
                 return f"pod {pod.key} cannot be evicted: two PDBs match it, {covering[0].name} and {covering[1].name}"
             if covering and covering[0].allowed < 1 and (pod.ready or not covering[0].evicts_unhealthy):
@@ -67,10 +71,15 @@ class PodGuards:
                 self._evictable.add(pod.shape.id)
         return ""
 
-    def is_covered(self, pod: Pod) -> bool:
-        return bool(self._covering_budgets(pod.shape))
+    def blocker_on_node(self, pods: NodePods) -> str:
+        """The same for all the pods of a node. It reads them only if one of them may be an obstacle."""
+        known = summary_of(pods)
+        return "" if known.guarded_until <= self._now and known.shapes <= self._evictable else self.blocker(pods.all)
 
-    def _covering_budgets(self, shape: PodShape) -> list[PodDisruptionBudget]:
+    def is_covered(self, pod: Pod) -> bool:
+        return bool(self.covering_budgets(pod.shape))
+
+    def covering_budgets(self, shape: PodShape) -> list[PodDisruptionBudget]:
         if shape.id not in self._covering:
             found = (budget for budget in self._budgets.candidates(shape) if budget.covers(shape))
             self._covering[shape.id] = sorted(found, key=lambda budget: budget.name)

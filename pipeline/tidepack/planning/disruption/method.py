@@ -9,13 +9,13 @@ from typing import ClassVar, NamedTuple
 from tidepack.model.disruption import NodeTarget
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.disruption.budgets import Allowance, Budgets
-from tidepack.planning.disruption.candidates import Candidate, PodGuards, pods_on
+from tidepack.planning.disruption.candidates import Candidate, PodGuards
 from tidepack.planning.disruption.proposal import Proposal
 from tidepack.planning.disruption.restarts import RestartCosts
 from tidepack.planning.disruption.surge import SurgeRules
 from tidepack.planning.disruption.target import TargetLayout
 from tidepack.planning.disruption.thresholds import Thresholds
-from tidepack.planning.disruption.trials import TrialCache, Trials
+from tidepack.planning.disruption.trials import SearchWidth, TrialCache, Trials
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.cluster import ClusterState
 
@@ -40,6 +40,7 @@ class ScanContext:
     trials: TrialCache
     now: float
     number: int = 0  # rises with each scan, so that a method can rotate through more nodes than one scan can try
+    width: SearchWidth = field(default_factory=SearchWidth)
     launches_paused: bool = False
     probing: bool = False  # `scheduling` includes zones whose last nodes did not start, for drift to try again
     idle: frozenset[str] = frozenset()  # empty nodes that will be removed once consolidateAfter has passed
@@ -70,7 +71,7 @@ class ScanContext:
 
     def pod_blocker(self, candidate: Candidate) -> str:
         """Why one of the node's pods may not be evicted, or "" if all may."""
-        return self._guards.blocker(pods_on(self.state, candidate.state_node))
+        return self._guards.blocker_on_node(self.state.node_pods(candidate.state_node))
 
     def policy_blocker(self, candidate: Candidate) -> str:
         """Why the node may not be removed now to save money, or "" if it may."""

@@ -9,6 +9,7 @@ from tidepack.model import labels as keys
 from tidepack.model.disruption import Restart
 from tidepack.model.pods import Pod
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.pod_summary import summary_of
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.state.cluster import ClusterState
 from tidepack.state.node_pods import eviction_cost
@@ -35,7 +36,10 @@ class RestartCosts:
 
     def of(self, candidate: Candidate) -> float:
         if candidate.name not in self._costs:
-            self._costs[candidate.name] = sum(map(self._pod_cost, candidate.pods)) + self._lost_work(candidate)
+            on_node, pods, steady = self._state.node_pods(candidate.state_node), candidate.pods, 0.0
+            if pods is on_node.movable and self._now > (known := summary_of(on_node)).newest + _JUST_MOVED_SECONDS:
+                pods, steady = known.others, max(self.price, LEAST_PRICE) * known.steady
+            self._costs[candidate.name] = steady + sum(map(self._pod_cost, pods)) + self._lost_work(candidate, pods)
         return self._costs[candidate.name]
 
     def _pod_cost(self, pod: Pod) -> float:
@@ -49,10 +53,10 @@ class RestartCosts:
         restarts = self._state.restarts.get(pod.shape.workload, ())
         return any(-_CLOCK_SLACK <= pod.created - restart.time <= _REPLACEMENT_SECONDS for restart in restarts)
 
-    def _lost_work(self, candidate: Candidate) -> float:
+    def _lost_work(self, candidate: Candidate, pods: Sequence[Pod]) -> float:
         """A pod that runs to completion starts again from nothing, so its share of the node is paid for twice."""
         node = candidate.state_node
-        started = (pod for pod in candidate.pods if pod.finite and pod.scheduled and pod.restart_price is None)
+        started = (pod for pod in pods if pod.finite and pod.scheduled and pod.restart_price is None)
         hours = sum(node.share_of(pod.shape.requests) * max(self._now - pod.scheduled, 0) / _HOUR for pod in started)
         return node.price * hours
 

@@ -2,10 +2,25 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tidepack.planning.plan import Plan
 
 _MAX_TRIALS = 20_000
+
+
+class SearchWidth(NamedTuple):
+    """How many trials of each sort one scan makes. The largest move that the budgets allow is always tried.
+
+    Planning new nodes takes a hundred times longer than looking for room, so a scan does it only for a few nodes.
+    """
+
+    singles: int = 6  # nodes to replace on their own
+    paired: int = 8  # nodes of which every pair is tried
+    groups: tuple[int, ...] = (4, 16, 64)
+    deletions: int = 10  # surplus nodes to delete on their own
+    retries: int = 4  # unchanged nodes of a large cluster that may have become surplus
+    explaining: bool = True  # a single node is planned even if a bound rules it out, to say why it stays
 
 
 @dataclass

@@ -42,7 +42,7 @@ def holding_nodes(projection: Projection) -> dict[Blocker, list[str]]:
         if pool := state.pools.get(node.pool):
             found += _of_pool(pool, empty=not state.node_pods(node).movable)
             for pod in state.node_pods(node).all:
-                found += _of_pod(state, surge, pod, why) if (why := guards.blocker([pod])) else ()
+                found += _of_pod(state, guards, surge, pod, why) if (why := guards.blocker([pod])) else ()
             found += (_unreadable_price(pod) for pod in state.node_pods(node).movable if pod.restart_price == math.inf)
         for blocker in dict.fromkeys(found):
             held.setdefault(blocker, []).append(name)
@@ -113,7 +113,7 @@ def _policy(pool: NodePool) -> Blocker:
     )
 
 
-def _of_pod(state: ClusterState, surge: SurgeRules, pod: Pod, why: str) -> list[Blocker]:
+def _of_pod(state: ClusterState, guards: PodGuards, surge: SurgeRules, pod: Pod, why: str) -> list[Blocker]:
     """Everything that forbids the eviction of a pod, of which `why` is only the first."""
     found, shape = [], pod.shape
     if pod.protected_until == math.inf:
@@ -121,7 +121,7 @@ def _of_pod(state: ClusterState, surge: SurgeRules, pod: Pod, why: str) -> list[
         found.append(Blocker(_have(pod, "do-not-disrupt"), "remove the annotation, or give it a duration", lift))
     if not shape.owner:
         found.append(Blocker(_have(pod, "no controller"), "run it under a Deployment or a Job", partial(_own, pod.uid)))
-    covering = [key for key, budget in sorted(state.budgets.items()) if budget.covers(shape)]
+    covering = [f"{budget.namespace}/{budget.name}" for budget in guards.covering_budgets(shape)]
     if len(covering) > 1:
         cause = f"the PDBs {' and '.join(covering)} match the same pods"
         found.append(Blocker(cause, "let only one of them select each pod", partial(_lift_pdbs, covering)))

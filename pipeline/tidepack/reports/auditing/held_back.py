@@ -88,8 +88,9 @@ class _Trials:
 def _waste(rest: Projection, context: SchedulingContext, node: StateNode) -> float:
     """The node's price, less what its pods would cost as a share of the offering that suits them best."""
     requests, offerings = rest.state.node_pods(node).requests, context.offerings
-    usable = offerings.in_pool(node.pool) if node.pool in rest.state.pools else context.available
-    share = np.zeros(int(usable.sum()))
+    index = context.pool_index
+    usable = index.rows[index.position[node.pool]] if node.pool in index.position else np.flatnonzero(context.available)
+    share = np.zeros(len(usable))
     for resource in (CPU, MEMORY, PODS, *filter(is_extended, requests)):
         share = np.maximum(share, requests.get(resource, 0) / np.maximum(offerings.room(resource)[usable], 1e-9))
     return max(billed(rest.state, node) - float((share * offerings.price[usable]).min(initial=np.inf)), 0)

@@ -15,11 +15,13 @@ from tidepack.model.nodes import Node
 from tidepack.model.records import Kind
 from tidepack.planning.disruption.budgets import Budgets
 from tidepack.planning.disruption.candidates import find_candidates, pods_on
+from tidepack.planning.disruption.lasting_surplus import lasting_surplus
 from tidepack.planning.disruption.method import Decision, ScanContext
 from tidepack.planning.disruption.payback import Payback
 from tidepack.planning.disruption.registry import run_methods
 from tidepack.planning.disruption.restarts import RestartCosts
 from tidepack.planning.disruption.thresholds import Thresholds
+from tidepack.planning.disruption.trials import SearchWidth
 from tidepack.planning.plan import NewNode
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
@@ -31,6 +33,11 @@ _DAY = 24 * 3600
 _MIN_QUIET_SCANS, _NODES_TRIED_IN_A_SCAN = 3, 5
 _SMALL_CLUSTER = 10  # nodes
 _MAX_MOVES_PER_NODE = 20  # reached only if the moves go round in a circle
+# A large cluster makes its largest move for as long as that saves. Then it searches wider, in fewer scans.
+_LARGE_CLUSTER = 100  # nodes
+_USUAL = SearchWidth()
+_LARGEST_ONLY = SearchWidth(singles=0, paired=0, groups=(), deletions=0, retries=0)
+_WIDE = SearchWidth(singles=50, retries=1000, explaining=False)
 
 OutOfTime = Callable[[], bool]
 
@@ -76,7 +83,7 @@ class Projection:
     def cost(self) -> float:
         return sum(billed(self.state, node) for node in self.state.state_nodes.values())
 
-    def decisions(self) -> Iterator[Decision]:
+    def decisions(self, width: SearchWidth = _USUAL) -> Iterator[Decision]:
         """One scan. Its decisions are valid until one of them is applied."""
         state, now = self.state, self.now
         candidates, self.kept = find_candidates(state, self.planner.policy.min_priority)
@@ -92,6 +99,7 @@ class Projection:
             self.planner.trials,
             now,
             number=self.scans,
+            width=width,
             idle=frozenset(c.name for c in candidates if not c.pods and c.pool.consolidate_after is not None),
             pods_changed=self.pods_changed,
             kept=self.kept,
@@ -103,13 +111,23 @@ class Projection:
         """Makes moves until there are none. If it stops before that, `at_rest` is False."""
         self.at_rest, quiet = False, 0
         most_moves = self.moves + _MAX_MOVES_PER_NODE * (len(self.state.nodes) + 1)
-        while quiet < max(_MIN_QUIET_SCANS, len(self.state.claims) / _NODES_TRIED_IN_A_SCAN):
+        large = len(self.state.claims) > _LARGE_CLUSTER
+        while not self._has_tried_all(quiet, large=large):
             if out_of_time() or self.moves >= most_moves:
                 return
-            if decision := self.first_of(self.decisions()):
+            width = _USUAL if not large else (_LARGEST_ONLY, _USUAL, _WIDE)[min(quiet, 2)]
+            if decision := self.first_of(self.decisions(width)):
                 self.apply(decision)
             quiet = 0 if decision else quiet + 1
         self.at_rest = True
+
+    def _has_tried_all(self, quiet: int, *, large: bool) -> bool:
+        """Whether so many scans without a move have given every node its turn."""
+        nodes = len(self.state.claims)
+        if not large:
+            return quiet >= max(_MIN_QUIET_SCANS, nodes / _NODES_TRIED_IN_A_SCAN)
+        enough = 2 + nodes / _WIDE.singles
+        return quiet >= enough and (lasting_surplus(self.planner.trials).is_complete or quiet >= 2 * enough)
 
     def first_of(self, decisions: Iterator[Decision]) -> Decision | None:
         """The pipeline makes the move that repays soonest.

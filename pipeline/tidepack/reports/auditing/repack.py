@@ -95,7 +95,9 @@ def bound_with_todays_nodes(first: Repack) -> float:
         free = (node.allocatable.get(resource, 0) - node.used.get(resource, 0) for node in fixed if node.usable)
         requests[resource] -= sum(max(amount, 0) for amount in free)
     context = _context(first.projection, first.movable)
-    for_sale = launchable(context, list(limits(context, movable)))
+    for_sale = context.available
+    for limit in limits(context, movable):  # one at a time, since each is as long as the offerings of all pools
+        for_sale = for_sale & launchable(context, [limit])
     existing = [candidate.state_node for candidate in first.movable]
     return sum(billed(state, node) for node in fixed) + least_cost(requests, context.offerings, for_sale, existing)
 
