@@ -68,6 +68,7 @@ class RunningCluster:
         self.store.trusted, state = True, ClusterState(records)
         for record in (*records, *_as_launched(state, self.clock.time() - 3600), (Kind.NOTE, RESTORED, "0")):
             self.store.put(*record)
+        assert all(node.fullness <= 1 for node in state.state_nodes.values()), "the pods do not fit on the nodes"
         self._samples = [pod for pod in state.pods.values() if pod.movable]
         self.worker, self._packer = self.new_worker(), self.new_worker()
 
@@ -181,7 +182,7 @@ def scan_times(records):
     found = {"a worker's first": cold}
     if laying_out:
         found[f"the next {len(laying_out)}, which finish the layout, at most"] = max(laying_out)
-    found[f"of an unchanged cluster (median of {SAMPLES})"] = statistics.median(unchanged)
+    found[f"of an unchanged cluster (mean of {SAMPLES})"] = statistics.fmean(unchanged)
     found[f"after one new pod (median of {SAMPLES})"] = statistics.median(changed)
     return found
 
@@ -219,7 +220,8 @@ def main():
     if arguments.cluster:
         records = [*parse(json.loads(arguments.cluster.read_bytes())["items"]), (Kind.CATALOG, ONLY, catalog)]
     else:
-        records = dealt_evenly(workloads.services(arguments.pods), arguments.nodes, catalog)
+        size = "m5.8xlarge" if arguments.pods <= PODS / NODES * arguments.nodes else "m5.16xlarge"
+        records = dealt_evenly(workloads.services(arguments.pods), arguments.nodes, catalog, size)
     nodes = sum(kind is Kind.NODE for kind, _, _ in records)
     print(f"A scan of {nodes:,} nodes, in CPU seconds:")
     for name, seconds in scan_times(records).items():

@@ -5,8 +5,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.clusters import dealt_evenly
+from benchmarks.scans import RunningCluster
+from benchmarks.workloads import services
 from tests.planning.disruption.support import NOW, cluster, node, pool
-from tests.planning.support import L
+from tests.planning.support import SAMPLE, L
 from tidepack.model.disruption import PauseState
 from tidepack.model.policy import Policy
 from tidepack.model.records import Kind
@@ -124,3 +127,16 @@ def test_an_audit_of_a_large_cluster_ends_as_low_in_fewer_scans(monkeypatch):
     monkeypatch.setattr(lasting_surplus, "PODS_A_SCAN", 50)
     large = at_rest()
     assert large.cost == pytest.approx(usual.cost) and large.scans < usual.scans
+
+
+def test_an_unchanged_large_cluster_rests_until_it_changes_or_the_time_is_up(monkeypatch):
+    running = RunningCluster(dealt_evenly(services(40), 4, SAMPLE), dry_run=True)
+    chosen, choose = [], DisruptionScan.choose
+    monkeypatch.setattr(DisruptionScan, "choose", lambda self: chosen.append(self.number) or choose(self))
+    monkeypatch.setattr("tidepack.stages.disruption.scan._REST_A_NODE", 50 / 4)
+    for _ in range(11):
+        running.scan()
+    assert [number - chosen[0] for number in chosen] == [0, 1, 2]  # no turn of the rotation is skipped
+    running.add_pod()
+    running.scan()
+    assert len(chosen) == 4

@@ -31,12 +31,20 @@ class Trials:
     may_succeed: dict[Hashable, bool] = field(default_factory=dict)  # what the bounds said
 
 
+class Rest(NamedTuple):
+    """While a cluster stays as a scan left it, only the time can bring something new. So a large one is let rest."""
+
+    inputs: object
+    until: float
+
+
 class TrialCache:
     """Most scans see an unchanged cluster, and would spend nearly all of their time on the same simulations again."""
 
     def __init__(self) -> None:
         self._inputs: object = None
         self._trials = Trials()
+        self.rest: Rest | None = None
 
     def valid_for(self, inputs: object) -> Trials:
         """Returns the trials that were made from equal inputs. The caller adds its own to them."""
