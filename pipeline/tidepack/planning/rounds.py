@@ -238,7 +238,8 @@ class _Buyer:
 
 def _joined(order: Order, more: Order) -> Order:
     loads = [load._replace(items=tuple((len(order.items) + i, n) for i, n in load.items)) for load in more.loads]
-    return Order(order.items + more.items, order.loads + loads, order.solver_failed or more.solver_failed)
+    failed = order.solver_failed or more.solver_failed
+    return order._replace(items=order.items + more.items, loads=order.loads + loads, solver_failed=failed)
 
 
 def _first_pods(wanted: Mapping[PodClass, int], limited: set[PodClass], pods: int) -> dict[PodClass, int]:
