@@ -70,7 +70,7 @@ def test_the_work_for_each_team_does_not_grow_with_the_teams(monkeypatch, object
         return collapse(context, request)
 
     monkeypatch.setattr(rounds, "collapse", counting)
-    monkeypatch.setattr("tidepack.planning.packing.packer.tighten", lambda problem, bins, worth: bins)
+    monkeypatch.setattr("tidepack.planning.packing.packer.tighten", lambda problem, bins, *_, **__: bins)
     in_steps(monkeypatch)
     totals = []
     for teams in (6, 24):
