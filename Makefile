@@ -48,6 +48,8 @@ bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.warm_worker
 	$(BIN)/python -m benchmarks.consolidation
 	$(BIN)/python -m benchmarks.scans
+	$(BIN)/python -m benchmarks.scans --nodes 5000 --pods 150000
+	$(BIN)/python -m benchmarks.teams
 
 bench-simulation: .venv/dev-installed
 	$(BIN)/python -m benchmarks.simulation $(ARGS)

@@ -24,33 +24,36 @@ _SOURCE_FOLDERS = ("pipeline", "workers")
 class Product:
     """One version of tidepack, with the variables that it gets on top of the environment's."""
 
-    def __init__(self, root, variables=None):
+    def __init__(self, root, variables=None, *, simulator=True):
         self._folders, self._variables = [root.resolve() / name for name in _SOURCE_FOLDERS], variables or {}
-        if not (self._folders[0] / "tidepack/simulation").is_dir():
+        if simulator and not (self._folders[0] / "tidepack/simulation").is_dir():
             raise InputError(f"{root} holds no tidepack that has a simulator")
         sources = [path for folder in self._folders for path in sorted(folder.rglob("*.py"))]
         self._version = _digest(*(path.read_bytes() for path in sources), sorted(self._variables.items()))
 
     @classmethod
-    def at(cls, reference, scratch):
+    def at(cls, reference, scratch, *, simulator=True):
         """A folder is used as it is, and a commit is exported."""
         if Path(reference).is_dir():
-            return cls(Path(reference))
+            return cls(Path(reference), simulator=simulator)
         command = ["git", "archive", "--end-of-options", reference, *_SOURCE_FOLDERS]
         archive = subprocess.run(command, cwd=ROOT, capture_output=True)
         if archive.returncode:
             raise InputError(f"--against: {reference} is no folder, and git says: {archive.stderr.decode().strip()}")
         subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
-        return cls(scratch)
+        return cls(scratch, simulator=simulator)
+
+    @property
+    def environment(self):
+        return os.environ | self._variables | {"PYTHONPATH": os.pathsep.join(map(str, self._folders))}
 
     def play(self, scenario, catalog, seed, cache):
         """The result of `tidepack simulate`. It is kept under a name that stands for all that it depends on."""
         kept = cache / f"result-{_digest(self._version, scenario.name, seed)}.json"
         if not kept.exists():
             arguments = ["simulate", "-f", scenario, "--catalog", catalog, "--seed", str(seed), "-o", "json"]
-            environment = os.environ | self._variables | {"PYTHONPATH": os.pathsep.join(map(str, self._folders))}
             command = [sys.executable, "-m", "tidepack_workers", *arguments]
-            done = subprocess.run(command, env=environment, capture_output=True)
+            done = subprocess.run(command, env=self.environment, capture_output=True)
             if not done.stdout:  # a run with a violation has exit code 1 too, but it has a result
                 raise InputError(f"tidepack simulate failed:\n{done.stderr.decode().strip()}")
             _write(kept, done.stdout)

@@ -21,6 +21,7 @@ from tidepack.ports.errors import OutageError
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import make_app
+from tidepack_workers.cli import INTERNAL_ERROR
 from tidepack_workers.cli.output import captured
 from tidepack_workers.queries import COMMANDS, Answer, EventsQuery, Outcome, Query, command_of
 from tidepack_workers.settings import Settings
@@ -63,6 +64,7 @@ def responder(installation: Installation) -> Responder:
     answers = Answers(
         answer=lambda spec, may_wait: answer_spec(installation, spec, may_wait),
         failure=lambda problem: _failure(problem, 3),
+        fault=lambda problem: _failure(problem, INTERNAL_ERROR),
         is_slow=lambda spec: spec.command in ("doctor", "trial.diagnosis"),
     )
     settings = installation.settings

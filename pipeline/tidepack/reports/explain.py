@@ -16,6 +16,7 @@ from tidepack.planning.capacity.selector import OfferingSelector
 from tidepack.planning.capacity.supply import RoundSupply
 from tidepack.planning.disruption.candidates import pods_on
 from tidepack.planning.planner import Planner
+from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest, collapse
 from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
@@ -158,7 +159,11 @@ def _pool_fits(
     state: ClusterState, planner: Planner, pod: Pod, level: int, claim: NodeClaim | None, now: float
 ) -> list[PoolFit]:
     """Judges each pool as things stand now, with `level` of the pod's preferences dropped."""
-    scheduling = planner.prepare(state.snapshot(now), [pod])
+    parts = planner.prepare(state.snapshot(now), [pod]).in_parts()
+    return [fit for scheduling in parts for fit in _fits_in(scheduling, pod, level, claim)]
+
+
+def _fits_in(scheduling: SchedulingContext, pod: Pod, level: int, claim: NodeClaim | None) -> list[PoolFit]:
     request = PlanRequest([pod], {pod.uid: level}, short_of_vcpus=True, short_of_addresses=True)
     pod_classes = collapse(scheduling, request).classes
     in_force = [*limits(scheduling), *RoundSupply(scheduling, request, pod_classes).limits]

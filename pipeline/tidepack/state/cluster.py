@@ -20,12 +20,11 @@ from tidepack.model.nodes import Node
 from tidepack.model.pods import ContainerSize, Pod, PodSelector, PodShape
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import TEMPLATE_KINDS, Kind
-from tidepack.model.requirements import anchors
 from tidepack.state.breakers import closed_offerings
 from tidepack.state.daemons import Daemons
 from tidepack.state.node_builder import NodeBuilder
 from tidepack.state.node_pods import NodePods
-from tidepack.state.nodes import PodIndex, StateNode
+from tidepack.state.nodes import PodIndex, StateNode, lookups
 from tidepack.state.records import Records
 from tidepack.state.snapshot import Snapshot
 from tidepack.state.storage import Storage
@@ -243,7 +242,7 @@ class ClusterState(Records):
     def owners_selected_by(self, selector: PodSelector) -> frozenset[str]:
         """The owners of the pods on nodes that the selector matches."""
         _ = self.state_nodes  # brings the index up to date
-        shapes = self._pod_index.shapes_with(anchors(selector.labels))
+        shapes = self._pod_index.shapes_with(self._pod_index.narrowest(lookups(selector)))
         return frozenset(shape.owner for shape in shapes if selector.selects(shape, self.namespaces))
 
     def node_at(self, provider_id: str) -> Node | None:

@@ -9,13 +9,13 @@ from tidepack.model import labels as keys
 from tidepack.model.burstable import burstable, credit_cost
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.nodes import Node
-from tidepack.model.pods import AffinityTerm, PodShape
+from tidepack.model.pods import AffinityTerm, PodSelector, PodShape
 from tidepack.model.resources import CPU, MEMORY, Resources
 from tidepack.model.taints import Taint
 from tidepack.state.storage import Mount
 
-IndexKey = tuple[str, str]  # a label and its value, or one of the two names below and its value
-PORT_KEY, OWNER_KEY = " port", " owner"  # no label can start with a space
+IndexKey = tuple[str, str]  # a label and its value, or one of the names below and its value
+PORT_KEY, OWNER_KEY, NAMESPACE_KEY = " port", " owner", " namespace"  # no label can start with a space
 
 
 class Launch(NamedTuple):
@@ -75,12 +75,21 @@ class StateNode:
 
 
 def index_keys(shape: PodShape) -> list[IndexKey]:
-    """The keys by which rules look a pod up: its labels, its host ports and its owner."""
-    found = list(shape.labels.items())
+    """The keys by which rules look a pod up: its labels, its namespace, its host ports and its owner."""
+    found = [*shape.labels.items(), (NAMESPACE_KEY, shape.namespace)]
     for port in shape.host_ports:
         found.append((PORT_KEY, str(port.port)))
     if shape.owner:
         found.append((OWNER_KEY, shape.owner))
+    return found
+
+
+def lookups(selector: PodSelector) -> list[list[IndexKey]]:
+    """The ways to look the selected pods up. Each of those pods has a key in every list."""
+    listing = (r for r in selector.labels if not r.excludes and not r.optional)
+    found = [[(r.key, value) for value in sorted(r.values)] for r in listing]
+    if selector.namespace_labels is None:
+        found.append([(NAMESPACE_KEY, name) for name in sorted(selector.namespaces)])
     return found
 
 
@@ -110,6 +119,11 @@ class PodIndex:
             self._shapes_on.setdefault(node_name, []).append(shape.id)
         by_node[node_name] = by_node.get(node_name, 0) + count
 
+    def add_living(self, other: "PodIndex") -> None:
+        for shape_id, by_node in other.living.items():
+            for node_name, count in by_node.items():
+                self.add(node_name, other.shapes[shape_id], count)
+
     def clear(self, node_name: str) -> None:
         """Removes all the pods of one node."""
         for shape_id in set(self._shapes_on.pop(node_name, ())):
@@ -129,6 +143,10 @@ class PodIndex:
             self.inverse_anti_affinity[rule].discard(shape.id)
             if not self.inverse_anti_affinity[rule]:
                 del self.inverse_anti_affinity[rule]
+
+    def narrowest(self, ways: Iterable[list[IndexKey]]) -> list[IndexKey] | None:
+        """The list of keys that finds the fewest shapes, or None if there is no list."""
+        return min(ways, key=lambda wanted: sum(len(self._by_key.get(key, ())) for key in wanted), default=None)
 
     def shapes_with(self, wanted: Iterable[IndexKey] | None) -> Iterable[PodShape]:
         """The shapes that have any of these keys. With None, all shapes."""

@@ -15,6 +15,7 @@ from tidepack.manifests.crds.queries import QuerySpec
 from tidepack.model.base import InputError
 from tidepack.ports.errors import OutageError
 from tidepack_workers import wiring
+from tidepack_workers.cli import INTERNAL_ERROR
 from tidepack_workers.cli.output import show, warn
 from tidepack_workers.queries import Answer, DoctorQuery, EventsQuery, Format, Outcome, Query, command_of
 from tidepack_workers.settings import load_settings
@@ -78,6 +79,8 @@ class Connection:
 
 
 def _print(answer: Answer) -> Outcome:
+    if answer.error and answer.outcome.exit_code == INTERNAL_ERROR:
+        raise RuntimeError(answer.error)
     if answer.error:
         raise (InputError if answer.outcome.exit_code == 2 else OutageError)(answer.error)
     for block in answer.blocks:

@@ -1,7 +1,6 @@
 """`tidepack diff`."""
 
 import time
-import traceback
 
 from tidepack.adapters.aws import custom
 from tidepack.manifests.common import at
@@ -9,7 +8,6 @@ from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
 from tidepack.model.base import InputError
-from tidepack.ports.errors import OutageError
 from tidepack.reports.auditing.projection import OutOfTime
 from tidepack.reports.diff import DiffReport, diff
 from tidepack.reports.diffing.edits import read_proposal
@@ -23,19 +21,13 @@ from tidepack_workers.settings import load_settings
 
 
 def run(files: list[str], dumps: list[str], catalog_file: str | None, output: str, max_seconds: float) -> int:
-    try:
-        report = _report(files, dumps, catalog_file, max_seconds)
-        if output == "json":
-            print_json(report)
-        elif output == "markdown":
-            print(as_markdown(report), end="")
-        else:
-            print_tables(report)
-    except (InputError, OutageError):
-        raise
-    except Exception:  # Python would exit with 1, which here means that there are differences
-        traceback.print_exc()
-        return 4
+    report = _report(files, dumps, catalog_file, max_seconds)
+    if output == "json":
+        print_json(report)
+    elif output == "markdown":
+        print(as_markdown(report), end="")
+    else:
+        print_tables(report)
     warn(first_lines(report.warnings))
     return int(report.changed)
 

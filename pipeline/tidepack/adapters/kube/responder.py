@@ -33,6 +33,7 @@ class Answers(NamedTuple):
     answer: Callable[[QuerySpec, bool], bytes | None]
     failure: Callable[[str], bytes]
     is_slow: Callable[[QuerySpec], bool]  # such Queries have a lane of their own
+    fault: Callable[[str], bytes] | None = None  # in place of `failure`, after an error that nothing expected
 
 
 class _Work(NamedTuple):
@@ -119,7 +120,8 @@ class Responder(ListWatch):
             answer = self._answers.answer(query.spec, time.monotonic() < taken + _HOLD_SECONDS)
         except Exception as error:  # one bad Query must not end the lane
             log.exception("a Query failed", command=query.spec.command)
-            answer = self._answers.failure(f"{type(error).__name__} in {self._identity}; its log has the traceback")
+            failure = self._answers.fault or self._answers.failure
+            answer = failure(f"{type(error).__name__} in {self._identity}; its log has the traceback")
         if answer is None:
             if query.metadata.name in self._first_seen:
                 retry = threading.Timer(_RETRY_SECONDS, self._enqueue, [_Work(query, taken)])

@@ -97,8 +97,12 @@ class Offerings:
         snapshot: Snapshot,
         variants: Mapping[str, Sequence[Variant]],
         reserved_enis: int,
+        whole: "Offerings | None" = None,
     ) -> None:
+        """`whole` has the offerings of more pools of the same snapshot, and lends the machines that it predicted."""
         self.catalog = compiled
+        self.variants = variants  # of all the cluster's pools
+        self._predicted: dict[tuple[str, str], Machine | None] = whole._predicted if whole else {}
         self.targets: list[LaunchTarget] = []
         self.unsupported: dict[str, dict[int, str]] = {}  # by node class and type, why its image cannot run the type
         self._machines: list[Machine] = []
@@ -139,8 +143,11 @@ class Offerings:
             self.unsupported.setdefault(target.pool.node_class, {})[self.catalog.position[instance_type.name]] = why
             return _NO_IMAGE
         observations = self._observations[target.pool.node_class]
-        found = predict_machine(instance_type, target.node_class, target.resolved, reserved_enis, observations)
-        if found is None:
+        if (key := (target.pool.node_class, instance_type.name)) not in self._predicted:
+            self._predicted[key] = predict_machine(
+                instance_type, target.node_class, resolved, reserved_enis, observations
+            )
+        if (found := self._predicted[key]) is None:
             return _NO_IMAGE
         self._machines.append(found)
         return len(self._machines) - 1

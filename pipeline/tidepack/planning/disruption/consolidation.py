@@ -41,6 +41,7 @@ class Consolidation(Method):
             closed=closed | scan.idle,
             scan_number=scan.number,
             trials=scan.known_trials,
+            width=scan.width,
         )
         launches = not (scan.launches_paused or scan.probing)
         proposals = search.proposals(allowed, [c for c in allowed if launches and c.pool.name not in busy])

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod, PodShape, Spread
-from tidepack.model.requirements import anchors
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
+from tidepack.state.nodes import lookups
 
 _HIGHEST = 2**31 - 1
 _SURPLUS_DISCOUNT = 2**30
@@ -24,7 +24,7 @@ def cost_changes(state: ClusterState, in_scope: Callable[[PodShape], bool]) -> I
     """The pods whose cost should change, one owner after another, in an order that is safe to stop at any point."""
     shapes = {pod.shape.id: pod.shape for pod in state.pods.values()}
     required = {spread: None for shape in shapes.values() for spread in shape.spreads if not spread.soft}
-    spreads = SelectorIndex(required, lambda spread: anchors(spread.selector.labels))
+    spreads = SelectorIndex.of(required, lambda spread: lookups(spread.selector))
     for _, pods in sorted(state.pods_of.items()):
         living = [pod for pod in pods.values() if pod.movable]
         if _is_steerable(living) and all(in_scope(shapes[own]) for own in {pod.shape.id for pod in living}):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from tidepack.planning.disruption.candidates import Candidate
+from tidepack.planning.disruption.lasting_surplus import find_surplus, is_large
 from tidepack.planning.disruption.method import ScanContext
-from tidepack.planning.disruption.surplus import surplus_nodes
 from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
 
@@ -16,8 +16,9 @@ def target_layout(scan: ScanContext, candidates: Sequence[Candidate], closed: fr
     prospects = [found for c in candidates if c.name not in closed and (found := _prospect(scan, c))]
     ordered, known = shedding_order(prospects, scan.targets or {}), scan.known_trials
     # The key leaves the incumbents' advantage out, or each scan's result would make the next one start again.
-    if (key := (tuple(candidate.name for candidate in shedding_order(prospects, {})), closed)) not in known.surplus:
-        known.surplus = {key: surplus_nodes(scan.scheduling, ordered, closed)}
+    key = tuple(candidate.name for candidate in shedding_order(prospects, {})), closed
+    if key not in known.surplus or is_large(ordered):
+        known.surplus = {key: find_surplus(scan, ordered, closed)}
     surplus, ideal, waste = set(known.surplus[key]), IdealPrices(scan.scheduling), {}
     for candidate in candidates:
         name, price = candidate.name, candidate.state_node.price

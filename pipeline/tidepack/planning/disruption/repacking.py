@@ -10,15 +10,10 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.disruption.savings import SavingRules
 from tidepack.planning.disruption.target import TargetLayout
-from tidepack.planning.disruption.trials import Trials
+from tidepack.planning.disruption.trials import SearchWidth, Trials
 from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 
-# Planning new nodes takes a hundred times longer than looking for room, so a scan does it only for a few nodes.
-_SINGLE_NODES = 6
-_PAIRED_NODES = 8
-_GROUP_SIZES = (4, 16, 64)
-_SINGLE_DELETIONS = 10
 _JOINT_TRIES = 4
 # Among the moves with at least this share of the best score, the one that saves most is taken, to need fewer scans.
 _NEARLY_AS_GOOD = 0.7
@@ -37,6 +32,7 @@ class RepackSearch:
     scan_number: int
     trials: Trials  # from earlier scans of the same snapshot; the search adds its own
     kept: dict[str, str] = field(default_factory=dict)  # why each node that no proposal removes must stay
+    width: SearchWidth = field(default_factory=SearchWidth)
 
     def __post_init__(self) -> None:
         self._surplus = {candidate.name for candidate in self.layout.surplus}
@@ -76,7 +72,7 @@ class RepackSearch:
             else:
                 self.kept[candidate.name] = "better moves come first"
                 due.append(candidate)
-        for candidate in due[:_SINGLE_DELETIONS]:
+        for candidate in due[: self.width.deletions]:
             if not (proposal := self._simulate([candidate], launch=False)).plan.refused:
                 yield from self._unless_credits_cost_more(proposal)
         together = self._within_restart_cap(self.allowance.take(due))
@@ -121,7 +117,7 @@ class RepackSearch:
         untried = {c.name: c.pool.name for c in candidates if c.name in self.layout.waste}
         for sources in self._sets_to_replace(candidates):
             # A single node is always planned, since its status must name a pod that would have no node.
-            if len(sources) > 1 and not self._may_succeed(sources):
+            if (len(sources) > 1 or not self.width.explaining) and not self._may_succeed(sources):
                 continue
             proposal, problem = self._simulate(sources, launch=True), ""
             if proposal.plan.refused:
@@ -166,15 +162,15 @@ class RepackSearch:
         wasteful.sort(key=lambda c: -waste[c.name] / (1 + self.rules.restarts([c])))
         # The worst are always tried, and the others in rotation, so that hopeless nodes do not hide the rest.
         singles = [c for c in wasteful if c.name not in self._surplus]
-        start = self.scan_number * _SINGLE_NODES % max(len(singles), 1)
+        start = self.scan_number * self.width.singles % max(len(singles), 1)
         rotated = singles[start:] + singles[:start]
-        for candidate in dict.fromkeys(singles[: _SINGLE_NODES // 2] + rotated[:_SINGLE_NODES]):
+        for candidate in dict.fromkeys(singles[: self.width.singles // 2] + rotated[: self.width.singles]):
             yield [candidate]
-        for pair in combinations(wasteful[:_PAIRED_NODES], 2):
+        for pair in combinations(wasteful[: self.width.paired], 2):
             if len(self.allowance.take(pair)) == 2:
                 yield list(pair)
         allowed = self.allowance.take(wasteful)
-        for size in sorted({*_GROUP_SIZES, len(allowed)}):
+        for size in sorted({*self.width.groups, len(allowed)}):
             if 2 < size <= len(allowed):
                 yield allowed[:size]
 

@@ -1,13 +1,13 @@
 """Finds the nodes whose pods would fit on the others."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tidepack.model.pods import Pod
-from tidepack.model.resources import PODS, summed
+from tidepack.model.resources import PODS, Resources, summed
 from tidepack.planning.arrays import Floats
 from tidepack.planning.disruption.bounds import TrialBounds
 from tidepack.planning.disruption.candidates import Candidate
@@ -18,12 +18,25 @@ from tidepack.planning.scheduling.context import SchedulingContext
 _PODS_OF_RECEIVERS = 1500
 
 
-def surplus_nodes(context: SchedulingContext, ordered: Sequence[Candidate], closed: Collection[str]) -> list[str]:
-    """Takes each node in turn whose pods fit in what the nodes before it have left of the others' room."""
+def surplus_nodes(
+    context: SchedulingContext,
+    ordered: Sequence[Candidate],
+    closed: Collection[str],
+    received: defaultdict[str, list[Pod]] | None = None,
+    requested: Mapping[str, Resources] | None = None,
+) -> list[str]:
+    """Takes each node in turn whose pods fit in what the nodes before it have left of the others' room.
+
+    It goes on from the pods that nodes have `received` and what those have `requested`, and adds to the former.
+    """
     table, bounds = context.table, TrialBounds(context, closed)
     taken: dict[str, Floats] = defaultdict(lambda: np.zeros(len(table.state_nodes)))
     taken[PODS][[table.index[name] for name in closed if name in table.index]] = np.inf
-    surplus, received = [], defaultdict[str, list[Pod]](list)
+    surplus, received = [], defaultdict[str, list[Pod]](list) if received is None else received
+    for name, requests in (requested or {}).items():
+        for resource, amount in requests.items():
+            taken[resource][table.index[name]] += amount
+        bounds.take(name, requests)
     budget = _PODS_OF_RECEIVERS
     for own in ordered:
         if received[own.name] and budget <= 0:

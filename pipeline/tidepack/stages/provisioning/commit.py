@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping
-from itertools import groupby
+from itertools import chain, groupby
 
 from tidepack.model import labels as keys
 from tidepack.model.base import counted
@@ -131,7 +131,8 @@ def guards(
 
 def _amounts(scheduling: SchedulingContext, plan: Plan) -> Iterator[tuple[str, int, int]]:
     """For each limit, quota and subnet: its key, how much of it the new nodes may take, and how much is left."""
-    for limit in (*limits(scheduling), *quota_limits(scheduling)):
+    pools = {node.target.pool.name for node in plan.nodes}
+    for limit in chain(limits(scheduling, pools=pools), quota_limits(scheduling)):
         yield limit.key, limit.most(plan.nodes), limit.left
     addresses: Counter[str] = Counter()
     for node in plan.nodes:
