@@ -11,7 +11,7 @@ from tidepack.model.gangs import REQUEST
 from tidepack.model.pods import Pod, PodShape
 from tidepack.model.requirements import Requirement
 from tidepack.planning.plan import Plan, Refusal
-from tidepack.planning.planner import Planner, _after, plan
+from tidepack.planning.planner import Planner, context_after, plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.state.cluster import ClusterState
@@ -170,7 +170,7 @@ def plan_with_gangs(context: SchedulingContext, state: ClusterState, pods: Seque
         assert found is not None
         _add(total, found.plan)
         closed |= {node.name for node in found.plan.nodes}
-        context = SchedulingContext(_after(context.snapshot, found.plan), context.offerings, context.policy)
+        context = context_after(context, found.plan)
     others = PlanRequest([pod for pod in pods if not gang_of(state, pod.shape)], closed=closed)
     rest = plan(context, others, relax=True)
     _add(rest, total)

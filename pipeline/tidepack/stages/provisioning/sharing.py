@@ -52,8 +52,8 @@ def yield_limits(context: Context, scheduling: SchedulingContext, plan: Plan, gr
     """
     if not plan.nodes or (now := context.store.granted()) == granted:
         return
-    tight = []
-    for stated in (*limits(scheduling), *quota_limits(scheduling)):
+    tight, pools = [], {node.target.pool.name for node in plan.nodes}
+    for stated in (*limits(scheduling, pools=pools), *quota_limits(scheduling)):
         limit = stated._replace(used=stated.used + now.get(stated.key, 0) - granted.get(stated.key, 0))
         if limit.used > stated.used and limit.most(plan.nodes, essential=True) <= limit.left < limit.most(plan.nodes):
             tight.append(limit)
