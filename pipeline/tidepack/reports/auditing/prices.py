@@ -1,8 +1,10 @@
 """What an audit counts for a node whose price the catalog lacks."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from tidepack.model import labels as keys
+from tidepack.model.base import counted
 from tidepack.model.catalog import Offering
 from tidepack.model.records import Kind
 from tidepack.planning.capacity.bill_shares import offering_of, planned_offering
@@ -45,3 +47,21 @@ def drop_ended_commitments(state: ClusterState, now: float) -> None:
     """A projection's clock jumps by days, so it keeps those that are in force at its start."""
     for name in {found.name for found in state.commitments} - {found.name for found in state.commitments_at(now)}:
         state.set(Kind.COMMITMENT, name, None)
+
+
+def price_warnings(state: ClusterState) -> Iterator[str]:
+    unpriced: dict[bool, list[StateNode]] = defaultdict(list)
+    for _, node in sorted(state.state_nodes.items()):
+        if missing_price(node):
+            unpriced[bool(billed(state, node))].append(node)
+    if credits := sum(node.credit_cost() for node in state.state_nodes.values()):
+        yield (
+            f"The burstable nodes cost ${credits:,.2f}/h more in CPU credits if their pods use their requests. "
+            "The moves count those credits, and the totals do not."
+        )
+    for estimated, nodes in unpriced.items():
+        counts = "at its type's on-demand price, which may be too much" if estimated else "as free"
+        yield (
+            f"There is no price for {counted(len(nodes), 'node')}, such as {nodes[0].name}: {missing_price(nodes[0])}. "
+            f"Each stays, and counts {counts}."
+        )

@@ -39,7 +39,7 @@ _SMALL_CLUSTER = 10  # nodes
 _MAX_MOVES_PER_NODE = 20  # reached only if the moves go round in a circle
 # A large cluster makes its largest move for as long as that saves. Then it searches wider, in fewer scans.
 _LARGE_CLUSTER = 100  # nodes
-_USUAL = SearchWidth()
+USUAL_WIDTH = SearchWidth()
 _LARGEST_ONLY = SearchWidth(singles=0, paired=0, groups=(), deletions=0, retries=0)
 _WIDE = SearchWidth(singles=50, retries=1000, explaining=False)
 
@@ -95,7 +95,7 @@ class Projection:
         staying = (node for name, node in self.state.state_nodes.items() if name not in removed)
         return billing(self.state, listed(self.state, staying, new), now=0)
 
-    def decisions(self, width: SearchWidth = _USUAL) -> Iterator[Decision]:
+    def decisions(self, width: SearchWidth = USUAL_WIDTH) -> Iterator[Decision]:
         """One scan. Its decisions are valid until one of them is applied."""
         state, now = self.state, self.now
         candidates, self.kept = find_candidates(state, self.planner.policy.min_priority)
@@ -127,7 +127,7 @@ class Projection:
         while not self._has_tried_all(quiet, large=large):
             if out_of_time() or self.moves >= most_moves:
                 return
-            width = _USUAL if not large else (_LARGEST_ONLY, _USUAL, _WIDE)[min(quiet, 2)]
+            width = USUAL_WIDTH if not large else (_LARGEST_ONLY, USUAL_WIDTH, _WIDE)[min(quiet, 2)]
             if decision := self.first_of(self.decisions(width)):
                 self.apply(decision)
             quiet = 0 if decision else quiet + 1

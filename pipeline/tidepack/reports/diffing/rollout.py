@@ -15,12 +15,13 @@ from tidepack.planning.disruption.drift import drift_cause
 from tidepack.planning.disruption.method import Decision
 from tidepack.planning.disruption.proposal import simulate_removal
 from tidepack.planning.disruption.thresholds import Thresholds
+from tidepack.planning.disruption.trials import SearchWidth
 from tidepack.planning.headroom.purchase import missing_nodes
 from tidepack.planning.plan import Refusal
 from tidepack.planning.planner import Planner
 from tidepack.reports.auditing.patience import after_waiting
 from tidepack.reports.auditing.prices import drop_ended_commitments
-from tidepack.reports.auditing.projection import Projection
+from tidepack.reports.auditing.projection import USUAL_WIDTH, Projection
 from tidepack.state.cluster import ClusterState
 
 
@@ -54,11 +55,11 @@ class Rollout(Projection):
         rollout._wait()
         return rollout
 
-    def decisions(self) -> Iterator[Decision]:
+    def decisions(self, width: SearchWidth = USUAL_WIDTH) -> Iterator[Decision]:
         """As in the pipeline, the buffers get the room that they lack."""
         for new in missing_nodes(self.state, self.planner):
             self._record_launch(self._launch(new))
-        return super().decisions()
+        return super().decisions(width)
 
     def apply(self, decision: Decision) -> None:
         proposal, known = decision.proposal, set(self.launched)
