@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from benchmarks import workloads
-from tests.chaos import faults, surroundings
+from tests.chaos import faults, features, surroundings
 from tests.chaos.availability import Availability
 from tests.harness.kubelet import Boot
 from tests.harness.process import wait_for
@@ -133,17 +133,25 @@ def run(system, schedule, patience=120):
     replicas = {
         found["metadata"]["name"]: found["spec"]["replicas"] for found in objects if found["kind"] == "Deployment"
     }
+    objects += features.objects(schedule.seed, f"s{schedule.seed}-plain")
+    pods = sum(replicas.values()) + features.GANG_PODS
     if faults.POISON in schedule.up:
         objects.append(workloads.deployment(f"s{schedule.seed}-poison", 1, "200", labels={"poison": "yes"}))
     pool = workloads.pool(
-        limits={"cpu": CPU_LIMIT}, disruption={"budgets": [{"nodes": str(BUDGET)}], "consolidateAfter": "2s"}
+        limits={"cpu": CPU_LIMIT - features.OTHER_VCPUS},
+        disruption={"budgets": [{"nodes": str(BUDGET)}], "consolidateAfter": "2s"},
     )
-    system.api.apply([pool, workloads.node_class(), workloads.daemon_set("agent")])
+    features.install(system, pool)
+    system.api.apply([workloads.daemon_set("agent")])
     system.kubelets.behaviour = lambda instance: Boot(0.5, 0.5, never_registers=is_foreign(instance))
     system.problems = []  # what the faults themselves find
     system.availability = availability = Availability()
     availability.expect(objects)
     judge, recovery, problems, watch = system.judge, 0.0, [], availability.watch(system.api)
+
+    def grow():
+        system.api.apply(objects)
+        features.scale_static_pool(system, 1)
 
     def shrink():
         for name, count in replicas.items():
@@ -151,16 +159,17 @@ def run(system, schedule, patience=120):
             system.scale(name, count // 2)
 
     try:
-        recovery = _phase(system, rng, schedule.up, lambda: system.api.apply(objects), sum(replicas.values()), patience)
+        recovery = _phase(system, rng, schedule.up, grow, pods, patience)
         problems += system.verdict(patience)
         if schedule.drift:
-            recovery = max(recovery, _drift(system, rng, schedule, sum(replicas.values()), patience))
-        down = _phase(system, rng, schedule.down, shrink, sum(count // 2 for count in replicas.values()), patience)
-        recovery = max(recovery, down)
-        for name in replicas:
+            recovery = max(recovery, _drift(system, rng, schedule, pods, patience))
+        left = sum(count // 2 for count in replicas.values()) + features.GANG_PODS
+        recovery = max(recovery, _phase(system, rng, schedule.down, shrink, left, patience))
+        for name in (*replicas, f"s{schedule.seed}-gang"):
             availability.will_scale(name, 0)
         for found in objects:
             system.api.delete(system.api.path_of(found))
+        features.scale_static_pool(system, 0)
         wait_for(
             lambda: not judge.ours("running") and not system.claims() and not judge.nodes(), patience, "no nodes", 0.2
         )

@@ -62,8 +62,11 @@ class Judge:
             self._nodes[node["metadata"]["name"]] = node
             if change == "DELETED":
                 del self._nodes[node["metadata"]["name"]]
-            tainted = sum(any(t["key"] == DISRUPTED for t in n["spec"].get("taints", ())) for n in self._nodes.values())
-            self.most_disrupted = max(self.most_disrupted, tainted)
+            tainted = (
+                n for n in self._nodes.values() if any(t["key"] == DISRUPTED for t in n["spec"].get("taints", ()))
+            )
+            by_pool = Counter(n["metadata"].get("labels", {}).get("karpenter.sh/nodepool") for n in tainted)
+            self.most_disrupted = max([self.most_disrupted, *by_pool.values()])  # a budget is a pool's
 
     def _claim(self, change, claim):
         with self._lock:
