@@ -13,6 +13,7 @@ from tidepack.planning.disruption.proposal import Proposal, simulate_removal
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.static_pools import drop_stand_ins, opened, stand_ins, with_pools
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import gang_blocker
 from tidepack.state.nodes import StateNode
 
 
@@ -40,7 +41,7 @@ def scale_in_blocker(state: ClusterState, node: StateNode, guards: PodGuards) ->
         return "it is part of a move"
     if node.node and node.node.protected:
         return "it has do-not-disrupt"
-    return guards.blocker(state.node_pods(node).all)
+    return gang_blocker(state, node) or guards.blocker(state.node_pods(node).all)
 
 
 def cheapest_to_lose(state: ClusterState, nodes: Sequence[StateNode], drifted: frozenset[str]) -> list[StateNode]:
