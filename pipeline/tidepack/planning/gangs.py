@@ -36,7 +36,7 @@ class GangPlan(NamedTuple):
 
 
 def plan_gang(context: SchedulingContext, request: GangRequest) -> GangPlan:
-    zones = sorted(request.zones or _zones(context))
+    zones = sorted(request.zones or zones_of(context))
     plans = {zone: _plan_in(context, request, zone) for zone in zones}
     if not plans:
         reason = "No pool can launch a node in any zone."
@@ -56,7 +56,7 @@ def _cost(found: Plan) -> float:
     return round(found.expected_cost, 9)  # so that equal zones are taken by name
 
 
-def _zones(context: SchedulingContext) -> set[str]:
+def zones_of(context: SchedulingContext) -> set[str]:
     on_nodes = {node.labels.get(keys.ZONE, "") for node in context.snapshot.state_nodes}
     return (on_nodes | {target.zone for target in context.offerings.targets}) - {""}
 

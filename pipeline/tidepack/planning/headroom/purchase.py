@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, GIB, MEMORY, add, is_extended, summed
 from tidepack.planning.headroom.chunks import served_chunks
-from tidepack.planning.headroom.room import Room, find_room
+from tidepack.planning.headroom.room import Room, find_room, held_for_gangs
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.planner import Planner, context_after, plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -25,7 +25,7 @@ _MOST_PADDING = 100  # chunks, since a node holds few more pods than that
 def plan_purchase(context: SchedulingContext, room: Room) -> Plan:
     placed = [chunk for chunks in room.chunks_on.values() for chunk in chunks]
     context = context_after(context, Plan(existing=dict(room.chunks_on)))
-    exact = plan(context, PlanRequest(room.missing), relax=True)
+    exact = plan(context, PlanRequest(room.missing, closed=held_for_gangs(context)), relax=True)
     padding = _padding(exact, placed) if placed and exact.nodes else []
     # Types double in size, so the packer splits some amounts over two nodes. A little less then fits one.
     for count in dict.fromkeys(int(len(padding) * share) for share in _PADDING_SHARES):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tidepack.model.gangs import GANG_ANNOTATION
 from tidepack.model.pods import Pod
 from tidepack.model.resources import Resources, add, summed
 from tidepack.planning.headroom.chunks import without_preferences
@@ -22,7 +23,7 @@ def find_room(context: SchedulingContext, chunks: Sequence[Pod], closed: frozens
     """Open nodes come before starting ones, and the fullest first, so that as few as possible are kept for this."""
     if not chunks:
         return Room({}, ())
-    context = _without_expendable_pods(context)
+    context, closed = _without_expendable_pods(context), closed | held_for_gangs(context)
     table, plain = context.table, without_preferences(chunks)
     starting = {table.state_nodes[row].name for row in table.starting if table.usable[row]}
     found = _place(context, plain, closed | starting)
@@ -36,6 +37,12 @@ def find_room(context: SchedulingContext, chunks: Sequence[Pod], closed: frozens
             found = at_once
     missing = {refusal.pod.uid for refusal in found.refused}
     return Room(found.existing, [chunk for chunk in chunks if chunk.uid in missing])
+
+
+def held_for_gangs(context: SchedulingContext) -> frozenset[str]:
+    """No other pod can use their room until they open, which may take long or never happen."""
+    nodes = (node for node in context.snapshot.state_nodes if node.claim and GANG_ANNOTATION in node.claim.annotations)
+    return frozenset(node.name for node in nodes if not node.is_open)
 
 
 def _without_expendable_pods(context: SchedulingContext) -> SchedulingContext:

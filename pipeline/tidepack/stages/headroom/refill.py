@@ -6,6 +6,7 @@ NodeClaims that an earlier one made are room like any other, whichever worker lo
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -16,7 +17,13 @@ from tidepack.model.records import Kind
 from tidepack.planning.capacity.probes import probes
 from tidepack.planning.headroom.chunks import buffer_of, make_chunks
 from tidepack.planning.headroom.disruption import describe_chunks
-from tidepack.planning.headroom.precedence import displaces_pods, nodes_to_give_up, waiting_pods
+from tidepack.planning.headroom.precedence import (
+    displaces_gangs,
+    displaces_pods,
+    nodes_to_give_up,
+    refused_gangs,
+    waiting_pods,
+)
 from tidepack.planning.headroom.purchase import plan_purchase, without_pods
 from tidepack.planning.headroom.room import Room, find_room
 from tidepack.planning.plan import Plan
@@ -73,7 +80,7 @@ class _Refill:
         self._rivals = rival_pools(state, context.settings, self._now)
         self._not_served = {buffer.key: why for buffer in self._buffers if (why := self._why_not_served(buffer))}
         self._chunks = make_chunks((b for b in self._buffers if b.key not in self._not_served), context.settings)
-        self._waiting = waiting_pods(state)
+        self._waiting, self._gangs = waiting_pods(state), refused_gangs(state)
         self._scheduling = self._prepare(probing=False)
         self._given_up = nodes_to_give_up(state, self._scheduling)
         self._room = find_room(self._scheduling, self._chunks, self._given_up)
@@ -92,7 +99,7 @@ class _Refill:
 
     def _prepare(self, *, probing: bool) -> SchedulingContext:
         snapshot = self._state.snapshot(self._now, probing=probing)
-        return self._context.planner.prepare(snapshot, [*self._chunks, *self._waiting])
+        return self._context.planner.prepare(snapshot, [*self._chunks, *self._waiting, *chain(*self._gangs)])
 
     def _launches_of(self, key: str) -> BufferLaunches:
         last = self._state.buffer_statuses.get(key)
@@ -126,7 +133,8 @@ class _Refill:
         if not purchase.nodes:
             return ""
         summary = f"{counted(len(purchase.nodes), 'node')} at ${purchase.cost:,.2f}/h"
-        if displaces_pods(scheduling, purchase, self._waiting, self._given_up):
+        displaces = displaces_pods(scheduling, purchase, self._waiting, self._given_up)
+        if displaces or displaces_gangs(scheduling, purchase, self._gangs, self._given_up):
             obstacle = _PODS_FIRST
         elif self._context.settings.dry_run:
             obstacle = f"Dry run, as dryRun is set. Buffers would get {summary}."
