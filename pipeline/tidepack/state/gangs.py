@@ -8,9 +8,12 @@ from tidepack.model.assignments import AssignmentPhase
 from tidepack.model.gangs import GANG_ANNOTATION, KUEUE_COUNT, POD_GROUP, REQUEST, PodGroup, gang_name
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import GANG_KEY, GANG_SIZE_KEY, Pod, PodShape
+from tidepack.model.records import Kind
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
+from tidepack.state.unlisted import is_unlisted, is_unread
 
+_POD_GROUP_KINDS = Kind.POD_GROUP, Kind.VOLCANO_POD_GROUP
 _MANAGED = "kueue.x-k8s.io/managed"
 _LATER_SECONDS = 30  # a pod that is made so long after others were bound replaces one; it is not late
 _UNGATED_SECONDS = 60  # for Kueue to lift the gates of a whole group
@@ -39,11 +42,18 @@ def gang_of(state: ClusterState, shape: PodShape) -> str:
 
 
 def running_gang(state: ClusterState, state_node: StateNode) -> str:
-    """The key of a gang that has a pod on the node. That of a request counts whoever has served the request."""
+    """The key of a gang that has a pod on the node."""
     if not state.gang_pods or state_node.node is None:
         return ""
     members = (pod for pod in state.pods_on.get(state_node.node.name, {}).values() if pod.shape.gang and pod.movable)
-    return next((p.shape.gang for p in members if p.shape.gang.startswith(REQUEST) or gang_of(state, p.shape)), "")
+    return next((pod.shape.gang for pod in members if _may_be_member(state, pod.shape)), "")
+
+
+def _may_be_member(state: ClusterState, shape: PodShape) -> bool:
+    """A request's pod is, whoever has served the request. So is one whose PodGroup the watcher cannot see."""
+    if shape.gang.startswith(REQUEST) or gang_of(state, shape):
+        return True
+    return is_undeclared(state, shape) and is_unread(state, *_POD_GROUP_KINDS)
 
 
 def gang_blocker(state: ClusterState, state_node: StateNode) -> str:
@@ -101,6 +111,15 @@ class Gang:
         assignment = self._state.assignments.get(pod.uid)
         return bool(pod.node or pod.nominated) or (assignment is not None and assignment.phase is AssignmentPhase.BOUND)
 
+    @property
+    def awaits_listing(self) -> bool:
+        """Whether an object that declares it may be missing only because the watcher has yet to list its kind."""
+        if self.request:
+            return is_unlisted(self._state, Kind.POD_TEMPLATE) and self.problem != self.request.problem
+        if self.key.startswith(REQUEST):
+            return is_unlisted(self._state, Kind.PROVISIONING_REQUEST)
+        return self.key.startswith(POD_GROUP) and not self._group and is_unlisted(self._state, *_POD_GROUP_KINDS)
+
     @cached_property
     def placeholders(self) -> list[Pod]:
         """The pods that a request describes. Their UIDs are the same in every process."""
@@ -123,7 +142,8 @@ class Gang:
         if request := self.request:
             for index, pod_set in enumerate(request.pod_sets):
                 if (key := f"{request.namespace}/{pod_set.template}") not in self._state.pod_templates:
-                    unread = self._state.problems.get(f"podtemplate/{key}")
+                    problems = self._state.problems
+                    unread = problems.get(f"{Kind.POD_TEMPLATE}/{key}") or problems.get(f"{Kind.POD_TEMPLATE}/*")
                     why = f"cannot be read: {unread}" if unread else "is not there"
                     return f"spec.podSets[{index}].podTemplateRef: PodTemplate {key} {why}"
             return request.problem

@@ -32,9 +32,11 @@ def outdated_requests(
 ) -> Iterator[tuple[ProvisioningRequest, Conditions]]:
     """Each request whose status must change, with all the conditions that it is to have."""
     for key, request in open_requests(state, settings).items():
+        if (gang := Gang(state, key)).awaits_listing:
+            continue
         status, conditions = state.gangs.get(key), dict(request.conditions)
         status = status if status and status.request_uid == request.uid else None
-        for name, holds, reason, message in _changes(state, Gang(state, key), request, status, now):
+        for name, holds, reason, message in _changes(state, gang, request, status, now):
             old = conditions.get(name)
             since = old.since if old and old.holds == holds else now
             conditions[name] = RequestCondition(holds, reason, message[:_LONGEST_MESSAGE], since)

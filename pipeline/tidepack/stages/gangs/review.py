@@ -79,6 +79,9 @@ def _look(
 ) -> Step:
     step = Step(context, state, key)
     try:
+        if step.gang.awaits_listing:
+            step.finished = step.stored is None  # so that nothing is written
+            return step
         keep_bookings(step, claims)
         if not step.assignments:  # else the next look sees them
             Progress(step, claims, fingerprint).advance(granted)
