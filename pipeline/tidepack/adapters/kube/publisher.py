@@ -14,6 +14,7 @@ from tidepack.ports.errors import OutageError
 from tidepack.ports.queue import Queue
 from tidepack.stages.hints import Hints
 from tidepack.stages.tasks import Task
+from tidepack.state.unlisted import NOT_LISTED
 
 log = structlog.get_logger()
 _HEARTBEAT = 1
@@ -37,6 +38,7 @@ class Publisher:
     ) -> None:
         self._mirror, self._tasks, self._on_heartbeat = mirror, tasks, on_heartbeat
         self._behind, self._hints = set(RESOURCES), Hints()
+        self._unheard = set(OPTIONAL)  # neither listed nor refused in this term
         self._trusted = False
         self._beat_at = 0.0
         self._started = now
@@ -51,6 +53,8 @@ class Publisher:
                 self._set(kind, key, None)
             if self._set(Kind.PROBLEM, f"{kind}/{key}", problem or None) and problem:
                 log.warning("an object is left out", kind=RESOURCES[kind].name, key=key, problem=problem)
+        if update.listed is not None or update.problem is not None:
+            self._unheard.discard(kind)
         if update.listed is not None:
             for key in [key for key in mirror.keys_of(kind) if key not in update.listed]:
                 self._set(kind, key, None)
@@ -76,6 +80,8 @@ class Publisher:
         """While the API server is silent, the watches may be dead without showing it, so workers must wait."""
         if now > self._started + _OPTIONAL_SECONDS:
             self._behind -= OPTIONAL
+            while self._unheard:
+                self._set(Kind.PROBLEM, f"{self._unheard.pop()}/*", NOT_LISTED)
         trusted = in_touch and not self._behind
         if self._mirror.unsent or trusted != self._trusted or now > self._beat_at:
             self._mirror.flush(_TRUSTED_SECONDS if trusted else 0)

@@ -20,6 +20,7 @@ from tidepack.planning.disruption.trials import SearchWidth, TrialCache, Trials
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.cluster import ClusterState
 from tidepack.state.gangs import gang_blocker
+from tidepack.state.unlisted import savings_blocker
 
 
 class Decision(NamedTuple):
@@ -93,7 +94,7 @@ class ScanContext:
             return "its pods have changed within consolidateAfter"
         if candidate.pods and self.now < claim.initialized + self.thresholds.min_node_age_seconds:
             return "it is younger than minNodeAgeSeconds"
-        return ""
+        return savings_blocker(self.state)
 
     def exceeds_breakers(self, proposal: Proposal) -> bool:
         """Whether it launches several nodes where a tripped breaker allows only one at a time."""

@@ -28,6 +28,7 @@ from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.planning.scheduling.rules import SelectorIndex
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import kept_for_gangs
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import lookups
 
@@ -103,7 +104,7 @@ class Rebooking:
         """As in a scan: the nodes that pending pods need, that are starting, or that a pod would soon leave again."""
         state, command = self.state, self.command
         closed = set(plan(context, PlanRequest(pending, launch=False)).existing if pending else ())
-        closed.update(command.sources)
+        closed.update(command.sources, kept_for_gangs(state))
         for name, node in state.state_nodes.items():
             if node.claim is None or name in command.destinations:
                 continue

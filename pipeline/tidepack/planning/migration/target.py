@@ -10,6 +10,7 @@ from tidepack.planning.disruption.zones import keep_zones
 from tidepack.planning.planner import Planner
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.state.cluster import ClusterState
+from tidepack.state.gangs import kept_for_gangs
 
 
 class Target(NamedTuple):
@@ -26,6 +27,7 @@ def plan_target(state: ClusterState, planner: Planner, sources: Sequence[Candida
     closed = frozenset(
         name for name, found in state.state_nodes.items() if not found.claim or drift_cause(state, found.claim, now)
     )
+    closed |= kept_for_gangs(state)
     source_of = {pod.uid: source.name for source in sources for pod in source.pods}
     refused: dict[str, str] = {}
     while True:
