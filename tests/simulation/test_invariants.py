@@ -131,7 +131,21 @@ def break_a_stage(monkeypatch):
     monkeypatch.setattr(Task.DISRUPT, "stage", lambda context: 1 / 0)
 
 
+def a_static_pool():
+    return simulation([pool(replicas=1)], seconds=700)
+
+
+def never_scale(monkeypatch):
+    monkeypatch.setattr(Task.SCALE, "stage", lambda context, name: "")
+
+
+# These need a world of their own: see tests/gangs, test_capacity_reservations.py and test_move_bills.py.
+FIRED_ELSEWHERE = {
+    *(Invariant.GANG_SPLIT, Invariant.GANG_BOUND_EARLY, Invariant.GANG_DISRUPTED),
+    *(Invariant.RESERVATION_MISLABELLED, Invariant.BLOCK_NOT_DRAINED, Invariant.MOVE_RAISED_BILL),
+}
 CASES = [
+    (Invariant.STATIC_POOL_SIZE, a_static_pool, never_scale),
     (Invariant.PDB_EXCEEDED, pool_deleted_under_a_pdb, delete_instead_of_evicting),
     (Invariant.POD_KILLED, pool_deleted_under_a_pdb, delete_instead_of_evicting),
     (Invariant.POD_KILLED, pool_deleted_under_a_pdb, terminate_without_draining),
@@ -165,7 +179,7 @@ def test_the_invariant_fires_without_its_safeguard(monkeypatch, invariant, scena
 
 
 def test_every_invariant_has_a_case():
-    assert {invariant for invariant, _, _ in CASES} == set(Invariant)
+    assert {invariant for invariant, _, _ in CASES} == set(Invariant) - FIRED_ELSEWHERE
 
 
 def test_the_judge_also_checks_the_simulated_eviction_api():

@@ -7,7 +7,7 @@ metadata:
 rules:
   - {apiGroups: [tidepack.dev], resources: [queries], verbs: [create, get, delete]}
   - {apiGroups: [tidepack.dev], resources: [nodepools, ec2nodeclasses, nodeclaims], verbs: [get, list, watch]}
-  - {apiGroups: [tidepack.dev], resources: [commitments, nodeoverlays], verbs: [get, list, watch]}
+  - {apiGroups: [tidepack.dev], resources: [commitments, nodeoverlays, capacitybuffers], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
