@@ -1,5 +1,6 @@
 """The `tidepack` command, which is also the kubectl plugin `kubectl tidepack`."""
 
+import io
 import os
 import shlex
 import sys
@@ -12,6 +13,9 @@ INTERNAL_ERROR = 4  # Python would exit with 1, which several commands use for a
 def main(name: str = "tidepack") -> None:
     # The arrays are small: more threads would only spin, and take time from other workers.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A name that the locale cannot spell is printed with escapes, as Python does on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from tidepack_workers.cli.commands import app
 
