@@ -138,7 +138,8 @@ def test_audit_counts_the_room_as_needed(tmp_path, running, replicas, nodes):
 
 @pytest.mark.parametrize("replicas", [0, 2, 5])
 def test_diff_prices_a_change_to_a_buffer(tmp_path, running, replicas):
-    report = diff_of(tmp_path, [buffer(template="chunk", replicas=replicas)], running[0], now=running[1])
+    edited = buffer(template="chunk", replicas=replicas, api_version="tidepack.dev/v1")  # as the simulator stores it
+    report = diff_of(tmp_path, [edited], running[0], now=running[1])
     assert report["changed"] == (replicas != 2) and report["hourlyChange"] == pytest.approx((replicas - 2) * PRICE)
 
 

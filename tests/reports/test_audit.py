@@ -250,6 +250,9 @@ def test_it_needs_no_more_access_than_the_first_release(plural, monkeypatch):
                 raise RefusedError(f"GET {path}: 403 forbidden")
             return []
 
+        def call(self, method, path):
+            return b"{}"
+
     monkeypatch.setattr("tidepack_workers.wiring.kube_client", lambda _: Restricted())
     result = invoke("audit", "-o", "json", catch_exceptions=True)
     if plural == "poddisruptionbudgets":

@@ -18,7 +18,7 @@ from tidepack.reports.base import FORMAT, Report
 from tidepack.reports.billing import Billing
 from tidepack.reports.buffers import shortfalls
 from tidepack.reports.caveats import caveats
-from tidepack.reports.diffing.edits import Culprit, Edit, apply, culprits, edits_to
+from tidepack.reports.diffing.edits import Culprit, Edit, apply, culprits, edits_to, hidden_edits
 from tidepack.reports.diffing.pacing import Timetable
 from tidepack.reports.diffing.rollout import Rollout
 from tidepack.reports.diffing.running import Objects, RunningCluster
@@ -114,6 +114,7 @@ def diff(
     if not edits:
         return report
     _check_catalog(today)
+    report.warnings += hidden_edits(cluster, edits)
     state = ClusterState(today.records(), live=True)
     for edit in edits:
         for guess in dict.fromkeys(apply(state, today, edit.kind, edit.document).values()):

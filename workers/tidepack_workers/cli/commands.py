@@ -121,7 +121,7 @@ def diff(
     max_seconds: Annotated[float, Option(min=0, metavar="N", help="The time for each simulation.")] = 60,
     output: Annotated[DiffFormat, Option("--output", "-o", help="Markdown is for a pull request.")] = DiffFormat.TABLE,
 ) -> None:
-    """Show what applying pools and node classes would do. Read-only.
+    """Show what applying pools, classes, commitments, overlays or buffers would do. Read-only.
 
     \b
     A dump is the output of

@@ -32,7 +32,9 @@ def run(files: list[str], role: str = "") -> int:
     notes: list[str] = []
     converted, losses = convert(read_objects(files), role=role, check_class=custom.check, notes=notes)
     if not converted and not losses:
-        raise InputError("the files hold no NodePool, EC2NodeClass, NodeClass or node group of eksctl's")
+        raise InputError(
+            "the files hold no NodePool, EC2NodeClass, NodeClass, NodeOverlay, CapacityBuffer or node group of eksctl's"
+        )
     print(yaml.dump_all(converted, Dumper=_Dumper, sort_keys=False, width=120), end="")
     for heading, lines in (("note", notes), ("not carried over", losses)):
         for line in lines:

@@ -8,13 +8,11 @@ import msgspec
 from tidepack.adapters.kube.client import Client, NotFoundError
 from tidepack.manifests.common import Document
 from tidepack.manifests.foreign import auto_mode
-from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, RESOURCES, api_path
-from tidepack.model.records import TEMPLATE_KINDS, Kind
+from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, OPTIONAL, RESOURCES, api_path
+from tidepack.model.records import Kind
 from tidepack.ports.errors import RefusedError
 
 Listed = Iterator[tuple[str, Document]]
-_DISPENSABLE = (*TEMPLATE_KINDS, "CSIDriver", "CSIStorageCapacity", "Deployment")  # new since the first release
-_DISPENSABLE += ("PodTemplate", "CapacityBuffer", "ProvisioningRequest", "PodGroup", "Commitment", "NodeOverlay")
 
 
 def foreign_pools(client: Client) -> Listed:
@@ -36,15 +34,27 @@ def foreign_pools(client: Client) -> Listed:
 def own_objects(client: Client, warnings: list[str], *, node_claims: bool) -> Listed:
     """What the watcher would mirror."""
     skipped = (Kind.PAUSE, Kind.KARPENTER_POOL, *(() if node_claims else (Kind.NODE_CLAIM,)))
-    for resource in (resource for kind, resource in RESOURCES.items() if kind not in skipped):
+    for kind in (kind for kind in RESOURCES if kind not in skipped):
+        resource = RESOURCES[kind]
         try:
             yield from _list(client, resource.api_version, resource.plural, resource.name)
         except NotFoundError:
             continue
         except RefusedError:
-            if resource.name not in _DISPENSABLE:
+            if kind not in OPTIONAL:
                 raise
-            warnings.append(f"You may not list {resource.plural}, so the result may be less exact.")
+            if _is_served(client, resource.api_version):
+                warnings.append(f"You may not list {resource.plural}, so the result may be less exact.")
+
+
+def _is_served(client: Client, api_version: str) -> bool:
+    """A list without permission is refused whether or not its API exists, but every user may ask this."""
+    try:
+        with suppress(RefusedError):
+            client.call("GET", api_path(api_version, "").rstrip("/"))
+    except NotFoundError:
+        return False
+    return True
 
 
 def _list(client: Client, api_version: str, plural: str, kind: str) -> Listed:

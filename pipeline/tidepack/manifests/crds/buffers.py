@@ -76,8 +76,7 @@ def read_buffer(source: Source) -> CapacityBuffer | None:
         transitions={condition.type: condition.last_transition_time for condition in conditions},
     )
     try:
-        # An API server has checked the fields' names, so one that we do not know is from a later version of the API.
-        spec = read_buffer_spec(document, [] if meta.uid else None)
+        spec = read_buffer_spec(document)
         limits = parse_resources(spec.limits, "spec.limits")
     except InputError as error:
         return replace(buffer, problem=str(error))
@@ -91,18 +90,12 @@ def read_buffer(source: Source) -> CapacityBuffer | None:
     )
 
 
-def read_valid_buffer(document: Document) -> CapacityBuffer | None:
-    """For files, where a bad spec is an error."""
-    if (buffer := read_buffer(document)) and buffer.problem:
-        raise InputError(buffer.problem)
-    return buffer
-
-
-def read_buffer_spec(document: Document, dropped: list[str] | None = None) -> BufferSpec:
+def read_buffer_spec(document: Document) -> BufferSpec:
     written = copy.deepcopy(document.get("spec"))
     if isinstance(written, dict) and written.pop("refillStrategy", "recreate") != "recreate":
         raise InputError("spec.refillStrategy: tidepack always refills a buffer, so it supports only recreate")
-    spec = read_spec({"spec": written}, BufferSpec, dropped)
+    # If an API server has checked the fields' names, one that we do not know is from a later version of the API.
+    spec = read_spec({"spec": written}, BufferSpec, [] if decode(document, Object).metadata.uid else None)
     if (strategy := spec.provisioning_strategy) not in ("", ACTIVE_CAPACITY):
         raise InputError(f"spec.provisioningStrategy: tidepack supports only {ACTIVE_CAPACITY}, not {strategy[:80]!r}")
     if bool(spec.pod_template_ref) == bool(spec.scalable_ref):

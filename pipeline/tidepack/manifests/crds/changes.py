@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import fields
 
 from tidepack.manifests.common import Document
-from tidepack.manifests.crds.buffers import BUFFER_KIND, read_buffer_spec
 from tidepack.manifests.crds.nodepools import PoolSpec
 from tidepack.manifests.crds.strict import read_spec
 from tidepack.model.nodeclasses import NodeClassSpec
@@ -49,8 +48,6 @@ def _rule(rule: Document) -> str:
 
 def fields_of(document: Document) -> Document:
     """The spec of a valid object, with typed values. A class's leaves its defaults out."""
-    if document["kind"] == BUFFER_KIND:
-        return plain(read_buffer_spec(document, []))
     if document["kind"] != "NodePool":
         return plain(read_spec(document, NodeClassSpec))
     pool = read_spec(document, PoolSpec)

@@ -1,19 +1,18 @@
-"""Makes NodePools and EC2NodeClasses that are fit to apply from those of other autoscalers."""
+"""Makes objects of our API group that are fit to apply from those of other autoscalers."""
 
 from collections.abc import Callable, Container, Iterable
+from typing import NamedTuple
 
 from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.crds.changes import plain
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import PoolSpec, read_pool
-from tidepack.manifests.crds.overlays import OVERLAY
 from tidepack.manifests.crds.strict import read_spec
+from tidepack.manifests.files.custom import CustomKind, custom_kind
 from tidepack.manifests.files.triage import Triage
 from tidepack.manifests.foreign import auto_mode
-from tidepack.manifests.foreign.buffers import convert_buffer, is_buffer
 from tidepack.manifests.foreign.cleaning import clean_metadata, lift_zero_limits
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, UNKNOWN, Draft, Origin, group_of, name_of
-from tidepack.manifests.foreign.overlays import convert_overlay
 from tidepack.manifests.foreign.translation import Translation
 from tidepack.manifests.kinds import OURS
 from tidepack.model import labels as keys
@@ -27,6 +26,14 @@ _OTHER_KINDS = {
     "Provisioner": _ALPHA,
     "AWSNodeTemplate": _ALPHA,
 }
+
+
+class _Moved(NamedTuple):
+    """An object whose spec is the same in our API group."""
+
+    place: str
+    was_ours: bool
+    document: Document
 
 
 def convert(
@@ -46,21 +53,17 @@ def convert(
         losses.append(f"{place}: {problem}; the whole object is left out")
 
     translation = Translation(refuse)
-    buffers = []
-    overlays: dict[str, Document] = {}
+    moved: list[_Moved] = []
     for file, document in translation.read(objects):
+        custom = custom_kind(document)
+        place = f"{file}: {str(document['kind'])[:80] or 'object'} {name_of(document)[:253]}".strip()
         if problem := _why_unread(document):
-            refuse(f"{file}: {str(document['kind'])[:80] or 'object'} {name_of(document)[:253]}".strip(), problem)
-        elif is_buffer(document):
+            refuse(place, problem)
+        elif custom and custom.spec:
             try:
-                buffers.append(convert_buffer(document))
+                moved.append(_Moved(place, custom.is_ours, _in_our_group(custom, document)))
             except InputError as error:
-                refuse(f"{file}: CapacityBuffer {name_of(document)[:253]}", error)
-        elif document["kind"] == OVERLAY and group_of(document) in (keys.GROUP, "karpenter.sh"):
-            try:
-                overlays[name_of(document)] = convert_overlay(document)
-            except InputError as error:
-                refuse(f"{file}: {OVERLAY} {name_of(document)[:253]}".strip(), error)
+                refuse(place, error)
 
     finished: dict[tuple[str, str], tuple[Draft, Document]] = {}
     dropped = set(translation.refused_classes)
@@ -87,10 +90,35 @@ def convert(
     for draft, _ in kept:
         losses += [f"{draft.place}: {line}" for line in draft.losses]
         remarks += [f"{draft.place}: {line}" for line in draft.notes]
+    converted = [*(document for _, document in kept), *_without_namesakes(moved, refuse, remarks)]
     if notes is not None:
         notes += dict.fromkeys([*remarks, *([auto_mode.ADD_ONS] if translation.from_auto_mode else [])])
-    converted = [*(document for _, document in kept), *overlays.values(), *buffers]
     return converted, list(dict.fromkeys([*losses, *translation.advice]))
+
+
+def _in_our_group(custom: CustomKind, document: Document) -> Document:
+    custom.read(document)
+    meta = decode(document, Object).metadata
+    metadata = clean_metadata(meta)
+    # Without a namespace in the file, `kubectl apply -n` still chooses it.
+    if custom.resource.namespaced and document["metadata"].get("namespace"):
+        metadata["namespace"] = meta.namespace
+    return {"apiVersion": OURS, "kind": document["kind"], "metadata": metadata, "spec": custom.fields(document)}
+
+
+def _without_namesakes(moved: list[_Moved], refuse: Callable[[str, str], None], remarks: list[str]) -> list[Document]:
+    """As in a cluster, ours hides another group's of the same name. Within one group the later one counts."""
+    kept: dict[tuple[str, str, str], _Moved] = {}
+    for later in sorted(moved, key=lambda found: found.was_ours):
+        kind, meta = later.document["kind"], decode(later.document, Object).metadata
+        earlier = kept.get(key := (kind, meta.namespace, meta.name))
+        if earlier and earlier.document != later.document:
+            if earlier.was_ours == later.was_ours:
+                refuse(earlier.place, f"a later {kind} is called {meta.name} too, so rename one of them")
+            else:
+                remarks.append(f"{earlier.place}: it is left out, as tidepack's {kind} of the same name hides it")
+        kept[key] = later
+    return [found.document for found in kept.values()]
 
 
 def _why_unread(document: Document) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from tidepack.manifests.common import Document, Object, Source, at, decode
+from tidepack.manifests.common import Object, Source, at, decode
 from tidepack.manifests.crds.strict import as_document, check_resource_names, read_spec
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, Strict
@@ -24,7 +24,7 @@ from tidepack.model.resources import (
     parse_resources,
 )
 
-OVERLAY, KARPENTER_OVERLAY = "NodeOverlay", "NodeOverlay.karpenter.sh"
+OVERLAY = "NodeOverlay"
 PRICE = r"^[0-9]+(\.[0-9]+)?$"
 ADJUSTMENT = r"^[+-][0-9]*\.?[0-9]+%?$"
 _MOST = 1e6  # dollars an hour, or percent
@@ -42,12 +42,6 @@ class OverlaySpec(Strict, frozen=True):
     price_adjustment: str | None = None
     capacity: dict[str, Quantity] = {}
     weight: Annotated[int, Meta(ge=0, le=10_000)] = 0
-
-
-def qualified_kind(document: Document) -> str:
-    """The object's kind. Karpenter's overlays have their own, since one of ours may have the same name."""
-    theirs = document["kind"] == OVERLAY and str(document.get("apiVersion")).startswith("karpenter.sh/")
-    return KARPENTER_OVERLAY if theirs else str(document["kind"])
 
 
 def read_overlay(source: Source) -> NodeOverlay:

@@ -14,16 +14,15 @@ from tidepack.manifests.core.podspec import PodObject
 from tidepack.manifests.core.requests import ContainerDefaults
 from tidepack.manifests.core.storage import to_pvc
 from tidepack.manifests.core.templates import template_record
-from tidepack.manifests.crds.buffers import BUFFER_KIND, PodTemplateObject, read_scalable_deployment, read_valid_buffer
+from tidepack.manifests.crds.buffers import PodTemplateObject, read_pod_template, read_scalable_deployment
 from tidepack.manifests.crds.capacity_reservations import ReservationsInFiles
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.manifests.crds.overlays import qualified_kind
 from tidepack.manifests.files import autoscalers, controllers
 from tidepack.manifests.files.admission import Admission, PriorityClass, RuntimeClass
 from tidepack.manifests.files.assumptions import Records, assume_what_is_missing
 from tidepack.manifests.files.controllers import Controller
-from tidepack.manifests.files.gangs import GANG_KINDS, read_declaration
+from tidepack.manifests.files.custom import custom_kind, qualified_kind
 from tidepack.manifests.files.spelling import check_fields, check_values
 from tidepack.manifests.files.triage import ADMISSION, NAMESPACED, RECORDED, Triage
 from tidepack.manifests.kinds import RESOURCES
@@ -35,6 +34,7 @@ _MAX_NAME = 253
 _LAYOUTS: dict[str, type] = {
     "Pod": PodObject,
     "DaemonSet": DaemonSetObject,
+    "PodTemplate": PodTemplateObject,
     "PriorityClass": PriorityClass,
     "RuntimeClass": RuntimeClass,
     **controllers.KINDS,
@@ -127,11 +127,11 @@ class _Reader:
         try:
             if not self._triage.is_read(file, document):
                 return
-            place = f"{file}: {kind}"
+            place = f"{file}: {document['kind']}"
             document, meta = self._named(document)
             name = f"{meta.namespace}/{meta.name}" if kind in NAMESPACED else meta.name
             place = f"{place} {name}"
-            if not meta.uid and kind in _LAYOUTS:  # with a UID it has passed the API server
+            if not meta.uid and kind in _LAYOUTS:  # this spares a large dump a second decoding
                 check_fields(document, _LAYOUTS[kind])
             value = self._parse(kind, place, document)
         except InputError as error:
@@ -166,16 +166,17 @@ class _Reader:
             return controller
         if kind in autoscalers.KINDS:
             return autoscalers.read_autoscaler(document)
+        if kind == "PodTemplate":
+            if template := decode(document, PodTemplateObject).template:
+                with within("template.spec"):
+                    check_values(template.spec)
+            return read_pod_template(document)
         if kind in _LAYOUTS:
             return decode(document, _LAYOUTS[kind])
-        if kind == "PodTemplate" and not decode(document, Object).metadata.uid:
-            check_fields(document, PodTemplateObject)
-        if kind == BUFFER_KIND:
-            return read_valid_buffer(document)
         if kind == "LimitRange":
             return read_limit_range(document)
-        if kind in GANG_KINDS:
-            return read_declaration(document)
+        if custom := custom_kind(document):
+            return custom.read(document)
         if kind not in ("NodePool", "EC2NodeClass"):
             return RESOURCES[RECORDED[kind]].read(document)
         dropped: list[str] | None = [] if self._lenient else None
@@ -209,7 +210,7 @@ class _Reader:
             admission.add_priority_class(value)
         elif kind == "RuntimeClass":
             admission.add_runtime_class(value)
-        else:
+        elif value is not None:  # such as a buffer that is being deleted
             self._records[RECORDED[kind]][name] = value
 
     def _admit(self, pod: PodObject) -> None:

@@ -41,7 +41,8 @@ class _Layout(NamedTuple):
 
 
 def check_fields(document: common.Document, kind: type) -> None:
-    if problem := _first_mistake(document, _layout(kind)):
+    """An object with a UID has passed the API server, and is not checked."""
+    if not common.decode(document, common.Object).metadata.uid and (problem := _first_mistake(document, _layout(kind))):
         raise InputError(problem.removeprefix("."))
 
 

@@ -6,24 +6,26 @@ from collections.abc import Collection
 
 from tidepack.manifests.common import Document, Object, decode
 from tidepack.manifests.crds.buffers import BUFFER_GROUP
-from tidepack.manifests.crds.overlays import KARPENTER_OVERLAY, OVERLAY
 from tidepack.manifests.crds.strict import suggestion
 from tidepack.manifests.files import autoscalers, controllers
-from tidepack.manifests.files.gangs import GANG_KINDS
+from tidepack.manifests.files.custom import CUSTOM_KINDS
 from tidepack.manifests.files.operators import makes_pods
 from tidepack.manifests.kinds import RESOURCES
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
+from tidepack.model.gangs import POD_GROUP
 from tidepack.model.records import Kind
 
-RECORDED = {r.name: k for k, r in RESOURCES.items() if k not in (Kind.NODE_CLAIM, Kind.KARPENTER_POOL, Kind.PAUSE)}
-RECORDED |= {OVERLAY: Kind.OVERLAY, KARPENTER_OVERLAY: Kind.KARPENTER_OVERLAY}
+_CUSTOM = {custom.name: custom.record for groups in CUSTOM_KINDS.values() for custom in groups.values()}
+_UNRECORDED = (Kind.NODE_CLAIM, Kind.KARPENTER_POOL, Kind.PAUSE, *_CUSTOM.values())
+_PLAIN = {resource.name: kind for kind, resource in RESOURCES.items() if kind not in _UNRECORDED}
+RECORDED = _PLAIN | _CUSTOM  # by `qualified_kind`
 ADMISSION = ("LimitRange", "PriorityClass", "RuntimeClass")
 NAMESPACED = {
     *("LimitRange", *controllers.KINDS, *autoscalers.KINDS),
     *(name for name, kind in RECORDED.items() if RESOURCES[kind].namespaced),
 }
-_KNOWN = [*RECORDED, *ADMISSION, *controllers.KINDS]
+_KNOWN = [*_PLAIN, *CUSTOM_KINDS, *ADMISSION, *controllers.KINDS]
 _GROUPS = [
     *("", "apps", "batch", "policy", "extensions", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io"),
     *(keys.GROUP, "karpenter.sh", "karpenter.k8s.aws"),
@@ -49,9 +51,11 @@ class Triage:
 
     def is_read(self, file: str, document: Document) -> bool:
         kind, group = document["kind"], str(document.get("apiVersion", "")).rpartition("/")[0]
-        if kind in GANG_KINDS:
-            self._skipped.update([] if group in GANG_KINDS[kind] else [f"{kind}.{group[:80]}"])
-            return group in GANG_KINDS[kind]
+        if groups := CUSTOM_KINDS.get(kind):
+            if group not in groups:
+                _refuse_mistyped_group(kind, group)
+                self._skipped[f"{kind}.{group[:80]}"] += 1
+            return group in groups
         if (kind in _KNOWN and group in _GROUPS) or (kind in autoscalers.KINDS and group in _AUTOSCALER_GROUPS):
             return True
         if not kind:
@@ -82,6 +86,14 @@ class Triage:
             count, kinds = counted(self._skipped.total(), "object"), ", ".join(sorted(self._skipped))
             self._warnings.append(f"Skipped {count} of kinds that tidepack does not read: {kinds}.")
         return missing
+
+
+def _refuse_mistyped_group(kind: str, group: str) -> None:
+    groups = CUSTOM_KINDS[kind]
+    # Other schedulers have a PodGroup too, in groups with much the same names.
+    if "." not in group or (kind != POD_GROUP and (group in _GROUPS or suggestion(group, list(groups), 0.8))):
+        versions = " or ".join(custom.resource.api_version for custom in groups.values())
+        raise InputError(f"{kind}: apiVersion: unknown group {group[:80]!r}; did you mean {versions}?")
 
 
 def _refuse_mistyped_kind(kind: str, group: str) -> None:

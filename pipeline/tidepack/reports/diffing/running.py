@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from itertools import islice, product
 
 from tidepack.manifests.common import Document, Object, at, decode, timestamp
-from tidepack.manifests.crds.buffers import read_valid_buffer
 from tidepack.manifests.crds.capacity_reservations import ReservationsInFiles
 from tidepack.manifests.crds.nodeclaims import read_node_claim
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.crds.nodepools import read_pool
-from tidepack.manifests.crds.overlays import qualified_kind
+from tidepack.manifests.files.custom import custom_kind
 from tidepack.manifests.files.inventory import read_inventory
-from tidepack.manifests.foreign.buffers import is_buffer
 from tidepack.manifests.foreign.draft import NODE_CLASS, POOL, group_of, map_at, maps_in, name_of
 from tidepack.model import labels as keys
 from tidepack.model.base import InputError, counted
@@ -23,11 +21,10 @@ from tidepack.model.catalog import Catalog
 from tidepack.model.class_hashes import launches_alike
 from tidepack.model.records import ONLY, Kind
 from tidepack.reports.diffing.placement import network_today
-from tidepack.reports.diffing.prices import price_fields, sets_prices
 from tidepack.reports.diffing.resolution import resolved_from_status
 from tidepack.state.cluster import ClusterState
 
-Objects = dict[tuple[str, str], Document]  # pools, classes, commitments and overlays, by kind and name
+Objects = dict[tuple[str, str], Document]  # those that a diff compares, by `qualified_kind` and key
 _CLAIM = "NodeClaim"
 _MAX_SPELLINGS = 256
 
@@ -48,10 +45,7 @@ def read_running_cluster(objects: Iterable[tuple[str, Document]], catalog: Catal
         for file, document in objects:
             if document["kind"] not in (POOL, NODE_CLASS, _CLAIM):
                 _note_start(cluster, document)
-                with suppress(InputError):  # the inventory reports it
-                    if is_buffer(document) and (buffer := read_valid_buffer(document)):
-                        cluster.objects[document["kind"], buffer.key] = document
-                _note_prices(cluster, document)
+                _note_custom(cluster, document)
                 kinds.add(document["kind"])
                 yield file, document
             elif group_of(document) == keys.GROUP:  # Karpenter's nodes are not ours to replace
@@ -118,10 +112,10 @@ def as_stored(document: Document, state: ClusterState) -> Document:
     return max(spellings, key=nodes_launched_with)
 
 
-def _note_prices(cluster: RunningCluster, document: Document) -> None:
+def _note_custom(cluster: RunningCluster, document: Document) -> None:
     with suppress(InputError):  # the inventory reports it
-        if sets_prices(document) and price_fields(document):
-            cluster.objects[qualified_kind(document), name_of(document)] = document
+        if (custom := custom_kind(document)) and custom.spec and custom.read(document):
+            cluster.objects[custom.name, custom.key(document)] = document
 
 
 def _note_start(cluster: RunningCluster, document: Document) -> None:
