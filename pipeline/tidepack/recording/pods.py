@@ -42,6 +42,7 @@ class Pods:
         self.stop_seconds: dict[PodGroup, deque[float]] = defaultdict(partial(deque, maxlen=_TIMINGS_KEPT))
         self.evictions: list[float] = []
         self.created = 0  # since the start, and without those of DaemonSets
+        self.gangs: set[str] = set()
         self._lives: dict[str, _Life] = {}
         self._standalone: list[_Life] = []
         self._gated: set[str] = set()
@@ -59,6 +60,8 @@ class Pods:
             pod.group not in self.samples or (now <= start and pod.created > self.samples[pod.group].created)
         ):
             self.samples[pod.group] = pod
+        if pod.gang and (pod.finished is None or now > start):
+            self.gangs.add(pod.gang)
         if pod.gated:
             self._gated.add(uid)
         elif not pod.on_fargate:

@@ -9,17 +9,21 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tidepack.manifests.common import Document, format_time
+from tidepack.manifests.crds.commitments import COMMITMENT
 from tidepack.manifests.kinds import OURS, Resource
 from tidepack.model import labels as keys
 from tidepack.model.base import counted, digest
 from tidepack.model.catalog import Catalog
+from tidepack.model.nodes import Node
 from tidepack.recording import resources
+from tidepack.recording.buffers import Buffers
 from tidepack.recording.fields import claim_spec, selected_keys
 from tidepack.recording.history import History
 from tidepack.recording.limits import end_within_limits
 from tidepack.recording.nodes import Nodes
 from tidepack.recording.pods import Pods
 from tidepack.recording.pools import STAND_IN, default_class, stand_in_pools
+from tidepack.recording.prices import on_simulated_clock
 from tidepack.recording.script import WARM_UP_SECONDS, Script, manifest
 from tidepack.recording.workloads import Workloads
 from tidepack.simulation.scenario import Recorded, Scenario
@@ -47,7 +51,8 @@ class Recorder:
         self.start = math.inf
         self.pods, self.nodes = Pods(), Nodes(catalog)
         self._workloads = Workloads(self.pods)
-        self._specs: History[Document] = History()  # of pools, classes and PodDisruptionBudgets
+        self._specs: History[Document] = History()  # of pools, classes, commitments, overlays and PodDisruptionBudgets
+        self._buffers = Buffers()
         self._present: dict[Resource, dict[str, Any]] = defaultdict(dict)
         self._namespaces: dict[str, dict[str, str]] = {}
         self._zonal_claims: set[str] = set()
@@ -76,9 +81,12 @@ class Recorder:
             self._namespaces |= {key: value} if value else {}
         elif resource is resources.VOLUME_CLAIMS:
             self._zonal_claims.update([key] if value else ())
-        else:  # where tidepack and Karpenter both have one of this name, tidepack's counts
-            ours, theirs = resources.POOLS if resource in resources.POOLS else resources.NODE_CLASSES
-            self._specs.note(now, resource.name, key, self._present[ours].get(key) or self._present[theirs].get(key))
+        elif resource is resources.POD_TEMPLATES:
+            self._buffers.templates.note(now, resource.name, key, value)
+        else:
+            specs = (self._present[namesake].get(key) for namesake in resources.NAMESAKES[resource.name])
+            history = self._buffers.specs if resource in resources.BUFFERS else self._specs
+            history.note(now, resource.name, key, next((spec for spec in specs if spec is not None), None))
 
     def observe_list(self, now: float, resource: Resource, listed: Set[str]) -> None:
         """Whatever a complete list lacks was deleted while the watch was down."""
@@ -96,10 +104,12 @@ class Recorder:
         return value._replace(template=value.template._replace(spec=self._pod_specs[name]))
 
     def recording(self, end: float) -> Recording:
-        script = Script(self.start, self._selected, self._zonal_claims)
-        self._workloads.write(script)
+        script = Script(self.start, self._selected | self._buffers.selected_keys(self.start), self._zonal_claims)
+        self._workloads.write(script, self._buffers.references(self.start))
         self.pods.write(script, end)
+        self._buffers.write(script)
         warnings = [*self._write_specs(script, end), *self.nodes.warnings()]
+        warnings += _omissions(self.nodes.between(self.start, end), len(self.pods.gangs))
         scenario = Scenario(
             seconds=script.second(max(end, self.start + _SHORTEST_SECONDS)),
             warm_up_seconds=WARM_UP_SECONDS,
@@ -133,12 +143,13 @@ class Recorder:
                 if spec is None:
                     script.delete(moment, kind, key)
                     continue
-                script.apply(moment, manifest("policy/v1" if "/" in key else OURS, kind, key, spec))
+                written = on_simulated_clock(spec, script) if kind == COMMITMENT else spec
+                script.apply(moment, manifest("policy/v1" if "/" in key else OURS, kind, key, written))
                 if kind == "NodePool":
                     used_classes.add(spec["template"]["spec"]["nodeClassRef"]["name"])
         pools = names["NodePool"]
         others = [node for node in self.nodes.between(self.start, end) if node.labels.get(keys.POOL) not in pools]
-        stand_ins = stand_in_pools(others, self._selected, beside_real_pools=bool(pools))
+        stand_ins = stand_in_pools(others, script.selected, beside_real_pools=bool(pools))
         free_names = (name for number in itertools.count(1) if (name := f"{STAND_IN}-{number}") not in pools)
         script.objects += [manifest(OURS, "NodePool", next(free_names), spec) for spec in stand_ins]
         for name in sorted((used_classes | ({STAND_IN} if stand_ins else set())) - names["EC2NodeClass"]):
@@ -151,6 +162,16 @@ class Recorder:
             yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
         yield _STORAGE_CLASS
         yield from (manifest("v1", "PersistentVolumeClaim", key, claim_spec()) for key in sorted(script.volume_claims))
+
+
+def _omissions(nodes: Iterable[Node], gangs: int) -> Iterator[str]:
+    if reserved := sum(node.labels.get(keys.CAPACITY_TYPE) == keys.RESERVED for node in nodes):
+        yield (
+            f"Capacity reservations are not recorded, so the recorded cost has {counted(reserved, 'reserved node')} at "
+            "the on-demand price. In a simulation, a pool that allows only reserved nodes launches none."
+        )
+    if gangs:
+        yield f"Gangs are not recorded, so a simulation takes the pods of {counted(gangs, 'gang')} one by one."
 
 
 def _pool_warnings(has_pools: bool, other_nodes: int, stand_ins: int, missing_classes: Iterable[str]) -> Iterator[str]:

@@ -3,12 +3,15 @@
 from functools import partial
 from typing import NamedTuple
 
-from tidepack.manifests.common import Document, Source, timestamp
+from tidepack.manifests.common import Document, Metadata, Source, timestamp
+from tidepack.manifests.core.gangs import gang_labels
 from tidepack.manifests.core.nodes import read_namespace, read_node
 from tidepack.manifests.crds.strict import as_document
-from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, OURS, Resource
+from tidepack.manifests.kinds import KARPENTER, KARPENTER_AWS, OURS, RESOURCES, Resource
 from tidepack.model.base import digest
-from tidepack.recording import fields
+from tidepack.model.pods import GANG_KEY
+from tidepack.model.records import Kind
+from tidepack.recording import buffers, fields, prices
 from tidepack.recording.fields import PodTemplate
 from tidepack.recording.pools import reduce_node_class, reduce_pool
 
@@ -36,6 +39,7 @@ class ObservedPod(NamedTuple):
     ready: bool
     evicted: bool
     on_fargate: bool
+    gang: str
 
 
 class ObservedWorkload(NamedTuple):
@@ -68,6 +72,7 @@ def _read_pod(source: Source) -> ObservedPod | None:
         group = owner["uid"], meta.get("labels", {}).get(_VERSION_LABELS[owner["kind"]], "")
     exits = [found.get("state", {}).get("terminated", {}) for found in status.get("containerStatuses") or ()]
     last_exit = max((timestamp(found.get("finishedAt")) for found in exits), default=0)
+    marks = Metadata(labels=meta.get("labels") or {}, annotations=meta.get("annotations") or {})
     return ObservedPod(
         namespace=meta["namespace"],
         name=meta["name"],
@@ -82,6 +87,7 @@ def _read_pod(source: Source) -> ObservedPod | None:
         ready="Ready" in conditions,
         evicted="DisruptionTarget" in conditions,
         on_fargate=spec.get("schedulerName") == "fargate-scheduler",
+        gang=gang_labels(marks, meta["namespace"]).get(GANG_KEY, ""),
     )
 
 
@@ -147,6 +153,12 @@ VOLUME_CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims"
 POOLS = tuple(Resource("NodePool", version, "nodepools", reduce_pool) for version in (OURS, KARPENTER))
 NODE_CLASSES = tuple(Resource("EC2NodeClass", v, "ec2nodeclasses", reduce_node_class) for v in (OURS, KARPENTER_AWS))
 NODE_CLAIMS = tuple(Resource("NodeClaim", version, "nodeclaims", _read_node_claim) for version in (OURS, KARPENTER))
+COMMITMENTS = (RESOURCES[Kind.COMMITMENT]._replace(read=prices.reduce_commitment),)
+OVERLAYS = tuple(RESOURCES[k]._replace(read=prices.reduce_overlay) for k in (Kind.OVERLAY, Kind.KARPENTER_OVERLAY))
+BUFFERS = tuple(RESOURCES[k]._replace(read=buffers.reduce_buffer) for k in (Kind.CAPACITY_BUFFER, Kind.UPSTREAM_BUFFER))
+POD_TEMPLATES = RESOURCES[Kind.POD_TEMPLATE]._replace(read=buffers.reduce_pod_template)
+# The resources that have a kind, in the order in which they count for one name: tidepack's comes first.
+NAMESAKES = {found[0].name: found for found in (POOLS, NODE_CLASSES, COMMITMENTS, OVERLAYS, BUFFERS)}
 
 REQUIRED = (PODS, NODES, *WORKLOADS)
 # Each with what a recording lacks without it.
@@ -157,6 +169,10 @@ OPTIONAL = {
     **dict.fromkeys(POOLS, "those pools are not recorded"),
     **dict.fromkeys(NODE_CLASSES, "those classes get default disks and kubelet settings"),
     **dict.fromkeys(NODE_CLAIMS, "they cannot tell how long nodes take to boot"),
+    **dict.fromkeys(COMMITMENTS, "a simulation pays list prices"),
+    **dict.fromkeys(OVERLAYS, "those overlays are not recorded"),
+    **dict.fromkeys(BUFFERS, "those buffers are not recorded"),
+    POD_TEMPLATES: "a CapacityBuffer that names one gets no room",
 }
 
 

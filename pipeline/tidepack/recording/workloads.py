@@ -1,7 +1,7 @@
 """Deployments, StatefulSets, DaemonSets and ReplicaSets of other owners: their scalings and rollouts."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from statistics import median
 
 from tidepack.manifests.common import Document
@@ -37,11 +37,13 @@ class Workloads:
             workload = last._replace(replicas=workload.replicas)
         self._history.note(now, kind, key, workload._replace(group=None, paused=False))
 
-    def write(self, script: Script) -> None:
+    def write(self, script: Script, wanted: Set[tuple[str, str]]) -> None:
+        """A workload that never has a replica is left out, unless its kind and key are among `wanted`."""
         for kind, key, changes in self._history.since(script.start):
             samples = (self._pods.samples.get(group) for group in self._groups[kind, key])
             on_fargate = any(sample and sample.on_fargate for sample in samples)
-            if not on_fargate and any(workload and workload.replicas != 0 for _, workload in changes):
+            has_replicas = any(workload and workload.replicas != 0 for _, workload in changes)
+            if not on_fargate and (has_replicas or (kind, key) in wanted):
                 script.unique(kind, key)
                 self._write_changes(script, kind, key, changes)
 
