@@ -10,6 +10,7 @@ from tidepack.manifests.common import Document, Object, Wire, at, decode, within
 from tidepack.manifests.conform import type_info
 from tidepack.manifests.crds.strict import unknown_fields
 from tidepack.manifests.files import controllers
+from tidepack.manifests.files.custom import hides
 from tidepack.manifests.files.documents import parse, read_objects, read_text
 from tidepack.manifests.files.inventory import read_inventory
 from tidepack.manifests.files.triage import Triage
@@ -141,7 +142,8 @@ def _read_objects(
                 warnings.append(f"{place}: {manifest['kind']} is not simulated, so it is left out.")
             elif not _has_own_controller(manifest):
                 _check_manifest(manifest)
-                entries[identify(manifest)] = place, manifest
+                if not (earlier := entries.get(identify(manifest))) or not hides(earlier[1], manifest):
+                    entries[identify(manifest)] = place, manifest
     triage.finish()
     inventory = read_inventory(entries.values())
     objects = [manifest for _, manifest in entries.values()]
