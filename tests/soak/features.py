@@ -71,7 +71,7 @@ def headroom(draft):
 
 
 def static_pool(draft):
-    draft.objects.append(workloads.pool("fixed", replicas=draft.rng.randint(1, 2)))
+    draft.objects.append(workloads.pool("fixed", replicas=draft.rng.randint(1, 2), limits={"nodes": 5}))
     for _ in range(2):
         draft.at(draft.moment(), scale="NodePool/fixed", replicas=draft.rng.randint(0, 3))
 
