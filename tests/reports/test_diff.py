@@ -70,7 +70,7 @@ def test_the_same_objects_are_no_difference_however_they_are_spelt(cluster):
 
     done = cluster.run()
 
-    assert (done.exit_code, done.stdout) == (0, "The pools and node classes are as in the cluster.\n")
+    assert (done.exit_code, done.stdout) == (0, "The objects are as in the cluster.\n")
 
 
 def test_a_change_that_drifts_nothing_is_still_a_difference(cluster):

@@ -52,7 +52,9 @@ def everything_called(aws, cloud, launcher):
 
 
 def test_the_policy_allows_every_call_and_needs_every_statement(aws, everything_called):
-    source = "".join(path.read_text() for path in Path(package.__file__).parent.glob("*.py"))
+    # `tidepack commitments` uses the operator's own credentials, so the controller's policy does not cover it.
+    paths = (path for path in Path(package.__file__).parent.glob("*.py") if path.name != "commitments.py")
+    source = "".join(path.read_text() for path in paths)
     in_source = re.findall(r'aws\.(?:call|pages)\(\s*"([\w-]+)",\s*"(\w+)"', source)
     in_source += [("ec2", "run_instances")]  # only as a dry run
     called = {call.action.replace("-", "") for call in aws.calls}

@@ -11,7 +11,7 @@ from tidepack_workers.cli.billing_output import bill_line
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_table, say
 from tidepack_workers.cli.plan import first_lines, first_names
 
-_NO_CHANGE = "The pools and node classes are as in the cluster."
+_NO_CHANGE = "The objects are as in the cluster."
 # A comment on GitHub holds 65,536 characters. The JSON has everything.
 _MAX_ROWS, _MAX_CELL = 25, 300
 _WORD = re.compile(r"`(?P<code>[^`]+)`(?P<stop>[.,;]?)(?!\S)|\S+")

@@ -91,7 +91,7 @@ def explain(
         Argument(
             metavar="pod NAMESPACE/NAME | node NAME | buffer NAMESPACE/NAME",
             hidden=True,
-            autocompletion=_first_word("pod", "node"),
+            autocompletion=_first_word("pod", "node", "buffer"),
         ),
     ],
     kubeconfig: Kubeconfig = None,
