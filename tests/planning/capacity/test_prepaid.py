@@ -24,10 +24,11 @@ from tests.planning.prepaid import (
     reservation,
     savings_plan,
 )
-from tests.planning.support import CAPACITY, POOL, TYPE, A, B, L, M, S, full_node, pool
+from tests.planning.support import CAPACITY, POOL, SAMPLE, TYPE, A, B, L, M, S, full_node, pool
 from tidepack.model.catalog import ANY, UnavailableOffering
 from tidepack.model.policy import Policy
 from tidepack.model.quotas import QuotaReading, QuotaSupply, quota_of
+from tidepack.planning.capacity.reservations import paid_amounts
 from tidepack.planning.packing.cover import Cover
 from tidepack.planning.packing.solver import LinearProgramme, SolverError
 from tidepack.planning.planner import Planner, plan
@@ -36,6 +37,7 @@ from tidepack.planning.scheduling.pod_classes import PlanRequest
 from tidepack.simulation.autoscaler.store import MemoryStore
 from tidepack.simulation.clock import VirtualClock
 from tidepack.stages.provisioning.commit import guards, make_claims
+from tidepack.state.nodes import StateNode
 
 BOTH = pool(capacity=WITH_RESERVED)
 
@@ -232,3 +234,14 @@ def test_the_saving_on_each_kind_is_that_of_adding_it_alone(seed):
     cover = Cover(4 * rng.random(3), rate, rank, rng.random(9), rng.integers(3, size=9).astype(float), 6)
     nodes = rng.integers(1, 5, 6).astype(float)
     assert cover.saving_each(nodes) == pytest.approx(cover.saving(np.diag(nodes)) / nodes)
+
+
+def test_rounding_never_makes_a_plan_ask_for_more_of_a_commitment_than_is_left():
+    context, made = prepared((pool(), web(8), deployment("small", 1, "1500m")))
+    for seed in range(100):
+        running = random.Random(seed).sample(SAMPLE.types, 16)
+        nodes = [StateNode(t.name, {TYPE: t.name, ZONE: A}, (), {}, {}, price=t.on_demand_price) for t in running]
+        commitment = savings_plan(round(sum(node.price for node in nodes) / 2 + 0.5, 2))
+        snapshot = replace(context.snapshot, state_nodes=nodes, commitments=[commitment])
+        [(_, amount, left)] = paid_amounts(SchedulingContext(snapshot, context.offerings, context.policy), made)
+        assert 0 < left - 1 <= amount <= left, seed

@@ -34,4 +34,6 @@ def paid_amounts(context: SchedulingContext, plan: Plan) -> Iterator[tuple[str, 
     if (coverage := context.ledger.coverage).commitments:
         taken = coverage.gain(node.offering for node in plan.nodes).taken
         for commitment, own, left in zip(coverage.commitments, taken, coverage.unused, strict=True):
-            yield f"{ACCOUNT}/commitment:{commitment.name}", int(own * _MILLIONTHS), int(left * _MILLIONTHS)
+            # The two are summed in different orders. A last digit too many would have the plan refused every time.
+            amount = min(own, left)
+            yield f"{ACCOUNT}/commitment:{commitment.name}", int(amount * _MILLIONTHS), int(left * _MILLIONTHS)
