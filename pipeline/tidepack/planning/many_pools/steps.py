@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import groupby
+from itertools import compress, groupby
 
 from tidepack.model.pods import Pod
 from tidepack.model.resources import summed
-from tidepack.planning.many_pools.bound import bound_over_kinds
+from tidepack.planning.capacity.targets import needs_reservation
+from tidepack.planning.many_pools.bound import bounds_over_kinds
 from tidepack.planning.many_pools.pool_index import Pools
 from tidepack.planning.many_pools.pool_table import PoolTable
 from tidepack.planning.many_pools.queue import MARGIN, PodQueue, Step
@@ -70,10 +71,7 @@ class StepwisePlanner:
         total.refused += waiting
         if self._request.thorough:
             bought = replace(self._request, pods=[pod for node in total.nodes for pod in node.pods])
-            classes = collapse(self._context.narrowed(()), bought).classes
-            total.lower_bound = bound_over_kinds(self._context, self._table, classes)
-            # The bounds of the parts would each count on all of a commitment.
-            total.billed_bound = 0 if self._snapshot.commitments else total.lower_bound
+            total.lower_bound, total.billed_bound = bounds_over_kinds(self._context, self._table, bought)
         widen(self._context, total.nodes)
         return total, self._uncounted()
 
@@ -84,7 +82,9 @@ class StepwisePlanner:
             return [pods]
         demand = MARGIN * table.size_of(summed(pod.shape.requests for pod in pods))
         shared = request.short_of_vcpus or request.short_of_addresses or table.cluster_may_bind(demand)
-        if not (shared or (table.total[table.kind >= 0] < demand).any()):
+        used = table.kind >= 0
+        reserved = any(map(needs_reservation, compress(self._index.pools, used)))  # a reservation's size is a limit too
+        if not (shared or reserved or (table.total[used] < demand).any()):
             return [pods]
         ordered = sorted(pods, key=lambda pod: -pod.shape.priority)
         return [list(same) for _, same in groupby(ordered, key=lambda pod: pod.shape.priority)]
