@@ -29,6 +29,7 @@ from tidepack.planning.disruption.rebooking import Rebooking
 from tidepack.planning.disruption.scan import DisruptionScan
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
+from tidepack.stages.disruption.narrowing import narrowed
 
 R, C = "r5.xlarge", "c5.xlarge"  # dearer and cheaper than an M
 THRESHOLDS = Thresholds(0.05, 0.01)
@@ -102,6 +103,15 @@ def test_a_move_is_given_up_if_another_node_has_taken_its_commitment(users, hold
     state = paying(cluster(node("old", M, "3"), node("new", L), users), instances(L, 1))
     command = DisruptionCommand("1", "Underutilized", "", ("old",), ("new",), ("new",), (), CommandStep.CHECKING, NOW)
     assert bool(Rebooking(state, Planner(Policy()), THRESHOLDS, command, NOW).without({}, ())) == holds
+
+
+@pytest.mark.parametrize(("paid", "forgone"), [((), PRICE[M]), ([instances(M, 1)], 0)])
+def test_a_narrowed_move_loses_only_the_saving_that_was_billed(paid, forgone):
+    state = paying(cluster(node("stays", M), node("goes", L)), *paid)
+    command = DisruptionCommand("1", "Empty", "", ("stays", "goes"), (), (), (), CommandStep.CHECKING, NOW, 1)
+    state.set(Kind.DISRUPTION_COMMAND, "1", command)
+    rebooked = Rebooking(state, Planner(Policy()), THRESHOLDS, command, NOW).without({"stays": "it is needed"}, ())
+    assert narrowed(state, command, rebooked, NOW).command.saving == pytest.approx(1 - forgone)
 
 
 def test_an_empty_node_goes_although_it_is_paid_for():

@@ -39,6 +39,7 @@ class Rebooked(NamedTuple):
     released: Collection[str]  # the UIDs of their pods
     plan: Plan  # the room of the pods that were placed again
     scheduling: SchedulingContext | None  # None if there were no such pods
+    forgone: float  # the part of the move's saving, in $/h, that came from the nodes that stay
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Rebooking:
             with state.without_assignments((displaced | uids) & state.assignments.keys()):
                 planned, context = self._place(going, displaced) if displaced else (Plan(), None)
             if not planned.refused:
-                return Rebooked(staying, uids, planned, context)
+                return Rebooked(staying, uids, planned, context, self._forgone(staying))
             refused = {refusal.pod.uid for refusal in planned.refused}
             for source in going:
                 if pod := next((pod for pod in source.pods if pod.uid in refused), None):
@@ -81,6 +82,17 @@ class Rebooking:
     def _commitments(self) -> Sequence[Commitment]:
         """With any, the saving is checked in every case, as other plans may have used them up since the scan."""
         return self.state.snapshot(self.now).commitments
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return Coverage(self._commitments, self.state.state_nodes.values(), self.state.types)
+
+    def _forgone(self, staying: Collection[str]) -> float:
+        if not (nodes := [node for name in staying if (node := self.state.state_nodes.get(name))]):
+            return 0
+        none_stays = self._coverage.without(self.command.sources)
+        covered = none_stays.without((), staying=staying).covered - none_stays.covered
+        return sum(node.price + node.credit_cost() for node in nodes) - covered
 
     def _source(self, name: str, moving: Collection[str]) -> Candidate | None:
         node = self.state.state_nodes.get(name)
@@ -126,9 +138,8 @@ class Rebooking:
         rules = SavingRules(policy, self.thresholds, pool_totals(state, command.replacements), payback)
         price = sum(state.state_nodes[name].price + policy.node_overhead_price for name in command.replacements)
         price += sum(state.state_nodes[name].credit_cost() for name in command.replacements)
-        coverage = Coverage(self._commitments, state.state_nodes.values(), state.types)
-        before = coverage.without(command.replacements, staying=command.sources)
-        after = coverage.without([source.name for source in going], staying=command.sources)
+        before = self._coverage.without(command.replacements, staying=command.sources)
+        after = self._coverage.without([source.name for source in going], staying=command.sources)
         proposal = Proposal(tuple(going), _Bought(price=price, lost_cover=before.covered - after.covered))
         return rules.saves_enough(proposal) and rules.repays(proposal)
 

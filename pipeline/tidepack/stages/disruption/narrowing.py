@@ -56,7 +56,7 @@ def narrowed(state: ClusterState, command: DisruptionCommand, rebooked: Rebooked
     if rebooked.staying:
         size = f"{counted(len(sources), 'node')} and {counted(len(pods), 'pod')}"
         summary = summary.partition(_NARROWED)[0] + _NARROWED + size
-    saving = command.saving - sum(node.price for name in rebooked.staying if (node := state.state_nodes.get(name)))
+    saving = command.saving - rebooked.forgone
     rest = replace(command, summary=summary, sources=sources, destinations=destinations, pods=pods, saving=saving)
     return Narrowed(rest, changed)
 
