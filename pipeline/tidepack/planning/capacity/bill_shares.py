@@ -1,15 +1,17 @@
 """The part of a cluster's bill that falls to some of its nodes."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tidepack.model import labels as keys
 from tidepack.model.catalog import Catalog, Offering
 from tidepack.model.commitment_usage import CommitmentUsage
 from tidepack.model.commitments import Commitment
 from tidepack.planning.capacity.billing import bill
-from tidepack.planning.plan import NewNode
 from tidepack.state.nodes import StateNode
+
+if TYPE_CHECKING:
+    from tidepack.planning.plan import NewNode
 
 
 class BillShare(NamedTuple):
@@ -48,7 +50,7 @@ def offering_of(node: StateNode, price: float | None = None) -> Offering:
     return Offering(labels.get(keys.INSTANCE_TYPE, ""), labels.get(keys.ZONE, ""), capacity_type, own_price)
 
 
-def planned_offering(node: NewNode, price: float | None = None) -> Offering:
+def planned_offering(node: "NewNode", price: float | None = None) -> Offering:
     own_price = float(node.offerings.list_price[node.options[0]]) if price is None else price
     return Offering(
         node.offerings.type_of(node.options[0]).name, node.target.zone, node.target.capacity_type, own_price

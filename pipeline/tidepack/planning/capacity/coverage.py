@@ -14,11 +14,10 @@ from tidepack.model import labels as keys
 from tidepack.model.catalog import InstanceType, Offering
 from tidepack.model.commitments import Commitment
 from tidepack.planning.arrays import Floats
+from tidepack.planning.capacity.bill_shares import offering_of
 from tidepack.planning.capacity.billing import in_order, precedence
 from tidepack.planning.packing.cover import Cover
 from tidepack.state.nodes import StateNode
-
-_NODE_GROUP_CAPACITY = "eks.amazonaws.com/capacityType"
 
 
 class Gain(NamedTuple):
@@ -41,7 +40,7 @@ class Coverage:
         self._running = Counter[Offering]()
         absent = set()
         for node in nodes if commitments else ():
-            if any(self.rates(offering := _offering(node))):
+            if any(self.rates(offering := offering_of(node, node.price))):
                 self._nodes[node.name] = offering
                 if node.leaving:
                     absent.add(node.name)
@@ -119,10 +118,3 @@ class Coverage:
         pairs = zip(self.rates(chosen), self.rates(other), strict=True)
         kept = (other.price / theirs * own / chosen.price if theirs else 0 for own, theirs in pairs if own)
         return max(1 - min(kept, default=1), 0)
-
-
-def _offering(node: StateNode) -> Offering:
-    labels = node.labels
-    in_spot_group = labels.get(_NODE_GROUP_CAPACITY) == "SPOT"
-    capacity_type = labels.get(keys.CAPACITY_TYPE, keys.SPOT if in_spot_group else keys.ON_DEMAND)
-    return Offering(labels.get(keys.INSTANCE_TYPE, ""), labels.get(keys.ZONE, ""), capacity_type, node.price)
