@@ -7,8 +7,11 @@ from msgspec.structs import replace
 
 from benchmarks import workloads
 from benchmarks.running import parse
+from tests.planning.disruption.support import cluster, node
+from tests.planning.support import M
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.nodes import Node
+from tidepack.model.overlays import NodeOverlay
 from tidepack.model.records import Kind
 from tidepack.state.cluster import ClusterState
 
@@ -49,3 +52,13 @@ def test_following_changes_gives_the_hosts_of_a_fresh_state(seed):
         state.set(kind, pod.uid, value)
         fresh = ClusterState((kind, *record) for kind, records in state._by_kind.items() for record in records.items())
         assert seen(state) == seen(fresh)
+
+
+def test_a_booting_node_loses_the_huge_pages_of_a_deleted_overlay():
+    state, pages = cluster(node("a", M)), {"hugepages-2Mi": 1 << 30}
+    claim = replace(state.claims["a"], initialized=0, instance_type=M, allocatable=pages)
+    state.set(Kind.NODE_CLAIM, "a", claim)
+    state.set(Kind.OVERLAY, "pages", NodeOverlay("pages", capacity=pages))
+    assert pages.items() <= state.state_nodes["a"].allocatable.items()
+    state.set(Kind.OVERLAY, "pages", None)
+    assert seen(state) == seen(ClusterState(state.records()))

@@ -8,21 +8,21 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
 from tidepack.model.addresses import AddressSupply
 from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.catalog import InstanceType
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.nodeclasses import NodeClass, with_networks
-from tidepack.model.nodepools import NodePool
 from tidepack.model.nodes import Node
 from tidepack.model.pods import ContainerSize, Pod, PodSelector, PodShape
 from tidepack.model.quotas import QuotaSupply
 from tidepack.model.records import TEMPLATE_KINDS, Kind
 from tidepack.state.breakers import closed_offerings
 from tidepack.state.capacity_reservations import launchable_reservations
+from tidepack.state.corrections import corrected_classes, corrected_pools
 from tidepack.state.daemons import Daemons
+from tidepack.state.invalidation import NOT_PLANNED_FROM, SHAPES_NODES, SHAPES_PRICES
 from tidepack.state.node_builder import NodeBuilder
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import PodIndex, StateNode, lookups
@@ -32,40 +32,8 @@ from tidepack.state.storage import Storage
 from tidepack.state.successors import Successors
 
 T = TypeVar("T")
-# A change in one of these fields makes every StateNode stale.
-_SHAPES_NODES = {
-    Kind.POOL_CORRECTION: attrgetter("taints", "labels", "lapsed"),
-    Kind.POOL: attrgetter("node_class"),
-    Kind.NODE_CLASS: attrgetter("launch_hash"),
-    Kind.CATALOG: attrgetter("id"),
-    Kind.ZONAL_SHIFT: attrgetter("zone_id"),
-}
-_SHAPES_PRICES = {Kind.OVERLAY, Kind.KARPENTER_OVERLAY, Kind.OVERLAY_FAULT, Kind.COMMITMENT, Kind.POOL, Kind.CATALOG}
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted", "detached")  # what shapes a node
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
-# No snapshot holds records of these kinds, so they cannot change a plan.
-_NOT_PLANNED_FROM = frozenset(
-    (
-        Kind.DISRUPTION_STATUS,
-        Kind.NODE_TARGET,
-        Kind.RESTARTS,
-        Kind.EXCESS,
-        Kind.BUFFER_STATUS,
-        Kind.PRICE_STATUS,
-        Kind.STEERING_REFUSAL,
-        Kind.TIMER,
-        Kind.INSTANCE_LOOKUP,
-        Kind.TERMINATE_REQUEST,
-        Kind.NOTE,
-        Kind.EVENTS,
-        Kind.DISRUPTION_BUDGET,
-        Kind.DEPLOYMENT,
-        Kind.CLASS_FAULT,
-        # A snapshot does hold these two. They change all the time, so caches go by `supply_marks`.
-        Kind.ADDRESSES,
-        Kind.QUOTAS,
-    )
-)
 _REVISIONS = itertools.count()
 _POD, _ASSIGNMENT = Kind.POD, Kind.ASSIGNMENT  # nearly every change is one of these, and a member is slow to look up
 _KEEPS_ROOM = (AssignmentPhase.PLACED, AssignmentPhase.BOUND)
@@ -125,14 +93,14 @@ class ClusterState(Records):
 
     def set(self, kind: Kind, key: str, value: Any) -> None:
         """None removes the record."""
-        if kind not in _NOT_PLANNED_FROM:
+        if kind not in NOT_PLANNED_FROM:
             self.revision = next(_REVISIONS)
         old = self._by_kind[kind].pop(key, None)
         if value is not None:
             self._by_kind[kind][key] = value
         if kind is not _POD and kind is not _ASSIGNMENT:
             self._note_arrivals(kind, key, old, value)
-            if kind in _SHAPES_PRICES:
+            if kind in SHAPES_PRICES:
                 self._forget_prices()
         if kind is _POD:
             self._index_pod(key, old, value)
@@ -149,7 +117,7 @@ class ClusterState(Records):
             self._stale.add(key)
         elif kind is Kind.DISRUPTION_COMMAND:
             self._stale.update((value or old).sources if value or old else ())
-        elif kind in _SHAPES_NODES and (old and _SHAPES_NODES[kind](old)) != (value and _SHAPES_NODES[kind](value)):
+        elif kind in SHAPES_NODES and (old and SHAPES_NODES[kind](old)) != (value and SHAPES_NODES[kind](value)):
             self._stale.update(self._state_nodes)
             if kind is Kind.CATALOG:
                 self._builder.types = {found.name: found for found in self.catalog.types}
@@ -157,7 +125,7 @@ class ClusterState(Records):
     def _forget_prices(self) -> None:
         vars(self).pop("commitments", None)
         known = vars(self).pop("overlays", None)
-        if self.own_overlays or self.karpenter_overlays or (known and known.pricing):
+        if self.own_overlays or self.karpenter_overlays or (known and known.in_force):
             self._stale.update(self._state_nodes)
 
     def set_all(self, kind: Kind, keys: Sequence[str], value: Any) -> None:
@@ -328,8 +296,8 @@ class ClusterState(Records):
         """Without `probing`, a zone whose last nodes did not start is left out even when its back-off is over."""
         return Snapshot(
             catalog=self.catalog,
-            pools=[self._with_lasting_taints(pool) for pool in self.pools_in_order()],
-            node_classes=with_networks(self._with_corrected_labels(), self.networks),
+            pools=corrected_pools(self),
+            node_classes=corrected_classes(self),
             resolved=self.resolved if self._live else None,
             daemons=[shape for _, shape in sorted(self.daemons.shapes.items())],
             state_nodes=list(self.state_nodes.values()),
@@ -347,19 +315,6 @@ class ClusterState(Records):
             ]
             + closed_offerings(self.breakers.values(), self.claims.values(), self.pools.values(), now, probing),
         )
-
-    def _with_lasting_taints(self, pool: NodePool) -> NodePool:
-        correction = self.correction(pool.name)
-        return replace(pool, taints=pool.taints + correction.taints) if correction else pool
-
-    def _with_corrected_labels(self) -> Mapping[str, NodeClass]:
-        labels = {pool: found.labels for pool in self.pool_corrections if (found := self.correction(pool))}
-        if not labels:
-            return self.node_classes
-        return {name: replace(found, corrected_labels=labels) for name, found in self.node_classes.items()}
-
-    def pools_in_order(self) -> list[NodePool]:
-        return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))
 
     @contextmanager
     def without_assignments(self, uids: Iterable[str]) -> Iterator[None]:

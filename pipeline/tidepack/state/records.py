@@ -125,6 +125,9 @@ class Records:
     def commitments_at(self, now: float) -> list[Commitment]:
         return [found for found in self.commitments if not 0 < found.ends <= now]
 
+    def pools_in_order(self) -> list[NodePool]:
+        return sorted((pool for pool in self.pools.values() if not pool.deleting), key=lambda p: (-p.weight, p.name))
+
     def uids(self, *kinds: Kind) -> dict[str, str]:
         """By `kind/name`."""
         return {f"{kind}/{name}": found.uid for kind in kinds for name, found in self._by_kind[kind].items()}
