@@ -9,9 +9,11 @@ from msgspec import UNSET, UnsetType
 from tidepack.model.kubelet import reserved_cpus
 from tidepack.model.pods import Pod
 from tidepack.model.resources import CPU, INTERNAL, MEMORY, POD_ENI, PODS, Quantity, format_resources, summed
+from tidepack.planning.capacity.bill_shares import planned_offering
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.reports.base import FORMAT, Report
-from tidepack.reports.billing import Billing
+from tidepack.reports.billing import Billing, billing
+from tidepack.state.cluster import ClusterState
 
 _MAX_WORKLOADS_NAMED = 10
 
@@ -65,6 +67,7 @@ class PlanReport(Report, Generic[NodeT]):
     warnings: list[str]
     # Only the command sets these.
     billing: Billing | UnsetType = UNSET  # of the new nodes, with what the existing ones leave of the commitments
+    billed_bound: float | UnsetType = UNSET  # of `billing.uncovered_cost`
     plan_seconds: float | UnsetType = UNSET
     sample_catalog: bool | UnsetType = UNSET
     incomplete: list[str] | UnsetType = UNSET  # objects whose operators make pods that the plan lacks
@@ -87,6 +90,18 @@ def describe_plan(plan: Plan) -> PlanReport[PlannedNode]:
         lower_bound=round(min(plan.lower_bound, cost), 6),
         warnings=plan_warnings(plan, together),
     )
+
+
+def add_billing(report: PlanReport[PlannedNode], plan: Plan, state: ClusterState, now: float) -> None:
+    """The new nodes of static pools are both in the plan and in the state."""
+    nodes, planned = state.state_nodes, {node.name for node in plan.nodes}
+    existing = (node for name, node in nodes.items() if name not in planned)
+    report.billing = billing(state, map(planned_offering, plan.nodes), now, existing)
+    if report.billing and not state.overlays.pricing:  # or the planner's bound is not at EC2's prices
+        packed = (planned_offering(node) for node in plan.nodes if node.name not in nodes)
+        added = billing(state, packed, now, nodes.values()) or report.billing
+        above = max(added.uncovered_cost - plan.billed_bound, 0)
+        report.billed_bound = round(max(report.billing.uncovered_cost - above, 0), 6)
 
 
 def pod_keys(pods: Iterable[Pod]) -> list[str]:
