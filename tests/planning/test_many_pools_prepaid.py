@@ -10,6 +10,7 @@ from tests.planning.prepaid import ID, PRICE, WITH_RESERVED, instances, planned,
 from tests.planning.support import A, B, L, M, S, pool, prefers, taint
 from tests.planning.test_many_pools import in_steps
 from tidepack.planning.capacity.reservations import paid_amounts
+from tidepack.planning.static_pools import plan_replicas
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -47,3 +48,13 @@ def test_higher_priority_gets_a_reservation_first_even_if_it_must_drop_a_prefere
     high = deployment("high", 1, "1500m", priority=9, affinity=prefers((1, requirement("rack", "none"))))
     made = planned((pool(capacity=("reserved",)), deployment("low", 1, "1500m"), high), reservation(S, 1, zone=A))
     assert [refusal.pod.name for refusal in made.refused] == ["low-0"]
+
+
+@pytest.mark.parametrize("others", [1, 20])
+def test_a_static_pool_gets_its_replicas_and_no_more_beside_other_pools(others):
+    dynamic = [pool(f"p{n}", limits={"cpu": "4"}, weight=1 + n) for n in range(others)]
+    fixed = pool("fixed", capacity=WITH_RESERVED, replicas=2)
+    context, made = prepared((fixed, *dynamic, deployment("web", 25, "3")), reservation(L, 1))
+    assert Counter(node.target.pool.name for node in made.nodes) == {f"p{n}": 1 for n in range(others)}
+    [static] = [found for found in context.snapshot.pools if found.static]
+    assert sorted(node.types[0] for node in plan_replicas(context, static, 2).nodes) == [L, S]

@@ -28,10 +28,12 @@ class PoolIndex:
     def __init__(self, snapshot: Snapshot, offerings: Offerings) -> None:
         self.pools, self._targets = snapshot.pools, offerings.targets
         self.position = {pool.name: number for number, pool in enumerate(self.pools)}
-        self._of_target = np.array([self.position[target.pool.name] for target in self._targets], np.int64)
+        # A plan for a static pool keeps all offerings but only that pool. The others' get a position past the last.
+        count = len(self.pools)
+        self._of_target = np.array([self.position.get(target.pool.name, count) for target in self._targets], np.int64)
         of_row = self._of_target[offerings.target]
-        ends = np.bincount(of_row, minlength=len(self.pools)).cumsum()
-        self.rows: list[Ints] = np.split(np.argsort(of_row, kind="stable"), ends[:-1])
+        ends = np.bincount(of_row, minlength=count).cumsum()
+        self.rows: list[Ints] = np.split(np.argsort(of_row, kind="stable"), ends)[:count]
         self._reach: dict[Hashable, Bits] = {}
         self._nearest: dict[Hashable, Pools] = {}
 
@@ -59,9 +61,9 @@ class PoolIndex:
         clauses = (*shape.node_affinity, *((term,) for term in shape.preferred_nodes if soft))
         if (key := (shape.tolerations, clauses, soft)) not in self._reach:
             on_targets = [tuple(self._on_targets(term) for term in clause) for clause in clauses]
-            found = np.zeros(len(self.pools), bool)
+            found = np.zeros(len(self.pools) + 1, bool)
             found[self._of_target[self._labels.satisfying(on_targets)]] = True
-            self._reach[key] = found & self._taints.tolerated(shape.tolerations, soft=soft)
+            self._reach[key] = found[:-1] & self._taints.tolerated(shape.tolerations, soft=soft)
         return self._reach[key]
 
     def _on_targets(self, term: Term) -> Term:
