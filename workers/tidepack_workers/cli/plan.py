@@ -10,16 +10,14 @@ from tidepack.manifests.files.documents import read_objects
 from tidepack.manifests.foreign.inventory import read_any_inventory
 from tidepack.model.base import InputError, counted
 from tidepack.model.records import ONLY, Kind
-from tidepack.planning.capacity.bill_shares import planned_offering
 from tidepack.planning.gangs import plan_with_gangs
 from tidepack.planning.headroom.chunks import hidden_from_pods, served_chunks
 from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner
-from tidepack.reports.billing import billing
 from tidepack.reports.caveats import caveats
 from tidepack.reports.costly_rules import costly_rules
 from tidepack.reports.gangs import gang_warnings
-from tidepack.reports.plan import PlannedNode, PlanReport, describe_plan
+from tidepack.reports.plan import PlannedNode, PlanReport, add_billing, describe_plan
 from tidepack.reports.static_pools import StaticNodes
 from tidepack.state.cluster import ClusterState
 from tidepack_workers.cli.billing_output import bill_line, print_commitments
@@ -52,7 +50,7 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas:
     costly = list(costly_rules(context, result))
     static.add_to(result)
     report = describe_plan(result)
-    report.billing = billing(state, map(planned_offering, result.nodes), now, state.state_nodes.values())
+    add_billing(report, result, state, now)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
     warnings += [*costly, *static.warnings, *caveats(state, now), *inventory.warnings]
     warnings += gang_warnings(state)
@@ -99,6 +97,8 @@ def _print(report: PlanReport[PlannedNode]) -> None:
         say(f"Billed: {bill_line(report.billing)}.", "bold")
         if report.billing.commitments:
             say(f"The new nodes add {money(report.billing.uncovered_cost)} to what is committed.")
+        if report.billed_bound:
+            say(f"No plan for their pods adds less than {money(report.billed_bound)}.")
     if report.hourly_credit_cost:
         say(f"Burstable nodes add {money(report.hourly_credit_cost)} in CPU credits if their pods use their requests.")
     if report.incomplete:
