@@ -16,7 +16,7 @@ import psutil
 from benchmarks import catalogs, workloads
 from benchmarks.clusters import dealt_evenly
 from benchmarks.feeder import Feeder, fresh_services
-from benchmarks.scans import _as_launched as as_launched
+from benchmarks.scans import as_launched
 from tests.harness.process import Child, wait_for
 from tests.harness.redis_server import RedisServer
 from tests.harness.system import TIDEPACK

@@ -66,7 +66,7 @@ class RunningCluster:
         self.settings, self.clock, self._random = PipelineSettings(**settings), VirtualClock(), Random(0)
         self.store, self._numbers = RacedStore(self.clock), itertools.count()
         self.store.trusted, state = True, ClusterState(records)
-        for record in (*records, *_as_launched(state, self.clock.time() - 3600), (Kind.NOTE, RESTORED, "0")):
+        for record in (*records, *as_launched(state, self.clock.time() - 3600), (Kind.NOTE, RESTORED, "0")):
             self.store.put(*record)
         assert all(node.fullness <= 1 for node in state.state_nodes.values()), "the pods do not fit on the nodes"
         self._samples = [pod for pod in state.pods.values() if pod.movable]
@@ -129,7 +129,7 @@ class RunningCluster:
             return f"{len(state.nodes):,} nodes at ${sum(node.price for node in state.state_nodes.values()):,.0f}/h"
 
 
-def _as_launched(state, when):
+def as_launched(state, when):
     """The records that there would be if tidepack had launched the nodes."""
     subnets = tuple(Subnet(zone, zone) for zone in workloads.ZONES)
     for name, found in state.node_classes.items():

@@ -11,14 +11,10 @@ from tidepack.simulation.autoscaler.faults import NO_FAULTS
 from tidepack.stages.tasks import Task
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_a_schedule(seed):
-    assert play(draw(seed)) is None
-
-
-@pytest.mark.parametrize("path", sorted(FOUND.glob("*.json")), ids=lambda path: path.stem)
-def test_a_schedule_that_has_failed(path):
-    assert play(msgspec.json.decode(path.read_bytes(), type=Schedule)) is None
+@pytest.mark.parametrize("source", [*range(24), *sorted(path.name for path in FOUND.glob("*.json"))])
+def test_a_schedule(source):
+    is_seed = isinstance(source, int)
+    assert play(draw(source) if is_seed else msgspec.json.decode((FOUND / source).read_bytes(), type=Schedule)) is None
 
 
 def test_a_cluster_that_never_empties_is_noticed(monkeypatch):

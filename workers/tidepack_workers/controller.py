@@ -1,12 +1,11 @@
 """The small profile's one process: the watcher, beat and the workers of every queue, as threads."""
 
 import os
-import signal
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from time import monotonic
 from typing import Any
 
 import structlog
@@ -16,6 +15,7 @@ from celery.concurrency.thread import ApplyResult, TaskPool
 
 from tidepack.stages.tasks import CONTROL, DISRUPTING, LAUNCHING, PACKING, QUEUES, Task
 from tidepack_workers import beat, services
+from tidepack_workers.cli import INTERNAL_ERROR
 from tidepack_workers.settings import Settings, load_settings
 from tidepack_workers.tasks import Runtime, register_tasks
 from tidepack_workers.watcher import Watcher
@@ -53,10 +53,9 @@ class Health:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._heard = dict.fromkeys(("watcher", "beat", "worker"), -float("inf"))
-        self.failed = False
 
     def alive(self, part: str) -> None:
-        self._heard[part] = now = time.monotonic()
+        self._heard[part] = now = monotonic()
         silence = _SILENT_SECONDS + self._settings.sweep_seconds
         if part == "worker" and now < min(self._heard.values()) + silence:
             services.touch(self._settings)
@@ -69,8 +68,7 @@ class Health:
                 work()
             except Exception:
                 log.exception("the controller stops, because one of its parts failed", part=part)
-                self.failed = True
-                os.kill(os.getpid(), signal.SIGTERM)
+                os._exit(INTERNAL_ERROR)  # as after any crash, the sweep makes up for the tasks in hand
 
         thread = threading.Thread(target=vital, name=part, daemon=True)
         thread.start()
@@ -95,4 +93,4 @@ def run() -> None:
     finally:  # only now, since the last tasks needed the mirror
         stopping.set()
         watching.join(10)
-    raise SystemExit(code or health.failed)
+    raise SystemExit(code)
