@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim
 
+from tidepack.model import labels as keys
 from tidepack.model.base import Value
 from tidepack.model.migration import PoolMigration
 from tidepack.model.requirements import Term
@@ -75,6 +76,9 @@ class NodePool(Value, frozen=True):
     def stated_limits(self) -> Resources:
         """The limits to show to a user."""
         return self.static.limits if self.static else self.limits
+
+    def allows(self, capacity_type: str) -> bool:
+        return all(r.allows(capacity_type) for r in self.requirements if r.key == keys.CAPACITY_TYPE)
 
     def allowance(self, reason: str, size: int, now: float) -> int:
         """The tightest budget in force."""

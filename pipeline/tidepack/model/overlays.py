@@ -6,7 +6,7 @@ from tidepack.model import labels as keys
 from tidepack.model.base import Value
 from tidepack.model.kubelet import Machine
 from tidepack.model.requirements import Term
-from tidepack.model.resources import HUGEPAGES, MEMORY, Resources
+from tidepack.model.resources import HUGEPAGES, MEMORY, Resources, format_amount
 
 # On a NodeClaim whose launch options an overlay has ranked, so that EC2 is asked to follow our order for spot too.
 RANKED = f"{keys.GROUP}/ranked-by-overlay"
@@ -43,6 +43,12 @@ class OverlayFault(Value, frozen=True):
     until: float
     failures: int = 1
     lapsed: bool = False  # the overlay is being tried again
+
+
+def describe_fault(fault: OverlayFault) -> str:
+    found = f"{fault.node} ({fault.instance_type}) offered only {format_amount(fault.resource, fault.offered)}"
+    outcome = "It is being tried again" if fault.lapsed else f"Pool {fault.pool} is planned with that amount for now"
+    return f"spec.capacity.{fault.resource}: {found}. {outcome}. Check the device plugin or the user data."
 
 
 def with_capacity(machine: Machine, added: Mapping[str, int]) -> Machine:

@@ -13,10 +13,9 @@ from tidepack.planning.capacity.class_rules import features_used
 from tidepack.planning.capacity.targets import type_requirements
 from tidepack.reports.buffers import buffer_caveats
 from tidepack.stages.status.commitments import commitment_warnings
-from tidepack.stages.status.overlays import overlay_warnings
-from tidepack.stages.status.price_warnings import allows
 from tidepack.state.cluster import ClusterState
 from tidepack.state.nodes import StateNode
+from tidepack.state.overlay_warnings import overlay_warnings
 
 
 def caveats(state: ClusterState, now: float = 0) -> list[str]:
@@ -68,7 +67,7 @@ def _missing_prices(state: ClusterState) -> Iterator[str]:
             keys.ON_DEMAND: any(kind.on_demand_price is not None for kind in allowed),
         }
         for capacity_type, has_price in priced.items():
-            if allowed and not has_price and allows(pool, capacity_type):
+            if allowed and not has_price and pool.allows(capacity_type):
                 yield (
                     f"Pool {pool.name} allows {capacity_type}, but the catalog has no {capacity_type} prices for its "
                     f"types, so no {capacity_type} node is planned. `tidepack catalog` writes them."

@@ -9,6 +9,7 @@ from tidepack.model.assignments import AssignmentPhase, Confirmation, PodAssignm
 from tidepack.model.base import InputError, counted
 from tidepack.model.disruption import DisruptionStatus
 from tidepack.model.nodeclaims import NodeClaim, Phase
+from tidepack.model.overlays import describe_fault
 from tidepack.model.pods import Pod
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.capacity.bill_shares import offering_of
@@ -23,7 +24,6 @@ from tidepack.planning.scheduling.reasons import pool_refusal
 from tidepack.reports.base import FORMAT, Report
 from tidepack.reports.gangs import why_gang_waits
 from tidepack.reports.status_target import NodeInTarget, node_in_target
-from tidepack.stages.nodeclaim.overlay_faults import describe_fault
 from tidepack.stages.nodeclaim.register import initialization_blocker
 from tidepack.stages.scope import in_scope
 from tidepack.stages.settings import PipelineSettings

@@ -26,11 +26,11 @@ from tidepack.reports.status_target import (
 from tidepack.stages.provisioning.karpenter import rival_pools
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.status.commitments import commitment_warnings
-from tidepack.stages.status.overlays import overlay_warnings
 from tidepack.stages.status.price_warnings import price_warning
 from tidepack.stages.status.refresh import pool_usage
 from tidepack.stages.status.target import target_nodes
 from tidepack.state.cluster import ClusterState
+from tidepack.state.overlay_warnings import overlay_warnings
 
 
 class Paused(Report):

@@ -1,5 +1,6 @@
 """Every command and flag. Each imports its own code when it runs, so that `--help` stays quick."""
 
+import gc
 from enum import StrEnum
 from typing import Annotated
 
@@ -83,6 +84,7 @@ def plan(
 
     Exits with 0 when every pod is placed, 1 when some cannot be, and 2 on bad input.
     """
+    gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     from tidepack_workers.cli.plan import run
 
     raise typer.Exit(run(_files(files, more), catalog, output is Format.JSON, max_replicas))

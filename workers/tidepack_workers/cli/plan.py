@@ -1,6 +1,5 @@
 """`tidepack plan`."""
 
-import gc
 import time
 from collections import defaultdict
 from statistics import fmean
@@ -34,7 +33,6 @@ _MAX_LINES = 30  # of each kind of message on a terminal; the JSON has them all
 def run(files: list[str], catalog_file: str | None, as_json: bool, max_replicas: bool = False) -> int:
     if not files:
         raise InputError("name the manifests with -f FILE, -f FOLDER or -f -")
-    gc.disable()  # the process is short and frees little, so collecting garbage would only cost time
     settings = load_settings()
     catalog, inventory = read_catalog(catalog_file), read_any_inventory(read_objects(files), max_replicas=max_replicas)
     started, now = time.perf_counter(), time.time()

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from tidepack.model.base import digest
 from tidepack.model.nodeclaims import NodeClaim
-from tidepack.model.overlays import OverlayFault
+from tidepack.model.overlays import OverlayFault, describe_fault
 from tidepack.model.records import Event, Kind
-from tidepack.model.resources import format_amount
 from tidepack.ports.store import Change
 from tidepack.stages.context import ClusterContext, log
 from tidepack.state.cluster import ClusterState
@@ -48,12 +47,6 @@ def blame_overlay(context: ClusterContext, claim: NodeClaim) -> bool:
             event = Event(Kind.POOL, claim.pool, "OverlayCapacityMissing", message, uid=claim.pool_uid, warning=True)
             context.cluster.post(event)
     return bool(missing)
-
-
-def describe_fault(fault: OverlayFault) -> str:
-    found = f"{fault.node} ({fault.instance_type}) offered only {format_amount(fault.resource, fault.offered)}"
-    outcome = "It is being tried again" if fault.lapsed else f"Pool {fault.pool} is planned with that amount for now"
-    return f"spec.capacity.{fault.resource}: {found}. {outcome}. Check the device plugin or the user data."
 
 
 def review_faults(state: ClusterState, now: float) -> list[Change]:

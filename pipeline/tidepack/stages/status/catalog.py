@@ -17,7 +17,6 @@ from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
 from tidepack.stages.context import CloudContext, Context, log
 from tidepack.stages.metrics import Metric
-from tidepack.stages.status.price_warnings import allows
 from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 
@@ -129,13 +128,13 @@ def _without_estimates(catalog: Catalog, status: PriceStatus) -> Catalog:
 
 def _uses_spot(state: ClusterState) -> bool:
     has_node = any(claim.capacity_type == keys.SPOT for claim in state.claims.values())
-    return has_node or any(allows(pool, keys.SPOT) for pool in state.pools.values())
+    return has_node or any(pool.allows(keys.SPOT) for pool in state.pools.values())
 
 
 def _spot_moves(state: ClusterState, last: Catalog, new: Catalog) -> Iterator[bool]:
     """For each type whose spot price has really moved, whether a node has that type or a pool could buy it."""
     running = {claim.instance_type for claim in state.claims.values() if claim.capacity_type == keys.SPOT}
-    wanted = [type_requirements(pool) for pool in state.pools.values() if allows(pool, keys.SPOT)]
+    wanted = [type_requirements(pool) for pool in state.pools.values() if pool.allows(keys.SPOT)]
     for old, kind in zip(last.types, new.types, strict=True):
         if _has_moved(old, kind):
             labels = kind.labels()

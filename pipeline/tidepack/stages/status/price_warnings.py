@@ -11,15 +11,11 @@ from tidepack.stages.context import ClusterContext
 _EVENT_SECONDS = 3600  # the API server keeps an Event for an hour
 
 
-def allows(pool: NodePool, capacity_type: str) -> bool:
-    return all(r.allows(capacity_type) for r in pool.requirements if r.key == keys.CAPACITY_TYPE)
-
-
 def price_warning(status: PriceStatus | None, pool: NodePool) -> str:
     """The text is empty if the prices of all the pool's capacity types were read."""
     sentences = []
     for capacity_type, why in sorted(status.unread.items()) if status else ():
-        if not (status and allows(pool, capacity_type)):
+        if not (status and pool.allows(capacity_type)):
             continue
         unread = f"AWS's {capacity_type} prices could not be read ({why})"
         if capacity_type == keys.ON_DEMAND and status.estimated:
@@ -52,4 +48,4 @@ def announce_price_warnings(context: ClusterContext) -> None:
 
 
 def _reason(status: PriceStatus, pool: NodePool) -> str:
-    return "ShippedPrices" if status.estimated and allows(pool, keys.ON_DEMAND) else "StalePrices"
+    return "ShippedPrices" if status.estimated and pool.allows(keys.ON_DEMAND) else "StalePrices"
