@@ -1,5 +1,6 @@
 """Plays scenario files with `tidepack simulate`, as this tree or another version has it."""
 
+import compileall
 import hashlib
 import json
 import os
@@ -28,6 +29,8 @@ class Product:
         self._folders, self._variables = [root.resolve() / name for name in _SOURCE_FOLDERS], variables or {}
         if simulator and not (self._folders[0] / "tidepack/simulation").is_dir():
             raise InputError(f"{root} holds no tidepack that has a simulator")
+        for folder in self._folders:  # as an installed package is, so that no run pays for compiling
+            compileall.compile_dir(folder, quiet=2)
         sources = [path for folder in self._folders for path in sorted(folder.rglob("*.py"))]
         self._version = _digest(*(path.read_bytes() for path in sources), sorted(self._variables.items()))
 

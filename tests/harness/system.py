@@ -202,7 +202,14 @@ class System(Stack):
 
     def verdict(self, timeout=60):
         """Gives things time to settle, and returns all that is wrong: an empty list, if all is well."""
+        loose_ends = []
+
+        def settled():
+            """Its last answer counts. A later look could catch the next move half-way."""
+            loose_ends[:] = self.judge.loose_ends(self.confirmations)
+            return not loose_ends
+
         with suppress(TimeoutError):
-            wait_for(lambda: not self.judge.loose_ends(self.confirmations), timeout, interval=0.3)
+            wait_for(settled, timeout, interval=0.3)
         crashes = [text[-1500:] for entry in self.logs() if "tidepack/stages/" in (text := entry.get("exception", ""))]
-        return self.judge.harm() + self.judge.loose_ends(self.confirmations) + crashes[:1]
+        return self.judge.harm() + loose_ends + crashes[:1]

@@ -9,6 +9,7 @@ from tests.headroom.support import buffer, condition, pod_template
 from tests.simulation.support import nodes_of, played, simulation, stateful_set
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.model.records import Kind
+from tidepack.planning.planner import Planner
 from tidepack.reports.buffers import explain_buffer
 from tidepack.reports.explain import explain_node
 from tidepack.reports.status import status_report
@@ -249,3 +250,19 @@ def test_a_watch_that_lags_behind_the_launch_buys_nothing_twice():
 
 def test_a_cluster_without_buffers_runs_no_refill():
     assert played([deployment("web", 1)], seconds=20).autoscaler.tasks_run[Task.REFILL] == 0
+
+
+def test_a_pod_that_crashes_planners_is_left_to_the_pack_workers_quarantine(monkeypatch):
+    run, prepare = simulation([small_pool(), CHUNK, buffer(template="chunk", replicas=1)], seconds=400), Planner.prepare
+
+    def poisoned(planner, snapshot, pods):
+        pods = list(pods)
+        assert not any(pod.name.startswith("poison") for pod in pods)
+        return prepare(planner, snapshot, pods)
+
+    monkeypatch.setattr(Planner, "prepare", poisoned)
+    run.clock.after(60, run.cluster.apply, deployment("poison", 1, "200"))
+    run.clock.after(120, run.cluster.apply, buffer(template="chunk", replicas=2))
+    run.run()
+    assert run.autoscaler.errors and {task for at, task, _ in run.autoscaler.errors if at > 75} <= {Task.PACK}
+    assert len(running(run)) == 2

@@ -16,6 +16,8 @@ from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.capacity.targets import LaunchTarget
 from tidepack.state.nodes import Launch, StateNode
 
+_NOTHING = 1e-4  # $/h; the bound for pods that a reservation could hold is not quite zero
+
 
 @dataclass(slots=True)
 class NewNode:
@@ -157,4 +159,6 @@ class Plan:
 
 
 def over_bound(cost: float, bound: float) -> str:
-    return f"{max(cost / bound - 1, 0):.1%} over the bound" if bound else "at the bound"
+    if bound < _NOTHING:
+        return "at the bound" if cost < _NOTHING else "over the bound"
+    return f"{max(cost / bound - 1, 0):.1%} over the bound"

@@ -18,6 +18,7 @@ NEXT: dict[AssignmentPhase, set[AssignmentPhase]] = {
     BOUND: {BATCH},  # only if the mirror never shows the bind
     REFUSED: {WINDOW},
 }
+QUARANTINE = "(quarantine)"  # the window of pods that crashed a planner, so that their retries harm no other pod
 # Refused pods are grouped by what must change for them to be tried early. These prefixes are stored.
 _BACKOFF, _QUARANTINE = "backoff:", "backoff:quarantine:"
 

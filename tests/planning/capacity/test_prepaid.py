@@ -31,6 +31,7 @@ from tidepack.model.quotas import QuotaReading, QuotaSupply, quota_of
 from tidepack.planning.capacity.reservations import paid_amounts
 from tidepack.planning.packing.cover import Cover
 from tidepack.planning.packing.solver import LinearProgramme, SolverError
+from tidepack.planning.plan import over_bound
 from tidepack.planning.planner import Planner, plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
@@ -245,3 +246,7 @@ def test_rounding_never_makes_a_plan_ask_for_more_of_a_commitment_than_is_left()
         snapshot = replace(context.snapshot, state_nodes=nodes, commitments=[commitment])
         [(_, amount, left)] = paid_amounts(SchedulingContext(snapshot, context.offerings, context.policy), made)
         assert 0 < left - 1 <= amount <= left, seed
+
+
+def test_no_share_is_stated_of_a_bound_that_is_nothing():
+    assert [over_bound(cost, 1e-9) for cost in (0, 0.08)] == ["at the bound", "over the bound"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from tidepack.model import labels as keys
-from tidepack.model.assignments import AssignmentPhase
+from tidepack.model.assignments import AssignmentPhase, PodAssignment
 from tidepack.model.pods import Pod
 from tidepack.model.requirements import Requirement
 from tidepack.planning.gangs import confined, zones_of
@@ -14,6 +14,7 @@ from tidepack.planning.plan import Plan
 from tidepack.planning.planner import context_after, plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.planning.scheduling.pod_classes import PlanRequest
+from tidepack.state.assignments import QUARANTINE, is_quarantined
 from tidepack.state.cluster import ClusterState
 from tidepack.state.gangs import Gang, gang_of
 
@@ -74,9 +75,17 @@ def _whole(context: SchedulingContext, gang: Sequence[Pod], gone: frozenset[str]
 
 
 def _pods_in(state: ClusterState, *phases: AssignmentPhase) -> list[Pod]:
-    uids = (uid for phase in phases for assignments in state.assignments_by[phase].values() for uid in assignments)
+    groups = (assignments for phase in phases for assignments in state.assignments_by[phase].values())
+    uids = (uid for group in groups for uid, assignment in group.items() if not _may_crash(state, assignment))
     pending = (pod for uid in uids if (pod := state.pods.get(uid)) and pod.pending)
     return list(islice((pod for pod in pending if not gang_of(state, pod.shape)), _MOST_PODS))
+
+
+def _may_crash(state: ClusterState, assignment: PodAssignment) -> bool:
+    """Only a pack worker can find and set aside a pod that crashes the planner. A batch in hand may hold one."""
+    if assignment.phase is AssignmentPhase.BATCH and (batch := state.batches.get(assignment.group)):
+        return batch.starts > 0 or batch.pool == QUARANTINE
+    return assignment.group == QUARANTINE or is_quarantined(assignment)
 
 
 def _empty_nodes(state: ClusterState) -> dict[str, str]:

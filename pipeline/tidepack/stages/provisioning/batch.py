@@ -25,7 +25,6 @@ from tidepack.state.cluster import ClusterState
 from tidepack.state.fingerprints import configuration, retry_fingerprint
 
 NO_POOL = "(no pool)"
-QUARANTINE = "(quarantine)"  # the window of pods that crashed a planner, so that their retries harm no other pod
 _SCHEDULER_SECONDS = 2  # a scheduler that keeps up needs milliseconds, but creation times are whole seconds
 _SHORTEST_REST, _LONGEST_REST = 0.1, 0.75  # seconds; the longest is still shorter than a window's idle time
 _GANG_SECONDS = 0.5  # between two looks at the gangs while their pods are being made
@@ -128,7 +127,7 @@ def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
             if transitions.is_due(assignment, now, configured, fingerprint):
                 if pod.shape.id not in windows:
                     windows[pod.shape.id] = window_of(state, pod.shape)
-                window = QUARANTINE if transitions.is_quarantined(assignment) else windows[pod.shape.id]
+                window = transitions.QUARANTINE if transitions.is_quarantined(assignment) else windows[pod.shape.id]
                 yield Change(Kind.ASSIGNMENT, uid, assignment, transitions.retry(assignment, window, now))
 
 

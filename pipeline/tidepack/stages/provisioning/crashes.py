@@ -4,10 +4,10 @@ from tidepack.model.assignments import AssignmentPhase, Batch
 from tidepack.model.records import Kind
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
-from tidepack.stages.provisioning.batch import QUARANTINE
 from tidepack.stages.provisioning.batches import dispatch
 from tidepack.stages.provisioning.outcome import BatchOutcome
 from tidepack.stages.status.announce import queue_events
+from tidepack.state.assignments import QUARANTINE
 
 FATAL_STARTS = 2  # one death may be chance
 _SPLIT = 16
