@@ -231,3 +231,13 @@ def test_with_binding_left_to_the_scheduler_it_still_gets_all_of_its_nodes_or_no
     world = World(kueue_job(count=2), stock={A: 1}, settings={"binding": "scheduler"})
 
     assert world.settles(B, 2).launched() == {A: 1, B: 2}
+
+
+@pytest.mark.parametrize("objects", [[kueue_job(count=3)], pod_group(count=3)], ids=["Kueue's labels", "a PodGroup"])
+def test_a_jobs_last_pod_gets_a_node_though_the_others_have_succeeded(objects):
+    world = World(*objects).settles(A, 3)
+    *done, last = world.api.pods.items.values()
+    for pod in done:
+        world.api.pods.patch(f"default/{pod['metadata']['name']}", {"status": {"phase": "Succeeded", "conditions": []}})
+    world.until(lambda: len(world.ec2.running) == 1).ec2.interrupt(*world.ec2.running)
+    world.until(lambda: world.bound().total() == 1 and last["spec"]["nodeName"] not in world.api.nodes.items, 400)

@@ -17,6 +17,7 @@ from tidepack.simulation.apiserver.pods import labels_of
 from tidepack.simulation.autoscaler.faults import NO_FAULTS
 from tidepack.simulation.scenario import Event
 from tidepack.stages.headroom.refill import _Refill
+from tidepack.stages.provisioning.crashes import CRASHED
 from tidepack.stages.settings import PipelineSettings
 from tidepack.stages.tasks import Task
 
@@ -264,5 +265,6 @@ def test_a_pod_that_crashes_planners_is_left_to_the_pack_workers_quarantine(monk
     run.clock.after(60, run.cluster.apply, deployment("poison", 1, "200"))
     run.clock.after(120, run.cluster.apply, buffer(template="chunk", replicas=2))
     run.run()
-    assert run.autoscaler.errors and {task for at, task, _ in run.autoscaler.errors if at > 75} <= {Task.PACK}
+    assert [error for error in run.autoscaler.errors if error[0] > 75] == []
+    assert list(run.judge.refusals.values()) == [CRASHED]
     assert len(running(run)) == 2

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.outages import money, stalls, workloads_go_down
+from tests.outages import money, stalls, workloads_go_down  # noqa: F401 (They register their scenarios.)
 from tests.outages.lanes import SCENARIOS, OutageLane, play_side_by_side
 from tests.outages.system import OutageSystem
 

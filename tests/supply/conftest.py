@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tests.adapters.aws.conftest import aws, catalog, catalogs, cloud, launcher, loader
+from tests.adapters.aws.conftest import aws, catalog, catalogs, cloud, launcher, loader  # noqa: F401
 from tests.supply.account import AccountRig
 
 

@@ -16,6 +16,7 @@ class PodTemplate(Value, frozen=True):
     revision: dict[str, str] | None = None
     partition: int = 0  # a StatefulSet makes the pods below this ordinal from their old template again
     awaits_termination: bool = False  # a Job that replaces a pod only when it has stopped
+    done: int = 0  # of the pods that a gang's Job runs at a time, those that have succeeded and have no work to follow
 
 
 class ArrivedPod(Value, frozen=True):

@@ -162,8 +162,16 @@ class Gang:
         if self.request:
             return sum(pod_set.count for pod_set in self.request.pod_sets)
         if self._group:
-            return max(self._group.min_member - self._group.succeeded, 1)
-        return 0 if self.problem else max(map(int, self._stated_counts), default=0)
+            return max(self._group.min_member - max(self._group.succeeded, self._done), 1)
+        stated = 0 if self.problem else max(map(int, self._stated_counts), default=0)
+        return stated and max(stated - self._done, 1)
+
+    @property
+    def _done(self) -> int:
+        """Its Jobs' pods that have succeeded and will not come again. The mirror keeps no finished pod."""
+        jobs, owners = self._state.templates(Kind.JOB), {(pod.shape.namespace, pod.shape.owner) for pod in self.pods}
+        names = (f"{namespace}/{owner.removeprefix('Job/')}" for namespace, owner in owners)
+        return sum(jobs[name].done for name in names if name in jobs)
 
     def lacks(self, now: float) -> int:
         """How many of its pods are still to be made, or to have their gates lifted."""

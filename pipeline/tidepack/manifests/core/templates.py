@@ -28,6 +28,8 @@ class _Ordinals(Wire):
 class _Spec(Wire):
     template: PodObject
     pod_replacement_policy: str = ""
+    parallelism: int = 1
+    completions: int | None = None
     update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
 
@@ -35,6 +37,7 @@ class _Spec(Wire):
 class _Status(Wire):
     observed_generation: int = 0
     update_revision: str = ""
+    succeeded: int = 0
 
 
 class _Controller(Object, kw_only=True):
@@ -54,7 +57,14 @@ def read_template(kind: str, source: Source) -> PodTemplate | None:
         containers = container_sizes(spec.template.spec)
     partition = spec.update_strategy.rolling_update.partition
     partition += spec.ordinals.start if partition else 0
-    return PodTemplate(shape, containers, revision, partition, spec.pod_replacement_policy == "Failed")
+    done = _done(controller) if shape.gang else 0
+    return PodTemplate(shape, containers, revision, partition, spec.pod_replacement_policy == "Failed", done)
+
+
+def _done(job: _Controller) -> int:
+    spec, succeeded = job.spec, job.status.succeeded
+    later = max((spec.completions or 0) - spec.parallelism, 0)  # the pods of further waves
+    return max(succeeded - later, 0)
 
 
 def _revision(kind: str, controller: _Controller) -> dict[str, str] | None:

@@ -116,7 +116,7 @@ class Progress:
         step.update(ready=True, started=True, ready_since=since)
         if not status.ready and self._nodes:
             step.to_bind |= self._nodes
-            step.update(message=f"The {nodes} of {self._gang.name} are ready.")
+            step.update(message=f"{self._gang.name} has {nodes} ready.")
         if since and not running and step.now > since + _UNUSED_SECONDS:
             cause = f"the pods of {self._gang.name} were not bound within {_UNUSED_SECONDS // 60} min"
             self._give_back(cause)
