@@ -3,6 +3,7 @@
 from benchmarks import workloads
 from benchmarks.workloads import requirement
 from tests.commitments.support import savings_plan
+from tests.harness.process import wait_for
 from tests.headroom.support import OURS, buffer
 from tests.overlays.support import overlay
 
@@ -13,12 +14,12 @@ _SMALL = [
     requirement("karpenter.sh/capacity-type", "on-demand"),
 ]
 _TRAINING = {"key": "training", "effect": "NoSchedule"}
-_STATIC = "/apis/tidepack.dev/v1/nodepools/fixed"
+_POOLS = "/apis/tidepack.dev/v1/nodepools"
 
 
 def install(system, pool):
     """Applies the pool with its class, and what lasts from one schedule to the next."""
-    if not system.api.find(_STATIC):
+    if not system.api.find(f"{_POOLS}/training"):
         system.aws.reservations.add(2, tags={"use": "chaos"})
     for rule in pool["spec"]["template"]["spec"]["requirements"]:
         if rule["key"] == "karpenter.sh/capacity-type":
@@ -32,6 +33,12 @@ def install(system, pool):
             overlay("discount", "c6i.2xlarge", priceAdjustment="-10%"),
         ]
     )
+
+    def is_ready():
+        found = system.api.get(f"{_POOLS}/{pool['metadata']['name']}").get("status", {}).get("conditions", ())
+        return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in found)
+
+    wait_for(is_ready, 120, "the pool", 0.3)  # tidepack's own start is no part of a recovery
 
 
 def objects(seed, buffered):
