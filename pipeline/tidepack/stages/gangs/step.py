@@ -13,6 +13,7 @@ from tidepack.model.records import Event, Kind
 from tidepack.ports.store import Change, CommitGuards
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
+from tidepack.stages.provisioning.commit import send_launches
 from tidepack.stages.provisioning.reconcile import wake_held
 from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
@@ -91,8 +92,7 @@ class Step:
             context.metrics.count(Metric.COMMITS, result.outcome)
         if not result.committed:
             return False
-        for token in dict.fromkeys(claim.attempt.token for claim in self.claims):
-            context.queue.send(Task.LAUNCH, token)
+        send_launches(context, self.claims)
         wake_held(context, self.state, self.to_bind)
         for announcement in announcements:
             context.queue.send(Task.ANNOUNCE, announcement.key, delay=0.5)  # launches go first

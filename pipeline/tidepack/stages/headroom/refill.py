@@ -33,7 +33,7 @@ from tidepack.stages.context import Context, log
 from tidepack.stages.headroom.launches import reviewed
 from tidepack.stages.headroom.status import overdue_statuses
 from tidepack.stages.provisioning.batch import awaiting_cloud
-from tidepack.stages.provisioning.commit import guards, make_claims
+from tidepack.stages.provisioning.commit import guards, make_claims, send_launches
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.scope import in_scope
 from tidepack.stages.tasks import Task
@@ -170,8 +170,7 @@ class _Refill:
         held = guards(scheduling, without_pods(purchase), context.view.position, granted, shared)
         if not context.commit([Change(Kind.PLANNED, claim.name, None, claim) for claim in claims], held).committed:
             return False
-        for token in dict.fromkeys(claim.attempt.token for claim in claims):
-            context.queue.send(Task.LAUNCH, token)
+        send_launches(context, claims)
         self._note_launches(claims, purchase)
         log.info("buffers refilled", claims=[claim.name for claim in claims[:20]], hourly_cost=round(purchase.cost, 4))
         return True

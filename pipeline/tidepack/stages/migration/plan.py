@@ -18,7 +18,7 @@ from tidepack.stages.context import Context, log
 from tidepack.stages.migration.proposals import answer
 from tidepack.stages.migration.rules import MigrationRules
 from tidepack.stages.migration.waves import lacks_room, moves_of
-from tidepack.stages.provisioning.commit import guards, make_claims, placements
+from tidepack.stages.provisioning.commit import guards, make_claims, placements, send_launches
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
@@ -109,8 +109,7 @@ def _launch(
     taken = [f"breaker:{key}" for key in breakers]
     if not context.commit(changes, guards(scheduling, planned, context.view.position, granted, taken)).committed:
         return ""
-    for token in dict.fromkeys(claim.attempt.token for claim in claims):
-        context.queue.send(Task.LAUNCH, token)
+    send_launches(context, claims)
     pods = counted(len(proposal.pods), "pod")
     summary = f"migration to pool {pool.name}: {counted(len(claims), 'node')} for {pods}, ${planned.cost:,.2f}/h"
     log.info(summary)

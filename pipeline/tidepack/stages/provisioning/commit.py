@@ -1,7 +1,7 @@
 """Turns a plan into NodeClaims, and says what must be unchanged for the plan to hold."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
 from tidepack.model import labels as keys
@@ -20,6 +20,7 @@ from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.ports.store import CommitGuards, LimitGrant
 from tidepack.stages.context import Context
+from tidepack.stages.tasks import Task
 
 # Beyond this, packing the pods afresh is likely to beat falling back on a dearer type.
 DEAREST_ALTERNATIVE = 1.3
@@ -55,6 +56,12 @@ def make_claims(
             )
             claims += [_claim(node, attempt, _reason(node, origin, standby), batch, move, now) for node in fleet]
     return claims
+
+
+def send_launches(context: Context, claims: Sequence[NodeClaim]) -> None:
+    """Sends one task for each attempt of these committed NodeClaims."""
+    for token in dict.fromkeys(claim.attempt.token for claim in claims):
+        context.queue.send(Task.LAUNCH, token)
 
 
 def _reason(node: NewNode, origin: str, standby: Container[str]) -> str:

@@ -21,7 +21,7 @@ from tidepack.stages.binding import binds_directly
 from tidepack.stages.context import Context, log
 from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning.batches import dispatch
-from tidepack.stages.provisioning.commit import guards, make_claims, placements
+from tidepack.stages.provisioning.commit import guards, make_claims, placements, send_launches
 from tidepack.stages.provisioning.crashes import FATAL_STARTS, split
 from tidepack.stages.provisioning.karpenter import rival_for, rival_pools
 from tidepack.stages.provisioning.like_shapes import on_like_shapes
@@ -185,8 +185,7 @@ def _commit(
     if not result.committed:
         log.info("plan conflicted", batch=batch.id, over=result.conflict)
         return result
-    for token in dict.fromkeys(claim.attempt.token for claim in claims):
-        context.queue.send(Task.LAUNCH, token)
+    send_launches(context, claims)
     wake_held(context, outcome.state, set(plan.existing))
     for follow_up in outcome.follow_ups:
         dispatch(context, follow_up)

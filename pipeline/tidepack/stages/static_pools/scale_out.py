@@ -14,9 +14,8 @@ from tidepack.ports.errors import OutageError
 from tidepack.ports.store import Change
 from tidepack.stages.context import Context, log
 from tidepack.stages.provisioning.batch import awaiting_cloud
-from tidepack.stages.provisioning.commit import guards, make_claims
+from tidepack.stages.provisioning.commit import guards, make_claims, send_launches
 from tidepack.stages.static_pools.progress import is_resting, record_obstacle
-from tidepack.stages.tasks import Task
 from tidepack.state.cluster import ClusterState
 from tidepack.state.static_pools import missing_nodes, nodes_by_static_pool
 
@@ -63,8 +62,7 @@ def scale_out(context: Context, name: str) -> str:
         changes = [Change(Kind.PLANNED, claim.name, None, claim) for claim in claims]
         if claims and not context.commit(changes, unchanged).committed:
             return ""
-    for token in dict.fromkeys(claim.attempt.token for claim in claims):
-        context.queue.send(Task.LAUNCH, token)
+    send_launches(context, claims)
     record_obstacle(context, name, obstacle and f"lacks {counted(missing - len(claims), 'node')}, as {obstacle}")
     if not claims:
         return ""
