@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import workloads
 from tests.deploy.containers import Container
+from tests.harness.foreign_crds import definition
 from tests.harness.process import MOST_STRETCH, free_port, wait_for
 from tests.harness.system import QUICK, ROOT, System
 from tests.harness.tools import require
@@ -21,24 +22,7 @@ CHART, NAMESPACED = ROOT / "helm/tidepack", "/apis/apps/v1/namespaces/tidepack"
 POOL_CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodepools.tidepack.dev"
 CLUSTER_ROLES = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
 COSTS = {"controller.kubernetes.io/pod-deletion-cost", "tidepack.dev/deletion-cost"}
-KARPENTER_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "nodepools.karpenter.sh"},
-    "spec": {
-        "group": "karpenter.sh",
-        "scope": "Cluster",
-        "names": {"kind": "NodePool", "plural": "nodepools"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+KARPENTER_CRD = definition("NodePool", "karpenter.sh/v1", "Cluster", status=False)
 
 
 class Release:

@@ -8,6 +8,7 @@ from functools import partial
 
 import pytest
 
+from tests.harness.foreign_crds import definition
 from tests.harness.judge import is_ready
 from tests.headroom.support import OURS, UPSTREAM, buffer, condition, pod_template
 from tests.outages.lanes import OutageLane, play_side_by_side, scenario
@@ -15,23 +16,7 @@ from tests.outages.system import OutageSystem
 
 pytestmark = pytest.mark.timeout(900)
 SCENARIOS = {}
-_ANY_OBJECT = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-UPSTREAM_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {
-        "name": "capacitybuffers.autoscaling.x-k8s.io",
-        "annotations": {"api-approved.kubernetes.io": "unapproved"},
-    },
-    "spec": {
-        "group": "autoscaling.x-k8s.io",
-        "scope": "Namespaced",
-        "names": {"kind": "CapacityBuffer", "plural": "capacitybuffers"},
-        "versions": [
-            {"name": "v1beta1", "served": True, "storage": True, "subresources": {"status": {}}, "schema": _ANY_OBJECT}
-        ],
-    },
-}
+UPSTREAM_CRD = definition("CapacityBuffer", "autoscaling.x-k8s.io/v1beta1")
 
 
 class BufferLane(OutageLane):

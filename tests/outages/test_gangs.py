@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 from benchmarks import workloads
 from tests.gangs.crashes import play
 from tests.gangs.support import TYPE, A, B, C, World, consumers, gpu_pool, kueue_job, pod_group, request
+from tests.harness.foreign_crds import definition
 from tests.harness.process import wait_for
 from tests.outages.system import OutageSystem
 from tidepack.simulation.autoscaler.faults import FaultRates
@@ -17,19 +18,6 @@ from tidepack.simulation.autoscaler.faults import FaultRates
 pytestmark = pytest.mark.timeout(900)
 EVERY = int(os.environ.get("GANG_EVERY", "1"))  # with N, only every Nth write is tried
 SETTINGS = {"drainNoticeSeconds": 0, "taskDeadlineSeconds": 5, "shunSeconds": 20}
-
-
-def definition(kind, api_version):
-    group, _, version = api_version.partition("/")
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    served = {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
-    names = {"kind": kind, "plural": f"{kind.lower()}s"}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names['plural']}.{group}", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-        "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [served]},
-    }
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.workloads import requirement
 from tests.commitments.support import reserved
+from tests.harness.foreign_crds import definition
 from tests.harness.judge import is_ready
 from tests.harness.kubelet import Boot
 from tests.outages.lanes import OutageLane, play_side_by_side, scenario
@@ -15,20 +16,7 @@ from tests.planning.support import POOL, TYPE, M, S
 
 pytestmark = pytest.mark.timeout(900)
 SCENARIOS, OTHER = {}, "c5.large"
-_OPEN = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-KARPENTERS_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "nodeoverlays.karpenter.sh"},
-    "spec": {
-        "group": "karpenter.sh",
-        "scope": "Cluster",
-        "names": {"kind": "NodeOverlay", "plural": "nodeoverlays"},
-        "versions": [
-            {"name": "v1alpha1", "served": True, "storage": True, "schema": _OPEN, "subresources": {"status": {}}}
-        ],
-    },
-}
+KARPENTERS_CRD = definition("NodeOverlay", "karpenter.sh/v1alpha1", "Cluster")
 
 
 def own(lane, suffix, *rules, **spec):
