@@ -34,6 +34,8 @@ def install(system, pool):
         ]
     )
 
+
+def await_start(system, pool):
     def is_ready():
         found = system.api.get(f"{_POOLS}/{pool['metadata']['name']}").get("status", {}).get("conditions", ())
         return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in found)

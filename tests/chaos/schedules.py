@@ -128,7 +128,7 @@ def _drift(system, rng, schedule, pods, patience):
     return recovery
 
 
-def run(system, schedule, patience=120):
+def run(system, schedule, patience=120, *, await_start=True):
     rng, objects = random.Random(schedule.seed), _workload(schedule.seed)
     replicas = {
         found["metadata"]["name"]: found["spec"]["replicas"] for found in objects if found["kind"] == "Deployment"
@@ -142,6 +142,8 @@ def run(system, schedule, patience=120):
         disruption={"budgets": [{"nodes": str(BUDGET)}], "consolidateAfter": "2s"},
     )
     features.install(system, pool)
+    if await_start:
+        features.await_start(system, pool)
     system.api.apply([workloads.daemon_set("agent")])
     system.kubelets.behaviour = lambda instance: Boot(0.5, 0.5, never_registers=is_foreign(instance))
     system.problems = []  # what the faults themselves find

@@ -8,7 +8,7 @@ from tests.harness.process import wait_for
 def test_the_harness_fails_without_the_sweep_without_idempotency_and_when_a_service_goes_down(tmp_path, aws):
     with chaotic_system(tmp_path, aws) as system:
         with faults.wire(system, "no-sweep"), faults.wire(system, "drop") as dropped:
-            stalled = run(system, Schedule(3, [], []), patience=15)
+            stalled = run(system, Schedule(3, [], []), patience=15, await_start=False)
             assert not dropped.exists()
         assert "running pods" in stalled.problems[0]
 
