@@ -12,7 +12,7 @@ import urllib3
 
 from tests.outages.skewed import skew_clock
 from tidepack.adapters.aws.cloud import AwsCloud
-from tidepack.adapters.kube.client import Client
+from tidepack.adapters.kube.client import Client, Reply
 from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.kube.election import Election
 from tidepack.adapters.redis.store import RedisStore
@@ -81,6 +81,12 @@ def refusing_send(original, client, method, path, *args, **query):
     return original(client, method, path, *args, **query | ({"timeoutSeconds": 5} if query.get("watch") else {}))
 
 
+def refusing_send_all(original, client, bodies):
+    passed = {path: body for path, body in bodies.items() if not (armed("api-errors") and random.random() < 0.3)}
+    replies = dict(zip(passed, original(client, passed), strict=True))
+    return [replies.get(path, Reply(429, b'{"message": "injected"}')) for path in bodies]
+
+
 def poisoned_prepare(original, planner, snapshot, pods):
     pods = list(pods)
     if any("poison" in pod.shape.labels and not pod.node for pod in pods):
@@ -95,6 +101,7 @@ def main():
         wrap(owner, name, after_effect(effect))
     wrap(CeleryQueue, "send", mangled_send)
     wrap(Client, "send", refusing_send)
+    wrap(Client, "_send_all", refusing_send_all)
     wrap(Planner, "prepare", poisoned_prepare)
     leading, sweep = Election.leading.fget, Task.SWEEP.stage
     Election.leading = property(lambda election: armed("two-leaders") or leading(election))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from benchmarks import workloads
+from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.adapters.redis.connection import Keyspace
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
@@ -18,7 +19,7 @@ from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.simulation.apiserver.pods import is_daemon, node_of
 from tidepack.simulation.apiserver.storage import merged, owner_of
-from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
+from tidepack.simulation.autoscaler.client import InProcessClient
 from tidepack.simulation.clock import VirtualClock
 from tidepack.simulation.cloud.port import SimulatedCloud
 from tidepack.simulation.cluster import SimulatedCluster
@@ -143,7 +144,7 @@ class Rig:
             view=ClusterView(store),
             planner=Planner(self.settings),
             metrics=self.metrics,
-            cluster=InProcessCluster(self._client),
+            cluster=KubeCluster(self._client),
             cloud=SimulatedCloud(self._client),
         )
 

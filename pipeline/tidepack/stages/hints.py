@@ -61,7 +61,8 @@ class Hints:
         if claim := self._claim_at.get(provider_id):
             if node is None or node.deleting:
                 self._due[Task.DRAIN, claim] = None
-            elif self._booting[claim] or (node.hold_annotated and not node.held):
+            # A node that is held has been registered, and there is no more to do until it is Ready.
+            elif (self._booting[claim] and (node.ready or not node.held)) or (node.hold_annotated and not node.held):
                 self._due[Task.BIND, claim] = None
 
     def _claim(self, name: str, claim: NodeClaim | None) -> None:

@@ -1,11 +1,8 @@
 """The cluster port."""
 
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
-from multiprocessing.pool import ThreadPool
 from urllib.parse import quote
 
 import msgspec
@@ -38,14 +35,6 @@ from tidepack.ports.errors import BusyError, ConflictError, OutageError
 log = structlog.get_logger()
 _PODS, _NODES, _CLAIMS = (RESOURCES[kind] for kind in (Kind.POD, Kind.NODE, Kind.NODE_CLAIM))
 _EVENT_BYTES = 1000
-_BINDERS = 32
-_STARTING = threading.Lock()  # `cache` lets threads that come at once each make a value
-
-
-@cache
-def _binders() -> ThreadPool:
-    """One fixed set for the process, however many pods wait. A bind is one call, so in turn they would take seconds."""
-    return ThreadPool(_BINDERS)
 
 
 class _AttachmentSpec(Wire):
@@ -186,29 +175,16 @@ class KubeCluster:
             raise ConflictError(str(error)) from None
 
     def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
-        with _STARTING:
-            binders = _binders()
-        return binders.map(partial(self._bind, node=node), pods, chunksize=1)
-
-    def _bind(self, pod: Pod, node: str) -> bool:
-        # The API server copies the annotation onto the pod, so who bound it is known even if we crash now.
-        metadata = {"name": pod.name, "uid": pod.uid, "annotations": {keys.BOUND_BY: "tidepack"}}
-        binding = {
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": metadata,
-            "target": {"kind": "Node", "name": node},
-        }
-        try:
-            self._client.call("POST", _PODS.path(pod.shape.namespace, pod.name) + "/binding", binding)
-        except (NotFoundError, ConflictError):
-            return False
-        except OutageError as error:  # from a policy or a webhook, say; the node's other pods go on
-            log.warning("bind refused", pod=pod.key, node=node, error=str(error))
-            message = f"It could not be bound to {node}, and is left to its scheduler when the hold ends: {error}"
-            self.post(Event(Kind.POD, pod.name, "BindRefused", message, pod.shape.namespace, pod.uid, warning=True))
-            return False
-        return True
+        paths = {_PODS.path(pod.shape.namespace, pod.name) + "/binding": pod for pod in pods}
+        failures = self._client.post_all({path: _binding(pod, node) for path, pod in paths.items()})
+        for path, error in failures.items():
+            if not isinstance(error, NotFoundError | ConflictError):  # from a policy or a webhook, say
+                pod = paths[path]
+                log.warning("bind refused", pod=pod.key, node=node, error=str(error))
+                message = f"It could not be bound to {node}, and is left to its scheduler when the hold ends: {error}"
+                self.post(Event(Kind.POD, pod.name, "BindRefused", message, pod.shape.namespace, pod.uid, warning=True))
+        bound = {pod.uid for path, pod in paths.items() if path not in failures}
+        return [pod.uid in bound for pod in pods]
 
     def evict(self, pod: Pod) -> str:
         metadata, options = {"name": pod.name, "namespace": pod.shape.namespace}, {"preconditions": {"uid": pod.uid}}
@@ -287,3 +263,9 @@ class KubeCluster:
                 )
         except OutageError as error:
             log.warning("an Event was not posted", error=str(error))
+
+
+def _binding(pod: Pod, node: str) -> Document:
+    # The API server copies the annotation onto the pod, so who bound it is known even if we crash now.
+    metadata = {"name": pod.name, "uid": pod.uid, "annotations": {keys.BOUND_BY: "tidepack"}}
+    return {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": node}}

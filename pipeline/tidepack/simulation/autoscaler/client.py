@@ -1,14 +1,12 @@
 """The real Kubernetes adapter's way to the simulated API server, without a socket."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import msgspec
 import urllib3
 
-from tidepack.adapters.kube.client import Client, checked
-from tidepack.adapters.kube.cluster import KubeCluster
-from tidepack.model.pods import Pod
+from tidepack.adapters.kube.client import Client, Reply, checked
 from tidepack.ports.errors import BusyError
 from tidepack.simulation.apiserver.storage import StatusError
 from tidepack.simulation.clock import VirtualClock
@@ -16,15 +14,6 @@ from tidepack.simulation.clock import VirtualClock
 Handler = Callable[[str, str, Any, Mapping[str, Any]], object]
 _LATENCY_SECONDS = 0.005
 _RETRY_SECONDS = (0.05, 0.1)
-
-
-class _Response(NamedTuple):
-    """What the adapter reads of an HTTP response."""
-
-    status: int
-    data: bytes
-    reason: str = ""
-    headers: Mapping[str, str] = {}
 
 
 class InProcessClient(Client):
@@ -38,12 +27,7 @@ class InProcessClient(Client):
         self, method: str, path: str, body: object = None, content_type: str = "", *, stream: float = 0, **query: object
     ) -> urllib3.BaseHTTPResponse:
         self.clock.sleep(_LATENCY_SECONDS)
-        try:
-            reply = self._handle(method, path, msgspec.json.decode(msgspec.json.encode(body)), query)
-            response = _Response(200, msgspec.json.encode(reply))
-        except StatusError as error:
-            response = _Response(error.code, msgspec.json.encode({"code": error.code, "message": str(error)}))
-        return cast(urllib3.BaseHTTPResponse, response)
+        return cast(urllib3.BaseHTTPResponse, self._exchange(method, path, body, query))
 
     def call(  # type: ignore[override]  # tenacity's decorator hides the same signature
         self, method: str, path: str, body: object = None, content_type: str = "", **query: Any
@@ -56,14 +40,18 @@ class InProcessClient(Client):
                 self.clock.sleep(wait)
         return checked(self.send(method, path, body, content_type, **query), f"{method} {path}")
 
+    def _back_off(self, attempt: int) -> None:
+        self.clock.sleep(_RETRY_SECONDS[attempt - 1])
 
-class InProcessCluster(KubeCluster):
-    def __init__(self, client: InProcessClient) -> None:
-        super().__init__(client)
-        self._virtual_clock = client.clock
+    def _send_all(self, bodies: Mapping[str, object]) -> list[Reply]:
+        """Together they take the time of one call."""
+        self.clock.sleep(_LATENCY_SECONDS)
+        with self.clock.atomic():
+            return [self._exchange("POST", path, body, {}) for path, body in bodies.items()]
 
-    def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
-        """Threads would make the order a matter of chance. The binds still take the time of one call together."""
-        self._virtual_clock.sleep(_LATENCY_SECONDS)
-        with self._virtual_clock.atomic():
-            return [self._bind(pod, node) for pod in pods]
+    def _exchange(self, method: str, path: str, body: object, query: Mapping[str, object]) -> Reply:
+        try:
+            reply = self._handle(method, path, msgspec.json.decode(msgspec.json.encode(body)), query)
+            return Reply(200, msgspec.json.encode(reply))
+        except StatusError as error:
+            return Reply(error.code, msgspec.json.encode({"code": error.code, "message": str(error)}))

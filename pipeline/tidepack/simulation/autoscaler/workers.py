@@ -8,11 +8,12 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
+from tidepack.adapters.kube.cluster import KubeCluster
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
 from tidepack.ports.cloud import Cloud
 from tidepack.ports.store import Change, CommitGuards, CommitResult, Store
-from tidepack.simulation.autoscaler.client import InProcessClient, InProcessCluster
+from tidepack.simulation.autoscaler.client import InProcessClient
 from tidepack.simulation.autoscaler.faults import Faults
 from tidepack.simulation.autoscaler.store import MemoryStore
 from tidepack.simulation.autoscaler.watcher import SimulatedWatcher
@@ -79,7 +80,7 @@ class Autoscaler:
             view=_LockedView(store, clock),
             planner=Planner(settings),
             random=Random(f"ids {seed}"),
-            cluster=InProcessCluster(client),
+            cluster=KubeCluster(client),
             cloud=SimulatedCloud(client, settings.reserved_enis),
         )
         for task, seconds in periods(settings, interruptions=True).items():

@@ -12,7 +12,9 @@ SPREAD, POD_AFFINITY = "PodTopologySpread", "InterPodAffinity"
 
 
 def tolerates_node(pod: PodInfo, node: NodeInfo) -> bool:
-    return not node.taints or all(tolerated(taint, pod.spec.tolerations) for taint in node.taints)
+    if not (node.taints and pod.spec.tolerations):
+        return not node.taints
+    return all(tolerated(taint, pod.spec.tolerations) for taint in node.taints)
 
 
 def node_rejection(pod: PodInfo, node: NodeInfo) -> str:

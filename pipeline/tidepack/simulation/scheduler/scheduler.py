@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from random import Random
 
 from tidepack.manifests.common import Document
@@ -55,17 +54,18 @@ class Scheduler:
     def rank(self, pod: Document) -> tuple[dict[NodeInfo, int], Counter[str]]:
         """The scores of the nodes that pass the filters, and how many nodes each plugin rejected."""
         info, rejections, feasible = pod_info(pod), Counter[str](), list[NodeInfo]()
-        filters: list[Filter] = [partial(node_rejection, info)]
-        filters += [*volume_filters(self._api, pod), *topology_filters(self.cache, info)]
+        filters: list[Filter] | None = None  # they count pods across the cluster, and often no node gets so far
         nodes = self._candidates(info)
         # In a large cluster it stops at a share of the nodes, and the next pod's search starts from there.
         wanted = max(len(nodes) * max(50 - len(nodes) // 125, 5) // 100, _MIN_NODES_TO_SCORE)
         start = self._next_node % len(nodes) if nodes else 0
         for node in nodes[start:] + nodes[:start]:
-            for check in filters:
-                if plugin := check(node):
-                    rejections[plugin] += 1
-                    break
+            if not (plugin := node_rejection(info, node)):
+                if filters is None:
+                    filters = [*volume_filters(self._api, pod), *topology_filters(self.cache, info)]
+                plugin = next(filter(None, (check(node) for check in filters)), "")
+            if plugin:
+                rejections[plugin] += 1
             else:
                 feasible.append(node)
                 if len(feasible) == wanted:

@@ -71,13 +71,15 @@ def window_of(state: ClusterState, shape: PodShape) -> str:
 
 def _new_pods(context: Context, state: ClusterState) -> Iterator[Change]:
     now = context.clock.time()
-    behind = _scheduler_is_behind(state, now)
+    known = state.assignments.keys()
+    unassigned = [pods for pods in state.pending.values() if not pods.keys() <= known]
+    behind = bool(unassigned) and _scheduler_is_behind(state, now)
     # Room for these pods is being planned already, as reservations for the pods that they replace.
     batched = (found for batch in state.assignments_by[AssignmentPhase.BATCH].values() for found in batch.values())
     reserved = {assignment.reservation.lineage for assignment in batched if assignment.reservation}
-    for pods in state.pending.values():
-        new = [pod for uid, pod in pods.items() if uid not in state.assignments]
-        if not new or (shape := new[0].shape).lineage in reserved or not in_scope(state, context.settings, shape):
+    for pods in unassigned:
+        new = [pod for uid, pod in pods.items() if uid not in known]
+        if (shape := new[0].shape).lineage in reserved or not in_scope(state, context.settings, shape):
             continue
         if shape.gang:
             new = [pod for pod in new if not is_left_to_gang(state, pod, now)]
@@ -134,21 +136,22 @@ def _retries(context: Context, state: ClusterState) -> Iterator[Change]:
 def _close_windows(context: Context, state: ClusterState) -> str:
     settings, now, summaries = context.settings, context.clock.time(), []
     for pool, waiting in state.assignments_by[AssignmentPhase.WINDOW].items():
-        # Replicas are kept together, so that a full window splits as few workloads as it can.
-        queued = sorted(
-            waiting.items(), key=lambda e: (e[1].since, (e[0] in state.pods and state.pods[e[0]].shape.id) or "")
-        )
-        opened, (due, why) = queued[0][1].since, closing_time(state, settings, pool, waiting)
-        if awaiting_cloud(state) and now < opened + _CLOUD_SECONDS:
+        due, why = closing_time(state, settings, pool, waiting)
+        if awaiting_cloud(state) and now < min(assignment.since for assignment in waiting.values()) + _CLOUD_SECONDS:
             continue
-        if len(queued) >= settings.batch_max_pods:
-            queued, why = queued[: len(queued) - len(queued) % settings.batch_max_pods], "size"
-            context.send_later(Task.BATCH, delay=0.1)
-        elif now < due:
+        full = len(waiting) >= settings.batch_max_pods
+        if now < due and not full:
             # Each window has one timer. New pods only postpone its end, so a timer that fires early sets the next.
             if context.once_per(due - now, f"window:{pool}"):
                 context.queue.send(Task.BATCH, delay=due - now + 0.01)
             continue
+        # Replicas are kept together, so that a full window splits as few workloads as it can.
+        queued = sorted(
+            waiting.items(), key=lambda e: (e[1].since, (e[0] in state.pods and state.pods[e[0]].shape.id) or "")
+        )
+        if full:
+            queued, why = queued[: len(queued) - len(queued) % settings.batch_max_pods], "size"
+            context.send_later(Task.BATCH, delay=0.1)
         for closed in send_to_pack(context, {uid: (assignment, assignment) for uid, assignment in queued}, why, pool):
             summaries.append(f"batch {closed.id}: {counted(closed.pods, 'pod')} for {pool}, closed by {why}")
     return "; ".join(summaries)
