@@ -1,6 +1,5 @@
 """The `tidepack` command with trip wires. A test arms one by making a file in the folder `wires` of its home."""
 
-import io
 import os
 import random
 import signal
@@ -8,12 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import urllib3
-
 from tests.outages.skewed import skew_clock
 from tidepack.adapters.aws.cloud import AwsCloud
-from tidepack.adapters.kube.client import Client, Reply
+from tidepack.adapters.kube.client import Client, ExpiredError, Reply
 from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.kube.curl import CurlClient
 from tidepack.adapters.kube.election import Election
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.model.records import Kind
@@ -73,18 +71,21 @@ def mangled_send(original, queue, task, *ids, delay=0):
         original(queue, task, *ids, delay=delay + (random.uniform(0, 2) if 0.45 < draw < 0.8 else 0))
 
 
-def refusing_send(original, client, method, path, *args, **query):
-    if armed("api-errors") and random.random() < 0.3:
-        status = 410 if query.get("watch") else 429
-        return urllib3.HTTPResponse(io.BytesIO(b'{"message": "injected"}'), status=status)
+def api_fails():
+    return armed("api-errors") and random.random() < 0.3
+
+
+def refusing_exchange(original, client, requests):
+    passed = {number: request for number, request in enumerate(requests) if not api_fails()}
+    replies = dict(zip(passed, original(client, list(passed.values())), strict=True))
+    return [replies.get(number, Reply(429, b'{"message": "injected"}')) for number in range(len(requests))]
+
+
+def refusing_watch(original, client, path, quiet_seconds, **query):
+    if api_fails():
+        raise ExpiredError("injected")
     # Short watches, so that they are opened again, and can be refused, while the fault lasts.
-    return original(client, method, path, *args, **query | ({"timeoutSeconds": 5} if query.get("watch") else {}))
-
-
-def refusing_send_all(original, client, bodies):
-    passed = {path: body for path, body in bodies.items() if not (armed("api-errors") and random.random() < 0.3)}
-    replies = dict(zip(passed, original(client, passed), strict=True))
-    return [replies.get(path, Reply(429, b'{"message": "injected"}')) for path in bodies]
+    return original(client, path, quiet_seconds, **query | {"timeoutSeconds": 5})
 
 
 def poisoned_prepare(original, planner, snapshot, pods):
@@ -100,8 +101,9 @@ def main():
     for effect, (owner, name) in EFFECTS.items():
         wrap(owner, name, after_effect(effect))
     wrap(CeleryQueue, "send", mangled_send)
-    wrap(Client, "send", refusing_send)
-    wrap(Client, "_send_all", refusing_send_all)
+    wrap(Client, "exchange", refusing_exchange)
+    wrap(CurlClient, "exchange", refusing_exchange)
+    wrap(Client, "watch", refusing_watch)
     wrap(Planner, "prepare", poisoned_prepare)
     leading, sweep = Election.leading.fget, Task.SWEEP.stage
     Election.leading = property(lambda election: armed("two-leaders") or leading(election))

@@ -8,7 +8,7 @@ import yaml
 from benchmarks import workloads
 from tests.harness.process import wait_for
 from tests.simulation.support import CATALOG, job, node, stateful_set
-from tidepack.adapters.kube.client import Client
+from tidepack.adapters.kube.client import Client, ExpiredError
 from tidepack.simulation.serving import Simulator
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.simulator import read_workload
@@ -24,7 +24,7 @@ def simulator():
 
 def watch(simulator, version):
     client = Client(simulator=simulator.url)
-    return client.send("GET", PODS, watch="true", resourceVersion=version, timeoutSeconds=0.2)
+    return client.watch(PODS, 30, resourceVersion=version, timeoutSeconds=0.2)
 
 
 def test_a_watch_goes_on_from_a_list_and_a_version_that_it_does_not_have_is_gone(simulator):
@@ -33,7 +33,9 @@ def test_a_watch_goes_on_from_a_list_and_a_version_that_it_does_not_have_is_gone
     events = [json.loads(line) for line in watch(simulator, version).data.splitlines()]
     assert [event["type"] for event in events] == ["ADDED", "DELETED"]
     assert watch(simulator, events[-1]["object"]["metadata"]["resourceVersion"]).data == b""
-    assert [watch(simulator, other).status for other in (1, 1000)] == [410, 410]
+    for other in (1, 1000):
+        with pytest.raises(ExpiredError):
+            watch(simulator, other)
 
 
 def test_every_pod_that_a_plan_counts_is_made_and_can_be_bound(simulator, tmp_path):

@@ -45,7 +45,7 @@ class Runtime:
             planner=Planner(settings),
         )
         if LAUNCHING in self.queues:
-            cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
+            cluster, cloud = KubeCluster(wiring.launching_client(settings)), wiring.cloud(settings, store.take)
             context = CloudContext(**vars(context), cluster=cluster, cloud=cloud)
         tune_collector()
         threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()

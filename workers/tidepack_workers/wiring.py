@@ -33,12 +33,19 @@ def kube_client(settings: Settings) -> Client:
     return Client(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
 
 
+def launching_client(settings: Settings) -> Client:
+    """libcurl is imported here, since only a launch worker makes enough calls to need it."""
+    from tidepack.adapters.kube.curl import CurlClient
+
+    return CurlClient(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
+
+
 def cloud(settings: Settings, take: "Take | None" = None) -> Cloud:
     """Each cloud's libraries are imported here, since most roles need neither."""
     if settings.simulator_url:
         from tidepack.simulation.cloud.port import SimulatedCloud
 
-        return SimulatedCloud(kube_client(settings), settings.reserved_enis)
+        return SimulatedCloud(launching_client(settings), settings.reserved_enis)
     from tidepack.adapters.aws.api import Aws
     from tidepack.adapters.aws.cloud import AwsCloud
 

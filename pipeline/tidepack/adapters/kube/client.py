@@ -4,28 +4,25 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import quote, urlencode
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from tidepack import __version__
 from tidepack.model.base import InputError
 from tidepack.ports.errors import BusyError, ConflictError, OutageError, RefusedError
 
-if TYPE_CHECKING:
-    from tidepack.adapters.kube.concurrent import ConcurrentSender
-
 MERGE, APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
-_CONNECT_SECONDS = 10  # this covers the TLS handshake, which a busy API server is slow at
-_READ_SECONDS = 30
+_JSON = "application/json"
+CONNECT_SECONDS = 10  # this covers the TLS handshake, which a busy API server is slow at
+READ_SECONDS = 30
 _PAGE = 1000
-_TRIES, _BACKOFF_SECONDS = 3, 0.1
+_RETRY_SECONDS = (0.05, 0.1)  # before the second and the third try
 
 
 class NotFoundError(OutageError):
@@ -36,12 +33,29 @@ class ExpiredError(OutageError):
     """The API server no longer has that resource version: list again."""
 
 
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: bytes | None = None
+    content_type: str = _JSON
+    query: Mapping[str, object] = {}
+
+    @property
+    def target(self) -> str:
+        query = {key: value for key, value in self.query.items() if value}
+        return f"{self.path}?{urlencode(query)}" if query else self.path
+
+
 class Reply(NamedTuple):
     """The status is 0 if no answer came, and the reason then says why."""
 
     status: int
     data: bytes
     reason: str = ""
+
+    @property
+    def busy(self) -> bool:
+        return self.status in (0, 429) or self.status >= 500
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -60,7 +74,6 @@ class Client:
     def __init__(self, kubeconfig: str = "", context: str = "", *, simulator: str = "") -> None:
         self._kubeconfig, self._context, self._simulator = kubeconfig, context, simulator
         self._api: Any = None
-        self._sender: ConcurrentSender | None = None
         self._lock = threading.Lock()
         self._last_date = "", 0.0
 
@@ -95,25 +108,54 @@ class Client:
         contexts, current = _contexts(self._kubeconfig)
         return str(contexts.get(self._context or current, {}).get("namespace") or "")
 
-    def send(
-        self, method: str, path: str, body: object = None, content_type: str = "", *, stream: float = 0, **query: object
-    ) -> urllib3.BaseHTTPResponse:
-        """One call, whatever its status. With `stream`, the body is left unread for up to that many quiet seconds."""
-        api = self._connected()
+    def send(self, method: str, path: str, body: object = None, content_type: str = "", **query: object) -> Reply:
+        """One call, whatever its status."""
+        encoded = None if body is None else msgspec.json.encode(body)
+        [reply] = self.exchange([Request(method, path, encoded, content_type or _JSON, query)])
+        if not reply.status:
+            raise _unanswered(reply.reason)
+        return reply
+
+    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+        """The replies, in the same order. The requests may be in flight together."""
+        replies = []
+        for request in requests:
+            try:
+                response = self._open(request)
+                replies.append(Reply(response.status, response.data, response.reason or ""))
+            except urllib3.exceptions.HTTPError as error:
+                replies.append(Reply(0, b"", str(error)))
+        return replies
+
+    def watch(self, path: str, quiet_seconds: float, **query: object) -> urllib3.BaseHTTPResponse:
+        """The body is left unread, and reading it fails once it has been quiet for so long."""
         try:
-            response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.request(
-                method,
-                f"{api.configuration.host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
-                body=None if body is None else msgspec.json.encode(body),
-                headers=_headers(api.configuration, content_type),
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=stream or _READ_SECONDS),
-                retries=False,
-                preload_content=not stream,
-            )
+            response = self._open(Request("GET", path, query=query | {"watch": "true"}), quiet_seconds)
         except urllib3.exceptions.HTTPError as error:
-            raise BusyError(f"the API server did not answer: {error}") from None
+            raise _unanswered(str(error)) from None
+        if response.status >= 300:
+            with closing(response):
+                checked(Reply(response.status, response.data, response.reason or ""), f"watch {path}")
+        return response
+
+    def _open(self, request: Request, stream: float = 0) -> urllib3.BaseHTTPResponse:
+        api = self._connected()
+        response: urllib3.BaseHTTPResponse = api.rest_client.pool_manager.request(
+            request.method,
+            api.configuration.host + request.target,
+            body=request.body,
+            headers=self._headers() | {"Content-Type": request.content_type},
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=stream or READ_SECONDS),
+            retries=False,
+            preload_content=not stream,
+        )
         self._last_date = response.headers.get("Date", ""), time.monotonic()
         return response
+
+    def _headers(self) -> dict[str, str]:
+        """Reading the credentials renews them if they are due."""
+        credentials = self._connected().configuration.auth_settings().values()
+        return {"User-Agent": f"tidepack/{__version__}"} | {c["key"]: c["value"] for c in credentials if c["value"]}
 
     def clock_origin(self) -> float | None:
         """The API server's time less our monotonic clock's, going by its last reply."""
@@ -122,45 +164,29 @@ class Client:
             return parsedate_to_datetime(date).timestamp() + 0.5 - received  # the header drops the fraction
         return None
 
-    # Every write that we make is conditional or idempotent, so each may be repeated.
-    @retry(
-        retry=retry_if_exception_type(BusyError),
-        stop=stop_after_attempt(_TRIES),
-        wait=wait_random_exponential(_BACKOFF_SECONDS),
-        reraise=True,
-    )
-    def call(self, method: str, path: str, body: object = None, content_type: str = "", **query: Any) -> bytes:
-        return checked(self.send(method, path, body, content_type, **query), f"{method} {path}")
+    def call(self, method: str, path: str, body: object = None, content_type: str = "", **query: object) -> bytes:
+        encoded = None if body is None else msgspec.json.encode(body)
+        [reply] = self._persist([Request(method, path, encoded, content_type or _JSON, query)])
+        return checked(reply, f"{method} {path}")
 
-    def post_all(self, bodies: Mapping[str, object]) -> dict[str, Exception]:
-        """Posts each body to its path, all at once, and tries as often as `call`. Returns the failures by path."""
-        failures: dict[str, Exception] = {}
-        for attempt in range(_TRIES):
-            if attempt:
-                self._back_off(attempt)
-            for path, reply in zip(bodies, self._send_all(bodies), strict=True):
-                failures.pop(path, None)
-                if error := _failure(reply, f"POST {path}"):
-                    failures[path] = error
-            if not (bodies := {path: bodies[path] for path, error in failures.items() if isinstance(error, BusyError)}):
+    def post_all(self, bodies: Sequence[tuple[str, object]]) -> list[Exception | None]:
+        """Posts each body to its path, all at once. For each, it returns what `call` would raise."""
+        replies = self._persist([Request("POST", path, msgspec.json.encode(body)) for path, body in bodies])
+        return [_failure(reply, f"POST {path}") for (path, _), reply in zip(bodies, replies, strict=True)]
+
+    def _persist(self, requests: Sequence[Request]) -> list[Reply]:
+        """Every write that we make is conditional or idempotent, so each may be repeated."""
+        replies = self.exchange(requests)
+        for wait in _RETRY_SECONDS:
+            if not (busy := [number for number, reply in enumerate(replies) if reply.busy]):
                 break
-        return failures
+            self._back_off(wait)
+            for number, reply in zip(busy, self.exchange([requests[number] for number in busy]), strict=True):
+                replies[number] = reply
+        return replies
 
-    def _back_off(self, attempt: int) -> None:
-        time.sleep(random.uniform(0, _BACKOFF_SECONDS * attempt))
-
-    def _send_all(self, bodies: Mapping[str, object]) -> list[Reply]:
-        api = self._connected()
-        with self._lock:
-            if self._sender is None:
-                from tidepack.adapters.kube.concurrent import ConcurrentSender
-
-                # The kubernetes client has applied NO_PROXY in choosing its pool manager.
-                direct = type(api.rest_client.pool_manager) is urllib3.PoolManager
-                proxy = None if direct else api.configuration.proxy
-                self._sender = ConcurrentSender(api.configuration, proxy, _CONNECT_SECONDS, _READ_SECONDS)
-        requests = [(quote(path), msgspec.json.encode(body)) for path, body in bodies.items()]
-        return list(map(Reply._make, self._sender.post(requests, _headers(api.configuration))))
+    def _back_off(self, mean_seconds: float) -> None:
+        time.sleep(random.uniform(0, 2 * mean_seconds))
 
     def find(self, path: str) -> bytes | None:
         try:
@@ -180,12 +206,6 @@ class Client:
         return (item for page in self.pages(path, **query) for item in page.items or ())
 
 
-def _headers(settings: Any, content_type: str = "") -> dict[str, str]:
-    """Reading the credentials renews them if they are due."""
-    headers = {"Content-Type": content_type or "application/json", "User-Agent": f"tidepack/{__version__}"}
-    return headers | {auth["key"]: auth["value"] for auth in settings.auth_settings().values() if auth["value"]}
-
-
 def context_names(kubeconfig: str) -> list[str]:
     return sorted(_contexts(kubeconfig)[0])
 
@@ -202,25 +222,28 @@ def _contexts(kubeconfig: str) -> tuple[dict[str, dict[str, object]], str]:
         return {}, ""
 
 
-def error_message(response: urllib3.BaseHTTPResponse | Reply) -> str:
+def error_message(reply: Reply) -> str:
     try:
-        return str(msgspec.json.decode(response.data)["message"])
+        return str(msgspec.json.decode(reply.data)["message"])
     except (msgspec.DecodeError, KeyError, TypeError):
-        return str(response.reason)
+        return reply.reason
 
 
-def _failure(response: urllib3.BaseHTTPResponse | Reply, what: str) -> Exception | None:
-    if not response.status:
-        return BusyError(f"the API server did not answer: {response.reason}")
-    if response.status < 300:
+def _unanswered(why: str) -> BusyError:
+    return BusyError(f"the API server did not answer: {why}")
+
+
+def _failure(reply: Reply, what: str) -> Exception | None:
+    if not reply.status:
+        return _unanswered(reply.reason)
+    if reply.status < 300:
         return None
-    message = f"{what}: {response.status} {error_message(response)}"
-    if response.status == 429 or response.status >= 500:
-        return BusyError(message)
-    return {404: NotFoundError, 409: ConflictError, 410: ExpiredError}.get(response.status, RefusedError)(message)
+    errors = {404: NotFoundError, 409: ConflictError, 410: ExpiredError}
+    error = BusyError if reply.busy else errors.get(reply.status, RefusedError)
+    return error(f"{what}: {reply.status} {error_message(reply)}")
 
 
-def checked(response: urllib3.BaseHTTPResponse, what: str) -> bytes:
-    if error := _failure(response, what):
+def checked(reply: Reply, what: str) -> bytes:
+    if error := _failure(reply, what):
         raise error
-    return response.data
+    return reply.data

@@ -175,16 +175,14 @@ class KubeCluster:
             raise ConflictError(str(error)) from None
 
     def bind(self, pods: Sequence[Pod], node: str) -> list[bool]:
-        paths = {_PODS.path(pod.shape.namespace, pod.name) + "/binding": pod for pod in pods}
-        failures = self._client.post_all({path: _binding(pod, node) for path, pod in paths.items()})
-        for path, error in failures.items():
-            if not isinstance(error, NotFoundError | ConflictError):  # from a policy or a webhook, say
-                pod = paths[path]
+        bindings = [(_PODS.path(pod.shape.namespace, pod.name) + "/binding", _binding(pod, node)) for pod in pods]
+        errors = self._client.post_all(bindings)
+        for pod, error in zip(pods, errors, strict=True):
+            if error and not isinstance(error, NotFoundError | ConflictError):  # from a policy or a webhook, say
                 log.warning("bind refused", pod=pod.key, node=node, error=str(error))
                 message = f"It could not be bound to {node}, and is left to its scheduler when the hold ends: {error}"
                 self.post(Event(Kind.POD, pod.name, "BindRefused", message, pod.shape.namespace, pod.uid, warning=True))
-        bound = {pod.uid for path, pod in paths.items() if path not in failures}
-        return [pod.uid in bound for pod in pods]
+        return [error is None for error in errors]
 
     def evict(self, pod: Pod) -> str:
         metadata, options = {"name": pod.name, "namespace": pod.shape.namespace}, {"preconditions": {"uid": pod.uid}}

@@ -12,7 +12,7 @@ import msgspec
 import structlog
 import urllib3
 
-from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
+from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError
 from tidepack.manifests.common import Metadata, Object, Source, decode
 from tidepack.manifests.kinds import OPTIONAL, PAUSE_CONFIG_MAP, RESOURCES, Resource
 from tidepack.model.base import InputError
@@ -112,20 +112,9 @@ class ListWatch(threading.Thread, ABC):
 
     def _watch(self) -> None:
         query = {"resourceVersion": self._version, "fieldSelector": self._selector, "allowWatchBookmarks": "true"}
-        response = self._client.send(
-            "GET",
-            self._path,
-            None,
-            "",
-            stream=_WATCH_SECONDS + 10,
-            watch="true",
-            timeoutSeconds=_WATCH_SECONDS,
-            **query,
-        )
+        response = self._client.watch(self._path, _WATCH_SECONDS + 10, timeoutSeconds=_WATCH_SECONDS, **query)
         self._response = response
         try:
-            if response.status >= 300:
-                checked(response, f"watch {self._path}")
             self._report(Change([], current=True))
             for lines in _lines(response):
                 if self._stopped.is_set():

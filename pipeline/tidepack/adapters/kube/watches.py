@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from tidepack.adapters.kube.client import Client, Page, checked
+from tidepack.adapters.kube.client import Client, Page
 from tidepack.adapters.kube.reflector import Change, ListWatch
 from tidepack.manifests.kinds import Resource
 
@@ -19,12 +19,7 @@ def check_access(client: Client, resource: Resource) -> None:
     client.call("GET", resource.path().removesuffix(f"/{resource.plural}"))
     listing = msgspec.json.decode(client.call("GET", resource.path(), limit=1), type=Page)
     version = listing.metadata.resource_version
-    response = client.send("GET", resource.path(), None, "", stream=30, watch="true", resourceVersion=version)
-    try:
-        if response.status >= 300:
-            checked(response, f"watch {resource.path()}")
-    finally:
-        response.close()
+    client.watch(resource.path(), 30, resourceVersion=version).close()
 
 
 class _Watch(ListWatch):

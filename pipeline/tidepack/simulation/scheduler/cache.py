@@ -54,6 +54,7 @@ class Cache:
         self._replicas: dict[PodInfo, _Replicas] = {}
         self._by_label: dict[str, dict[PodInfo, None]] = {}
         self._with_affinity: dict[PodInfo, None] = {}
+        self._repelling: dict[str, dict[PodInfo, None]] = {}  # by the labels that their anti-affinity selects
 
     def set_node(self, node: Document) -> bool:
         name = node["metadata"]["name"]
@@ -82,6 +83,8 @@ class Cache:
                 self._by_label.setdefault(value, {})[pod] = None
             if pod.affinity or pod.anti_affinity:
                 self._with_affinity[pod] = None
+            for value in _repelled_values(pod):
+                self._repelling.setdefault(value, {})[pod] = None
         self._replicas[pod].present[node] += 1
         if not terminating:
             self._replicas[pod].running[node] += 1
@@ -106,10 +109,11 @@ class Cache:
         if not replicas.present:
             del self._replicas[pod]
             self._with_affinity.pop(pod, None)
-            for value in label_values(pod.labels):
-                del self._by_label[value][pod]
-                if not self._by_label[value]:
-                    del self._by_label[value]
+            for index, values in ((self._by_label, label_values(pod.labels)), (self._repelling, _repelled_values(pod))):
+                for value in values:
+                    del index[value][pod]
+                    if not index[value]:
+                        del index[value]
         return node
 
     def _matching(self, selector: Selector) -> Iterator[PodInfo]:
@@ -139,6 +143,13 @@ class Cache:
     def with_affinity(self) -> list[PodInfo]:
         return list(self._with_affinity)
 
+    def repelling(self, pod: PodInfo) -> list[tuple[AffinityTerm, PodInfo]]:
+        """The required anti-affinity terms that select the pod, each with the placed pods that have it."""
+        others = {other: None for value in label_values(pod.labels) for other in self._repelling.get(value, ())}
+        return [
+            (t, other) for other in others for t in other.anti_affinity if not t.weight and self.term_matches(t, pod)
+        ]
+
     def domains(self, pod: PodInfo, topology_key: str) -> Counter[str]:
         """How many of these pods each domain has."""
         counts = Counter[str]()
@@ -146,3 +157,7 @@ class Cache:
             if topology_key in node.labels:
                 counts[node.labels[topology_key]] += count
         return counts
+
+
+def _repelled_values(pod: PodInfo) -> set[str]:
+    return {value for term in pod.anti_affinity if not term.weight for value in term.selector.index_values()}

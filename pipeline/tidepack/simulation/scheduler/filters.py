@@ -85,8 +85,7 @@ def _affinity_filter(cache: Cache, pod: PodInfo) -> Filter:
 def _forbidden_domains(cache: Cache, pod: PodInfo) -> dict[str, set[str]]:
     """By the pod's own required anti-affinity, and by that of the pods which run already."""
     pairs = [(term, other) for term in pod.anti_affinity if not term.weight for other in cache.matching_term(term)]
-    for other in cache.with_affinity():
-        pairs += [(term, other) for term in other.anti_affinity if not term.weight and cache.term_matches(term, pod)]
+    pairs += cache.repelling(pod)
     forbidden: dict[str, set[str]] = {}
     for term, other in pairs:
         forbidden.setdefault(term.topology_key, set()).update(cache.domains(other, term.topology_key))

@@ -33,7 +33,7 @@ from tidepack.state.node_builder import runs_on
 _KUBELET_GAP = 0.15  # seconds for the kubelet to see a label; it checks selectors against its own copy of the Node
 _FAILURE_SECONDS = 60
 _DAEMON_SECONDS = 3  # for the first pod of a DaemonSet to be created, once the node is initialized
-_WAVE = 32  # binds in flight for one node
+_WAVE = 8  # binds in flight for one node; each takes a connection
 _AGAIN = 0.25  # seconds until the next look, which costs two reads from the API server
 
 
