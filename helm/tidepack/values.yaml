@@ -21,12 +21,12 @@ prices: ""
 # split already or the values of watcher, beat, workers or autoscaling have been changed. See docs/sizing.md.
 profile: ""
 
-# The small profile. The memory here is for up to about 3,000 pods, and its limit for 50,000.
+# The small profile. docs/sizing.md gives the memory for each size of cluster.
 controller:
   replicas: 1
   resources: {requests: {cpu: 200m, memory: 320Mi}, limits: {memory: 2Gi}}
 
-# The split profile. Each worker holds a copy of the mirror. The memory here is for up to about 50,000 pods.
+# The split profile. Each worker holds a copy of the mirror.
 watcher:
   replicas: 2
   resources: {requests: {cpu: 200m, memory: 256Mi}, limits: {memory: 1Gi}}
@@ -78,7 +78,7 @@ redis:
   port: 6379
   maxmemory: 768mb
   resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1536Mi}}
-  # A volume keeps only the confirmations and the metrics' totals across a restart, and it ties Redis to one zone.
+  # A volume keeps the history, the bill, the confirmations and the metrics' totals, and it ties Redis to one zone.
   persistence:
     enabled: false
     keepExisting: true  # an installation that has a volume keeps it, even with enabled: false
@@ -122,7 +122,7 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# The launch workers' account, which is the one with the AWS role. The chart makes one for each other role.
+# The account of the controller or the launch workers, which has the AWS role. The chart makes one for each other role.
 serviceAccount:
   create: true
   name: ""  # the release's full name and -launch
