@@ -63,16 +63,19 @@ def _cpu_seconds():
 def _measure(pods):
     usual = ("reservation_seconds", "sweep_seconds", "disruption_seconds", "reap_seconds", "lease_seconds")
     with simulated._stack(**{name: Settings.model_fields[name].default for name in usual}) as (simulator, stack):
-        before, started = _cpu_seconds(), time.monotonic()
+        before, started = _cpu_seconds(), time.time()
         simulator.ask(lambda cluster: cluster.load(workloads.services(pods)))
         end = simulated._await(simulator, pods)
-        seconds, spent = time.monotonic() - started, _cpu_seconds() - before
-        print(f"  {pods:,} pods bound in {seconds:.1f} s on {end.instances} nodes, for ${end.cost:,.2f}/h;", end=" ")
-        print(f"Redis peaked at {stack.store.keys.client.info()['used_memory_peak'] >> 20} MiB")
+        seconds, spent = time.time() - started, _cpu_seconds() - before
+        confirmations = [msgspec.to_builtins(found) for found in stack.store.all_confirmations()]
+        bound = max(found["time"] for found in confirmations) - started
+        print(f"  {pods:,} pods bound in {bound:.1f} s, and all {end.instances} nodes open in {seconds:.1f} s")
+        print(f"    ${end.cost:,.2f}/h; Redis peaked at {stack.store.keys.client.info()['used_memory_peak'] >> 20} MiB")
         print(f"    CPU seconds: {', '.join(f'{role} {cpu:.1f}' for role, cpu in spent.most_common())}")
-        print_stages([msgspec.to_builtins(found) for found in stack.store.all_confirmations()])
+        print_stages(confirmations)
     return {
-        "the time": seconds,
+        "the time to bind": bound,
+        "the time to open": seconds,
         "tidepack's CPU": spent.total() - spent[SIMULATOR],
         "the simulator's CPU": spent[SIMULATOR],
     }

@@ -5,6 +5,7 @@ from tidepack.model.nodeclasses import NodeClass
 from tidepack.model.nodes import Node
 from tidepack.model.pods import Pod
 from tidepack.model.records import Kind
+from tidepack.model.taints import is_transient
 from tidepack.stages.tasks import Task
 
 Hint = tuple[Task] | tuple[Task, str]
@@ -61,8 +62,7 @@ class Hints:
         if claim := self._claim_at.get(provider_id):
             if node is None or node.deleting:
                 self._due[Task.DRAIN, claim] = None
-            # A node that is held has been registered, and there is no more to do until it is Ready.
-            elif (self._booting[claim] and (node.ready or not node.held)) or (node.hold_annotated and not node.held):
+            elif (self._booting[claim] and not _is_starting(node)) or (node.hold_annotated and not node.held):
                 self._due[Task.BIND, claim] = None
 
     def _claim(self, name: str, claim: NodeClaim | None) -> None:
@@ -81,3 +81,8 @@ class Hints:
     def take(self) -> list[Hint]:
         taken, self._due = list(self._due), {}
         return taken
+
+
+def _is_starting(node: Node) -> bool:
+    """A held node has been registered, and there is no more to do until it can take pods."""
+    return node.held and (not node.ready or any(map(is_transient, node.taints)))

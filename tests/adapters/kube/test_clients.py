@@ -142,7 +142,7 @@ def test_a_server_that_cannot_be_verified_gets_no_request(connect, server, folde
         "another name": {"tls_server_name": "other.test"},
         "no name": {"tls_server_name": ""},
     }[fault]
-    with pytest.raises(BusyError, match="did not answer.*certificate"):
+    with pytest.raises(BusyError, match=r"did not answer.*certificate"):
         connect(**changes).call("GET", "/a")
     assert not server.names
     assert connect(**changes, insecure_skip_tls_verify=True).call("GET", "/a")

@@ -1,10 +1,16 @@
 """The hold on a new node, and the reservation on an open one."""
 
+import pytest
+from msgspec.structs import replace
+
 from benchmarks.workloads import daemon_set, deployment, pod, spread
 from tests.stages.rig import UNSCHEDULABLE, S
 from tidepack.manifests.common import format_time
+from tidepack.model.records import Kind
+from tidepack.model.taints import Taint
 from tidepack.simulation.apiserver.pods import is_daemon
 from tidepack.simulation.apiserver.storage import StatusError
+from tidepack.stages.hints import Hints
 from tidepack.stages.metrics import Metric
 from tidepack.stages.tasks import Task
 
@@ -159,3 +165,21 @@ def test_room_is_not_bought_twice_while_a_slow_scheduler_is_filling_it(start):
         scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": format_time(rig.clock.now)}
         rig.patch("pods", f"default/web-{number}", {"spec": {"nodeName": NODE}, "status": {"conditions": [scheduled]}})
     assert rig.launched() == [S]
+
+
+@pytest.mark.parametrize(
+    ("changes", "hinted"),
+    [
+        ({}, True),
+        ({"ready": False}, False),
+        ({"taints": (Taint("node.kubernetes.io/not-ready", "NoSchedule"),)}, False),
+        ({"ready": False, "cordoned": False}, True),
+        ({"ready": False, "cordoned": False, "hold_annotated": False}, True),
+    ],
+)
+def test_a_held_node_that_is_still_starting_sends_no_task(rig, changes, hinted):
+    registered(rig, pod("web"))
+    hints, [claim] = Hints(), rig.state.claims.values()
+    hints.note(Kind.NODE_CLAIM, claim.name, claim)
+    hints.note(Kind.NODE, NODE, replace(rig.state.nodes[NODE], **{"ready": True, "taints": ()} | changes))
+    assert hints.take() == ([(Task.BIND, claim.name)] if hinted else [])
