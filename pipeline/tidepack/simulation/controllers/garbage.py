@@ -21,7 +21,7 @@ class GarbageCollector:
     def __init__(self, api: ApiServer) -> None:
         self._api = api
         for plural, owners in _OWNED.items():
-            index = Index(api[plural], _owner_uids)
+            index = Index(api[plural], _owner_uids, by_identity=True)
             for owner in owners:
                 api[owner].observers.append(partial(self._on_owner, plural, index))
         api.nodes.observers.append(self._on_node)
