@@ -20,6 +20,17 @@ def weighted_pools(teams):
     return objects
 
 
+def assorted_pools(teams, families):
+    """All pools have one weight and a limit of 32 vCPUs. Each allows four of the families, and any pod may use it."""
+    rng, objects = random.Random(0), _without_pool()
+    for number in range(teams):
+        own = requirement("karpenter.k8s.aws/instance-family", *rng.sample(families, 4))
+        on_demand = requirement("karpenter.sh/capacity-type", "on-demand")
+        objects.append(pool(f"team-{number}", [own, on_demand], limits={"cpu": "32"}))
+        objects.append(deployment(f"team-{number}", 30, *rng.choice(_SIZES[2:])))
+    return objects
+
+
 def tainted_pools(teams, **spec):
     """Each team has a pool of its own, and 40 pods in four Deployments. `spec` is added to each pool's."""
     rng, objects = random.Random(0), _without_pool()
@@ -33,10 +44,10 @@ def tainted_pools(teams, **spec):
     return objects
 
 
-def tenants(teams):
-    """Each tenant has 10 pods, and shares no node with another tenant."""
+def tenants(teams, key=HOST):
+    """Each tenant has 10 pods, and shares no node, or no domain of another `key`, with another tenant."""
     others = {"matchExpressions": [requirement("tenant", operator="Exists")]}
-    term = {"topologyKey": HOST, "labelSelector": others, "mismatchLabelKeys": ["tenant"]}
+    term = {"topologyKey": key, "labelSelector": others, "mismatchLabelKeys": ["tenant"]}
     rng, affinity = random.Random(0), {"podAntiAffinity": {REQUIRED: [term]}}
     return base() + [
         deployment(f"tenant-{number}", 10, *rng.choice(_SIZES), labels={"tenant": str(number)}, affinity=affinity)

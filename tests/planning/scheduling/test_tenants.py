@@ -5,13 +5,14 @@ import random
 import pytest
 
 from benchmarks import shared_clusters
-from benchmarks.workloads import HOST, REQUIRED, deployment, requirement
-from tests.planning.support import SAMPLE, home, node, planned, running, state_of
+from benchmarks.workloads import HOST, REQUIRED, ZONE, deployment, requirement, spread
+from tests.planning.support import SAMPLE, A, home, node, planned, running, state_of
 from tidepack.model.pods import PodSelector
 from tidepack.model.policy import Policy
 from tidepack.planning.capacity import purchasing
 from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
+from tidepack.planning.scheduling import colocation
 from tidepack.reports.audit import audit
 
 _OTHERS = {"matchExpressions": [requirement("tenant", operator="Exists")]}
@@ -20,8 +21,9 @@ APART = {
 }
 
 
-def member(tenant, *, apart=True):
-    return ({"labels": {"tenant": tenant}} if tenant else {}) | ({"affinity": APART} if apart else {})
+def member(tenant, *, apart=True, key=HOST):
+    affinity = {"podAntiAffinity": {REQUIRED: [APART["podAntiAffinity"][REQUIRED][0] | {"topologyKey": key}]}}
+    return ({"labels": {"tenant": tenant}} if tenant else {}) | ({"affinity": affinity} if apart else {})
 
 
 def clash(one, other):
@@ -45,6 +47,39 @@ def test_no_node_has_two_pods_that_repel_each_other_and_all_others_may_share():
             assert bool(planned(node("one"), resident, web)["nodes"]) == clash(old, new), (old, new)
             both = planned(deployment("old", 1, **member(old[0], apart=old[1])), web)
             assert len(both["nodes"]) == 1 + clash(old, new), (old, new)
+
+
+def test_no_zone_has_two_pods_that_repel_each_other_and_all_others_may_share():
+    kinds = [(tenant, apart) for tenant in ("a", "b", "") for apart in (True, False)]
+    for old in kinds:
+        for new in kinds:
+            first = member(old[0], apart=old[1], key=ZONE)
+            web = deployment("new", 1, nodeSelector={ZONE: A}, **member(new[0], apart=new[1], key=ZONE))
+            for others in (
+                [node("one", zone=A), running("old", "one", "old", **first)],
+                [deployment("old", 1, nodeSelector={ZONE: A}, **first)],
+            ):
+                assert len(planned(*others, web)["unschedulable"]) == clash(old, new), (old, new)
+
+
+def test_tenants_that_find_no_zone_are_told_why_and_cost_no_work_for_each_pair(selections):
+    each = []
+    for tenants in (10, 40):
+        selections.clear()
+        report = planned(*shared_clusters.tenants(tenants, ZONE))
+        each.append(len(selections) / tenants)
+        assert len(report["nodes"]) >= 3 and "as each has another tenant's pod" in str(report["unschedulable"])
+    assert each[1] <= 1.5 * each[0]  # a rule for each pair would make it four times
+
+
+def test_a_per_node_rule_reaches_the_packer_only_where_it_could_be_broken(monkeypatch):
+    rules, pack = [], purchasing.pack
+    monkeypatch.setattr(purchasing, "pack", lambda found, **k: rules.append(found.rules.group.size) or pack(found, **k))
+    monkeypatch.setattr(colocation, "_FEW_RULES", 0)
+    by_host = spread({"app": "web"}) | {"topologyKey": HOST}
+    for replicas in (3, 4):
+        report = planned(deployment("web", replicas, topologySpreadConstraints=[spread({"app": "web"}), by_host]))
+        assert len(report["nodes"]) == replicas and bool(rules[-1]) == (replicas == 4)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,6 +1,6 @@
 """Pods that go onto a new node together. Most go alone; hostname affinity ties several to one node."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 from tidepack.model.resources import Resources, summed
@@ -9,6 +9,9 @@ from tidepack.planning.capacity.selector import OfferingSelector, Purchase
 from tidepack.planning.packing.problem import NO_CAP, RuleUsage
 from tidepack.planning.scheduling.groups import TopologyGroup
 from tidepack.planning.scheduling.pod_classes import PodClass
+
+_FEW_RULES = 100  # the packer copes with so many, and packs as well with them as without
+_FEW_SETS = 16  # of offerings, among the pods of one rule; more are not compared pair by pair
 
 
 @dataclass(eq=False)
@@ -30,9 +33,42 @@ class Colocations:
         self.selector = selector
         self._colocations: dict[tuple[tuple[tuple[PodClass, int], ...], OfferingSet], ColocatedPods] = {}
         self._by_group: dict[TopologyGroup, list[ColocatedPods]] = {}
+        self._purchases: dict[Hashable, Purchase | None] = {}
+        self._overlaps: dict[tuple[OfferingSet, OfferingSet], bool] = {}
 
     def filled(self) -> list[ColocatedPods]:
         return [colocated for colocated in self._colocations.values() if colocated.count]
+
+    def drop_idle_rules(self) -> None:
+        """Frees pods of each per-node rule that would hold even if all who can share their node did.
+
+        Pods in different zones never share one. Without their rules, the pods of many owners are one item to pack.
+        """
+        if len(self._by_group) <= _FEW_RULES:
+            return
+        for group, entries in self._by_group.items():
+            by_set: dict[OfferingSet, list[ColocatedPods]] = {}
+            for entry in entries:
+                if entry.count:
+                    by_set.setdefault(entry.purchase.offering_set, []).append(entry)
+            if not 1 < len(by_set) <= _FEW_SETS:
+                continue
+            idle = []
+            for offering_set, own in by_set.items():
+                total, cap = 0, NO_CAP
+                for other, theirs in by_set.items():
+                    for entry in theirs if self._overlap(offering_set, other) else ():
+                        usage = entry.rule_usage[group]
+                        total, cap = total + usage.uses * entry.count, min(cap, usage.cap)
+                if total <= cap:
+                    idle += own
+            for entry in idle:
+                entry.rule_usage = {g: usage for g, usage in entry.rule_usage.items() if g is not group}
+
+    def _overlap(self, one: OfferingSet, other: OfferingSet) -> bool:
+        if (found := self._overlaps.get((one, other))) is None:
+            found = self._overlaps[one, other] = bool((one.bits & other.bits).any())
+        return found
 
     def single(
         self, pod_class: PodClass, allowed: OfferingSet, rule_usage: Mapping[TopologyGroup, RuleUsage]
@@ -75,13 +111,18 @@ class Colocations:
         rule_usage: Mapping[TopologyGroup, RuleUsage],
     ) -> ColocatedPods | None:
         colocated = self._colocations.get((members, allowed))
-        if colocated is None and (purchase := self.selector.purchase(allowed, requests)):
+        if colocated is None and (purchase := self._purchase(allowed, requests)):
             colocated = self._colocations[members, allowed] = ColocatedPods(
                 members, requests, allowed, purchase, rule_usage
             )
             for group in rule_usage:
                 self._by_group.setdefault(group, []).append(colocated)
         return colocated
+
+    def _purchase(self, allowed: OfferingSet, requests: Resources) -> Purchase | None:
+        if (key := (allowed, *requests.items())) not in self._purchases:
+            self._purchases[key] = self.selector.purchase(allowed, requests)
+        return self._purchases[key]
 
 
 def _uses(colocated: ColocatedPods, group: TopologyGroup) -> int:

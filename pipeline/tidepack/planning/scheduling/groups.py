@@ -48,6 +48,8 @@ class Members(Value, frozen=True):
             return any(self.port.clashes(port) for port in shape.host_ports)
         if self.owner:
             return self.owner == (shape.namespace, shape.owner)
+        if len(self.selectors) == 1:
+            return self.selectors[0].selects(shape, namespaces)
         return all(selector.selects(shape, namespaces) for selector in self.selectors)
 
     def lookups(self) -> list[list[IndexKey]]:
@@ -126,6 +128,10 @@ class TopologyGroup:
     on_node: dict[int, int] = field(default_factory=dict)  # members, by row of the node table
     counts: dict[int, int] = field(default_factory=dict)  # members by domain; each plan works on a copy
 
+    @cached_property
+    def lookups(self) -> list[list[IndexKey]]:
+        return self.members.lookups()
+
     def count(
         self,
         pod_indexes: Sequence[PodIndex],
@@ -152,6 +158,6 @@ class TopologyGroup:
             return (shape_id for term in terms for shape_id in pod_index.inverse_anti_affinity.get(term, ()))
         return (
             shape.id
-            for shape in pod_index.shapes_with(pod_index.narrowest(self.members.lookups()))
+            for shape in pod_index.shapes_with(pod_index.narrowest(self.lookups))
             if self.members.include(shape, namespaces)
         )

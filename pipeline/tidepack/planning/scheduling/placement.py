@@ -61,6 +61,8 @@ class Placement:
         self.short_of_volumes: dict[PodClass, Supply] = {}
         self.hosts_are_final = False  # the plan adds no node, so a spread by hostname counts only those that exist
         self._place_all()
+        if self.colocations:
+            self.colocations.drop_idle_rules()
 
     @property
     def on_new_nodes(self) -> list[ColocatedPods]:
@@ -111,6 +113,7 @@ class _ClassPlacer:
         self._left = placement.left[pod_class]
         self._supplies, self._moving = pod_class.volumes.supplies, placement.moving
         self._counted = placement.topology.domains(pod_class) if pod_class.rules.spreads else []
+        self._to_even_out = self._topology.to_even_out(pod_class, self._relations)
         self._floors: Sequence[int] = ()  # how far each per-node cap has risen
 
     def place(self) -> bool:
@@ -262,11 +265,17 @@ class _ClassPlacer:
     def _rank(self, location: Location) -> tuple[object, ...]:
         """The lowest rank is tried first."""
         pool_weight, price_per_cpu, zone = location.summary
-        crowding = self._topology.crowding(self._class, self._relations, location.domain)
-        if self._moving:  # it need not spread the pods better than they are, which could take more nodes
-            opens = self._topology.opens_domain(self._class, location.domain)
-            crowding = NO_CAP if opens else 0 if self._class.loosened else crowding
-        nodes = sum(partition.nodes_in[domain] for partition, domain in location.domain.items() if domain != NO_DOMAIN)
+        domain, crowding, nodes = location.domain, 0, 0
+        if not (self._moving and self._class.loosened):
+            for partition, counts in self._to_even_out:
+                crowding += counts.get(domain[partition], 0)
+        if self._moving:  # it need not spread the pods over more domains than they are, which could take more nodes
+            for number, rule in enumerate(self._class.rules.spreads):
+                if domain[rule.group.partition] not in self._counted[number]:
+                    crowding = NO_CAP
+        for partition, number in domain.items():
+            if number != NO_DOMAIN:
+                nodes += partition.nodes_in[number]
         new_pods = self._placement.new_pods_in_zone[zone]
         needs_own_node = new_pods == 0  # in a zone that this plan uses anyway, the pod can share a node
         return -pool_weight, crowding, price_per_cpu, needs_own_node, nodes, new_pods

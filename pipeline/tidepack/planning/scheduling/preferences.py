@@ -43,7 +43,7 @@ def preferences(shape: PodShape, soft_taints: bool) -> list[Preference]:
         ("affinity", "pod affinity", shape.affinity),
         ("anti_affinity", "pod anti-affinity", shape.anti_affinity),
     ):
-        for rule in sorted((rule for rule in terms if rule.weight > 0), key=lambda rule: -rule.weight):
+        for rule in sorted((rule for rule in terms if rule.weight > 0), key=lambda rule: -rule.weight) if terms else ():
             found.append(Preference(field, rule, f"preferred {name} to {describe(rule.selector.labels)} on {rule.key}"))
     for option in shape.preferred_nodes:
         found.append(Preference("node_affinity", option, f"preferred node affinity {describe(option)}"))

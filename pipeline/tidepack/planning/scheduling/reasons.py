@@ -235,7 +235,7 @@ def _size_miss(offerings: Offerings, candidates: Bits, shape: PodShape) -> str:
 
 def _topology_miss(pod_class: PodClass, group: TopologyGroup) -> str:
     members, key = group.members, group.partition.key
-    if members.with_term:
+    if members.with_term or members.with_tenancy:
         return f"in every {key} that it can launch in, another pod's anti-affinity repels this one"
     if claim := shared_claim(members.selectors):
         mode, where = ("is ReadWriteOnce", "node") if key == keys.HOSTNAME else ("gets a zonal volume", "zone")
@@ -246,4 +246,6 @@ def _topology_miss(pod_class: PodClass, group: TopologyGroup) -> str:
         return f"the pod's affinity needs a {where} with a pod matching {whom}, and none of those can take it"
     if members.spread:
         return f"a node in any {key} open to the pod would break its spread over pods matching {whom}"
+    if any(group is separation.everyone for separation in pod_class.rules.separations):
+        return f"the pod's anti-affinity rules out every {key} that it can launch in, as each has another tenant's pod"
     return f"the pod's anti-affinity rules out every {key} that it can launch in, as each has a pod matching {whom}"

@@ -35,7 +35,7 @@ class NodeCap(NamedTuple):
 
 
 class Separation(NamedTuple):
-    """A node may have no member of `everyone` but those of `own`, which is a part of it."""
+    """A domain may have no member of `everyone` but those of `own`, which is a part of it."""
 
     everyone: TopologyGroup
     own: TopologyGroup | None

@@ -1,7 +1,7 @@
-"""Anti-affinity by hostname to the pods of every other tenant, as `mismatchLabelKeys` writes it.
+"""Anti-affinity to the pods of every other tenant, as `mismatchLabelKeys` writes it.
 
 Each tenant has a term of its own, which selects nearly all pods. Taken one by one, those terms would need a rule for
-each pair of tenants. So they are read as one rule: a node's tenants must all be the pod's own.
+each pair of tenants. So they are read as one rule: the tenants in a domain must all be the pod's own.
 """
 
 from collections import Counter
@@ -22,13 +22,18 @@ class Tenancy(Value, frozen=True):
 
     selector: PodSelector  # the pods of any tenant
     label: str  # its value names a pod's tenant
+    key: str  # the topology key
+
+    @property
+    def by_hostname(self) -> bool:
+        return self.key == keys.HOSTNAME
 
     def pods_of(self, name: str) -> PodSelector:
         return replace(self.selector, labels=term((*self.selector.labels, Requirement(self.label, frozenset([name])))))
 
     def term_of(self, name: str) -> AffinityTerm:
         labels = tuple(replace(r, values=frozenset([name])) if r.key == self.label else r for r in self.selector.labels)
-        return AffinityTerm(keys.HOSTNAME, replace(self.selector, labels=labels))
+        return AffinityTerm(self.key, replace(self.selector, labels=labels))
 
 
 class Tenant(NamedTuple):
@@ -39,13 +44,13 @@ class Tenant(NamedTuple):
 @lru_cache(maxsize=1 << 14)
 def tenant_of(rule: AffinityTerm) -> Tenant | None:
     """The one tenant that a required term spares. None for every other kind of term."""
-    if rule.key != keys.HOSTNAME or rule.weight:
+    if rule.weight:
         return None
     labels = rule.selector.labels
     for spared in labels:
         if spared.excludes and len(spared.values) == 1:
             anyone = tuple(replace(r, values=frozenset()) if r is spared else r for r in labels)
-            return Tenant(Tenancy(replace(rule.selector, labels=anyone), spared.key), min(spared.values))
+            return Tenant(Tenancy(replace(rule.selector, labels=anyone), spared.key, rule.key), min(spared.values))
     return None
 
 
@@ -67,6 +72,8 @@ class TenantCodes:
         return self._sizes.keys()
 
     def digits(self, tenancy: Tenancy, name: str | None) -> Mapping[int, bool]:
-        """By position."""
+        """By position. There are none for a wider domain than a node, which a pod gets before it is packed."""
+        if not tenancy.by_hostname:
+            return {}
         code = 0 if name is None else self._codes.get(Tenant(tenancy, name), 0)
         return {position: bool(code >> position & 1) for position in range(self._sizes[tenancy].bit_length())}

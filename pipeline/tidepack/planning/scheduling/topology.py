@@ -40,7 +40,7 @@ class Topology:
         expected_domains: Mapping[Partition, set[int]],
     ) -> None:
         """`removed` nodes are left out of all counts. Other pods' new nodes will open the `expected_domains`."""
-        self._context, self._removed = context, removed
+        self._context, self._removed = context, frozenset(removed)
         self._counts: dict[TopologyGroup, dict[int, int]] = {}
         self._domains = SpreadDomainSets(context, request, removed, expected_domains)
         self._narrowed: dict[PodClass, list[list[int]]] = {}  # for each spread of a class that gave domains up
@@ -49,7 +49,7 @@ class Topology:
         all_rules = dict.fromkeys(pod_class.rules for pod_class in pod_classes)
         groups = dict.fromkeys(group for rules in all_rules for group in rules.groups())
         self._groups = SelectorIndex.of(
-            (g for g in groups if not (g.members.with_term or g.members.with_tenancy)), lambda g: g.members.lookups()
+            (g for g in groups if not (g.members.with_term or g.members.with_tenancy)), lambda g: g.lookups
         )
         terms = {term: tenant_of(term) for pod_class in pod_classes for term in pod_class.shape.anti_affinity}
         self._codes = TenantCodes(filter(None, terms.values()))
@@ -108,15 +108,17 @@ class Topology:
                 usage[self._digit_group(tenancy, position, digit)] = RuleUsage(1)
         for tenant in filter(None, map(tenant_of, dict.fromkeys(shape.anti_affinity))):
             # Once for each term, so that the group less the pod's own tenant leaves the other tenants' terms.
-            counted_in.append(index.group(Members(with_tenancy=tenant.tenancy), BY_HOSTNAME))
-            if tenant.tenancy in selecting:
+            counted_in.append(index.group(Members(with_tenancy=tenant.tenancy), Scope(tenant.tenancy.key)))
+            if tenant.tenancy.by_hostname and tenant.tenancy in selecting:
                 if shape.labels.get(tenant.tenancy.label) != tenant.name:
                     continue  # the term selects the pod itself, so it is one of the pod's caps
                 self.tenants.setdefault(pod_class, tenant)
             for position, digit in self._codes.digits(*tenant).items():
                 usage[self._digit_group(tenant.tenancy, position, not digit)] = RuleUsage(0, 0)
         separations = list(dict.fromkeys((*relations.separations, *separations)))
-        return relations._replace(counted_in=counted_in, rule_usage=usage, separations=separations)
+        wider = (everyone.partition for everyone, _ in separations if not everyone.partition.by_hostname)
+        partitions = tuple(dict.fromkeys((*relations.partitions, *wider)))
+        return Relations(counted_in, relations.anti_affinity, partitions, usage, separations)
 
     def _digit_group(self, tenancy: Tenancy, position: int, digit: bool) -> TopologyGroup:
         """Stands for the pods whose tenant's code has that digit. Only the packer counts them."""
@@ -129,8 +131,10 @@ class Topology:
         counts = self._counts.get(group)
         if counts is None:
             counts = self._counts[group] = dict(group.counts)
-            for node_index in self._removed:
-                if node_index in group.on_node and (domain := int(group.partition.of_node[node_index])) != NO_DOMAIN:
+            on_node = group.on_node
+            few, many = (on_node, self._removed) if len(on_node) < len(self._removed) else (self._removed, on_node)
+            for node_index in few:
+                if node_index in many and (domain := int(group.partition.of_node[node_index])) != NO_DOMAIN:
                     counts[domain] -= group.on_node[node_index]
         return counts
 
@@ -146,11 +150,6 @@ class Topology:
             after.append([domain for domain in domains if domain in certain or counts.get(domain)])
         self._narrowed[pod_class] = after
         return after != before
-
-    def opens_domain(self, pod_class: PodClass, domain: Mapping[Partition, int]) -> bool:
-        """Whether a node there would add a domain to one of the pod's spreads."""
-        spreads = zip(pod_class.rules.spreads, self.domains(pod_class), strict=True)
-        return any(domain[rule.group.partition] not in counted for rule, counted in spreads)
 
     def is_visible(self, pod_class: PodClass) -> bool:
         """Whether kube-scheduler can count every pod that the class's rules count, before any new node is open."""
@@ -196,7 +195,18 @@ class Topology:
         for group in relations.anti_affinity:
             if not group.partition.by_hostname and self.counts(group).get(domain[group.partition]):
                 return group
-        return next((g for g in pod_class.rules.affinity if domain.get(g.partition) == NO_DOMAIN), None)
+        for separation in relations.separations:
+            partition = separation.everyone.partition
+            if not partition.by_hostname and self._has_other_tenant(separation, domain[partition]):
+                return separation.everyone
+        for group in pod_class.rules.affinity:
+            if domain.get(group.partition) == NO_DOMAIN:
+                return group
+        return None
+
+    def _has_other_tenant(self, separation: Separation, domain: int) -> bool:
+        everyone, own = separation
+        return self.counts(everyone).get(domain, 0) > (self.counts(own).get(domain, 0) if own else 0)
 
     def meets_affinity(self, groups: Iterable[TopologyGroup], domain: Mapping[Partition, int]) -> bool:
         wider_than_a_node = (group for group in groups if not group.partition.by_hostname)
@@ -214,8 +224,8 @@ class Topology:
         for group in relations.anti_affinity:
             if group.partition.by_hostname and self.counts(group).get(node_index):
                 return 0
-        for everyone, own in relations.separations:
-            if self.counts(everyone).get(node_index, 0) > (self.counts(own).get(node_index, 0) if own else 0):
+        for separation in relations.separations:
+            if separation.everyone.partition.by_hostname and self._has_other_tenant(separation, node_index):
                 return 0
         for group in affinity_groups:
             if group.partition.by_hostname and not self.counts(group).get(node_index):
@@ -227,17 +237,17 @@ class Topology:
                 most = min(most, slack)
         return max(most, 0)
 
-    def crowding(self, pod_class: PodClass, relations: Relations, domain: Mapping[Partition, int]) -> int:
-        """How many pods these domains have in the groups that the class counts in. Lower is better.
+    def to_even_out(self, pod_class: PodClass, relations: Relations) -> list[tuple[Partition, Mapping[int, int]]]:
+        """The running counts of the groups in whose emptiest domains the class's pods are best placed.
 
         Pods that others spread against, or have affinity to, should be in many domains.
         """
-        return sum(
-            self.counts(group).get(domain[group.partition], 0)
+        return [
+            (group.partition, self.counts(group))
             for group in relations.counted_in
             if not group.partition.by_hostname
             and (group.members.spread or (group in self._affinity_targets and group not in pod_class.rules.affinity))
-        )
+        ]
 
     def record(self, relations: Relations, domain: Mapping[Partition, int], node_index: int, pods: int) -> None:
         if self._has_open_nodes and (node_index == ON_NEW_NODES or node_index in self._context.table.starting):

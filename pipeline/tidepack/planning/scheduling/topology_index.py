@@ -64,12 +64,14 @@ class TopologyIndex:
     def selected_by(self, tenant: Tenant) -> Separation:
         """Keeps a pod with that tenant's term away from the pods that the term selects."""
         everyone, own = Members((tenant.tenancy.selector,)), Members((tenant.tenancy.pods_of(tenant.name),))
-        return Separation(self.group(everyone, BY_HOSTNAME), self.group(own, BY_HOSTNAME))
+        scope = Scope(tenant.tenancy.key)
+        return Separation(self.group(everyone, scope), self.group(own, scope))
 
     def selecting(self, tenancy: Tenancy, name: str | None) -> Separation:
         """Keeps a pod of that tenant, or of none, away from the pods that have another tenant's term."""
-        own = None if name is None else self.group(Members(with_term=tenancy.term_of(name)), BY_HOSTNAME)
-        return Separation(self.group(Members(with_tenancy=tenancy), BY_HOSTNAME), own)
+        scope = Scope(tenancy.key)
+        own = None if name is None else self.group(Members(with_term=tenancy.term_of(name)), scope)
+        return Separation(self.group(Members(with_tenancy=tenancy), scope), own)
 
     def locations(self, partitions: tuple[Partition, ...]) -> Locations:
         if partitions not in self._locations:
