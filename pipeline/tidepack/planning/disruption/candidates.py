@@ -41,7 +41,8 @@ class PodGuards:
     """The rules that keep a node: do-not-disrupt, a missing controller, PDBs, and a successor that is yet to come."""
 
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: float, surge: SurgeRules | None = None) -> None:
-        self._budgets = budget_index(budgets)
+        budgets = list(budgets)
+        self._budgets, self._has_budgets = budget_index(budgets), bool(budgets)
         self._covering: dict[str, list[PodDisruptionBudget]] = {}
         self._evictable: set[str] = set()  # shapes of which only do-not-disrupt can protect a pod
         self._now, self._surge = now, surge
@@ -76,7 +77,8 @@ class PodGuards:
     def blocker_on_node(self, pods: NodePods) -> str:
         """The same for all the pods of a node. It reads them only if one of them may be an obstacle."""
         known = summary_of(pods)
-        return "" if known.guarded_until <= self._now and known.shapes <= self._evictable else self.blocker(pods.all)
+        evictable = (known.owned and not self._has_budgets) or known.shapes <= self._evictable
+        return "" if evictable and known.guarded_until <= self._now else self.blocker(pods.all)
 
     def is_covered(self, pod: Pod) -> bool:
         return bool(self.covering_budgets(pod.shape))

@@ -82,13 +82,13 @@ def _worth(prices: Mapping[str, float], requests: Resources) -> float:
 def unit_prices(context: SchedulingContext, pool: str, demand: Resources) -> dict[str, float]:
     """The dual values of buying the demand in fractions of nodes. No offering's room is worth more than it costs."""
     resources: Sequence[str] = [r for r in (CPU, MEMORY, *sorted(filter(is_extended, demand))) if demand.get(r)]
-    offerings = context.offerings
-    usable = offerings.in_pool(pool) & offerings.viable & ~offerings.reserved  # those would make all room worthless
-    if not resources or not usable.any():
+    offerings, rows = context.offerings, context.pool_index.rows_of(pool)
+    usable = rows[offerings.viable[rows] & ~offerings.reserved[rows]]  # those would make all room worthless
+    if not resources or not len(usable):
         return {}
     wanted = np.array([demand[resource] for resource in resources], float)
-    room, price = offerings.rooms(resources)[usable].clip(min=0), offerings.price[usable]
-    _, room, price = offerings.credits.in_steps(np.flatnonzero(usable), resources, room, price, least=True)
+    room = np.column_stack([offerings.room(resource)[usable] for resource in resources]).clip(min=0)
+    _, room, price = offerings.credits.in_steps(usable, resources, room, offerings.price[usable], least=True)
     likely = contenders(room, price)
     programme = LinearProgramme(np.ones(len(resources)))
     programme.add_columns(price[likely], np.tile(np.arange(len(resources)), (len(likely), 1)), room[likely] / wanted)

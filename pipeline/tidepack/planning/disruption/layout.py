@@ -6,6 +6,7 @@ from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.disruption.lasting_surplus import find_surplus, is_large
 from tidepack.planning.disruption.method import ScanContext
 from tidepack.planning.disruption.paid import PaidCapacity
+from tidepack.planning.disruption.pod_summary import summary_of
 from tidepack.planning.disruption.target import Prospect, TargetLayout, shedding_order
 from tidepack.planning.disruption.waste import IdealPrices
 from tidepack.planning.headroom.chunks import is_chunk
@@ -51,9 +52,11 @@ def _prospect(scan: ScanContext, candidate: Candidate) -> Prospect | None:
     """None for a node that will stay whatever tidepack does. Its room should be filled first."""
     if candidate.pool.consolidate_after is None or running_gang(scan.state, candidate.state_node):
         return None
-    lasting = (pod for pod in candidate.pods if not (pod.finite or is_chunk(pod)))
-    if any(pod.protected_until > scan.now or not pod.shape.owner for pod in lasting):
-        return None
+    known = summary_of(scan.state.node_pods(candidate.state_node))
+    if known.guarded_until > scan.now or not known.owned:
+        lasting = (pod for pod in candidate.pods if not (pod.finite or is_chunk(pod)))
+        if any(pod.protected_until > scan.now or not pod.shape.owner for pod in lasting):
+            return None
     never_evicts = candidate.pool.consolidation_policy == "WhenEmpty"
     blocked = never_evicts or scan.pod_blocker(candidate) or scan.restarts.blocker(candidate)
     return Prospect(candidate, scan.restarts.of(candidate), evictable=not (candidate.pods and blocked))

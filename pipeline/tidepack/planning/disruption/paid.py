@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tidepack.model import labels as keys
-from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.arrays import Bits, Floats, Ints
 from tidepack.planning.capacity.prepaid import commitment_rates
 from tidepack.planning.disruption.candidates import Candidate
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -42,9 +42,9 @@ class PaidCapacity:
                 coverage = after
                 yield candidate
 
-    def unused_value(self, offerings: Bits) -> float:
+    def unused_value(self, offerings: Ints) -> float:
         """The most that new nodes of these launchable offerings can get of what is unused, in $/h of list price."""
-        if (offerings & self._context.offerings.reserved).any():
+        if self._context.offerings.reserved[offerings].any():
             return np.inf  # a reserved node is free, whichever node it replaces
         return float(self._coverage.unused @ self._best_yields(offerings))
 
@@ -58,7 +58,7 @@ class PaidCapacity:
     def _best_of_all(self) -> Floats:
         return self._best_yields(self._context.available)
 
-    def _best_yields(self, offerings: Bits) -> Floats:
+    def _best_yields(self, offerings: Bits | Ints) -> Floats:
         """For each commitment, the most list price that a unit of it covers."""
         known = self._context.offerings
         rates = commitment_rates(known, self._coverage.commitments)[:, offerings]

@@ -1,6 +1,6 @@
 """The pools of one snapshot: their rows of the offerings, and which of them a pod may use."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ from tidepack.model import labels as keys
 from tidepack.model.nodepools import NodePool
 from tidepack.model.pods import PodShape
 from tidepack.model.requirements import Clause, Term, satisfies
+from tidepack.model.taints import Toleration
 from tidepack.planning.arrays import Bits, Ints
 from tidepack.planning.capacity.offerings import Offerings
 from tidepack.planning.label_table import LabelTable
@@ -31,9 +32,9 @@ class PoolIndex:
         # A plan for a static pool keeps all offerings but only that pool. The others' get a position past the last.
         count = len(self.pools)
         self._of_target = np.array([self.position.get(target.pool.name, count) for target in self._targets], np.int64)
-        of_row = self._of_target[offerings.target]
-        ends = np.bincount(of_row, minlength=count).cumsum()
-        self.rows: list[Ints] = np.split(np.argsort(of_row, kind="stable"), ends)[:count]
+        self.of_row: Ints = self._of_target[offerings.target]
+        ends = np.bincount(self.of_row, minlength=count).cumsum()
+        self.rows: list[Ints] = np.split(np.argsort(self.of_row, kind="stable"), ends)[:count]
         self._reach: dict[Hashable, Bits] = {}
         self._nearest: dict[Hashable, Pools] = {}
 
@@ -44,6 +45,10 @@ class PoolIndex:
     @cached_property
     def _taints(self) -> TaintTable:
         return TaintTable(pool.taints for pool in self.pools)
+
+    @cached_property
+    def _weights(self) -> Ints:
+        return np.array([pool.weight for pool in self.pools], np.int64)
 
     @cached_property
     def _target_keys(self) -> set[str]:
@@ -65,6 +70,16 @@ class PoolIndex:
             found[self._of_target[self._labels.satisfying(on_targets)]] = True
             self._reach[key] = found[:-1] & self._taints.tolerated(shape.tolerations, soft=soft)
         return self._reach[key]
+
+    def rows_of(self, pool: str) -> Ints:
+        return self.rows[self.position[pool]] if pool in self.position else np.zeros(0, np.int64)
+
+    def open_to(self, tolerations: Iterable[Sequence[Toleration]], least_weight: int) -> Bits:
+        """The pools of at least that weight whose taints are tolerated by each of these lists."""
+        found: Bits = self._weights >= least_weight
+        for own in tolerations:
+            found &= self._taints.tolerated(own)
+        return found
 
     def _on_targets(self, term: Term) -> Term:
         return tuple(requirement for requirement in term if requirement.key in self._target_keys)
