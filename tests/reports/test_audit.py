@@ -11,6 +11,7 @@ from tidepack.planning.disruption.thresholds import Thresholds
 from tidepack.planning.planner import Planner
 from tidepack.ports.errors import RefusedError
 from tidepack.reports import audit as reports
+from tidepack.reports.auditing import held_back
 
 KARPENTERS = pool() | {"apiVersion": "karpenter.sh/v1"}
 CLUSTER = KARPENTERS, node("roomy", L, "1500m"), node("pinned", S), pod("bare", "pinned", "1500m", owned=False)
@@ -149,6 +150,20 @@ def test_our_thresholds_hold(audit, monkeypatch):
     assert figures(report) == [0.192, 0.192, 0.096, 0.096]
     ((cause, saving),) = blockers(report)
     assert ("minSavingPerHour" in cause, saving) == (True, 0.096)
+
+
+@pytest.mark.parametrize(
+    ("pods", "gap", "policy", "estimated"),
+    [(0, 0.6, {}, True), (1, 0.6, {}, False), (0, 0.4, {}, False), (0, 0.6, {"budgets": [{"nodes": "0"}]}, False)],
+)
+def test_thresholds_are_estimated_only_in_a_large_cluster_that_is_near_its_repack(
+    audit, monkeypatch, pods, gap, policy, estimated
+):
+    monkeypatch.setenv("TIDEPACK_MIN_SAVING_PER_HOUR", "0" if policy else "0.1")
+    monkeypatch.setattr(held_back, "PODS_A_SCAN", pods)
+    monkeypatch.setattr(held_back, "_SMALL_GAP", gap)
+    (found,) = audit(pool(**policy), node("a", M, "1500m"))["blockers"]
+    assert (found["hourlySaving"], found["estimated"]) == (0.096, estimated)
 
 
 def test_what_only_delays_a_move_changes_no_figure(audit, monkeypatch):

@@ -97,7 +97,7 @@ def audit(
         bound = bound_with_commitments(fresh, bound)
     target = _target(state, best, bound)
     staying = {name: reason for name, reason in sorted(best.kept.items()) if name in state.state_nodes}
-    blockers = held_back(rest, out_of_time)
+    blockers = held_back(rest, best.cost, out_of_time)
     return AuditReport(
         format=FORMAT,
         nodes=len(state.state_nodes),

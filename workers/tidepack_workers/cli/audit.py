@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tidepack.adapters.kube.client import Client
 from tidepack.manifests.common import Document
 from tidepack.manifests.files.catalog import read_catalog
 from tidepack.manifests.files.documents import read_objects
@@ -19,13 +18,11 @@ from tidepack.reports.auditing.held_back import BlockerReport
 from tidepack.reports.caveats import caveats
 from tidepack.reports.plan import PlannedNode
 from tidepack.state.cluster import ClusterState
-from tidepack_workers import wiring
 from tidepack_workers.cli.billing_output import bill_line, print_commitments
-from tidepack_workers.cli.listing import foreign_pools, own_objects
 from tidepack_workers.cli.output import HOURS_PER_MONTH, money, print_json, print_table, say, warn
 from tidepack_workers.cli.pages import check_writable, write_page
 from tidepack_workers.cli.plan import SAMPLE_NOTE, first_lines, first_names, print_nodes
-from tidepack_workers.settings import load_settings
+from tidepack_workers.settings import Settings, load_settings
 
 _MAX_BLOCKERS = 20  # on a terminal; the JSON has them all
 
@@ -36,11 +33,12 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
     gc.disable()  # reading frees little, so collecting garbage would only cost time
     settings, catalog = load_settings(), read_catalog(catalog_file)
     warnings = [] if catalog_file else [SAMPLE_NOTE]
-    objects = read_objects(files) if files else _from_cluster(wiring.kube_client(settings), warnings)
+    objects = read_objects(files) if files else _from_cluster(settings, warnings)
     inventory = read_any_inventory(objects, lenient=True)
     started = time.perf_counter()
     state = ClusterState([*inventory, (Kind.CATALOG, ONLY, catalog)])
     gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
     gc.enable()  # each simulated move leaves its plans behind
     thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
     report = audit(
@@ -61,8 +59,12 @@ def run(files: list[str], catalog_file: str | None, as_json: bool, max_seconds: 
     warn(first_lines([warning for warning in report.warnings if as_json or warning not in report.target.warnings]))
 
 
-def _from_cluster(client: Client, warnings: list[str]) -> Iterator[tuple[str, Document]]:
+def _from_cluster(settings: Settings, warnings: list[str]) -> Iterator[tuple[str, Document]]:
     """Makes only list calls. If Karpenter and tidepack have a pool or class of the same name, tidepack's wins."""
+    from tidepack_workers import wiring  # an audit of files need not load a client
+    from tidepack_workers.cli.listing import foreign_pools, own_objects
+
+    client = wiring.kube_client(settings)
     yield from foreign_pools(client)
     yield from own_objects(client, warnings, node_claims=False)
 

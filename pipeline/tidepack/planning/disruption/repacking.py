@@ -99,14 +99,14 @@ class RepackSearch:
         return sources
 
     def _simulate(self, sources: Sequence[Candidate], *, launch: bool) -> Proposal:
-        plans, key = self.trials.plans, (tuple(source.name for source in sources), launch, self.closed)
-        if key not in plans:
-            plans[key] = simulate_removal(self.context, sources, launch=launch, closed=self.closed).plan
+        plans, closed, thorough = self.trials.plans, self.closed, launch and self.width.thorough
+        if (key := (tuple(source.name for source in sources), launch, closed, thorough)) not in plans:
+            plans[key] = simulate_removal(self.context, sources, launch=launch, closed=closed, thorough=thorough).plan
         return Proposal(tuple(sources), plans[key])
 
     def _packed_thoroughly(self, proposal: Proposal) -> Proposal:
         """Trials are packed quickly. A later move would collect any saving they miss, and evict the same pods again."""
-        if not proposal.plan.nodes:
+        if not proposal.plan.nodes or self.width.thorough:
             return proposal
         thorough = simulate_removal(self.context, proposal.sources, launch=True, closed=self.closed, thorough=True)
         if thorough.plan.refused or self.rules.saving(thorough) <= self.rules.saving(proposal):

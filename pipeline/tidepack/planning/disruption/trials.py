@@ -21,6 +21,7 @@ class SearchWidth(NamedTuple):
     deletions: int = 10  # surplus nodes to delete on their own
     retries: int = 4  # unchanged nodes of a large cluster that may have become surplus
     explaining: bool = True  # a single node is planned even if a bound rules it out, to say why it stays
+    thorough: bool = False  # each trial is packed thoroughly at once, which is quicker if there is only one
 
 
 @dataclass

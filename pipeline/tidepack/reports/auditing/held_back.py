@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tidepack.model.resources import CPU, MEMORY, PODS, is_extended
+from tidepack.planning.disruption.lasting_surplus import PODS_A_SCAN
 from tidepack.planning.scheduling.context import SchedulingContext
 from tidepack.reports.auditing.blockers import Blocker, holding_nodes, restricting_moves
 from tidepack.reports.auditing.prices import billed
@@ -14,18 +15,19 @@ from tidepack.state.nodes import StateNode
 
 _MAX_TRIALS = 20  # of the blockers that hold nodes; the others keep their estimate
 _FIRST_TRIALS = 5  # so many of them come before the settings, which have no estimate to fall back on
+_SMALL_GAP = 0.02  # of the cost at rest; the audit's own figures are no closer than that to a real cluster's
 
 
 class BlockerReport(Report):
     cause: str
     change: str
     hourly_saving: float
-    estimated: bool  # the change was not tried, and the saving is what its nodes waste
+    estimated: bool  # the change was not tried, and the saving is what its nodes waste, or what a full repack adds
     together_with: list[str]  # the causes that must be lifted too, as they hold the same nodes
     nodes: list[str]
 
 
-def held_back(rest: Projection, out_of_time: OutOfTime) -> list[BlockerReport]:
+def held_back(rest: Projection, repacked_cost: float, out_of_time: OutOfTime) -> list[BlockerReport]:
     """The costliest first."""
     state, held = rest.state, holding_nodes(rest)
     on_node: dict[str, list[Blocker]] = {}
@@ -40,12 +42,16 @@ def held_back(rest: Projection, out_of_time: OutOfTime) -> list[BlockerReport]:
         estimates = {b: min(waste, cost - rest.cost_after(set(held[b]))) for b, waste in estimates.items()}
     ranked = sorted(held, key=lambda blocker: -estimates[blocker])
     trials, reports = _Trials(rest, out_of_time), []
+    gap = _small_gap(rest, repacked_cost, held)
     for blocker in (*ranked[:_FIRST_TRIALS], *restricting_moves(rest), *ranked[_FIRST_TRIALS:]):
         names = held.get(blocker, [])
         # If other blockers hold each of its nodes too, it frees nothing alone. It then counts on top of the fewest.
         others = [other for other in min((on_node[name] for name in names), key=len, default=[]) if other != blocker]
-        saving = None if blocker in ranked[_MAX_TRIALS:] else trials.saving(blocker, others)
-        if saving or names:
+        if gap is not None and blocker.pacing:
+            saving, estimates[blocker] = None, gap
+        else:
+            saving = None if blocker in ranked[_MAX_TRIALS:] else trials.saving(blocker, others)
+        if saving or names or estimates.get(blocker):
             reports.append(
                 BlockerReport(
                     cause=blocker.cause,
@@ -57,6 +63,18 @@ def held_back(rest: Projection, out_of_time: OutOfTime) -> list[BlockerReport]:
                 )
             )
     return sorted(reports, key=lambda report: -report.hourly_saving)
+
+
+def _small_gap(rest: Projection, repacked_cost: float, held: Collection[Blocker]) -> float | None:
+    """What the thresholds and `Balanced` hold back, where a trial is not worth its time. Otherwise None.
+
+    Without them, a large cluster makes a long run of tiny moves, which takes far longer than all the others did.
+    The full repack ignores them too, so it shows about where that would end, unless a policy or budget holds nodes.
+    """
+    if not rest.at_rest or len(rest.state.pods) <= PODS_A_SCAN or any(blocker.pacing for blocker in held):
+        return None
+    gap = max(round(rest.cost - repacked_cost, 6), 0)
+    return gap if gap <= _SMALL_GAP * rest.cost else None
 
 
 def lifted(rest: Projection, blockers: Collection[Blocker], out_of_time: OutOfTime) -> Projection:

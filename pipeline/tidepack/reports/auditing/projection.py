@@ -40,7 +40,7 @@ _MAX_MOVES_PER_NODE = 20  # reached only if the moves go round in a circle
 # A large cluster makes its largest move for as long as that saves. Then it searches wider, in fewer scans.
 _LARGE_CLUSTER = 100  # nodes
 USUAL_WIDTH = SearchWidth()
-_LARGEST_ONLY = SearchWidth(singles=0, paired=0, groups=(), deletions=0, retries=0)
+_LARGEST_ONLY = SearchWidth(singles=0, paired=0, groups=(), deletions=0, retries=0, thorough=True)
 _WIDE = SearchWidth(singles=50, retries=1000, explaining=False)
 
 OutOfTime = Callable[[], bool]
@@ -164,9 +164,12 @@ class Projection:
         self.moves, self.evictions = self.moves + 1, self.evictions + len(proposal.pods)
         nodes = state.state_nodes
         homes = [(name, node.name, pods) for name, pods in proposal.plan.existing.items() if (node := nodes[name].node)]
+        planned = (*(pods for _, _, pods in homes), *(new.pods for new in proposal.plan.nodes))
+        moving = {pod.uid for pods in planned for pod in pods}
         for source in proposal.sources:
             for pod in pods_on(state, source.state_node):
-                state.set(Kind.POD, pod.uid, None)
+                if pod.uid not in moving:
+                    state.set(Kind.POD, pod.uid, None)
             state.set(Kind.NODE_CLAIM, source.name, None)
             if source.state_node.node:
                 state.set(Kind.NODE, source.state_node.node.name, None)
