@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks import shared_clusters
-from benchmarks.workloads import ZONE, deployment, requirement, spread
+from benchmarks.workloads import REQUIRED, ZONE, deployment, requirement, spread
 from tests.planning.oracle import Cluster
 from tests.planning.scenarios import scenario
 from tests.planning.support import (
@@ -58,6 +58,32 @@ def test_random_plans_in_steps_can_be_scheduled_and_refuse_only_what_cannot(monk
         assert disagreements(world, Cluster([])) == [], seed
         assert len(world.placements) + len(world.refused) == len(world.pending), seed
         assert world.within_limits([options(node) for node in world.report["nodes"]]), seed
+
+
+def assorted(teams):
+    families = sorted({kind.name.split(".")[0] for kind in SAMPLE.types if kind.name[0] in "cmr"})
+    return shared_clusters.assorted_pools(teams, families)
+
+
+def test_different_pools_of_one_weight_fill_a_few_at_a_time_within_their_limits(monkeypatch):
+    pools, collapse = [], rounds.collapse
+    monkeypatch.setattr(queue, "_MANY_KINDS", 8)
+    monkeypatch.setattr(rounds, "collapse", lambda c, r: pools.append(len(c.snapshot.pools)) or collapse(c, r))
+    report = planned(*assorted(18))
+    cpus, used = {kind.name: kind.vcpus for kind in SAMPLE.types}, Counter()
+    for node in report["nodes"]:
+        used[node["nodePool"]] += cpus[node["instanceType"]]
+    assert not report["unschedulable"] and max(used.values()) <= 32 and max(pools) <= 4
+
+
+def test_a_pod_that_no_pool_takes_does_not_cost_a_step_for_each(monkeypatch):
+    steps, collapse = [], rounds.collapse
+    monkeypatch.setattr(queue, "_MANY_KINDS", 8)
+    monkeypatch.setattr(rounds, "collapse", lambda c, r: steps.append(1) or collapse(c, r))
+    term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "absent"}}}
+    lonely = deployment("lonely", 30, "1", affinity={"podAffinity": {REQUIRED: [term]}})
+    report = planned(*(found for found in assorted(30) if found["kind"] != "Deployment"), lonely)
+    assert not report["nodes"] and len(steps) <= 6
 
 
 @pytest.mark.parametrize("objects", [shared_clusters.weighted_pools, shared_clusters.tainted_pools])

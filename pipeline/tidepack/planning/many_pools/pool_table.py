@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 import numpy as np
 
 from tidepack.model import labels as keys
+from tidepack.model.pods import PodShape
 from tidepack.model.resources import CPU, MEMORY, PODS, Resources
 from tidepack.planning.arrays import Bits, Floats
 from tidepack.planning.capacity.limits import CLUSTER, charge, stated_limits
@@ -35,6 +36,7 @@ class PoolTable:
             self.kind[pool] = kinds.setdefault(self._offer(pool), len(kinds))
             self._measure(pool)
         self._domains: dict[tuple[int, str], frozenset[int]] = {}
+        self._prices: dict[Hashable, Floats] = {}
 
     def size_of(self, requests: Resources) -> Floats:
         return np.array([requests.get(resource, 0) for resource in self.resources], float)
@@ -62,6 +64,20 @@ class PoolTable:
             codes = self._context.offerings.labels.column(key).codes
             self._domains[pool, key] = frozenset(np.unique(codes[self._index.rows[pool]]).tolist())
         return self._domains[pool, key]
+
+    def prices(self, shape: PodShape) -> Floats:
+        """For each pool, what the pod costs as a share of its best offering there. It is infinite if none suits."""
+        size, clauses = self.size_of(shape.requests), (*shape.node_affinity, *((t,) for t in shape.preferred_nodes))
+        if (key := (size.tobytes(), clauses)) not in self._prices:
+            offerings, terms = self._context.offerings, self._context.terms
+            share = np.zeros(len(terms.cost))
+            for resource, amount in zip(self.resources, size.tolist(), strict=True):
+                share = np.maximum(share, amount / np.maximum(offerings.room(resource), 1e-9))
+            suits = terms.available & ~offerings.last_resort & (share <= 1) & offerings.labels.satisfying(clauses)
+            prices = np.full(len(self.weight) + 1, np.inf)
+            np.minimum.at(prices, self._index.of_row[suits], (share * terms.cost)[suits])
+            self._prices[key] = prices[:-1]
+        return self._prices[key]
 
     def _count(self, nodes: Iterable[StateNode]) -> None:
         for node in nodes if self._limited else ():

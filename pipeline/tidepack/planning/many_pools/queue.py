@@ -1,18 +1,21 @@
 """The pods that wait to be planned, and the pools that each of them should try next."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tidepack.model import labels as keys
 from tidepack.model.pods import Pod, PodShape
-from tidepack.planning.arrays import Bits, Floats
+from tidepack.planning.arrays import Bits, Floats, Ints
 from tidepack.planning.many_pools.pool_index import FEW_POOLS, PoolIndex, Pools
 from tidepack.planning.many_pools.pool_table import PoolTable
 from tidepack.planning.scheduling.pod_classes import PodClass
 
 MARGIN = 3  # a limit is ample if it is so many times the requests of all the pods that may use it
+_MANY_KINDS = 128  # of pools of one weight; up to so many are planned together, whatever their limits
+_WIDTH = 2  # on its own, a pool would fill its limit with as many pods as it could, at any price
 
 
 class Step(NamedTuple):
@@ -44,6 +47,13 @@ class PodQueue:
             self._demand[untried] += size * len(pods)
         self._distinct = [_tells_pools_apart(index, shape) for shape in self._shapes]
         self._stretch = 1
+        self._width = [_WIDTH] * len(classes)  # how many of the cheapest pools a class tries at once
+        kinds = set(zip(table.weight.tolist(), table.kind.tolist(), strict=True))
+        self._kinds_of_weight = Counter(weight for weight, kind in kinds if kind >= 0)
+        # Classes with one number choose alike for as long as they have tried the same pools.
+        likes: dict[Hashable, int] = {}
+        self._like = [likes.setdefault(_what_chooses(shape), len(likes)) for shape in self._shapes]
+        self._choices: dict[Hashable, _Choice] = {}  # of the current step
 
     def __bool__(self) -> bool:
         return bool(self._waiting.any())
@@ -69,12 +79,15 @@ class PodQueue:
 
     def record(self, step: Step, refused: set[str], deferred: set[str], *, bought: bool) -> None:
         """Takes the outcome of the step, as the UIDs of the pods that it did not place."""
+        self._choices.clear()
         again = deferred if step.final else deferred | refused
         for number, pods in step.pods.items():
             self._pods[number] = [pod for pod in pods if pod.uid in again] + self._pods[number][len(pods) :]
             self._waiting[number] = bool(self._pods[number])
             if any(pod.uid in refused for pod in pods):
                 self._rule_out(number, step.pools)
+            # A pod that no pool takes must not cost a step for each pool.
+            self._width[number] = 2 * self._width[number] if all(pod.uid in refused for pod in pods) else _WIDTH
         # Pods that go to existing nodes use no limit up, so the next step can take more.
         self._stretch = 2 * self._stretch if step.tight and not bought and self._stretch < 1 << 20 else 1
 
@@ -115,16 +128,33 @@ class PodQueue:
         return any((MARGIN * self._demand[pool] > self._table.total[pool]).any() for pool in pools)
 
     def _choice(self, number: int) -> _Choice:
+        if (key := (self._like[number], self._width[number], self._untried[number].tobytes())) not in self._choices:
+            self._choices[key] = self._choose(number)
+        return self._choices[key]
+
+    def _choose(self, number: int) -> _Choice:
         table, shape, size = self._table, self._shapes[number], self._size[number]
         untried = np.flatnonzero(self._untried[number])
         if len(usable := untried[(size <= table.largest[untried]).all(axis=1)]):
             heaviest = usable[table.weight[usable] == table.weight[usable[0]]]
             pools = self._one_of_each_kind(number, heaviest.tolist())
+            if self._kinds_of_weight[int(table.weight[usable[0]])] > _MANY_KINDS:
+                pools = self._cheapest(number, np.array(pools))
             return _Choice(frozenset(pools + self._for_other_domains(number, pools, usable.tolist())), final=False)
         reach: Bits = self._index.reach(shape, soft=True)
         roomy = np.flatnonzero(reach & (size <= table.largest_at_all).all(axis=1)).tolist()
         pools = self._one_of_each_kind(number, roomy) + np.flatnonzero(reach)[: FEW_POOLS // 2].tolist()
         return _Choice(frozenset((*pools, *self._index.near_misses(shape, soft=True))), final=True)
+
+    def _cheapest(self, number: int, pools: Ints) -> list[int]:
+        """Pools that are near their limits fill in order of price. In one round, each limit would read every pool."""
+        prices = self._table.prices(self._shapes[number])[pools]
+        order = np.argsort(prices, kind="stable")
+        tight = (MARGIN * self._demand[pools] > self._table.total[pools]).any(axis=1)
+        if prices[order[0]] < np.inf:
+            pools = pools[order[: self._width[number]]] if tight[order[0]] else pools[~tight]
+        chosen: list[int] = pools.tolist()
+        return chosen
 
     def _one_of_each_kind(self, number: int, pools: list[int]) -> list[int]:
         """Of equal pools, it takes the one that most pods may use, as those can then share nodes."""
@@ -147,6 +177,11 @@ class PodQueue:
                         seen |= domains
                         found.append(pool)
         return found
+
+
+def _what_chooses(shape: PodShape) -> Hashable:
+    rules = shape.tolerations, shape.node_affinity, shape.preferred_nodes, shape.topology_keys
+    return frozenset(shape.requests.items()), rules
 
 
 def _tells_pools_apart(index: PoolIndex, shape: PodShape) -> bool:
