@@ -38,11 +38,13 @@ def test_pages_small_writes_and_those_of_the_first_release_are_read_in_order_fro
         if not size:
             write_as_the_first_release(keys, "old", "text")
             written.append((Kind.NOTE, "old", "text"))
-    for expired in (False, True):
+    pages = f"{keys.prefix}pages:{mirror.epoch}"
+    assert keys.client.xlen(f"{pages}:large") == 2
+    for expired in ("", f"{pages}:large", pages):
+        assert keys.client.delete(expired) == bool(expired)
         for position in (0, 7, 40, 41, 58, 1000, len(written) - 1, len(written)):
             feed = store.read(mirror.epoch, position)
             assert (feed.complete, feed.position, list(feed.records)) == (False, len(written), written[position:])
-        assert keys.client.delete(f"{keys.prefix}pages:{mirror.epoch}") != expired
     stored = {key: value for _, key, value in store.read("", 0).records}
     assert stored == {key: value for key, value in notes.items() if value} | {"old": "text"}
 

@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import Any
 
 import msgspec
@@ -50,14 +50,29 @@ class RedisStore:
 
     def _changes(self, epoch: str, position: int) -> tuple[int, list[_Run]] | None:
         changes: list[_Run] = []
+        mode = ""
         while True:
-            found, last, reached, *pages = self.keys.run("read", position, _PAGE)
+            found, last, reached, *listed = self.keys.run("read", position, _PAGE, mode)
             if found.decode() != epoch or reached == position != last:
                 return None
+            if (pages := self._with_large_pages(epoch, listed)) is None:
+                mode = "unpaged"
+                continue
             for header, values in pages:
                 changes += _runs(header, values)
             if (position := reached) == last:
                 return position, changes
+
+    def _with_large_pages(self, epoch: str, pages: list[Any]) -> list[Any] | None:
+        """Fetches the pages that are given by id. None if one has been dropped since it was listed."""
+        if not (ids := [page for page in pages if isinstance(page, bytes)]):
+            return pages
+        with self.keys.reaching() as client:
+            entries = client.xrange(f"{self._prefix}pages:{epoch}:large", ids[0], ids[-1])
+        large = {place: (fields[b"header"], fields[b"values"]) for place, fields in entries}
+        if not large.keys() >= set(ids):
+            return None
+        return [large[page] if isinstance(page, bytes) else page for page in pages]
 
     def commit(self, epoch: str, changes: Sequence[Change], guards: CommitGuards | None = None) -> CommitResult:
         since, reads, writes, grants = guards or CommitGuards()
@@ -72,11 +87,11 @@ class RedisStore:
 
     def _decoded(self, records: list[_Run]) -> Iterator[tuple[Kind, str, object]]:
         """A kind that a newer release added is skipped."""
-        for name, keys, stored in records:
-            if kind := _KINDS.get(name):
-                value = self._codec.decode(kind, keys, stored)
-                for key in keys:
-                    yield kind, key, value
+        return chain.from_iterable(
+            zip(repeat(kind), keys, repeat(self._codec.decode(kind, keys, stored)))
+            for name, keys, stored in records
+            if (kind := _KINDS.get(name))
+        )
 
     def _flat(self, changes: Sequence[Change]) -> Iterator[str | bytes]:
         for (kind, (old, new), confirmation), alike in groupby(changes, self._effect):

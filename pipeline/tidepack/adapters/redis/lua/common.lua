@@ -21,6 +21,8 @@ end
 -- A large write is also kept as one page, so that handing it to each worker costs Redis a copy and not a loop.
 -- Release 0.1.0 writes no pages and would leave them behind at a rebuild, so the key names its epoch and expires.
 local SMALLEST_PAGE, PAGED_CHANGES, PAGE_MILLISECONDS = 16, 20000, 30000
+-- Lua copies and hashes every string that it is given. So a large page is kept apart, and workers fetch it themselves.
+local LARGE_PAGE_BYTES = 16384
 
 local function pages_key(epoch)
   return prefix .. 'pages:' .. epoch
@@ -103,8 +105,14 @@ local function put_all(records)
     if #removed > 0 then call('HDEL', hash, unpack(removed)) end
   end)
   if #keys >= SMALLEST_PAGE then
-    local pages, oldest = pages_key(call('HGET', meta, 'epoch')), math.max(position - math.min(length, PAGED_CHANGES), 0)
-    call('XADD', pages, 'MINID', text(oldest), text(position), 'after', text(before), page_of(records))
+    local pages, id = pages_key(call('HGET', meta, 'epoch')), text(position)
+    local oldest, header, joined = text(math.max(position - math.min(length, PAGED_CHANGES), 0)), page_of(records)
+    if #header + #joined >= LARGE_PAGE_BYTES then
+      call('XADD', pages .. ':large', 'MINID', oldest, id, 'header', header, 'values', joined)
+      call('PEXPIRE', pages .. ':large', PAGE_MILLISECONDS)
+      header, joined = '', ''
+    end
+    call('XADD', pages, 'MINID', oldest, id, 'after', text(before), header, joined)
     call('PEXPIRE', pages, PAGE_MILLISECONDS)
   end
 end

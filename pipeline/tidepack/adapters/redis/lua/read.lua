@@ -1,12 +1,15 @@
--- ARGV: position, count. Returns the epoch, the last position, the position reached, and pages of the changes between.
--- It stops after about that many changes, or where some are missing.
+-- ARGV: position, count, and 'unpaged' to read the stream alone.
+-- Returns the epoch, the last position, the position reached, and pages of the changes between. A large page is given by
+-- its id. It stops after about that many changes, not counting those of large pages, or where some are missing.
 local epoch, reached = trusted_epoch(), tonumber(ARGV[3])
 local goal, reply = math.min(reached + tonumber(ARGV[4]), position), {epoch, position, 0}
 while epoch ~= '' and reached < goal do
-  local page = redis.call('XRANGE', pages_key(epoch), text(reached + 1), '+', 'COUNT', 1)[1]
+  local page = ARGV[5] ~= 'unpaged' and redis.call('XRANGE', pages_key(epoch), text(reached + 1), '+', 'COUNT', 1)[1]
   local before, last = math.huge, math.huge
   if page then before, last = tonumber(page[2][2]), tonumber(string.match(page[1], '%d+')) end
-  if before == reached then
+  if before == reached and page[2][3] == '' then
+    reply[#reply + 1], reached, goal = page[1], last, math.min(goal + last - before, position)
+  elseif before == reached then
     reply[#reply + 1], reached = {page[2][3], page[2][4]}, last
   else
     local from, to = text(reached + 1) .. '-0', text(math.min(before > reached and before or last, goal))
