@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import attrgetter
@@ -23,7 +23,7 @@ from tidepack.state.capacity_reservations import launchable_reservations
 from tidepack.state.corrections import corrected_classes, corrected_pools
 from tidepack.state.daemons import Daemons
 from tidepack.state.invalidation import NOT_PLANNED_FROM, SHAPES_NODES, SHAPES_PRICES
-from tidepack.state.node_builder import NodeBuilder
+from tidepack.state.node_builder import NodeBuilder, Reserved
 from tidepack.state.node_pods import NodePods
 from tidepack.state.nodes import PodIndex, StateNode, lookups
 from tidepack.state.records import Records
@@ -34,6 +34,7 @@ from tidepack.state.successors import Successors
 T = TypeVar("T")
 _PLACEMENT = attrgetter("node", "nominated", "shape.id", "volume_claims", "deleted", "detached")  # what shapes a node
 _ADMISSION = attrgetter("shape.id", "generation", "containers", "created")  # what its siblings' successors depend on
+_RESERVATION = attrgetter("reservation")
 _REVISIONS = itertools.count()
 _POD, _ASSIGNMENT = Kind.POD, Kind.ASSIGNMENT  # nearly every change is one of these, and a member is slow to look up
 _KEEPS_ROOM = (AssignmentPhase.PLACED, AssignmentPhase.BOUND)
@@ -65,7 +66,7 @@ class ClusterState(Records):
         self.gang_pods: dict[str, dict[str, Pod]] = {}  # by the key of the gang that they name
         self.claims: dict[str, NodeClaim] = {}  # stored and planned ones
         self.pending: dict[str, dict[str, Pod]] = {}  # by shape
-        self.pending_uids: set[str] = set()
+        self._pending_shapes: dict[str, str] = {}  # shape ids by pod UID; empty for a pod with volumes
         self.pods_on: dict[str, dict[str, Pod]] = {}  # by node, nominated pods included
         self.detached: dict[str, Pod] = {}  # the pods that wait for their successors, by UID
         # By phase, then by pool, batch, node or retry fingerprint, then by pod UID.
@@ -83,13 +84,17 @@ class ClusterState(Records):
         self.storage = Storage(self.pvcs, self.volumes, self.storage_classes, self.csi_drivers, self.capacities)
         self._daemons = Daemons(self, self.pods_of, self.claim_of)
         self._successors = Successors(self, self.pods_of)
-        self._builder = NodeBuilder(self, self.storage, self._pod_index, self._daemons.shapes, live=live)
+        self._builder = NodeBuilder(self, self.storage, self._pod_index, self._shapes, self._daemons.shapes, live=live)
         for kind, key, value in records:
             self.set(kind, key, value)
 
     @property
     def types(self) -> Mapping[str, InstanceType]:
         return self._builder.types
+
+    @property
+    def pending_uids(self) -> KeysView[str]:
+        return self._pending_shapes.keys()
 
     def set(self, kind: Kind, key: str, value: Any) -> None:
         """None removes the record."""
@@ -137,19 +142,20 @@ class ClusterState(Records):
     def _advance_together(self, uids: Sequence[str], new: PodAssignment) -> bool:
         """It does nothing, and returns False, unless the pods all have one assignment that keeps no room."""
         stored = self._by_kind[_ASSIGNMENT]
-        olds = list(map(stored.get, uids))
-        if not (old := olds[0]) or old.node or old.reservation or new.reservation or olds.count(old) < len(olds):
+        if not (old := stored.get(uids[0])) or old.phase in _KEEPS_ROOM or old.reservation or new.reservation:
+            return False
+        advanced, group = dict.fromkeys(uids, new), self.assignments_by[old.phase][old.group]
+        if list(map(group.get, advanced)).count(old) < len(advanced):
             return False
         self.revision = next(_REVISIONS)
-        advanced, group = dict.fromkeys(uids, new), self.assignments_by[old.phase][old.group]
         for uid in advanced:
-            del stored[uid], group[uid]
+            del group[uid]
         if not group:
             del self.assignments_by[old.phase][old.group]
         stored.update(advanced)
         self.assignments_by[new.phase].setdefault(new.group, {}).update(advanced)
-        if new.node and not self.pending_uids.isdisjoint(uids):
-            self._stale.add(new.node)
+        if new.phase in _KEEPS_ROOM and not self.pending_uids.isdisjoint(uids):
+            self._stale.add(new.group)
         return True
 
     def _note_arrivals(self, kind: Kind, key: str, old: Any, new: Any) -> None:
@@ -177,8 +183,7 @@ class ClusterState(Records):
             self.detached[uid] = new
         # Most events only bring a new status. Pods with volumes are recounted, as their PVCs may have been bound.
         same_placement = old and new and _PLACEMENT(old) == _PLACEMENT(new) and not new.volume_claims
-        was_pending = uid in self.pending_uids
-        self.pending_uids.discard(uid)
+        was_pending = self._pending_shapes.pop(uid, None) is not None
         for pod, value in ((old, None), (new, new)):
             if pod is None:
                 continue
@@ -194,14 +199,14 @@ class ClusterState(Records):
             elif pod.pending:
                 file_under(self.pending, pod.shape.id, uid, value)
                 if value:
-                    self.pending_uids.add(uid)
+                    self._pending_shapes[uid] = "" if pod.volume_claims else pod.shape.id
         if not (old and new and _ADMISSION(old) == _ADMISSION(new)):
             self._note_siblings(old, new)
         if old:
             self._shape_users[old.shape.id] -= 1
             if not self._shape_users[old.shape.id]:
                 del self._shape_users[old.shape.id], self._shapes[old.shape.id]
-        same_room = same_placement and was_pending == (uid in self.pending_uids)
+        same_room = same_placement and was_pending == (uid in self._pending_shapes)
         if not same_room and (assignment := self.assignments.get(uid)) and assignment.node:
             self._stale.add(assignment.node)
 
@@ -221,7 +226,7 @@ class ClusterState(Records):
             self._note_room(uid, new)
 
     def _note_room(self, uid: str, assignment: PodAssignment) -> None:
-        if assignment.phase in _KEEPS_ROOM and (assignment.reservation or uid in self.pending_uids):
+        if assignment.phase in _KEEPS_ROOM and (assignment.reservation or uid in self._pending_shapes):
             self._stale.add(assignment.group)
         if assignment.reservation and uid in self.pods:
             self._stale.add(self.pods[uid].node)
@@ -290,7 +295,17 @@ class ClusterState(Records):
 
     def _build(self, name: str, node: Node | None, claim: NodeClaim | None) -> StateNode:
         pods = self.pods_on.get(node.name, {}).values() if node else ()
-        return self._builder.build(name, node, claim, pods, self.reserved_on(name))
+        return self._builder.build(name, node, claim, pods, self._reserved(name))
+
+    def _reserved(self, name: str) -> Reserved:
+        """Every worker builds every planned node, so the usual pods are only counted."""
+        counts: Counter[str | None] = Counter()
+        for phase in _KEEPS_ROOM:
+            if group := self.assignments_by[phase].get(name):
+                counts.update(map(self._pending_shapes.get, group))
+                if "" in counts or any(map(_RESERVATION, group.values())):
+                    return Reserved({}, self.reserved_on(name))
+        return Reserved({shape_id: count for shape_id, count in counts.items() if shape_id}, ())
 
     def snapshot(self, now: float = 0, *, probing: bool = True) -> Snapshot:
         """Without `probing`, a zone whose last nodes did not start is left out even when its back-off is over."""
@@ -332,5 +347,5 @@ class ClusterState(Records):
         """The assignments that keep room on that node for pods which the mirror does not show there yet."""
         for phase in _KEEPS_ROOM:
             for uid, assignment in self.assignments_by[phase].get(state_node, {}).items():
-                if assignment.reservation or uid in self.pending_uids:
+                if assignment.reservation or uid in self._pending_shapes:
                     yield uid, assignment

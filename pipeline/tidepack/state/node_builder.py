@@ -1,6 +1,7 @@
 """Works out a StateNode from a Node, its NodeClaim, its pods and the room that is reserved on it."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from tidepack.model import labels as keys
 from tidepack.model.arrivals import PoolCorrection
@@ -18,16 +19,29 @@ from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared,
 from tidepack.state.records import Records
 from tidepack.state.storage import Mount, Storage, pvc_keys
 
-Reserved = Iterable[tuple[str, PodAssignment]]
 _Replicas = tuple[PodShape, int]
+
+
+class Reserved(NamedTuple):
+    """The pods that have room on a node, but that the mirror does not show there."""
+
+    counted: Mapping[str, int]  # pending pods without volumes, by shape id
+    others: Iterable[tuple[str, PodAssignment]]
 
 
 class NodeBuilder:
     def __init__(
-        self, records: Records, storage: Storage, pod_index: PodIndex, daemons: Mapping[str, PodShape], *, live: bool
+        self,
+        records: Records,
+        storage: Storage,
+        pod_index: PodIndex,
+        shapes: Mapping[str, PodShape],
+        daemons: Mapping[str, PodShape],
+        *,
+        live: bool,
     ) -> None:
         self._records, self._storage, self._pod_index, self._live = records, storage, pod_index, live
-        self._daemons = daemons
+        self._shapes, self._daemons = shapes, daemons
         self.types: dict[str, InstanceType] = {}
 
     def build(
@@ -78,8 +92,8 @@ class NodeBuilder:
     def _occupants(self, name: str, pods: Iterable[Pod], reserved: Reserved, mounts: list[Mount]) -> list[_Replicas]:
         """Groups the pods by shape, enters them in the pod index, and adds their volumes to `mounts`."""
         assignments, all_pods = self._records.assignments, self._records.pods
-        shapes: dict[str, PodShape] = {}
-        living: dict[str, int] = {}
+        shapes = {key: self._shapes[key] for key in reserved.counted}
+        living = dict(reserved.counted)
         terminating: dict[str, int] = {}
         replaced: dict[str, int] = {}
         for pod in pods:
@@ -93,7 +107,7 @@ class NodeBuilder:
             if pod.volume_claims:
                 for key in pvc_keys(shape, pod.volume_claims):
                     mounts.append(Mount(key, pod.uid, planned=not pod.node, terminating=bool(pod.deleted)))
-        for uid, assignment in reserved:
+        for uid, assignment in reserved.others:
             if assignment.reservation:
                 shape, claims = assignment.reservation, assignment.volume_claims
             else:
@@ -102,8 +116,7 @@ class NodeBuilder:
             shapes[shape.id], living[shape.id] = shape, living.get(shape.id, 0) + 1
             if claims:
                 mounts += (Mount(key, uid, planned=True) for key in pvc_keys(shape, claims))
-        for key, count in living.items():
-            self._pod_index.add(name, shapes[key], count)
+        self._pod_index.add_node(name, shapes, living)
         for key, count in terminating.items():
             self._pod_index.add(name, shapes[key], count, terminating=True)
         add(living, terminating)

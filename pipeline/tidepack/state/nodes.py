@@ -112,17 +112,29 @@ class PodIndex:
 
     def add(self, node_name: str, shape: PodShape, count: int = 1, *, terminating: bool = False) -> None:
         if shape.id not in self.shapes:
-            self.shapes[shape.id] = shape
-            self.living[shape.id] = {}
-            for key in index_keys(shape):
-                self._by_key.setdefault(key, set()).add(shape.id)
-            for rule in shape.anti_affinity:
-                if not rule.weight:
-                    self.inverse_anti_affinity.setdefault(rule, set()).add(shape.id)
+            self._learn(shape)
         by_node = self.terminating.setdefault(shape.id, {}) if terminating else self.living[shape.id]
         if node_name not in by_node:
             self._shapes_on.setdefault(node_name, []).append(shape.id)
         by_node[node_name] = by_node.get(node_name, 0) + count
+
+    def add_node(self, node_name: str, shapes: Mapping[str, PodShape], counts: Mapping[str, int]) -> None:
+        """Enters the living pods of a node that has none in the index yet. Both maps are by shape id."""
+        living = self.living
+        for shape_id, count in counts.items():
+            if shape_id not in living:
+                self._learn(shapes[shape_id])
+            living[shape_id][node_name] = count
+        self._shapes_on[node_name] = list(counts)
+
+    def _learn(self, shape: PodShape) -> None:
+        self.shapes[shape.id] = shape
+        self.living[shape.id] = {}
+        for key in index_keys(shape):
+            self._by_key.setdefault(key, set()).add(shape.id)
+        for rule in shape.anti_affinity:
+            if not rule.weight:
+                self.inverse_anti_affinity.setdefault(rule, set()).add(shape.id)
 
     def add_living(self, other: "PodIndex") -> None:
         for shape_id, by_node in other.living.items():
