@@ -19,7 +19,7 @@ from tidepack.state.readiness import OUR_LABELS, expected_labels, is_undeclared,
 from tidepack.state.records import Records
 from tidepack.state.storage import Mount, Storage, pvc_keys
 
-_Replicas = tuple[PodShape, int]
+_Replicas = Iterable[tuple[PodShape, int]]
 
 
 class Reserved(NamedTuple):
@@ -48,16 +48,9 @@ class NodeBuilder:
         self, name: str, node: Node | None, claim: NodeClaim | None, pods: Iterable[Pod], reserved: Reserved
     ) -> StateNode:
         """This also enters the node's pods in the pod index."""
-        machine = node or claim
-        assert machine is not None
         booting = claim is not None and not claim.initialized and claim.phase is not Phase.TERMINATING
-        labels = {keys.HOSTNAME: name, **(claim.labels if claim and booting else {}), **machine.labels}
-        labels[keys.NODE_NAME] = node.name if node else name
         correction = self._records.correction(claim.pool) if claim else None
-        if claim and booting:
-            labels = expected_labels(claim, correction) | labels
-        if booting or (claim and node and node.held):  # they are set before a pod that selects them is bound
-            labels |= OUR_LABELS
+        labels = _planning_labels(name, node, claim, booting, correction)
         taints = _planning_taints(node, claim, booting, correction)
         pool = claim.pool if claim else "" if self._live else labels.get(keys.POOL, "")
         leaving = bool(node and node.deleting) or bool(claim and claim.leaving) or DISRUPTED in taints
@@ -67,13 +60,14 @@ class NodeBuilder:
         offering = kind and kind.offering(labels.get(keys.ZONE, ""), labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND))
         list_price = offering.price if offering else claim.price if claim else 0
         price = self._records.overlays.price(pool, labels, list_price)
+        capacity = claim.capacity if claim else {}
         mounts: list[Mount] = []
         used, daemons = self._count_pods(name, self._occupants(name, pods, reserved, mounts), mounts, labels, taints)
         return StateNode(
             name=name,
             labels=labels,
             taints=taints,
-            capacity=(claim.capacity if claim else {}) | {r: n for r, n in machine.capacity.items() if n},
+            capacity=capacity | {r: n for r, n in node.capacity.items() if n} if node else capacity,
             allocatable=self._allocatable(node, claim, booting, pool or labels.get(keys.POOL, ""), kind),
             used=used,
             daemons=daemons,
@@ -89,7 +83,7 @@ class NodeBuilder:
             launch=Launch.of(claim) if claim else None,
         )
 
-    def _occupants(self, name: str, pods: Iterable[Pod], reserved: Reserved, mounts: list[Mount]) -> list[_Replicas]:
+    def _occupants(self, name: str, pods: Iterable[Pod], reserved: Reserved, mounts: list[Mount]) -> _Replicas:
         """Groups the pods by shape, enters them in the pod index, and adds their volumes to `mounts`."""
         assignments, all_pods = self._records.assignments, self._records.pods
         shapes = {key: self._shapes[key] for key in reserved.counted}
@@ -121,7 +115,7 @@ class NodeBuilder:
             self._pod_index.add(name, shapes[key], count, terminating=True)
         add(living, terminating)
         add(living, replaced)
-        return [(shape, living[key]) for key, shape in shapes.items()]
+        return zip(map(shapes.__getitem__, living), living.values(), strict=True)
 
     def _allocatable(
         self, node: Node | None, claim: NodeClaim | None, booting: bool, pool: str, kind: InstanceType | None
@@ -151,7 +145,7 @@ class NodeBuilder:
     def _count_pods(
         self,
         name: str,
-        pods: list[_Replicas],
+        pods: _Replicas,
         mounts: list[Mount],
         labels: Mapping[str, str],
         taints: tuple[Taint, ...],
@@ -164,7 +158,8 @@ class NodeBuilder:
                 present.add((shape.namespace, shape.owner))
                 add(daemons, shape.requests, number)
             else:
-                add(used, shape.requests, number)
+                for resource, amount in shape.requests.items():  # `add`, which is called too often here
+                    used[resource] = used.get(resource, 0) + amount * number
         for daemon in self._daemons.values():
             if (daemon.namespace, daemon.owner) not in present and runs_on(daemon, labels, taints):
                 add(daemons, daemon.requests)
@@ -174,7 +169,25 @@ class NodeBuilder:
 
 
 def runs_on(daemon: PodShape, labels: Mapping[str, str], taints: Iterable[Taint]) -> bool:
-    return not untolerated(taints, daemon.tolerations) and satisfies(daemon.node_affinity, labels)
+    if taints and untolerated(taints, daemon.tolerations):
+        return False
+    return not daemon.node_affinity or satisfies(daemon.node_affinity, labels)
+
+
+def _planning_labels(
+    name: str, node: Node | None, claim: NodeClaim | None, booting: bool, correction: PoolCorrection | None
+) -> dict[str, str]:
+    """With those that a booting node has yet to get."""
+    labels = expected_labels(claim, correction) if claim and booting else {}
+    labels[keys.HOSTNAME] = name
+    if claim and (booting or node is None):
+        labels |= claim.labels
+    if node:
+        labels |= node.labels
+    labels[keys.NODE_NAME] = node.name if node else name
+    if booting or (claim and node and node.held):  # they are set before a pod that selects them is bound
+        labels |= OUR_LABELS
+    return labels
 
 
 def _planning_taints(
