@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import psutil
@@ -78,7 +79,8 @@ def main():
         feeder = Feeder(Keyspace(server.client, "tidepack", 50_000), catalogs.broad())
         nodes, pods = running_cluster()
         feeder.publish([*((Kind.NODE, node.name, node) for node in nodes), *((Kind.POD, pod.uid, pod) for pod in pods)])
-        settings, nowhere = PipelineSettings(), SimpleNamespace(send=lambda *task, delay=0: None)
+        settings = PipelineSettings()
+        nowhere = SimpleNamespace(send=lambda *task, delay=0: None, together=lambda: nullcontext(nowhere))
         context = Context(
             settings=settings,
             store=feeder.store,

@@ -8,8 +8,10 @@ So the plans, the conflicts and the cost are real, and only the parallelism is m
 import math
 import time
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import redis
@@ -21,6 +23,7 @@ from tidepack.adapters.redis.store import RedisStore
 from tidepack.planning.planner import Planner
 from tidepack.stages.context import Context
 from tidepack.stages.metrics import MetricValues
+from tidepack.stages.provisioning.warm_up import warm_up
 from tidepack.stages.runner import run_task
 from tidepack.stages.tasks import Task
 from tidepack.stages.view import ClusterView
@@ -68,7 +71,8 @@ class Model:
 
     def start(self, batches):
         for worker in self._workers:
-            with worker.view.current():
+            with worker.view.current() as state:
+                warm_up(worker, state)  # as a real worker does while it waits for its first batch
                 tune_collector()
         for batch in batches:
             self._batches.put(batch)
@@ -91,6 +95,17 @@ class Model:
             self._events.timeout(delay).callbacks.append(lambda _: self._batches.put(*ids))
         else:
             self.in_redis(partial(self._broker.send, task, *ids, delay=delay))
+
+    @contextmanager
+    def together(self):
+        messages = []
+        yield SimpleNamespace(send=lambda *message, delay=0: messages.append((message, delay)))
+        self.in_redis(partial(self._send_all, messages))
+
+    def _send_all(self, messages):
+        with self._broker.together() as queue:
+            for message, delay in messages:
+                queue.send(*message, delay=delay)
 
     def in_redis(self, call):
         self._compute()

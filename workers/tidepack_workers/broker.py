@@ -1,5 +1,7 @@
 """The Celery app, and the queue port on it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,6 +17,7 @@ from tidepack_workers.settings import Settings
 from tidepack_workers.wiring import redis_address
 
 TIME_LIMIT = 300  # seconds, after which a task counts as stuck
+_TOGETHER = 25  # messages; the first of a larger plan do not wait for the rest to be written
 DELAY, PERIOD = "tidepack_delay", "tidepack_period"  # message headers, in seconds
 
 
@@ -69,8 +72,8 @@ class DelayedRequest(Request):  # type: ignore[misc]
 
 
 class CeleryQueue:
-    def __init__(self, app: Any, keys: Keyspace) -> None:
-        self._app, self._keys = app, keys
+    def __init__(self, app: Any, keys: Keyspace, producer: Any = None) -> None:
+        self._app, self._keys, self._producer = app, keys, producer
 
     def depths(self) -> dict[str, int]:
         prefix = self._app.conf.broker_transport_options["global_keyprefix"]
@@ -82,8 +85,26 @@ class CeleryQueue:
         return {task for task in Task if depths[task.spec.queue]}
 
     def send(self, task: Task, *ids: str, delay: float = 0) -> None:
-        try:
+        with _reaching():
             # The countdown is for workers of the first release, which do not know the header.
-            self._app.send_task(task.value, ids, countdown=delay or None, headers={DELAY: delay}, ignore_result=True)
-        except (KombuError, RedisError, OSError) as error:
-            raise OutageError(f"the broker: {error}") from None
+            self._app.send_task(
+                task.value,
+                ids,
+                countdown=delay or None,
+                headers={DELAY: delay},
+                ignore_result=True,
+                producer=self._producer,
+            )
+
+    @contextmanager
+    def together(self) -> Iterator["CeleryQueue"]:
+        with _reaching(), self._app.producer_or_acquire() as producer, producer.batch(_TOGETHER):
+            yield CeleryQueue(self._app, self._keys, producer)
+
+
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (KombuError, RedisError, OSError) as error:
+        raise OutageError(f"the broker: {error}") from None

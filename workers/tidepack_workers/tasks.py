@@ -17,7 +17,7 @@ from tidepack.ports.errors import OutageError
 from tidepack.stages.context import CloudContext, Context
 from tidepack.stages.metrics import MetricValues
 from tidepack.stages.runner import run_task
-from tidepack.stages.tasks import LAUNCHING, Task
+from tidepack.stages.tasks import LAUNCHING, PACKING, Task
 from tidepack.stages.view import ClusterView
 from tidepack_workers import wiring
 from tidepack_workers.broker import PERIOD, CeleryQueue, DelayedRequest
@@ -48,7 +48,7 @@ class Runtime:
             cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
             context = CloudContext(**vars(context), cluster=cluster, cloud=cloud)
         tune_collector()
-        threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
+        threading.Thread(target=_follow, args=(context, PACKING in self.queues), name="view", daemon=True).start()
         return context
 
     def context(self) -> Context:
@@ -65,11 +65,15 @@ def tune_collector() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _follow(context: Context) -> None:
+def _follow(context: Context, packs: bool) -> None:
     """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
     while True:
         with suppress(OutageError), context.view.current() as state:
             _ = state.state_nodes
+            if packs:
+                from tidepack.stages.provisioning.warm_up import warm_up
+
+                warm_up(context, state)
         time.sleep(_FOLLOW_SECONDS)
 
 

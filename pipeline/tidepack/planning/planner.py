@@ -45,6 +45,10 @@ class Planner:
         self._offerings: Offerings | None = None
         self._offerings_key = ""
 
+    @property
+    def has_started(self) -> bool:
+        return self._compiled is not None
+
     def prepare(self, snapshot: Snapshot, pods: Iterable[Pod]) -> SchedulingContext:
         """Returns the context in which any of these pods can be planned on that snapshot."""
         if self._compiled is None or self._compiled.id != snapshot.catalog.id:

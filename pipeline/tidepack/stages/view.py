@@ -39,6 +39,12 @@ class ClusterView:
                 raise NotReadyError("the pods' assignments are being restored")
             yield self._state
 
+    @contextmanager
+    def last_read(self) -> Iterator[ClusterState]:
+        """Costs no round trip, but may be out of date: act on it only by compare-and-set."""
+        with self._lock:
+            yield self._state if self._whole else ClusterState(live=True)
+
     def _catch_up(self) -> None:
         self._reads += 1
         feed = self._store.read(self.epoch if self._whole else "", self.position)

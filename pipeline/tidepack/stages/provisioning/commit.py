@@ -18,7 +18,7 @@ from tidepack.planning.capacity.quotas import quota_limits
 from tidepack.planning.capacity.reservations import paid_amounts
 from tidepack.planning.plan import NewNode, Plan
 from tidepack.planning.scheduling.context import SchedulingContext
-from tidepack.ports.store import CommitGuards, LimitGrant
+from tidepack.ports.store import Change, CommitGuards, LimitGrant
 from tidepack.stages.context import Context
 from tidepack.stages.tasks import Task
 
@@ -58,10 +58,15 @@ def make_claims(
     return claims
 
 
-def send_launches(context: Context, claims: Sequence[NodeClaim]) -> None:
-    """Sends one task for each attempt of these committed NodeClaims."""
-    for token in dict.fromkeys(claim.attempt.token for claim in claims):
-        context.queue.send(Task.LAUNCH, token)
+def send_launches(context: Context, claims: Sequence[NodeClaim], announcements: Sequence[Change] = ()) -> None:
+    """Sends one task for each attempt of these committed NodeClaims, and for each list of their Events."""
+    if not (claims or announcements):
+        return
+    with context.queue.together() as queue:
+        for token in dict.fromkeys(claim.attempt.token for claim in claims):
+            queue.send(Task.LAUNCH, token)
+        for announcement in announcements:
+            queue.send(Task.ANNOUNCE, announcement.key, delay=0.5)  # launches go first
 
 
 def _reason(node: NewNode, origin: str, standby: Container[str]) -> str:

@@ -1,6 +1,7 @@
 """Packs one batch and commits the plan. `relax` is the same step, on a batch's leftovers."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ from tidepack.stages.status.announce import queue_events
 from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
 from tidepack.state.breakers import is_open
+from tidepack.state.cluster import ClusterState
 from tidepack.state.gangs import kept_for_gangs
 
 EXCLUSIVE = "exclusive"  # while a worker holds this lease, the store refuses the other workers' plans
@@ -43,14 +45,9 @@ _PROBE = "probe"  # such a batch may use zones where nodes did not start, as its
 
 def pack(context: Context, batch_id: str) -> str:
     with context.lease(Task.PACK, batch_id) as held:
-        with context.view.current() as state:
-            found = state.batches.get(batch_id)
-        if not held or found is None:
+        if not held or (found := _start(context, batch_id)) is None:
             return ""
-        fill_static_pools(context)
-        batch = replace(found, starts=found.starts + 1)
-        if not context.apply([Change(Kind.BATCH, batch_id, found, batch)])[0]:
-            return ""
+        batch = _started(found)
         if found.starts >= FATAL_STARTS:
             return split(context, batch)
         try:
@@ -66,6 +63,31 @@ def pack(context: Context, batch_id: str) -> str:
     # To the back of the queue: by its next turn, the plan that it lost to is in the snapshot.
     context.queue.send(Task.RELAX if batch.relaxing else Task.PACK, batch_id, delay=0.02 * min(batch.conflicts, 10))
     return f"batch {batch_id}: met another plan, and will be packed again"
+
+
+def _start(context: Context, batch_id: str) -> Batch | None:
+    """Counts this start, and returns the batch as it was before. None if it is gone.
+
+    In a backlog the view has the batch already, so the worker catches up only once, just before it plans.
+    """
+    with suppress(OutageError):  # a fresh read will say what is wrong
+        if found := _start_from(context, context.view.last_read(), batch_id):
+            return found
+    return _start_from(context, context.view.current(), batch_id)
+
+
+def _start_from(context: Context, view: AbstractContextManager[ClusterState], batch_id: str) -> Batch | None:
+    with view as state:
+        found, has_static = state.batches.get(batch_id), any(pool.static for pool in state.pools.values())
+    if found is None:
+        return None
+    if has_static:
+        fill_static_pools(context)
+    return found if context.apply([Change(Kind.BATCH, batch_id, found, _started(found))])[0] else None
+
+
+def _started(batch: Batch) -> Batch:
+    return replace(batch, starts=batch.starts + 1)
 
 
 def _try(context: Context, batch: Batch) -> str:
@@ -185,12 +207,10 @@ def _commit(
     if not result.committed:
         log.info("plan conflicted", batch=batch.id, over=result.conflict)
         return result
-    send_launches(context, claims)
+    send_launches(context, claims, announcements)
     wake_held(context, outcome.state, set(plan.existing))
     for follow_up in outcome.follow_ups:
         dispatch(context, follow_up)
-    for announcement in announcements:
-        context.queue.send(Task.ANNOUNCE, announcement.key, delay=0.5)  # launches go first
     return result
 
 

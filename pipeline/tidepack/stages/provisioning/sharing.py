@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tidepack.planning.capacity.launch_options import trim_options
-from tidepack.planning.capacity.limits import limits
+from tidepack.planning.capacity.limits import limits, stated_limits
 from tidepack.planning.capacity.quotas import quota_limits
 from tidepack.planning.plan import Plan
 from tidepack.planning.scheduling.context import SchedulingContext
@@ -50,7 +50,9 @@ def yield_limits(context: Context, scheduling: SchedulingContext, plan: Plan, gr
     A plan is charged for the largest option of each node. So two plans whose chosen types fit a limit together would
     otherwise conflict over their alternatives.
     """
-    if not plan.nodes or (now := context.store.granted()) == granted:
+    if not plan.nodes or not (stated_limits(scheduling) or any(quota_limits(scheduling))):
+        return
+    if (now := context.store.granted()) == granted:
         return
     tight, pools = [], {node.target.pool.name for node in plan.nodes}
     for stated in (*limits(scheduling, pools=pools), *quota_limits(scheduling)):
