@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -71,6 +72,9 @@ class Queue:
 
     def send(self, task, *ids, delay=0):
         self.waiting.append(Message(self._clock.now + delay, task, ids))
+
+    def together(self):
+        return nullcontext(self)
 
     def backed_up(self):
         return self.backlog

@@ -42,7 +42,9 @@ class NodeTable:
         self.usable = np.array([node.usable for node in self.state_nodes], bool)
         self.staying = np.array([not node.leaving for node in self.state_nodes], bool)
         self.taints = TaintTable(node.taints for node in self.state_nodes)
-        self._unsettled = [(number, node.unsettled) for number, node in enumerate(self.state_nodes) if node.unsettled]
+        self._unsettled: dict[tuple[str, ...], list[int]] = {}  # the rows, by their unsettled labels
+        for number, node in enumerate(self.state_nodes):
+            self._unsettled.setdefault(node.unsettled, []).append(number)
         self._free: dict[str, Floats] = {}
 
     @cached_property
@@ -105,5 +107,7 @@ class NodeTable:
         Until a NodeClaim is launched, it may come as any of its options, and their labels can differ.
         """
         settled = np.ones(len(self.state_nodes), bool)
-        settled[[number for number, unsettled in self._unsettled if not label_keys.isdisjoint(unsettled)]] = False
+        for unsettled, rows in self._unsettled.items():
+            if not label_keys.isdisjoint(unsettled):
+                settled[rows] = False
         return settled

@@ -3,10 +3,11 @@
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from random import Random
+from typing import Self
 
 from tidepack.model.records import Kind
 from tidepack.planning.planner import Planner
@@ -92,6 +93,9 @@ class Autoscaler:
     def send(self, task: Task, *ids: str, delay: float = 0) -> None:
         for late in self._faults.deliveries():
             self._clock.spawn(_DELIVERY_SECONDS + delay + late, partial(self._run, self.store.epoch, task, *ids))
+
+    def together(self) -> nullcontext[Self]:
+        return nullcontext(self)
 
     def backed_up(self) -> set[Task]:
         return set()
