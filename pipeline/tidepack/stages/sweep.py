@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
 
-from tidepack.model.records import Kind
+from tidepack.model.records import RESTORED, Kind
 from tidepack.model.safeguards import TimedCondition
 from tidepack.planning.disruption.repair import condition_timer, not_ready_period
 from tidepack.ports.store import Change
 from tidepack.stages.arrived_pods import review_arrived_pods
 from tidepack.stages.context import Context
+from tidepack.stages.gangs.waiting import waiting_gangs
 from tidepack.stages.headroom.refill import request_refill
 from tidepack.stages.migration.taints import pools_with_work
 from tidepack.stages.nodeclaim.breakers import resets
@@ -41,10 +42,12 @@ class _Work(NamedTuple):
 
 
 def sweep(context: Context) -> str:
-    backed_up = context.queue.backed_up()
-    context.queue.send(Task.BATCH)  # first: after a rebuild, nothing else is ready until the batcher has run
     now = context.clock.time()
-    with context.view.current() as state:
+    with context.view.current(restoring=True) as state:
+        if _batcher_has_work(context, state):
+            context.queue.send(Task.BATCH)
+        if RESTORED not in state.notes:  # after a rebuild, nothing else is ready until the batcher has run
+            return ""
         review_corrections(context, state)
         review_arrived_pods(context, state)
         review_refused_nodes(context, state)
@@ -59,6 +62,7 @@ def sweep(context: Context) -> str:
         expired += _time_unhealthy_nodes(state, now)
         readings, stale = gauges(state, context.settings, now), awaiting_cloud(state)
         emptied = _has_newly_empty_node(state)
+    backed_up = context.queue.backed_up() if work else set()
     idle = [w for w, leased in zip(work, context.store.leased([w.lease for w in work]), strict=True) if not leased]
     # Work behind a backlog is probably in it. Sending it again at every sweep would bury a busy worker for good.
     queued = [w for w in idle if w.task in backed_up]
@@ -80,6 +84,13 @@ def sweep(context: Context) -> str:
     context.apply(expired)
     context.store.set_gauges("sweep", readings)
     return ", ".join(f"{count} {task}" for task, count in sent.items())
+
+
+def _batcher_has_work(context: Context, state: ClusterState) -> bool:
+    """Each of its steps starts from one of these. A run that finds nothing costs more than the sweep itself."""
+    if RESTORED not in state.notes or state.unreadable or state.pending or state.assignments:
+        return True
+    return bool(waiting_gangs(state, context.settings))
 
 
 def _has_newly_empty_node(state: ClusterState) -> bool:
