@@ -15,9 +15,10 @@ from typing import Any
 import structlog
 
 from tidepack.adapters.kube.client import Client
+from tidepack.adapters.kube.discovery import Discovery
 from tidepack.adapters.kube.election import Election
 from tidepack.adapters.kube.publisher import Publisher
-from tidepack.adapters.kube.reflector import Reflector, Update
+from tidepack.adapters.kube.reflector import ABSENT_SECONDS, Reflector, Update
 from tidepack.adapters.redis.clock import ClusterClock
 from tidepack.adapters.redis.mirror import Mirror
 from tidepack.adapters.redis.store import RedisStore
@@ -33,7 +34,8 @@ from tidepack_workers.services import start, touch
 from tidepack_workers.settings import Settings, load_settings
 
 log = structlog.get_logger()
-_TICK, _IDLE_TICK = 0.05, 0.35  # the longest waits for a change, with hints left to send and without
+# The longest waits for a change, with hints left to send and without. Every second idle one ends in a heartbeat.
+_TICK, _IDLE_TICK = 0.05, 0.51
 _REST = 0.1  # seconds between two writes to the mirror; each sends its own tasks, and a burst would bury the workers
 
 
@@ -101,7 +103,8 @@ class Term:
     ) -> None:
         self._mirror = mirror
         self._updates: queue.Queue[Update] = queue.Queue(maxsize=16)
-        self._reflectors = [Reflector(client, kind, settings.namespace, self._updates) for kind in RESOURCES]
+        discovery = Discovery(client, ABSENT_SECONDS)
+        self._reflectors = [Reflector(client, kind, settings.namespace, self._updates, discovery) for kind in RESOURCES]
         self._publisher = Publisher(mirror, tasks, time.monotonic(), alive)
 
     def run(self, election: Election, stopping: threading.Event) -> None:

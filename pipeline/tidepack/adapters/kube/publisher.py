@@ -20,6 +20,9 @@ log = structlog.get_logger()
 _HEARTBEAT = 1
 _TRUSTED_SECONDS = 5  # how stale the mirror can be while workers still act on it
 _OPTIONAL_SECONDS = 5  # how long an optional kind may hold the mirror up
+_DOUBT_SECONDS = 300  # how long a 403 or a 404 may be the passing fault of a restart or an upgrade
+# Nothing else would keep a buffer's empty nodes, so the last known of these outlast any refusal.
+_KEPT_WHILE_REFUSED = Kind.CAPACITY_BUFFER, Kind.UPSTREAM_BUFFER, Kind.POD_TEMPLATE
 
 
 class MirrorWriter(Protocol):
@@ -41,9 +44,17 @@ class Publisher:
         self._unheard = set(OPTIONAL)  # neither listed nor refused in this term
         self._trusted = False
         self._beat_at = 0.0
-        self._started = now
+        self._started = self._now = now
+        self._failing_since: dict[Kind, float] = {}
+        self._doubted: dict[Kind, Update] = {}  # the last failure of each kind, until it is believed
 
     def absorb(self, update: Update) -> None:
+        if update.failed:
+            update = self._weighed(update)
+        elif update.current:  # not at the end of a list, since the watch may be refused where the list is not
+            self._failing_since.pop(update.kind, None)
+        if update.listed is not None or update.kind not in self._failing_since:
+            self._doubted.pop(update.kind, None)
         kind, mirror = update.kind, self._mirror
         for key, value, problem in update.objects:
             try:
@@ -66,9 +77,20 @@ class Publisher:
             and self._set(Kind.PROBLEM, f"{kind}/*", update.problem or None)
             and update.problem
         ):
-            log.warning(update.problem)
+            log.warning(update.problem, kind=kind)
         if update.current is not None:
             (self._behind.discard if update.current else self._behind.add)(kind)
+
+    def _weighed(self, failure: Update) -> Update:
+        """At first the last known objects stay, and so do the nodes that may depend on unknown ones."""
+        kind, refused = failure.kind, bool(failure.problem)
+        lasting = self._now > self._failing_since.setdefault(kind, self._now) + _DOUBT_SECONDS
+        # A CRD's objects are deleted before it is. A refusal says nothing about them, and Redis may have lost them.
+        if not lasting and (refused or any(self._mirror.keys_of(kind))):
+            self._doubted[kind] = failure
+            return failure._replace(listed=None, problem=f"{NOT_LISTED} {failure.problem}".strip())
+        self._doubted.pop(kind, None)
+        return failure._replace(listed=None) if refused and kind in _KEPT_WHILE_REFUSED else failure
 
     def _set(self, kind: Kind, key: str, value: object) -> bool:
         changed = self._mirror.set(kind, key, b"" if value is None else encode(value))
@@ -78,6 +100,9 @@ class Publisher:
 
     def publish(self, now: float, *, in_touch: bool = True) -> None:
         """While the API server is silent, the watches may be dead without showing it, so workers must wait."""
+        self._now = now
+        for kind in [kind for kind in self._doubted if now > self._failing_since[kind] + _DOUBT_SECONDS]:
+            self.absorb(self._doubted[kind])
         if now > self._started + _OPTIONAL_SECONDS:
             self._behind -= OPTIONAL
             while self._unheard:

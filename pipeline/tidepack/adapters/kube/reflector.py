@@ -13,6 +13,7 @@ import structlog
 import urllib3
 
 from tidepack.adapters.kube.client import Client, ExpiredError, NotFoundError, checked
+from tidepack.adapters.kube.discovery import Discovery
 from tidepack.manifests.common import Metadata, Object, Source, decode
 from tidepack.manifests.kinds import OPTIONAL, PAUSE_CONFIG_MAP, RESOURCES, Resource
 from tidepack.model.base import InputError
@@ -22,7 +23,7 @@ from tidepack.ports.errors import BusyError, OutageError, RefusedError
 
 log = structlog.get_logger()
 _WATCH_SECONDS = 60  # then it is opened again, which bounds how long a dead connection can look quiet
-_ABSENT_SECONDS = 10  # between looks for a CRD or a permission that is missing
+ABSENT_SECONDS = 10  # between looks for a CRD or a permission that is missing
 
 
 class Reduced(NamedTuple):
@@ -37,6 +38,7 @@ class Update(NamedTuple):
     listed: set[str] | None = None  # at the end of a list: all the keys that there are
     current: bool | None = None  # whether the watch is running, when that changes
     problem: str | None = None  # why the kind cannot be read; empty once it can
+    failed: bool = False  # `listed` is empty only because of a 403 or a 404, which may pass
 
 
 class Change(NamedTuple):
@@ -46,6 +48,7 @@ class Change(NamedTuple):
     listed: set[str] | None = None
     current: bool | None = None
     problem: str | None = None
+    failed: bool = False
 
 
 class _Event(msgspec.Struct):
@@ -78,6 +81,9 @@ class ListWatch(threading.Thread, ABC):
         self._report(Change([], current=False))
         return None
 
+    def _rest(self, error: Exception, seconds: float) -> None:
+        self._stopped.wait(seconds)
+
     def stop(self) -> None:
         self._stopped.set()
         if self._response:
@@ -99,7 +105,7 @@ class ListWatch(threading.Thread, ABC):
                 if not self._stopped.is_set():
                     failures = min(failures + 1, 10)
                     backoff = random.uniform(0.5, 1) * min(0.2 * 2**failures, 3)
-                    self._stopped.wait(self._on_failure(error) or backoff)
+                    self._rest(error, self._on_failure(error) or backoff)
 
     def _list(self) -> None:
         listed: set[str] = set()
@@ -168,13 +174,20 @@ def reduce(resource: Resource, source: Source, meta: Metadata) -> Reduced:
 class Reflector(ListWatch):
     """Feeds the mirror."""
 
-    def __init__(self, client: Client, kind: Kind, namespace: str, updates: "queue.Queue[Update]") -> None:
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        namespace: str,
+        updates: "queue.Queue[Update]",
+        discovery: Discovery | None = None,
+    ) -> None:
         scope = (namespace, f"metadata.name={PAUSE_CONFIG_MAP}") if kind is Kind.PAUSE else ()
         super().__init__(client, RESOURCES[kind], *scope)
-        self._kind, self._updates = kind, updates
+        self._kind, self._updates, self._discovery = kind, updates, discovery
 
     def _report(self, change: Change) -> None:
-        while not self._stopped.is_set():
+        while change != Change([]) and not self._stopped.is_set():  # a bookmark need not wake the watcher
             with suppress(queue.Full):
                 return self._updates.put(Update(self._kind, *change), timeout=0.5)
         return None
@@ -186,14 +199,19 @@ class Reflector(ListWatch):
         elif self._kind is Kind.KARPENTER_POOL:
             listed, problem = None, f"Karpenter's pools cannot be listed, so the last known count: {error}"
         elif self._kind in OPTIONAL and isinstance(error, RefusedError):
-            plural = self._resource.plural
-            problem = f"The watcher may not read {plural}, so plans do without them. Upgrade the chart's RBAC: {error}"
+            problem = f"The watcher may not read {self._resource.plural}. Upgrade the chart's RBAC: {error}"
         else:
             log.warning("watch failed", kind=self._kind, error=str(error))
             return super()._on_failure(error)
         self._version = ""
-        self._report(Change([], listed, current=True, problem=problem))
-        return _ABSENT_SECONDS
+        self._report(Change([], listed, current=True, problem=problem, failed=listed is not None))
+        return ABSENT_SECONDS
+
+    def _rest(self, error: Exception, seconds: float) -> None:
+        if self._discovery and self._kind in OPTIONAL and isinstance(error, NotFoundError):
+            self._discovery.wait_for(self._resource.api_version, self._stopped)
+        else:
+            super()._rest(error, seconds)
 
 
 def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[list[bytes]]:
