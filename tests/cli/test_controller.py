@@ -36,7 +36,8 @@ def test_the_probes_file_is_touched_only_while_every_part_is_well(tmp_path, monk
         return file.exists()
 
     assert not touched("beat", "worker")
-    assert touched("watcher", "worker")
+    assert touched("watcher")  # the last part to start does not wait for the worker's next heartbeat
+    assert not touched("watcher", "beat")
     now[0] = 60
     assert not touched("watcher", "worker")
     assert touched("beat", "worker")

@@ -21,11 +21,11 @@ from tidepack_workers.tasks import Runtime, register_tasks
 from tidepack_workers.watcher import Watcher
 
 log = structlog.get_logger()
-# A plan holds its copy of the mirror while it runs. So each planner has its own, and a scan holds up no pending pod.
-_SHARING_A_VIEW = (CONTROL, LAUNCHING), (PACKING,), (DISRUPTING,)
 _THREADS = {CONTROL: 2, LAUNCHING: services.THREADS, PACKING: 1, DISRUPTING: 1}
 _PREFETCH = 50  # for each thread; tasks that wait for a busy queue must not keep those of the others in Redis
 _SILENT_SECONDS = 30
+_HEARTBEAT_SECONDS = 6  # for Flower, and for the probes' file, which may be a minute old
+_POLL_SECONDS = 3  # Redis ends the wait when a task comes; this is longer than from one sweep to the next
 
 
 class QueuePool(TaskPool):  # type: ignore[misc]
@@ -55,9 +55,10 @@ class Health:
         self._heard = dict.fromkeys(("watcher", "beat", "worker"), -float("inf"))
 
     def alive(self, part: str) -> None:
+        first = self._heard[part] == -float("inf")  # the pod is ready as soon as its last part is
         self._heard[part] = now = monotonic()
         silence = _SILENT_SECONDS + self._settings.sweep_seconds
-        if part == "worker" and now < min(self._heard.values()) + silence:
+        if (first or part == "worker") and now < min(self._heard.values()) + silence:
             services.touch(self._settings)
 
     def start(self, part: str, work: Callable[[], None]) -> threading.Thread:
@@ -79,17 +80,21 @@ def run() -> None:
     settings = load_settings()
     app, health, stopping = services.start(settings), Health(settings), threading.Event()
     app.conf.update(worker_prefetch_multiplier=_PREFETCH)
-    runtimes = [Runtime(app, settings, queues) for queues in _SHARING_A_VIEW]
-    services.prepare_launching(settings, lambda: runtimes[0].context().view)
-    for runtime in runtimes:
+    app.conf.broker_transport_options["polling_interval"] = _POLL_SECONDS
+    main = Runtime(app, settings, (CONTROL, LAUNCHING))
+    services.prepare_launching(settings, lambda: main.context().view)
+    # A plan holds its copy of the mirror while it runs. So each planner has its own, and a scan holds up no pod.
+    planners = [Runtime(app, settings, (queue,), main.context().view) for queue in (PACKING, DISRUPTING)]
+    for runtime in (main, *planners):
         register_tasks(app, runtime)
         runtime.context()
     beat.schedule(app, settings, partial(health.alive, "beat"))
     watcher = Watcher(settings, app, partial(health.alive, "watcher"))
     watching = health.start("watcher", partial(watcher.run, stopping))
     health.start("beat", Service(app, scheduler_cls=app.conf.beat_scheduler).start)
+    threads, alive = sum(_THREADS.values()), partial(health.alive, "worker")
     try:
-        code = services.consume(app, QUEUES, QueuePool, sum(_THREADS.values()), partial(health.alive, "worker"))
+        code = services.consume(app, QUEUES, QueuePool, threads, alive, heartbeat_interval=_HEARTBEAT_SECONDS)
     finally:  # only now, since the last tasks needed the mirror
         stopping.set()
         watching.join(10)

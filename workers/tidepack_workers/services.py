@@ -59,8 +59,10 @@ def run_worker(queues: Sequence[str], concurrency: int | None) -> None:
     raise SystemExit(consume(app, queues, pool, concurrency or usual, lambda: touch(settings)))
 
 
-def consume(app: Any, queues: Sequence[str], pool: str | type, concurrency: int, alive: Callable[[], None]) -> int:
-    """Runs a worker until it is stopped, and returns its exit code."""
+def consume(
+    app: Any, queues: Sequence[str], pool: str | type, concurrency: int, alive: Callable[[], None], **options: object
+) -> int:
+    """Runs a worker until it is stopped, and returns its exit code. `options` are those of Celery's worker."""
     from celery.worker import state
 
     def beat_if_well(**_: object) -> None:
@@ -81,6 +83,7 @@ def consume(app: Any, queues: Sequence[str], pool: str | type, concurrency: int,
         without_gossip=True,
         without_mingle=True,
         quiet=True,
+        **options,
     )
     worker.start()
     return int(worker.exitcode or 0)
