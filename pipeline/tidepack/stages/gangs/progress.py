@@ -15,10 +15,13 @@ from tidepack.model.gangs import ACCEPTED, PROVISIONED
 from tidepack.model.nodeclaims import NodeClaim
 from tidepack.model.pods import Pod
 from tidepack.planning.gangs import no_zone
+from tidepack.stages.context import log
 from tidepack.stages.gangs.bookings import bookings, has_room, is_booking, is_consumed
+from tidepack.stages.gangs.crashes import counted_start
 from tidepack.stages.gangs.purchase import Purchase, obstacle
 from tidepack.stages.gangs.step import Step
 from tidepack.stages.provisioning.batch import awaiting_cloud
+from tidepack.stages.provisioning.crashes import FATAL_STARTS
 from tidepack.state import assignments as transitions
 from tidepack.state.fingerprints import configuration
 from tidepack.state.gangs import has_pods, is_kept_for_gang
@@ -138,7 +141,11 @@ class Progress:
         if reason := obstacle(step, pods):
             self._refuse(pods, reason)
             return
-        with state.without_assignments(pod.uid for pod in pods if pod.uid in state.assignments):
+        if status.starts >= FATAL_STARTS:
+            log.error("gang crashed its workers", gang=self._gang.key)
+            set_aside(step, self._refusable(pods), f"Planning {self._gang.name} crashed its worker several times.")
+            return
+        with counted_start(step), state.without_assignments(pod.uid for pod in pods if pod.uid in state.assignments):
             purchase = Purchase(step, pods, self._nodes, self._own)
             self._decide(purchase, pods, granted, optional=optional)
 
@@ -230,6 +237,12 @@ class Progress:
 
     def _back_off(self, pods: list[Pod], reason: str) -> None:
         back_off(self._step, self._refusable(pods), reason)
+
+
+def set_aside(step: Step, pods: Sequence[Pod], reason: str) -> None:
+    """For a gang that crashes the planner. After the wait, one more crash is enough."""
+    back_off(step, pods, reason)
+    step.update(starts=FATAL_STARTS - 1)
 
 
 def back_off(step: Step, pods: Sequence[Pod], reason: str) -> None:

@@ -9,7 +9,7 @@ from tidepack.ports.errors import OutageError
 from tidepack.stages.context import Context, log
 from tidepack.stages.gangs.bookings import keep_bookings
 from tidepack.stages.gangs.conditions import outdated_requests
-from tidepack.stages.gangs.progress import Progress, back_off
+from tidepack.stages.gangs.progress import Progress, set_aside
 from tidepack.stages.gangs.step import Step
 from tidepack.stages.gangs.waiting import waiting_gangs
 from tidepack.stages.provisioning.pack import EXCLUSIVE
@@ -91,5 +91,5 @@ def _look(
         log.exception("planning failed", gang=key)
         step = Step(context, state, key)
         if not (step.status.retry and step.now < step.status.retry.retry_at):
-            back_off(step, step.gang.waiting, f"Planning {step.gang.name} failed; the workers' log has the error.")
+            set_aside(step, step.gang.waiting, f"Planning {step.gang.name} failed; the workers' log has the error.")
     return step
