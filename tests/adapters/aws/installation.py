@@ -8,6 +8,8 @@ from tests.harness.node import describe
 from tests.harness.user_data import BootFailure
 from tests.outages.stages.driver import Driver
 from tests.stages.rig import make_cluster
+from tidepack.manifests.crds.definitions import definitions
+from tidepack.manifests.kinds import OURS
 
 
 class Installed(Driver):
@@ -15,6 +17,7 @@ class Installed(Driver):
 
     def __init__(self, aws, redis=None, *documents, **settings):
         self.aws, self.denied, self.shortfall_mib, self._booted = aws, set(), 0, set()
+        self.crds = {found["spec"]["names"]["plural"] for found in definitions()}
         aws.throttling = False  # its buckets fill in real time
         super().__init__(redis, make_cluster(), self._handle, **settings)
         self.client, self.context = self._client, replace(self.context, cloud=adapter(queue=""))
@@ -41,4 +44,6 @@ class Installed(Driver):
         if path.endswith("/selfsubjectaccessreviews"):
             asked = body["spec"]["resourceAttributes"]
             return {"status": {"allowed": (asked["verb"], asked["resource"]) not in self.denied}}
+        if path == f"/apis/{OURS}":
+            return {"resources": [{"name": plural} for plural in self.crds]}
         return self.cluster.handle(method, path, body, query)

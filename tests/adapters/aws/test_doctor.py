@@ -68,6 +68,17 @@ def install(aws, shared_redis, monkeypatch, capsys):
     return start
 
 
+def test_each_missing_crd_is_named_and_the_classes_are_still_checked(install):
+    user = install()
+    user.installed.crds -= {"capacitybuffers", "queries", "commitments", "nodeoverlays"}
+
+    failed = user.doctor()
+
+    missing = "capacitybuffers, queries, commitments, nodeoverlays"
+    assert failed == {"CRDs": f"not installed in tidepack.dev/v1: {missing} | Run `tidepack crds --apply`."}
+    assert user.checks["Node class default"]["ok"]
+
+
 def test_each_denied_call_is_found_before_the_first_launch(aws, install):
     user = install()
     assert user.doctor() == {} and "i-00000000" in user.checks["EC2 permissions"]["detail"]

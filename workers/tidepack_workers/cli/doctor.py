@@ -10,15 +10,16 @@ from tidepack.adapters.aws import checks, joining, profiles
 from tidepack.adapters.aws.api import Aws, AwsError
 from tidepack.adapters.aws.joining import Access
 from tidepack.adapters.kube import permissions
-from tidepack.adapters.kube.client import NotFoundError
 from tidepack.adapters.kube.cluster import KubeCluster
+from tidepack.adapters.kube.discovery import served_plurals
 from tidepack.adapters.kube.essentials import ADD_ONS, Essentials
 from tidepack.adapters.redis.store import RedisStore
 from tidepack.manifests.common import Object, Source, decode
 from tidepack.manifests.core import cni
+from tidepack.manifests.crds.definitions import definitions
 from tidepack.manifests.crds.nodeclasses import read_node_class
 from tidepack.manifests.files.catalog import read_prices
-from tidepack.manifests.kinds import RESOURCES
+from tidepack.manifests.kinds import OURS, RESOURCES
 from tidepack.model.base import InputError, counted
 from tidepack.model.nodeclasses import NodeClass, ResolvedNodeClass
 from tidepack.model.records import Kind
@@ -184,14 +185,14 @@ class _Doctor:
             raise OutageError(f"this account may not {', '.join(map(str, missing))}")
 
     def _crds(self) -> str:
-        try:
-            found = {
-                kind: list(self._client.items(RESOURCES[kind].path()))
-                for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.NODE_CLAIM)
-            }
-        except NotFoundError:
-            raise OutageError("they are not installed") from None
-        self._classes = list(found[Kind.NODE_CLASS])
+        # Discovery is asked, since a launch worker may not list every kind.
+        served = served_plurals(self._client, OURS)
+        listed = (kind for kind in (Kind.POOL, Kind.NODE_CLASS, Kind.NODE_CLAIM) if RESOURCES[kind].plural in served)
+        found = {kind: list(self._client.items(RESOURCES[kind].path())) for kind in listed}
+        self._classes = list(found.get(Kind.NODE_CLASS, ()))
+        plurals = (definition["spec"]["names"]["plural"] for definition in definitions())
+        if missing := [plural for plural in plurals if plural not in served]:
+            raise OutageError(f"not installed in {OURS}: {', '.join(missing)}")
         return ", ".join(f"{RESOURCES[kind].plural} {len(items)}" for kind, items in found.items())
 
     def _node_class(self, source: Source) -> str:
