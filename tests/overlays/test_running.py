@@ -105,6 +105,6 @@ def test_an_absent_crd_is_an_empty_list(kind):
     reflector = Reflector(WithoutCrds(), kind, "", updates := queue.Queue())
     reflector.start()
     try:
-        assert updates.get(timeout=60) == Update(kind, [], set(), current=True, problem="")
+        assert updates.get(timeout=60) == Update(kind, [], set(), current=True, problem="", failed=True)
     finally:
         reflector.stop()

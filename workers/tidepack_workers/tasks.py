@@ -29,7 +29,9 @@ _FOLLOW_SECONDS = 2
 class Runtime:
     """What is kept between the tasks of these queues. It is built at first use, which is after any fork."""
 
-    def __init__(self, app: Any, settings: Settings, queues: Collection[str]) -> None:
+    def __init__(self, app: Any, settings: Settings, queues: Collection[str], lead: ClusterView | None = None) -> None:
+        """`lead` is another view in this process, which shows without a call to Redis whether there is news."""
+        self._lead = lead
         self._app, self._settings, self.queues = app, settings, queues
         self._lock = threading.Lock()
 
@@ -48,7 +50,7 @@ class Runtime:
             cluster, cloud = KubeCluster(wiring.kube_client(settings)), wiring.cloud(settings, store.take)
             context = CloudContext(**vars(context), cluster=cluster, cloud=cloud)
         tune_collector()
-        threading.Thread(target=_follow, args=(context,), name="view", daemon=True).start()
+        threading.Thread(target=_follow, args=(context, self._lead), name="view", daemon=True).start()
         return context
 
     def context(self) -> Context:
@@ -65,11 +67,12 @@ def tune_collector() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _follow(context: Context) -> None:
+def _follow(context: Context, lead: ClusterView | None) -> None:
     """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
     while True:
-        with suppress(OutageError), context.view.current() as state:
-            _ = state.state_nodes
+        if lead is None or (lead.epoch, lead.position) != (context.view.epoch, context.view.position):
+            with suppress(OutageError), context.view.current() as state:
+                _ = state.state_nodes
         time.sleep(_FOLLOW_SECONDS)
 
 

@@ -81,6 +81,7 @@ class GangStatus(Value, frozen=True):
     short_zones: tuple[str, ...] = ()
     avoided: tuple[UnavailableOffering, ...] = ()  # for the whole round, which can outlast shunSeconds
     rounds: int = 0
+    starts: int = 0  # of plans that have not ended; while there is one, only the gangs' task may plan its pods
     retry: PodAssignment | None = None  # while it is refused; it is tried again by the rules for a pod
     # For a ProvisioningRequest:
     request_uid: str = ""

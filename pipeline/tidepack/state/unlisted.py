@@ -10,7 +10,7 @@ _SHAPE_CHUNKS = Kind.POD_TEMPLATE, Kind.DEPLOYMENT, Kind.STATEFUL_SET
 
 
 def is_unlisted(records: Records, *kinds: Kind) -> bool:
-    return any(records.problems.get(f"{kind}/*") == NOT_LISTED for kind in kinds)
+    return any(records.problems.get(f"{kind}/*", "").startswith(NOT_LISTED) for kind in kinds)
 
 
 def is_unread(records: Records, *kinds: Kind) -> bool:

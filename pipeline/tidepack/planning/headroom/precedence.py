@@ -28,7 +28,8 @@ def waiting_pods(state: ClusterState) -> list[Pod]:
 
 def refused_gangs(state: ClusterState) -> list[list[Pod]]:
     """For each of the oldest, the pods that it cannot do without and has no room for."""
-    refused, found = sorted((status.since, key) for key, status in state.gangs.items() if status.retry), []
+    safe = ((key, status) for key, status in state.gangs.items() if not status.starts)  # others may crash the planner
+    refused, found = sorted((status.since, key) for key, status in safe if status.retry), []
     for gang in (Gang(state, key) for _, key in refused[:_MOST_GANGS]):
         pods = gang.waiting if gang.pods else gang.placeholders
         lacking = [pod for pod in pods if not ((own := state.assignments.get(pod.uid)) and own.node)]
