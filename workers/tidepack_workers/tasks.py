@@ -29,7 +29,9 @@ _FOLLOW_SECONDS = 2
 class Runtime:
     """What is kept between the tasks of these queues. It is built at first use, which is after any fork."""
 
-    def __init__(self, app: Any, settings: Settings, queues: Collection[str]) -> None:
+    def __init__(self, app: Any, settings: Settings, queues: Collection[str], lead: ClusterView | None = None) -> None:
+        """`lead` is another view in this process, which shows without a call to Redis whether there is news."""
+        self._lead = lead
         self._app, self._settings, self.queues = app, settings, queues
         self._lock = threading.Lock()
 
@@ -48,7 +50,7 @@ class Runtime:
             cluster, cloud = KubeCluster(wiring.launching_client(settings)), wiring.cloud(settings, store.take)
             context = CloudContext(**vars(context), cluster=cluster, cloud=cloud)
         tune_collector()
-        threading.Thread(target=_follow, args=(context, PACKING in self.queues), name="view", daemon=True).start()
+        threading.Thread(target=self._follow, args=(context,), name="view", daemon=True).start()
         return context
 
     def context(self) -> Context:
@@ -58,23 +60,24 @@ class Runtime:
     def run(self, task: Task, *ids: str, period: float = 0) -> str:
         return run_task(self.context(), task, *ids, period=period)
 
+    def _follow(self, context: Context) -> None:
+        """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
+        lead, view = self._lead, context.view
+        while True:
+            if lead is None or (lead.epoch, lead.position) != (view.epoch, view.position):
+                with suppress(OutageError), view.current() as state:
+                    _ = state.state_nodes
+                    if PACKING in self.queues:
+                        from tidepack.stages.provisioning.warm_up import warm_up
+
+                        warm_up(context, state)
+            time.sleep(_FOLLOW_SECONDS)
+
 
 def tune_collector() -> None:
     """The view is large and long-lived: scanning it for cycles at Python's usual pace would double a plan's time."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
-
-
-def _follow(context: Context, packs: bool) -> None:
-    """Keeps an idle worker's view warm, so that its next task does not have to read the whole mirror."""
-    while True:
-        with suppress(OutageError), context.view.current() as state:
-            _ = state.state_nodes
-            if packs:
-                from tidepack.stages.provisioning.warm_up import warm_up
-
-                warm_up(context, state)
-        time.sleep(_FOLLOW_SECONDS)
 
 
 def register_tasks(app: Any, runtime: Runtime) -> None:
