@@ -36,7 +36,8 @@ from tidepack_workers.settings import Settings, load_settings
 log = structlog.get_logger()
 # The longest waits for a change, with hints left to send and without. Every second idle one ends in a heartbeat.
 _TICK, _IDLE_TICK = 0.05, 0.51
-_REST = 0.1  # seconds between two writes to the mirror; each sends its own tasks, and a burst would bury the workers
+# Seconds between two writes to the mirror. Each sends its own tasks, and a burst would bury the workers.
+_REST, _REST_A_RECORD, _LONGEST_REST = 0.1, 0.0005, 0.3
 
 
 def run() -> None:
@@ -120,7 +121,8 @@ class Term:
                     for found in (update, *(self._updates.get_nowait() for _ in range(self._updates.qsize()))):
                         self._publisher.absorb(found)
                 if (now := time.monotonic()) >= resting_until:
-                    resting_until = now + _REST if self._mirror.unsent else 0
+                    unsent = len(self._mirror.unsent)
+                    resting_until = now + min(_REST + unsent * _REST_A_RECORD, _LONGEST_REST) if unsent else 0
                     self._publisher.publish(now, in_touch=election.leading)
             log.info("no longer leading", why=f"{election.rival} holds the Lease" if election.rival else "stopping")
         finally:

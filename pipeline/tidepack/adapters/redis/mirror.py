@@ -34,7 +34,7 @@ class Mirror:
         self._keys, self._token = keys, secrets.token_hex(8)
         self.epoch: str = keys.run("attach", self._token, secrets.token_hex(8), *_EPOCH_KEYS).decode()
         self._hashes: dict[Kind, dict[str, int]] = {}
-        self.unsent: list[str | bytes] = []
+        self.unsent: dict[tuple[Kind, str], bytes] = {}  # only a record's last value, since every worker reads each
 
     def keys_of(self, kind: Kind) -> Iterable[str]:
         return self._known(kind).keys()
@@ -53,13 +53,14 @@ class Mirror:
             known[key] = hash(value)
         else:
             del known[key]
-        self.unsent += (kind.value, key, value)
+        self.unsent[kind, key] = value
         return True
 
     def flush(self, trusted_for: float) -> None:
         """Workers may act on the mirror for that many seconds from now."""
-        for start in range(0, len(self.unsent) or 1, 3 * _PAGE):
-            page = self.unsent[start : start + 3 * _PAGE]
+        flat = [part for (kind, key), value in self.unsent.items() for part in (kind.value, key, value)]
+        for start in range(0, len(flat) or 1, 3 * _PAGE):
+            page = flat[start : start + 3 * _PAGE]
             if not self._keys.run("publish", self._token, int(trusted_for * 1000), *page):
                 raise OutageError("another watcher has taken over, or Redis has lost or damaged its data")
         self.unsent.clear()

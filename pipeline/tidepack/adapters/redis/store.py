@@ -36,7 +36,7 @@ class RedisStore:
 
     def read(self, epoch: str, position: int) -> ChangeFeed:
         if epoch and (changes := self._changes(epoch, position)):
-            return ChangeFeed(epoch, changes[0], False, self._decoded(changes[1]))
+            return ChangeFeed(epoch, changes[0], False, self._decoded(_without_superseded(changes[1])))
         # Scanned while it changes; replaying those changes afterwards makes the copy whole.
         found, position, _ = self.keys.run("read", 0, 0)
         if epoch := found.decode():
@@ -194,6 +194,12 @@ def _runs(header: bytes, values: bytes) -> Iterator[_Run]:
     for kind, end, size in zip(kinds, ends, sizes, strict=True):
         yield kind, keys[start:end], values[offset : offset + size]
         start, offset = end, offset + size
+
+
+def _without_superseded(changes: list[_Run]) -> list[_Run]:
+    """A pod changes several times as it starts, and a worker that reads seldom needs only its last state."""
+    last = {(kind, keys[0]): place for place, (kind, keys, _) in enumerate(changes) if len(keys) == 1}
+    return [run for place, run in enumerate(changes) if len(run[1]) > 1 or last[run[0], run[1][0]] == place]
 
 
 def _confirmations(entries: Any) -> list[tuple[str, Confirmation]]:

@@ -29,8 +29,10 @@ class DaemonSetController(Controller):
         super().__init__(api, qps)
         # For each DaemonSet, the revision that it was last synced at, and the nodes to look at again.
         self._changed: dict[str, tuple[str, dict[str, None]]] = {}
-        self._by_node = Index(api.pods, lambda pod: _filed_under(pod, _target))
-        self._by_revision = Index(api.pods, lambda pod: _filed_under(pod, lambda found: labels_of(found)[_REVISION]))
+        self._by_node = Index(api.pods, lambda pod: _filed_under(pod, _target), by_identity=True)
+        self._by_revision = Index(
+            api.pods, lambda pod: _filed_under(pod, lambda found: labels_of(found)[_REVISION]), by_identity=True
+        )
         api.nodes.observers.append(self._on_node)
 
     def _on_node(self, old: Document | None, new: Document | None) -> None:
