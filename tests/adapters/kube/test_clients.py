@@ -1,11 +1,14 @@
 """Both HTTP clients, against a server with TLS that answers in every way."""
 
 import json
+import shutil
 import ssl
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pycurl
 import pytest
 
 from tests.harness.tools import require
@@ -28,6 +31,7 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.removesuffix("/binding").rpartition("/")[2]
         again = name in self.server.names
         self.server.names.append(name)
+        self.server.host = self.headers["Host"]
         if name == "events":
             self.server.events.append(json.loads(body)["involvedObject"]["name"])
         if name in ("dropped", "garbled") and not again:
@@ -79,13 +83,13 @@ def server(folder):
 def connect(request, server, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(Client, "_back_off", lambda *_: None)
 
-    def connect(**changes):
+    def connect(token="secret", **changes):
         cluster = {
             "server": f"https://127.0.0.1:{server.server_port}/prefix",
             "certificate-authority": str(folder / "server"),
             "tls-server-name": "api.test",
         } | {name.replace("_", "-"): value for name, value in changes.items()}
-        user = {"client-certificate": str(folder / "user"), "client-key": str(folder / "user.key"), "token": "secret"}
+        user = {"client-certificate": str(folder / "user"), "client-key": str(folder / "user.key"), "token": token}
         config = {
             "clusters": [{"name": "c", "cluster": {name: value for name, value in cluster.items() if value}}],
             "users": [{"name": "u", "user": user}],
@@ -122,6 +126,54 @@ def test_a_renewed_token_is_used_at_once(connect):
     settings = client._connected().configuration
     settings.refresh_api_key_hook = lambda _: settings.api_key.update(dict.fromkeys(settings.api_key, "Bearer new"))
     assert json.loads(client.call("GET", "/a"))[4] == "Bearer new"
+
+
+def test_a_token_may_end_in_a_newline_as_it_does_in_a_file(connect):
+    reply = connect(token="secret\n").call("PATCH", "/a", {}, MERGE)
+    assert json.loads(reply)[2:] == ["{}", MERGE, "Bearer secret"]
+
+
+def test_a_path_is_quoted_once(connect):
+    assert json.loads(connect().call("GET", "/a b/é/c%2Fd/e:f"))[1] == "/prefix/a%20b/%C3%A9/c%2Fd/e:f"
+
+
+def test_the_host_header_names_the_server_whichever_name_is_verified(connect, server):
+    connect().call("GET", "/a")
+    assert server.host == f"127.0.0.1:{server.server_port}"
+
+
+def test_the_authority_may_be_in_a_folder_of_any_name(connect, folder, tmp_path):
+    assert connect(certificate_authority=str(shutil.copy(folder / "server", tmp_path / "josé"))).call("GET", "/a")
+
+
+def test_a_rotated_authority_is_trusted_without_a_restart(connect, folder, tmp_path):
+    client = connect(certificate_authority=str(shutil.copy(folder / "stranger", tmp_path / "authority")))
+    with pytest.raises(BusyError, match="certificate"):
+        client.call("GET", "/a")
+    shutil.copy(folder / "server", tmp_path / "authority")
+    assert client.call("GET", "/a")
+
+
+def test_an_error_does_not_show_the_proxys_password(connect, server):
+    with pytest.raises(BusyError) as raised:
+        connect(proxy_url=f"http://user:hidden word@127.0.0.1:{server.server_port}").call("GET", "/a")
+    assert "hidden" not in str(raised.value)
+
+
+@pytest.mark.parametrize("connect", [CurlClient], indirect=True)
+def test_a_wait_does_not_spin_when_select_cannot_watch_the_sockets(connect, monkeypatch):
+    """That is how pycurl behaves once the process has more than 1,024 open files."""
+    waits, sleep = [], time.sleep
+
+    class Blind(pycurl.CurlMulti):
+        def select(self, timeout):
+            waits.append("select")
+            return 0
+
+    monkeypatch.setattr(pycurl, "CurlMulti", Blind)
+    monkeypatch.setattr(time, "sleep", lambda seconds: waits.append("sleep") or sleep(seconds))
+    assert connect().call("GET", "/a")
+    assert waits.count("sleep") >= waits.count("select")
 
 
 def test_each_bind_gets_its_own_answer_and_only_the_busy_ones_are_repeated(connect, server):

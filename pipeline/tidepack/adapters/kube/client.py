@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 import urllib3
@@ -43,7 +43,8 @@ class Request(NamedTuple):
     @property
     def target(self) -> str:
         query = {key: value for key, value in self.query.items() if value}
-        return f"{self.path}?{urlencode(query)}" if query else self.path
+        path = quote(self.path, safe="/:%")  # a name that may have a slash is quoted already
+        return f"{path}?{urlencode(query)}" if query else path
 
 
 class Reply(NamedTuple):
@@ -155,7 +156,9 @@ class Client:
     def _headers(self) -> dict[str, str]:
         """Reading the credentials renews them if they are due."""
         credentials = self._connected().configuration.auth_settings().values()
-        return {"User-Agent": f"tidepack/{__version__}"} | {c["key"]: c["value"] for c in credentials if c["value"]}
+        # A token from a file may end in a newline, which would end the headers.
+        headers = {c["key"]: c["value"].strip() for c in credentials if c["value"]}
+        return headers | {"User-Agent": f"tidepack/{__version__}"}
 
     def clock_origin(self) -> float | None:
         """The API server's time less our monotonic clock's, going by its last reply."""
