@@ -166,6 +166,14 @@ def test_thresholds_are_estimated_only_in_a_large_cluster_that_is_near_its_repac
     assert (found["hourlySaving"], found["estimated"]) == (0.096, estimated)
 
 
+def test_settings_that_share_one_estimate_name_each_other(audit, monkeypatch):
+    monkeypatch.setenv("TIDEPACK_MIN_SAVING_PER_HOUR", "0.1")
+    monkeypatch.setattr(held_back, "PODS_A_SCAN", 0)
+    monkeypatch.setattr(held_back, "_SMALL_GAP", 0.6)
+    one, other = audit(pool(), pool("other", policy="Balanced"), node("a", M, "1500m"))["blockers"]
+    assert (one["togetherWith"], other["togetherWith"]) == ([other["cause"]], [one["cause"]])
+
+
 def test_what_only_delays_a_move_changes_no_figure(audit, monkeypatch):
     monkeypatch.setenv("TIDEPACK_RESTART_PRICE", "100")
     monkeypatch.setenv("TIDEPACK_MAX_RESTARTS_PER_HOUR", "1")

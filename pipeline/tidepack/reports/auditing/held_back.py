@@ -23,7 +23,7 @@ class BlockerReport(Report):
     change: str
     hourly_saving: float
     estimated: bool  # the change was not tried, and the saving is what its nodes waste, or what a full repack adds
-    together_with: list[str]  # the causes that must be lifted too, as they hold the same nodes
+    together_with: list[str]  # the causes that must be lifted too, as they hold the same nodes or moves
     nodes: list[str]
 
 
@@ -42,13 +42,14 @@ def held_back(rest: Projection, repacked_cost: float, out_of_time: OutOfTime) ->
         estimates = {b: min(waste, cost - rest.cost_after(set(held[b]))) for b, waste in estimates.items()}
     ranked = sorted(held, key=lambda blocker: -estimates[blocker])
     trials, reports = _Trials(rest, out_of_time), []
-    gap = _small_gap(rest, repacked_cost, held)
-    for blocker in (*ranked[:_FIRST_TRIALS], *restricting_moves(rest), *ranked[_FIRST_TRIALS:]):
+    gap, settings = _small_gap(rest, repacked_cost, held), list(restricting_moves(rest))
+    for blocker in (*ranked[:_FIRST_TRIALS], *settings, *ranked[_FIRST_TRIALS:]):
         names = held.get(blocker, [])
         # If other blockers hold each of its nodes too, it frees nothing alone. It then counts on top of the fewest.
         others = [other for other in min((on_node[name] for name in names), key=len, default=[]) if other != blocker]
         if gap is not None and blocker.pacing:
-            saving, estimates[blocker] = None, gap
+            # The gap is what they hold back together. Any one of them may hold none of it.
+            saving, estimates[blocker], others = None, gap, [other for other in settings if other != blocker]
         else:
             saving = None if blocker in ranked[_MAX_TRIALS:] else trials.saving(blocker, others)
         if saving or names or estimates.get(blocker):
