@@ -23,6 +23,7 @@ _GAUGE_SECONDS = 300
 _GAUGE_GROUPS = "sweep", "reap", "account"
 _SET_ASIDE_SECONDS = 600  # also the least time between two rebuilds of the mirror for the same bytes
 _KINDS: dict[str, Kind] = {kind: kind for kind in Kind}
+_OF_PODS = frozenset((Kind.POD, Kind.ASSIGNMENT))
 _Run = tuple[str, Sequence[str], bytes]  # a kind, and the keys that have this value
 _PAGE_HEADER = msgspec.msgpack.Decoder(tuple[list[str], list[str], list[int], list[int]])
 
@@ -198,8 +199,15 @@ def _runs(header: bytes, values: bytes) -> Iterator[_Run]:
 
 def _without_superseded(changes: list[_Run]) -> list[_Run]:
     """A pod changes several times as it starts, and a worker that reads seldom needs only its last state."""
-    last = {(kind, keys[0]): place for place, (kind, keys, _) in enumerate(changes) if len(keys) == 1}
-    return [run for place, run in enumerate(changes) if len(run[1]) > 1 or last[run[0], run[1][0]] == place]
+    kept, seen = [], set()
+    for run in reversed(changes):
+        kind, keys, _ = run
+        if len(keys) == 1 and kind in _OF_PODS:
+            if (kind, keys[0]) in seen:
+                continue
+            seen.add((kind, keys[0]))
+        kept.append(run)
+    return kept[::-1]
 
 
 def _confirmations(entries: Any) -> list[tuple[str, Confirmation]]:
