@@ -32,11 +32,17 @@ class Input(NamedTuple):
     sizes: tuple[int, ...]
 
 
+def _assorted_pools(teams):
+    families = {kind.name.partition(".")[0] for kind in catalogs.broad().types}
+    return shared_clusters.assorted_pools(teams, sorted(families))
+
+
 INPUTS = {
     "weighted": Input("plan", shared_clusters.weighted_pools, (50, 500)),
     "tenants": Input("plan", shared_clusters.tenants, (50, 200)),
     "namespaces": Input("audit", shared_clusters.namespaces, (200, 2000)),
     "tainted": Input("plan", shared_clusters.tainted_pools, (50, 500)),
+    "assorted": Input("plan", _assorted_pools, (150, 500)),
 }
 
 
