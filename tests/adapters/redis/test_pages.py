@@ -1,5 +1,7 @@
 """A reader gets every change once and in order, whether it comes from a page or from the stream."""
 
+from importlib.resources import files
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -58,3 +60,19 @@ def test_the_first_release_finds_each_change_of_a_page_in_the_stream(keys):
         (b"%d-0" % (99_991 + n), {b"note %d" % n: encode("a")}) for n in range(20)
     ]
     assert store.read(mirror.epoch, 5).complete
+
+
+def test_a_worker_that_knows_no_large_pages_reads_their_changes_from_the_stream(keys):
+    store, mirror, written = RedisStore(keys), Mirror(keys), []
+    mirror.flush(600)
+    for size in (20, 3000, 3000, 2, 20):
+        changes = [Change(Kind.NOTE, f"note {len(written) + n}", None, "a") for n in range(size)]
+        assert all(store.apply(mirror.epoch, changes))
+        written += [(Kind.NOTE, change.key, "a") for change in changes]
+    assert keys.client.xlen(f"{keys.prefix}pages:{mirror.epoch}:large") == 2
+    common = (files("tidepack.adapters.redis") / "lua/common.lua").read_text()
+    older = Path(__file__).with_name("read_inline_pages.lua").read_text()
+    keys._scripts["read"] = keys.client.register_script(common + older)
+
+    for position in (0, 20, 21, 3020):
+        assert list(store.read(mirror.epoch, position).records) == written[position:]

@@ -110,9 +110,11 @@ local function put_all(records)
     if #header + #joined >= LARGE_PAGE_BYTES then
       call('XADD', pages .. ':large', 'MINID', oldest, id, 'header', header, 'values', joined)
       call('PEXPIRE', pages .. ':large', PAGE_MILLISECONDS)
-      header, joined = '', ''
+      -- No reader is at -1, so one that knows no large pages takes these changes from the stream.
+      call('XADD', pages, 'MINID', oldest, id, 'after', '-1', 'large after', text(before))
+    else
+      call('XADD', pages, 'MINID', oldest, id, 'after', text(before), header, joined)
     end
-    call('XADD', pages, 'MINID', oldest, id, 'after', text(before), header, joined)
     call('PEXPIRE', pages, PAGE_MILLISECONDS)
   end
 end

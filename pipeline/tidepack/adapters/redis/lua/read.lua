@@ -6,8 +6,9 @@ local goal, reply = math.min(reached + tonumber(ARGV[4]), position), {epoch, pos
 while epoch ~= '' and reached < goal do
   local page = ARGV[5] ~= 'unpaged' and redis.call('XRANGE', pages_key(epoch), text(reached + 1), '+', 'COUNT', 1)[1]
   local before, last = math.huge, math.huge
-  if page then before, last = tonumber(page[2][2]), tonumber(string.match(page[1], '%d+')) end
-  if before == reached and page[2][3] == '' then
+  local large = page and page[2][2] == '-1'
+  if page then before, last = tonumber(page[2][large and 4 or 2]), tonumber(string.match(page[1], '%d+')) end
+  if before == reached and large then
     reply[#reply + 1], reached, goal = page[1], last, math.min(goal + last - before, position)
   elseif before == reached then
     reply[#reply + 1], reached = {page[2][3], page[2][4]}, last
