@@ -107,6 +107,15 @@ def test_an_error_is_believed_once_it_has_lasted_and_each_new_one_is_doubted_aga
     assert watcher.at(711) == watcher.at(720, NotFoundError) == ([], False, False)
 
 
+def test_a_list_that_is_under_way_when_the_doubt_ends_keeps_its_first_pages():
+    watcher = Watcher(Kind.POD_GROUP, "a")
+    watcher.at(1, RefusedError)
+    watcher.publisher.absorb(Update(Kind.POD_GROUP, [Reduced("a", OBJECTS[Kind.POD_GROUP])]))
+    watcher.at(302)
+    watcher.publisher.absorb(Update(Kind.POD_GROUP, [], {"a"}, None, ""))
+    assert watcher.at(303) == (["a"], False, False)
+
+
 def test_a_crd_that_was_never_there_holds_nothing_up():
     assert Watcher(Kind.CAPACITY_BUFFER).at(1, NotFoundError) == ([], False, False)
 
@@ -145,3 +154,29 @@ def test_the_watches_of_absent_crds_share_one_call_and_each_ends_when_its_api_ap
     now[0] = 21  # another watch, which has slept meanwhile, is left to its own list when the server will not say
     shared.wait_for("other/v1", Running())
     assert calls == [10, 20, 30, 40]
+
+
+def test_a_core_kind_is_listed_again_after_a_404_though_no_api_group_names_it():
+    waits = []
+
+    class Server(Client):
+        def call(self, method, path):
+            return b'{"groups": [{"versions": [{"groupVersion": "apps/v1"}]}]}'
+
+    class Running(threading.Event):
+        def wait(self, seconds):
+            waits.append(seconds)
+            return len(waits) > 3
+
+    discovery.Discovery(Server(), 10).wait_for(RESOURCES[Kind.POD_TEMPLATE].api_version, Running())
+    assert len(waits) == 1
+
+
+def test_a_lasting_refusal_is_written_once():
+    watcher = Watcher(Kind.POD_GROUP)
+    watcher.at(1, RefusedError)
+    watcher.at(302)
+
+    watcher.publisher.absorb(failure(Kind.POD_GROUP, RefusedError))
+
+    assert not watcher.publisher.has_hints

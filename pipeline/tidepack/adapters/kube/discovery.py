@@ -48,6 +48,8 @@ class Discovery:
         """Returns when a list is worth another try, which is also when the API server will not say."""
         # All callers wake at the same moments, so none gets an old answer.
         while not stopped.wait(self._seconds - time.monotonic() % self._seconds):
+            if "/" not in api_version:  # the core group is always served, and /apis does not name it
+                return
             if (served := self._api_versions()) is None or api_version in served:
                 return
 

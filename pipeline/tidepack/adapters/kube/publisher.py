@@ -53,7 +53,8 @@ class Publisher:
             update = self._weighed(update)
         elif update.current:  # not at the end of a list, since the watch may be refused where the list is not
             self._failing_since.pop(update.kind, None)
-        if update.listed is not None or update.kind not in self._failing_since:
+        # From a list's first page on, since to believe the failure then would delete what the list has brought.
+        if update.objects or update.listed is not None or update.kind not in self._failing_since:
             self._doubted.pop(update.kind, None)
         kind, mirror = update.kind, self._mirror
         for key, value, problem in update.objects:
@@ -69,8 +70,9 @@ class Publisher:
         if update.listed is not None:
             for key in [key for key in mirror.keys_of(kind) if key not in update.listed]:
                 self._set(kind, key, None)
+            restated = f"{kind}/*" if update.problem else ""  # else each refusal would count as news
             for key in list(mirror.keys_of(Kind.PROBLEM)):
-                if key.startswith(f"{kind}/") and key.partition("/")[2] not in update.listed:
+                if key.startswith(f"{kind}/") and key.partition("/")[2] not in update.listed and key != restated:
                     self._set(Kind.PROBLEM, key, None)
         if (
             update.problem is not None
