@@ -20,6 +20,15 @@ class _Foreign(NamedTuple):
     ours: bytes  # the record as this release would write it; empty if it is unreadable
     stored: bytes
 
+    def as_stored(self, value: bytes) -> bytes:
+        """Another value of this record, with the fields that we do not know."""
+        if not (self.ours and value):
+            return value
+        try:
+            return encode(_with_unknown_fields(*map(msgspec.msgpack.decode, (value, self.ours, self.stored))))
+        except (ValueError, TypeError, RecursionError):  # damage in a field that decoding skipped; it is dropped
+            return value
+
 
 class Codec:
     def __init__(self) -> None:
@@ -49,14 +58,11 @@ class Codec:
         """The bytes to compare, which are those that were read, and the bytes to store."""
         old, new = _canonical(change.kind, change.old), _canonical(change.kind, change.new)
         found = self._foreign.get((change.kind, change.key))
-        if found is None or found.ours != old:
-            return old, new
-        if old and new:
-            try:
-                new = encode(_with_unknown_fields(*map(msgspec.msgpack.decode, (new, old, found.stored))))
-            except (ValueError, TypeError, RecursionError):  # damage in a field that decoding skipped; it is dropped
-                return found.stored, new
-        return found.stored, new
+        if found and found.ours == old:
+            return found.stored, found.as_stored(new)
+        if found and new and found.ours == new:  # a change is taken back, with no read between
+            return found.as_stored(old), found.stored
+        return old, new
 
 
 def _read(kind: Kind, stored: bytes) -> tuple[object, bytes]:
