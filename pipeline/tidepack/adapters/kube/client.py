@@ -40,6 +40,10 @@ class Request(NamedTuple):
     content_type: str = _JSON
     query: Mapping[str, object] = {}
 
+    @classmethod
+    def of(cls, method: str, path: str, body: object, content_type: str, query: Mapping[str, object]) -> "Request":
+        return cls(method, path, None if body is None else msgspec.json.encode(body), content_type or _JSON, query)
+
     @property
     def target(self) -> str:
         query = {key: value for key, value in self.query.items() if value}
@@ -111,8 +115,7 @@ class Client:
 
     def send(self, method: str, path: str, body: object = None, content_type: str = "", **query: object) -> Reply:
         """One call, whatever its status."""
-        encoded = None if body is None else msgspec.json.encode(body)
-        [reply] = self.exchange([Request(method, path, encoded, content_type or _JSON, query)])
+        [reply] = self.exchange([Request.of(method, path, body, content_type, query)])
         if not reply.status:
             raise _unanswered(reply.reason)
         return reply
@@ -168,8 +171,7 @@ class Client:
         return None
 
     def call(self, method: str, path: str, body: object = None, content_type: str = "", **query: object) -> bytes:
-        encoded = None if body is None else msgspec.json.encode(body)
-        [reply] = self._persist([Request(method, path, encoded, content_type or _JSON, query)])
+        [reply] = self._persist([Request.of(method, path, body, content_type, query)])
         return checked(reply, f"{method} {path}")
 
     def post_all(self, bodies: Sequence[tuple[str, object]]) -> list[Exception | None]:
