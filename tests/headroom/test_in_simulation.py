@@ -268,3 +268,12 @@ def test_a_pod_that_crashes_planners_is_left_to_the_pack_workers_quarantine(monk
     assert [error for error in run.autoscaler.errors if error[0] > 75] == []
     assert list(run.judge.refusals.values()) == [CRASHED]
     assert len(running(run)) == 2
+
+
+def test_a_moved_pod_that_takes_the_buffers_node_is_not_moved_again_and_again():
+    """The two fit on one node, but kube-scheduler prefers the empty one, where no chunk then fits."""
+    settings = PipelineSettings(min_node_age_seconds=0, max_restarts_per_hour=100)
+    objects = [small_pool(), CHUNK, buffer(template="chunk", replicas=1), deployment("large", 1, "1200m")]
+    run = played(objects, [Event(60, apply=deployment("small", 1, "600m"))], 1200, settings=settings)
+    assert (run.cluster.api.evictions, launched(run), len(running(run))) == (2, 5, 3)  # each pod has had one try
+    assert state_of(run)["status"] == "True" and sound(run)

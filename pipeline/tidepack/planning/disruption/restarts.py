@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from tidepack.model import labels as keys
+from tidepack.model.buffers import BUFFER_BATCH
 from tidepack.model.disruption import Restart
 from tidepack.model.pods import Pod
 from tidepack.planning.disruption.candidates import Candidate
@@ -19,6 +20,7 @@ LEAST_PRICE = 1e-9  # with a price of zero, nodes still rank by their pods
 _UNSETTLED_FACTOR = 3  # for a pod that is still starting, or has just moved
 _JUST_MOVED_SECONDS = 600
 _REPLACEMENT_SECONDS = 30  # a pod that appears so soon after an eviction of its workload is taken for the replacement
+_REFILL_SECONDS = 60  # a buffer's refill that comes so soon after a pod is taken to be caused by it
 _CLOCK_SLACK = 2  # creation times are whole seconds, and a restart is recorded after its evictions
 
 
@@ -48,9 +50,10 @@ class RestartCosts:
         return max(price, LEAST_PRICE) * eviction_cost(pod) * (_UNSETTLED_FACTOR if unsettled else 1)
 
     def _has_just_moved(self, pod: Pod) -> bool:
-        if self._now > pod.created + _JUST_MOVED_SECONDS:
-            return False
-        restarts = self._state.restarts.get(pod.shape.workload, ())
+        return self._now <= pod.created + _JUST_MOVED_SECONDS and self._is_replacement(pod)
+
+    def _is_replacement(self, pod: Pod) -> bool:
+        restarts = recent(self._state.restarts.get(pod.shape.workload, ()), self._now)
         return any(-_CLOCK_SLACK <= pod.created - restart.time <= _REPLACEMENT_SECONDS for restart in restarts)
 
     def _lost_work(self, candidate: Candidate, pods: Sequence[Pod]) -> float:
@@ -67,7 +70,23 @@ class RestartCosts:
             return f"the {keys.RESTART_PRICE} of pod {pod.key} is not a number of dollars such as 0.05"
         if self._used and (workload := self.over_cap([candidate])):
             return f"{workload} has been restarted as often as maxRestartsPerHour allows"
+        if self._was_bought_back(candidate):
+            return "a move's pods took its room for a CapacityBuffer within the hour, and that room was bought again"
         return ""
+
+    def _was_bought_back(self, candidate: Candidate) -> bool:
+        """kube-scheduler prefers a buffer's empty node to the one that a move planned, and would do so again."""
+        claim = candidate.state_node.claim
+        if claim is None or claim.batch != BUFFER_BATCH:
+            return False
+        pods = self._state.node_pods(candidate.state_node).movable
+        if not pods or not all(map(self._is_replacement, pods)):
+            return False
+        return any(0 <= refill - pod.created <= _REFILL_SECONDS for refill in self._refills for pod in pods)
+
+    @cached_property
+    def _refills(self) -> set[float]:
+        return {claim.created for claim in self._state.claims.values() if claim.batch == BUFFER_BATCH}
 
     def over_cap(self, sources: Sequence[Candidate]) -> str:
         """A workload that would pass maxRestartsPerHour if these nodes went, or "" if none would."""
