@@ -1,5 +1,6 @@
 """Measurements with real processes on the simulated cluster."""
 
+import re
 import time
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ from tidepack.manifests.files.catalog import read_catalog
 from tidepack.simulation.serving import QUICK, Simulator
 from tidepack_workers.demo.progress import figures
 from tidepack_workers.demo.stack import running_stack
+
+_HISTORY = re.compile(rb":1:(history|bill)\b")  # it grows for 30 days; `benchmarks.history` gives its size when full
 
 
 @contextmanager
@@ -55,6 +58,6 @@ def rounds(count=10, pods=1000):
             simulator.ask(lambda cluster: cluster.scale(lambda workload: 0))
             _await(simulator, 0)
             time.sleep(1.5)
-            lasting = [key for key in client.scan_iter() if client.ttl(key) == -1]
+            lasting = [key for key in client.scan_iter() if client.ttl(key) == -1 and not _HISTORY.search(key)]
             sizes.append(f"{len(lasting)}/{sum(client.memory_usage(key, samples=0) or 0 for key in lasting) >> 10}")
         print(f"  after each round of {pods:,} pods up and down, lasting keys/KiB: {' '.join(sizes)}")
