@@ -77,9 +77,10 @@ class _Replay(BaseHTTPRequestHandler):
         self.wfile.write(f'{{"metadata": {json.dumps(metadata)}, "items": [{",".join(items)}]}}'.encode())
 
     def do_POST(self):  # the Lease
-        self.rfile.read(int(self.headers["Content-Length"]))
+        lease = self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(201)
         self.end_headers()
+        self.wfile.write(lease)
 
     def log_message(self, *ignored):
         pass
