@@ -28,16 +28,16 @@ def keyspace(settings: Settings) -> Keyspace:
     return Keyspace(redis_address(settings).connect(), settings.redis_prefix, settings.stream_length)
 
 
-def kube_client(settings: Settings) -> Client:
+def kube_client(settings: Settings, kind: type[Client] = Client) -> Client:
     """It honours --kubeconfig and --context, once the command has called `use_cluster`."""
-    return Client(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
+    return kind(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
 
 
 def launching_client(settings: Settings) -> Client:
     """libcurl is imported here, since only a launch worker makes enough calls to need it."""
     from tidepack.adapters.kube.curl import CurlClient
 
-    return CurlClient(settings.kubeconfig, os.environ.get(CONTEXT_VARIABLE, ""), simulator=settings.simulator_url)
+    return kube_client(settings, CurlClient)
 
 
 def cloud(settings: Settings, take: "Take | None" = None) -> Cloud:

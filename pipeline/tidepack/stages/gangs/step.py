@@ -16,7 +16,6 @@ from tidepack.stages.metrics import Metric
 from tidepack.stages.provisioning.commit import send_launches
 from tidepack.stages.provisioning.reconcile import wake_held
 from tidepack.stages.status.announce import queue_events
-from tidepack.stages.tasks import Task
 from tidepack.state import assignments as transitions
 from tidepack.state.cluster import ClusterState
 from tidepack.state.fingerprints import configuration
@@ -92,10 +91,8 @@ class Step:
             context.metrics.count(Metric.COMMITS, result.outcome)
         if not result.committed:
             return False
-        send_launches(context, self.claims)
+        send_launches(context, self.claims, announcements)
         wake_held(context, self.state, self.to_bind)
-        for announcement in announcements:
-            context.queue.send(Task.ANNOUNCE, announcement.key, delay=0.5)  # launches go first
         if self.status.message and self.status.message != (self.stored and self.stored.message):
             log.info(self.status.message, gang=self.gang.key)
         return True
